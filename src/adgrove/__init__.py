@@ -1,0 +1,1 @@
+"""Decide which offer or ad each visitor sees."""

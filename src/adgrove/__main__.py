@@ -1,0 +1,3 @@
+from adgrove.cli.app import main
+
+main()

@@ -1,0 +1,24 @@
+"""The `adgrove` program."""
+
+import sys
+
+import typer
+
+from adgrove.cli.output import reporting, say
+from adgrove.errors import AdgroveError
+
+app = typer.Typer(
+    help="Decide which offer or ad each visitor sees, and learn whether personalizing pays.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        with reporting():
+            app()
+    except AdgroveError as error:
+        say(f"Error: {error}")
+        sys.exit(2)

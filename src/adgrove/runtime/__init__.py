@@ -1,0 +1,1 @@
+"""What every layer needs from the machine: compiled kernels, threads, progress and safe writes."""

@@ -1,0 +1,83 @@
+"""The decorators that compile hot loops.
+
+Kernels are serial and release the GIL, and `threads.in_threads` runs them side by side: Numba's
+own `parallel=True` is safe neither after a fork nor when two threads call in.
+
+Numba notices a change only in a kernel's own file, and would keep stale code for callees in other
+files. So the cache folder is named after all the kernel source in the subpackage, and a kernel may
+call only kernels of its own subpackage and of `runtime`.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+# Lets sums vectorize, and unlike full fast-math keeps NaN, which marks a missing value.
+_REORDER_SUMS = {"reassoc", "contract", "nsz"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use, and keep the machine code for later runs."""
+    return _cached(numba.njit(**_OPTIONS)(function), function)
+
+
+def summing_kernel(function: Function) -> Function:
+    """Like `kernel`, for loops of floating-point sums that may be added up in any order."""
+    return _cached(numba.njit(fastmath=_REORDER_SUMS, **_OPTIONS)(function), function)
+
+
+def inlined(function: Function) -> Function:
+    """Mark a small helper that only kernels call."""
+    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return cast(Function, compiled)
+
+
+def _cached(compiled: Any, function: Function) -> Function:
+    if numba.config.DISABLE_JIT:
+        return function
+    users_folder = numba.config.CACHE_DIR
+    root = Path(users_folder or platformdirs.user_cache_dir("adgrove"))
+    numba.config.CACHE_DIR = str(root / _source_digest(Path(inspect.getfile(function)).parent))
+    with contextlib.suppress(RuntimeError):  # No folder is writable: compile on every run.
+        compiled.enable_caching()
+    numba.config.CACHE_DIR = users_folder
+    return cast(Function, compiled)
+
+
+@functools.cache
+def _source_digest(package: Path) -> str:
+    paths = sorted([*package.glob("*.py"), *Path(__file__).parent.glob("*.py")])
+    sources = [path.read_bytes() for path in paths]
+    compiled = [text for text in sources if b"runtime.jit" in text or b"import numba" in text]
+    return f"{package.name}-{hashlib.sha256(b''.join(compiled)).hexdigest()[:12]}"
+
+
+class _FirstCompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the wait of a first run."""
+
+    said = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.said and compiling.data["dispatcher"].__module__.startswith("adgrove."):
+            self.said = True
+            logging.getLogger("adgrove").info(
+                "Compiling kernels for this machine. This happens once, and the result is cached."
+            )
+
+    def on_end(self, compiling: Any) -> None:
+        """Numba requires both hooks."""
+
+
+event.register("numba:compile", _FirstCompileNotice())
