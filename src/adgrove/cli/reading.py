@@ -1,0 +1,93 @@
+"""The options that say how to read a file, and which of a log's columns plays which part."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+
+import typer
+
+if TYPE_CHECKING:
+    from adgrove.tables import LogColumns, ReadOptions
+
+
+class _Mark(StrEnum):
+    point = "point"
+    comma = "comma"
+
+
+def _column(help: str) -> Any:
+    return typer.Option(metavar="COL", help=help, rich_help_panel="Columns of the log")
+
+
+def _file(*flags: str, help: str) -> Any:
+    return typer.Option(*flags, help=help, rich_help_panel="Unclear files", show_default=False)
+
+
+def _columns(
+    offer: Annotated[str, _column("The offer that was shown.")] = "offer",
+    reward: Annotated[str, _column("The click (0 or 1) or the amount.")] = "reward",
+    propensity: Annotated[str | None, _column("The probability of the offer shown.")] = None,
+    eligible: Annotated[str | None, _column("The offers that could have been shown.")] = None,
+    visitor: Annotated[str | None, _column("The visitor, if visitors return.")] = None,
+    time: Annotated[str | None, _column("When the offer was shown.")] = None,
+    ignore: Annotated[list[str] | None, _column("Not context. May be repeated.")] = None,
+) -> "LogColumns":
+    from adgrove.tables import LogColumns
+
+    return LogColumns(offer, reward, propensity, eligible, visitor, time, tuple(ignore or ()))
+
+
+def _reading(
+    decimal: Annotated[_Mark | None, _file(help="The mark that starts the decimals.")] = None,
+    day_first: Annotated[
+        bool | None, _file("--day-first/--month-first", help="How to read 03/04/2025.")
+    ] = None,
+    header: Annotated[
+        bool | None, _file("--header/--no-header", help="With no header, columns are 1, 2, ...")
+    ] = None,
+    row_labels: Annotated[
+        bool, _file("--row-labels", help="Rows start with a label that has no header.")
+    ] = False,
+    sheet: Annotated[str | None, _file(help="The sheet of a workbook.")] = None,
+) -> "ReadOptions":
+    from adgrove.tables import ReadOptions
+
+    if decimal is None:
+        return ReadOptions(None, day_first, header, row_labels, sheet)
+    return ReadOptions("." if decimal is _Mark.point else ",", day_first, header, row_labels, sheet)
+
+
+_GROUPS: dict[str, Callable[..., object]] = {"columns": _columns, "reading": _reading}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer a command's `columns: "LogColumns"` and `reading: "ReadOptions"` as options.
+
+    A command may have either parameter or both.
+    """
+    own = inspect.signature(command).parameters
+    groups = {name: _parameters(build) for name, build in _GROUPS.items() if name in own}
+    parameters = [parameter for parameter in _parameters(command) if parameter.name not in groups]
+    parameters += [parameter for group in groups.values() for parameter in group]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = _GROUPS[name](**{option.name: given.pop(option.name) for option in group})
+        command(**given)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    # The two classes are imported late, to keep --help quick.
+    stand_ins = {"LogColumns": object, "ReadOptions": object}
+    hints = get_type_hints(function, localns=stand_ins, include_extras=True)
+    return [
+        parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[parameter.name])
+        for parameter in inspect.signature(function).parameters.values()
+    ]

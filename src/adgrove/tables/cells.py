@@ -1,0 +1,78 @@
+"""Single values: how they are spelled as text, and how text is kept from acting as a formula."""
+
+import json
+import re
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+
+from adgrove.errors import AdgroveError
+
+BLANKS = ("", "--")
+"""Missing in any column of a text file."""
+MISSING_WORDS = frozenset(
+    {*BLANKS, "-", "?", ".", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "nat", "null", "none"}
+    | {"<na>", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+"""Missing, in lower case, among numbers, booleans or times. Among text they are text."""
+
+_ZERO_FRACTION = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0{1,2}")
+_NEEDS_GUARD = r"'*[=+\-@\s\uff1d\uff0b\uff0d\uff20]|.*\s$"
+
+
+def is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating | np.datetime64 | Decimal):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def spell(value: object) -> str | None:
+    """Return a value as text, the same whichever library's type holds it."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if is_missing(value):
+        return None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, dict | list | tuple):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def offer_name(value: object) -> str:
+    """Return an offer's name. `1`, `1.0` and `"1.0"` are all `"1"`, and `"007"` stays."""
+    name = (spell(value) or "").strip()
+    if not name:
+        raise AdgroveError("An offer's name is missing.")
+    whole = _ZERO_FRACTION.fullmatch(name)
+    return whole[1] if whole else name
+
+
+def shown(value: object) -> str:
+    """Quote a value for a message."""
+    text = spell(value) or ""
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def guarded(text: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run, or that `tidied` would trim."""
+    return pl.when(text.str.contains(f"(?s)^(?:{_NEEDS_GUARD})")).then("'" + text).otherwise(text)
+
+
+def tidied(text: pl.Expr) -> pl.Expr:
+    """Trim the cells of a text file, turn blanks into nulls, and undo `guarded`."""
+    trimmed = text.str.strip_chars()
+    return (
+        pl.when(text.str.contains(f"(?s)^'(?:{_NEEDS_GUARD})"))
+        .then(text.str.slice(1))
+        .when(~trimmed.is_in(BLANKS))
+        .then(trimmed)
+    )

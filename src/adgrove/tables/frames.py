@@ -1,0 +1,222 @@
+"""Sources whose values already have types: Polars and pandas frames, and records."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from adgrove.errors import AdgroveError
+from adgrove.tables.cells import is_missing, spell
+from adgrove.tables.convert import to_numbers, to_text, unread
+from adgrove.tables.options import ReadOptions, Wanted, check_size
+from adgrove.tables.table import Table
+from adgrove.tables.times import ISO_TIME, to_times
+
+_NONE = type(None)
+_LISTS = (list, tuple, set, frozenset, np.ndarray)
+_NUMBERS = (int, float, Decimal)
+_DTYPES: dict[frozenset[type], type[pl.DataType]] = {
+    frozenset(): pl.Null,
+    frozenset({str}): pl.String,
+    frozenset({bool}): pl.Boolean,
+    frozenset({int}): pl.Int64,
+    frozenset({float}): pl.Float64,
+    frozenset({int, float}): pl.Float64,
+    frozenset({date}): pl.Date,
+}
+_READY = {pl.Boolean, pl.Null, pl.Date, pl.Datetime, pl.Float32, pl.Float64} | {
+    *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
+}
+_MAX_DEPTH = 32
+_PROGRAM_NUMBERS = ReadOptions(decimal=".")
+
+
+def from_polars(frame: pl.DataFrame, name: str, wanted: Wanted, options: ReadOptions) -> Table:
+    check_size(name, *frame.shape)
+    header = frame.columns
+    if all(
+        type(dtype) in _READY and wanted.keeps(column) and not wanted.as_text(column)
+        for column, dtype in zip(header, frame.dtypes, strict=True)
+    ):
+        return Table(frame.clone(), name, header, options)
+    return assemble(flattened(frame.get_columns()), frame.height, name, wanted, options)
+
+
+def from_pandas(frame: Any, name: str, wanted: Wanted, options: ReadOptions) -> Table:
+    check_size(name, *frame.shape)
+    columns: list[pl.Series] = []
+    for label, values in frame.items():
+        columns += _pandas_columns(str(label), values, wanted)
+    return assemble(columns, len(frame), name, wanted, options)
+
+
+def _pandas_columns(name: str, values: Any, wanted: Wanted) -> Iterable[pl.Series]:
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        # A copy, so that the caller's later edits don't reach rows that a policy keeps.
+        return [pl.Series(name, values.to_numpy(copy=True), nan_to_null=True)]
+    if dtype.kind == "M" and isinstance(dtype, np.dtype):
+        return [pl.Series(name, values.to_numpy(dtype="datetime64[us]", copy=True))]
+    if dtype.kind == "M" and hasattr(dtype, "tz"):
+        instants = pl.Series(name, values.to_numpy(dtype="datetime64[us]", copy=True))
+        times = instants.dt.replace_time_zone("UTC")
+        with suppress(pl.exceptions.PolarsError):  # A fixed offset has no name that Polars knows.
+            times = times.dt.convert_time_zone(str(dtype.tz))
+        return [times]
+    cells = values.astype(object).to_numpy(na_value=None, copy=True).tolist()
+    return _columns(name, cells, wanted)
+
+
+def from_records(rows: Sequence[Any], name: str, wanted: Wanted, options: ReadOptions) -> Table:
+    keys: dict[Any, Any] = {}
+    for position, row in enumerate(rows):
+        if type(row) is not dict and not isinstance(row, Mapping):
+            raise AdgroveError(
+                f"{name}, row {position + 1}: expected names with values (a dict or an object), "
+                f"not {type(row).__name__}."
+            )
+        keys.update(row)
+    check_size(name, len(rows), len(keys))
+    return assemble(_fields("", keys, rows, wanted), len(rows), name, wanted, options)
+
+
+def _fields(
+    prefix: str, keys: Iterable[Any], rows: Sequence[Any], wanted: Wanted, depth: int = 0
+) -> Iterator[pl.Series]:
+    for key in keys:
+        yield from _columns(f"{prefix}{key}", [row.get(key) for row in rows], wanted, depth)
+
+
+def _columns(name: str, cells: list[Any], wanted: Wanted, depth: int = 0) -> Iterator[pl.Series]:
+    """Yield one column, or one for each field where the cells are records themselves."""
+    kinds = frozenset(map(type, cells)) - {_NONE}
+    if kinds not in _DTYPES and depth < _MAX_DEPTH and any(issubclass(k, Mapping) for k in kinds):
+        records = [cell if isinstance(cell, Mapping) else {} for cell in cells]
+        keys = {key: None for record in records for key in record}
+        check_size(f"Column {name!r}", columns=len(keys))
+        yield from _fields(f"{name}.", keys, records, wanted, depth + 1)
+        cells = [None if isinstance(cell, Mapping) else cell for cell in cells]
+        if not all(map(is_missing, cells)):
+            yield to_series(name, cells, wanted.as_text(name))
+    elif wanted.keeps(name):
+        yield to_series(name, cells, wanted.as_text(name), kinds)
+    else:
+        yield pl.Series(name)  # Only its name is needed.
+
+
+def to_series(
+    name: str, cells: list[Any], as_text: bool = False, kinds: frozenset[type] | None = None
+) -> pl.Series:
+    """Build a column of the type that all of these Python values fit."""
+    if dtype := _DTYPES.get(frozenset(map(type, cells)) - {_NONE} if kinds is None else kinds):
+        try:
+            return pl.Series(name, cells, dtype)
+        except (OverflowError, TypeError, UnicodeError):  # A huge integer or a lone surrogate.
+            return _spelled(name, cells)
+    cells = [_native(cell) for cell in cells]
+    present = [cell for cell in cells if cell is not None]
+    if frozenset(map(type, present)) in _DTYPES:
+        return to_series(name, cells)
+    if any(isinstance(cell, _LISTS) for cell in present):
+        return pl.Series(name, [_tags(cell) for cell in cells], pl.List(pl.String))
+    if not as_text and all(isinstance(cell, datetime) for cell in present):
+        return _times(name, cells)
+    text = _spelled(name, cells)
+    if not as_text and any(isinstance(cell, _NUMBERS) for cell in present):
+        as_numbers = [int(cell) if isinstance(cell, bool) else cell for cell in cells]
+        spelled = _spelled(name, as_numbers)
+        numbers = to_numbers(spelled, _PROGRAM_NUMBERS)
+        return text if unread(spelled, numbers).any() else numbers
+    return text
+
+
+def _native(cell: Any) -> Any:
+    if is_missing(cell):
+        return None
+    if isinstance(cell, np.datetime64):
+        return cell.astype("datetime64[us]").item()
+    return cell.item() if isinstance(cell, np.generic | np.ndarray) and not cell.ndim else cell
+
+
+def _spelled(name: str, cells: list[Any]) -> pl.Series:
+    texts = (spell(cell) for cell in cells)
+    valid = [text and text.encode(errors="replace").decode() for text in texts]
+    return pl.Series(name, valid, pl.String)
+
+
+def _tags(cell: Any) -> list[str | None] | None:
+    if cell is None:
+        return None
+    tags = [spell(tag) for tag in cell] if isinstance(cell, _LISTS) else [spell(cell)]
+    return sorted(tags, key=str) if isinstance(cell, set | frozenset) else tags
+
+
+def _times(name: str, cells: list[datetime | None]) -> pl.Series:
+    if all(cell is None or cell.tzinfo is None for cell in cells):
+        return pl.Series(name, cells, pl.Datetime("us"))
+    in_utc = [cell and cell.replace(tzinfo=cell.tzinfo or UTC).astimezone(UTC) for cell in cells]
+    return pl.Series(name, in_utc, pl.Datetime("us", "UTC"))
+
+
+def flattened(columns: Iterable[pl.Series]) -> Iterator[pl.Series]:
+    for column in columns:
+        if isinstance(column.dtype, pl.Struct):
+            fields = column.struct.unnest().get_columns()
+            yield from flattened(field.alias(f"{column.name}.{field.name}") for field in fields)
+        else:
+            yield column
+
+
+def assemble(
+    columns: Iterable[pl.Series], height: int, name: str, wanted: Wanted, options: ReadOptions
+) -> Table:
+    """Make a table of the wanted columns, each in one of the types that a table may hold."""
+    header, kept = [], []
+    for column in columns:
+        header.append(label := column.name)
+        if wanted.keeps(label):
+            kept.append(_ready(column, wanted.as_text(label)))
+    check_size(name, height, len(header))
+    if len(set(header)) < len(header):
+        check_distinct(name, filter(wanted.keeps, header))
+    frame = pl.DataFrame(kept) if kept else pl.DataFrame(height=height)
+    return Table(frame, name, header, options)
+
+
+def check_distinct(name: str, columns: Iterable[str]) -> None:
+    for column, count in Counter(columns).items():
+        if count > 1:
+            raise AdgroveError(f"{name} has {count} columns named {column!r}. Rename or drop one.")
+
+
+def _ready(column: pl.Series, as_text: bool) -> pl.Series:
+    dtype = column.dtype
+    if type(dtype) in _READY:
+        return to_text(column) if as_text else column
+    if dtype == pl.String:
+        return column if as_text else _times_if_iso(column)
+    if isinstance(dtype, pl.List | pl.Array):
+        if dtype.inner in (pl.String, pl.Categorical, pl.Enum, pl.Null) or dtype.inner.is_integer():
+            return column.cast(pl.List(pl.String))
+        return pl.Series(column.name, map(_tags, column.to_list()), pl.List(pl.String))
+    if isinstance(dtype, pl.Duration):
+        return _ready(column.dt.total_microseconds() / 1e6, as_text)
+    if dtype.is_numeric() and not as_text:
+        return column.cast(pl.Float64)
+    if dtype in (pl.Object, pl.Binary):
+        return _ready(to_series(column.name, column.to_list(), as_text), as_text)
+    return column.cast(pl.String)
+
+
+def _times_if_iso(column: pl.Series) -> pl.Series:
+    """JSON has no type for times, and pandas leaves them as text unless it is told."""
+    first = (column.drop_nulls() if column.has_nulls() else column).first()
+    if not isinstance(first, str) or not ISO_TIME.match(first):
+        return column
+    times = to_times(column, ReadOptions(day_first=True))
+    return column if unread(column, times).any() else times

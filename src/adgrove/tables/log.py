@@ -1,0 +1,206 @@
+"""A log of decisions: who came, what they were shown, and what it earned."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from adgrove.errors import AdgroveError
+from adgrove.tables.cells import offer_name
+from adgrove.tables.convert import first_true, to_lists, to_text
+from adgrove.tables.options import ReadOptions, Wanted, fold_name
+from adgrove.tables.outcomes import offers_of, propensities_of, rewards_of, spellings_of
+from adgrove.tables.reader import Source, read_table
+from adgrove.tables.table import Table
+
+_ROLES = ("offer", "reward", "propensity", "eligible", "visitor", "time")
+_CONTEXT = "context."
+_LIST_SEPARATORS = "|;, "
+_MAX_ELIGIBLE_CELLS = 4_000_000_000
+
+
+@dataclass(frozen=True)
+class LogColumns:
+    """Which column plays which part. Every other column is context."""
+
+    offer: str = "offer"
+    reward: str = "reward"
+    propensity: str | None = None
+    eligible: str | None = None
+    visitor: str | None = None
+    time: str | None = None
+    ignore: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    contexts: pl.DataFrame
+    offer_names: tuple[str, ...]
+    offers: NDArray[np.int32]
+    """Each row's position in `offer_names`."""
+    rewards: NDArray[np.float64]
+    propensities: NDArray[np.float64] | None = None
+    eligible: NDArray[np.bool_] | None = None
+    """Rows by offers."""
+    visitors: NDArray[np.int64] | None = None
+    """Codes from 0, in order of first appearance."""
+    times: NDArray[np.int64] | None = None
+    """Microseconds since 1970 for times. For numbers, anything that sorts as they do."""
+    notes: tuple[str, ...] = ()
+    """What the reader has already said on the `adgrove` logger."""
+    source: Table = field(default_factory=lambda: Table(pl.DataFrame(), "The log"), repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    def where(self, row: int, column: str | None = None) -> str:
+        return self.source.where(row, column)
+
+
+def read_log(
+    source: Source, columns: LogColumns = LogColumns(), options: ReadOptions = ReadOptions()
+) -> Log:
+    """Read and check a log. Exports and DSJSON logs need no column names."""
+    ignore = [columns.ignore] if isinstance(columns.ignore, str) else list(columns.ignore)
+    named = _roles(columns, ignore)
+    table = read_table(
+        source,
+        expect=named.values(),
+        text=[named[role] for role in ("offer", "eligible", "visitor") if role in named],
+        ignore=[*ignore, *(_CONTEXT + name for name in ignore)],
+        options=options,
+    )
+    if not table.frame.height:
+        raise AdgroveError(f"{table.name} has no rows.")
+    exported = _is_export(table)
+    if exported:
+        filled = [role for role in _ROLES if table.find(role) and table.column(role).count()]
+        named = {role: role for role in filled} | named
+    _check_names(table, list(named.values()), ignore)
+    names, offers = offers_of(table, named["offer"])
+    notes: list[str] = []
+    eligible = None
+    if "eligible" in named:
+        eligible = _eligible(table, named["eligible"], names, offers, notes)
+    return Log(
+        contexts=_contexts(table, [*named.values(), *(_ROLES if exported else ())], exported),
+        offer_names=names,
+        offers=offers,
+        rewards=rewards_of(table, named["reward"]),
+        propensities=propensities_of(table, named["propensity"]) if "propensity" in named else None,
+        eligible=eligible,
+        visitors=_visitors(table.column(named["visitor"])) if "visitor" in named else None,
+        times=_times(table, named["time"]) if "time" in named else None,
+        notes=(*table.notes, *notes),
+        source=replace(table, frame=table.frame.clear()),
+    )
+
+
+def _roles(columns: LogColumns, ignore: list[str]) -> dict[str, str]:
+    named = {role: str(name) for role in _ROLES if (name := getattr(columns, role)) is not None}
+    taken = {fold_name(name): "ignored" for name in ignore}
+    for role, name in named.items():
+        if other := taken.get(fold_name(name)):
+            raise AdgroveError(f"Column {name!r} cannot be both {other} and the {role}.")
+        taken[fold_name(name)] = f"the {role}"
+    return named
+
+
+def _is_export(table: Table) -> bool:
+    own = {name for name in map(fold_name, table.header) if not name.startswith(_CONTEXT)}
+    return own - {"slot"} == set(_ROLES) or own >= {*_ROLES, "slot"}
+
+
+def _check_names(table: Table, needed: list[str], ignore: list[str]) -> None:
+    for name in needed:
+        table.column(name)
+    for name in ignore:
+        if not any(map(Wanted(ignore=[name, _CONTEXT + name]).ignores, table.header)):
+            raise table.no_column(name)
+
+
+def _contexts(table: Table, used: list[str], exported: bool) -> pl.DataFrame:
+    taken = {table.find(name) for name in used}
+    kept = [column for column in table.frame.get_columns() if column.name not in taken]
+    if exported:
+        own = {column.name for column in kept}
+        plain = [column.name.removeprefix(_CONTEXT) for column in kept]
+        kept = [c if name in own else c.alias(name) for c, name in zip(kept, plain, strict=True)]
+    return pl.DataFrame(kept) if kept else pl.DataFrame(height=table.frame.height)
+
+
+def _eligible(
+    table: Table, name: str, names: tuple[str, ...], offers: NDArray[np.int32], notes: list[str]
+) -> NDArray[np.bool_]:
+    if len(offers) * len(names) > _MAX_ELIGIBLE_CELLS:
+        raise AdgroveError(
+            f"{table.name}: with eligible offers, rows times offers may be at most "
+            f"{_MAX_ELIGIBLE_CELLS:,}, and this log has {len(offers):,} x {len(names):,}."
+        )
+    values = table.column(name)
+    if values.dtype.is_nested():
+        lists, rows = values, np.arange(len(values))
+    else:  # Logs repeat a few sets, so each is split once.
+        cells, codes = spellings_of(to_text(values).fill_null(""))
+        lists, rows = _split(pl.Series(cells, dtype=pl.String), names), codes.to_numpy()
+    members, unshown = _membership(lists, names)
+    eligible = members[rows]
+    allowed = eligible[np.arange(len(offers)), offers]
+    if not allowed.all():
+        row = int(allowed.argmin())
+        raise AdgroveError(
+            f"{table.where(row, name)}: the offer shown, {names[offers[row]]!r}, "
+            "is not among the eligible offers."
+        )
+    if unshown:
+        listed = ", ".join(map(repr, unshown[:5])) + (", ..." if len(unshown) > 5 else "")
+        notes.append(f"{table.name}: left out eligible offers that were never shown: {listed}.")
+        logging.getLogger("adgrove").info(notes[-1])
+    return eligible
+
+
+def _split(cells: pl.Series, names: tuple[str, ...]) -> pl.Series:
+    """Read JSON arrays, or split at the first separator in use that no offer's name holds."""
+    free = [mark for mark in _LIST_SEPARATORS if not any(mark in name for name in names)]
+    mark = next((mark for mark in free if cells.str.contains(mark, literal=True).any()), "\0")
+    arrays = to_lists(cells)
+    return arrays.zip_with(arrays.is_not_null(), cells.str.split(mark))
+
+
+def _membership(lists: pl.Series, names: tuple[str, ...]) -> tuple[NDArray[np.bool_], list[str]]:
+    """Return which offers each list holds, and the listed names that are no offer."""
+    lengths = lists.list.len().fill_null(0).to_numpy()
+    spellings, codes = spellings_of(lists.filter(lengths > 0).explode().fill_null(""))
+    listed = [offer_name(spelling) if spelling.strip() else "" for spelling in spellings]
+    positions = {offer: position for position, offer in enumerate(names)}
+    columns = np.array([positions.get(offer, len(names)) for offer in listed], np.int32)
+    members = np.zeros((len(lists), len(names) + 1), np.bool_)
+    members[
+        np.repeat(np.arange(len(lists), dtype=np.int32), lengths), columns[codes.to_numpy()]
+    ] = 1
+    return members[:, :-1], sorted(set(listed) - {"", *names})
+
+
+def _visitors(values: pl.Series) -> NDArray[np.int64]:
+    visitor, row = pl.col("visitor"), pl.col("row")
+    rows = to_text(values).to_frame("visitor").with_row_index("row")
+    first_row = pl.when(visitor != "").then(row.first().over(visitor)).otherwise(row)
+    return rows.select(first_row.rank("dense").cast(pl.Int64) - 1).to_series().to_numpy()
+
+
+def _times(table: Table, name: str) -> NDArray[np.int64]:
+    values = table.column(name)
+    if values.dtype.is_float():
+        order = values.fill_nan(None).rank("dense")
+    elif values.dtype.is_integer() or values.dtype == pl.Boolean:
+        order = values
+    else:
+        order = table.times(name).dt.epoch("us")
+    row = first_true(order.is_null())
+    if row is not None:
+        raise AdgroveError(f"{table.where(row, name)}: the time is missing.")
+    return order.cast(pl.Int64).to_numpy()

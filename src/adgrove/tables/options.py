@@ -1,0 +1,80 @@
+"""What a caller asks of the reader, and the limits of what it reads."""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from adgrove.errors import AdgroveError
+
+MAX_ROWS = 1_000_000_000
+MAX_COLUMNS = 20_000
+MAX_CELL_CHARACTERS = 1_000_000
+MAX_LINE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Answers to what a file can leave open. `None` lets the file decide."""
+
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark in a column whose values, such as `1.200`, could have either."""
+    day_first: bool | None = None
+    """Whether `03/04/2025` is in April, in a column that shows neither order."""
+    header: bool | None = None
+    """Whether a row names the columns. Without one they are named `1`, `2` and so on."""
+    row_labels: bool = False
+    """Whether each row starts with a label that the header leaves out, as R writes them."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise AdgroveError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
+
+
+@lru_cache(maxsize=1 << 15)
+def fold_name(name: str) -> str:
+    """Return the form in which names are compared: without case or stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class Wanted:
+    """Which columns to look for, to read, and to leave as text."""
+
+    def __init__(
+        self,
+        expect: Iterable[str] = (),
+        text: Iterable[str] = (),
+        only: Iterable[str] | None = None,
+        ignore: Iterable[str] = (),
+    ) -> None:
+        self._text = _folded(text)
+        self._only = None if only is None else _folded(only)
+        self._ignore = _folded(ignore)
+        self.expected = _folded(expect) or self._only or frozenset()
+
+    def keeps(self, name: str) -> bool:
+        return not self.ignores(name) and (self._only is None or fold_name(name) in self._only)
+
+    def ignores(self, name: str) -> bool:
+        """Ignoring a nested column ignores its fields."""
+        if not self._ignore:
+            return False
+        folded = fold_name(name)
+        return folded in self._ignore or any(folded.startswith(f"{top}.") for top in self._ignore)
+
+    def as_text(self, name: str) -> bool:
+        return fold_name(name) in self._text
+
+
+def _folded(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(fold_name, [names] if isinstance(names, str) else names))
+
+
+def check_size(name: str, rows: int = 0, columns: int = 0) -> None:
+    if rows > MAX_ROWS:
+        raise AdgroveError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit.")
+    if columns > MAX_COLUMNS:
+        raise AdgroveError(f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")

@@ -1,0 +1,75 @@
+"""The one way in for files, frames and records."""
+
+import logging
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from adgrove.errors import AdgroveError
+from adgrove.tables.frames import from_pandas, from_polars, from_records
+from adgrove.tables.infer import with_types
+from adgrove.tables.options import ReadOptions, Wanted
+from adgrove.tables.table import Table
+
+Source: TypeAlias = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]] | Any
+"""A path, a Polars or pandas frame, or a list of dicts."""
+
+
+def read_table(
+    source: Source,
+    *,
+    expect: Iterable[str] = (),
+    text: Iterable[str] = (),
+    only: Iterable[str] | None = None,
+    ignore: Iterable[str] = (),
+    options: ReadOptions = ReadOptions(),
+) -> Table:
+    """Read a file, a frame or a list of dicts into typed columns.
+
+    `expect` names columns that help to find the header. `text` names columns that stay text.
+    `only` and `ignore` leave columns out before any is typed. None of the names has to exist,
+    and they match whatever their case and spacing.
+    """
+    table = _read(source, Wanted(expect, text, only, ignore), options)
+    for note in table.notes:
+        logging.getLogger("adgrove").info(note)
+    return table
+
+
+def _read(source: Source, wanted: Wanted, options: ReadOptions) -> Table:
+    if isinstance(source, str | PathLike):
+        return _read_file(source, wanted, options)
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        frame = source.collect() if isinstance(source, pl.LazyFrame) else source
+        return from_polars(frame, "The table", wanted, options)
+    if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
+        return from_pandas(source, "The table", wanted, options)
+    if isinstance(source, Iterable) and not isinstance(source, Mapping | bytes):
+        return from_records(list(source), "The table", wanted, options)
+    raise AdgroveError(
+        "Expected a path, a Polars or pandas frame, or a list of dicts, "
+        f"not {type(source).__name__}."
+    )
+
+
+def _read_file(path: str | PathLike[str], wanted: Wanted, options: ReadOptions) -> Table:
+    if str(path).endswith(".parquet"):
+        return from_polars(pl.read_parquet(path), str(path), wanted, options)
+    frame = pl.read_csv(path, infer_schema=False)
+    table = Table(
+        frame.select(filter(wanted.keeps, frame.columns)),
+        str(path),
+        frame.columns,
+        ReadOptions("."),
+    )
+    return with_types(table, [name for name in table.frame.columns if not wanted.as_text(name)])
+
+
+def read_lines(path: str | PathLike[str]) -> pl.Series:
+    """Read a file with one value on each line. Lines are trimmed, and empty ones skipped."""
+    lines = pl.Series("line", Path(path).read_text().splitlines(), pl.String).str.strip_chars()
+    return lines.filter(lines != "")
