@@ -5,6 +5,7 @@ import sys
 import typer
 
 from adgrove.cli.output import reporting, say
+from adgrove.cli.simulate import simulate
 from adgrove.errors import AdgroveError
 
 app = typer.Typer(
@@ -13,6 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.callback()(lambda: None)  # Keeps a lone command a subcommand.
+app.command()(simulate)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Simulated visitors and markets, whose truth is known."""
