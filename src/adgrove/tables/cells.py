@@ -20,6 +20,7 @@ MISSING_WORDS = frozenset(
 
 _ZERO_FRACTION = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0{1,2}")
 _NEEDS_GUARD = r"'*[=+\-@\s\uff1d\uff0b\uff0d\uff20]|.*\s$"
+_GUARDED = re.compile(f"(?s)^'(?:{_NEEDS_GUARD})")
 
 
 def is_missing(value: object) -> bool:
@@ -67,11 +68,16 @@ def guarded(text: pl.Expr) -> pl.Expr:
     return pl.when(text.str.contains(f"(?s)^(?:{_NEEDS_GUARD})")).then("'" + text).otherwise(text)
 
 
+def unguarded(cell: str) -> str:
+    """Trim one cell and undo `guarded`."""
+    return cell[1:] if _GUARDED.match(cell) else cell.strip()
+
+
 def tidied(text: pl.Expr) -> pl.Expr:
     """Trim the cells of a text file, turn blanks into nulls, and undo `guarded`."""
     trimmed = text.str.strip_chars()
     return (
-        pl.when(text.str.contains(f"(?s)^'(?:{_NEEDS_GUARD})"))
+        pl.when(text.str.contains(_GUARDED.pattern))
         .then(text.str.slice(1))
         .when(~trimmed.is_in(BLANKS))
         .then(trimmed)

@@ -184,8 +184,11 @@ def assemble(
     check_size(name, height, len(header))
     if len(set(header)) < len(header):
         check_distinct(name, filter(wanted.keeps, header))
-    frame = pl.DataFrame(kept) if kept else pl.DataFrame(height=height)
-    return Table(frame, name, header, options)
+    return Table(frame_of(kept, height), name, header, options)
+
+
+def frame_of(columns: list[pl.Series], height: int) -> pl.DataFrame:
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
 
 
 def check_distinct(name: str, columns: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ import polars as pl
 
 from adgrove.tables.cells import MISSING_WORDS, shown
 from adgrove.tables.convert import NUMBER, first_true, to_booleans, to_lists, to_numbers, unread
-from adgrove.tables.options import ReadOptions
+from adgrove.tables.options import ReadOptions, Wanted
 from adgrove.tables.table import Converter, Table
 from adgrove.tables.times import looks_like_time, to_times
 
@@ -17,14 +17,17 @@ _GLANCE = 12
 _NEARLY_ALL = 0.9
 
 
-def with_types(table: Table, names: list[str]) -> Table:
-    """Convert those of the named text columns whose values are all of one other kind."""
+def with_types(table: Table, wanted: Wanted) -> Table:
+    """Convert the text columns whose values are all of one other kind."""
     changed, notes = [], list(table.notes)
-    for name in names:
-        values = table.frame.get_column(name)
-        if values.null_count() == len(values):
+    for values in table.frame:
+        name = values.name
+        if wanted.as_text(name):
+            if values.dtype == pl.Null:
+                changed.append(values.cast(pl.String))
+        elif values.null_count() == len(values):
             changed.append(pl.Series(name, dtype=pl.Null).extend_constant(None, len(values)))
-        elif guess := _guess(values):
+        elif values.dtype == pl.String and (guess := _guess(values)):
             kind, convert = guess
             converted = table.converted(values, convert)
             strays = unread(values, converted)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import offer_name
 from adgrove.tables.convert import first_true, to_lists, to_text
+from adgrove.tables.frames import frame_of
 from adgrove.tables.options import ReadOptions, Wanted, fold_name
 from adgrove.tables.outcomes import offers_of, propensities_of, rewards_of, spellings_of
 from adgrove.tables.reader import Source, read_table
@@ -130,7 +131,7 @@ def _contexts(table: Table, used: list[str], exported: bool) -> pl.DataFrame:
         own = {column.name for column in kept}
         plain = [column.name.removeprefix(_CONTEXT) for column in kept]
         kept = [c if name in own else c.alias(name) for c, name in zip(kept, plain, strict=True)]
-    return pl.DataFrame(kept) if kept else pl.DataFrame(height=table.frame.height)
+    return frame_of(kept, table.frame.height)
 
 
 def _eligible(

@@ -4,15 +4,15 @@ import logging
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import polars as pl
 
 from adgrove.errors import AdgroveError
+from adgrove.tables.files import read_file
 from adgrove.tables.frames import from_pandas, from_polars, from_records
-from adgrove.tables.infer import with_types
 from adgrove.tables.options import ReadOptions, Wanted
+from adgrove.tables.streams import TextBlocks, opened
 from adgrove.tables.table import Table
 
 Source: TypeAlias = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]] | Any
@@ -42,7 +42,7 @@ def read_table(
 
 def _read(source: Source, wanted: Wanted, options: ReadOptions) -> Table:
     if isinstance(source, str | PathLike):
-        return _read_file(source, wanted, options)
+        return read_file(source, wanted, options)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         frame = source.collect() if isinstance(source, pl.LazyFrame) else source
         return from_polars(frame, "The table", wanted, options)
@@ -56,20 +56,12 @@ def _read(source: Source, wanted: Wanted, options: ReadOptions) -> Table:
     )
 
 
-def _read_file(path: str | PathLike[str], wanted: Wanted, options: ReadOptions) -> Table:
-    if str(path).endswith(".parquet"):
-        return from_polars(pl.read_parquet(path), str(path), wanted, options)
-    frame = pl.read_csv(path, infer_schema=False)
-    table = Table(
-        frame.select(filter(wanted.keeps, frame.columns)),
-        str(path),
-        frame.columns,
-        ReadOptions("."),
-    )
-    return with_types(table, [name for name in table.frame.columns if not wanted.as_text(name)])
-
-
 def read_lines(path: str | PathLike[str]) -> pl.Series:
     """Read a file with one value on each line. Lines are trimmed, and empty ones skipped."""
-    lines = pl.Series("line", Path(path).read_text().splitlines(), pl.String).str.strip_chars()
-    return lines.filter(lines != "")
+    lines = pl.Series("line", dtype=pl.String)
+    with opened(path) as file:
+        for block in TextBlocks(file, str(path)):
+            text = pl.Series([block.replace(b"\r", b"\n").decode()])
+            trimmed = text.str.split("\n").explode().str.strip_chars()
+            lines.append(trimmed.filter(trimmed != ""))
+    return lines

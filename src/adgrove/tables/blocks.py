@@ -1,0 +1,173 @@
+"""One block of delimited text to a frame.
+
+Polars parses a clean block quickly, but it pads short rows, reads 007 as 7 and knows no line
+numbers. So its result counts only if it accounts for the block's bytes. Any other block goes
+through the standard library's reader, which is slow and says where each row is.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from adgrove.errors import AdgroveError
+from adgrove.tables.cells import tidied
+from adgrove.tables.layout import Layout, Row, split_rows
+
+Types = dict[str, type[pl.DataType]]
+
+_CACHED_BYTES = 1 << 17
+_RETRIES = 4
+_FAILED_COLUMN = re.compile(r"\(column number (\d+)\)")
+
+
+class Block(NamedTuple):
+    frame: pl.DataFrame
+    """Columns are named by position, since a header may repeat a name."""
+    lines: NDArray[np.int64]
+    next_line: int
+    comments: list[int]
+
+
+class _Census(NamedTuple):
+    newlines: int
+    separators: int
+    zero_led: int
+    """Cells that start with a zero and another digit."""
+    untidy: bool
+
+
+def parse_block(data: bytes, first_line: int, types: Types, layout: Layout, name: str) -> Block:
+    """Each column comes back as its type in `types` or else as tidied text."""
+    return _quickly(data, first_line, types, layout.separator) or _carefully(
+        data, first_line, layout, name
+    )
+
+
+def _quickly(data: bytes, first_line: int, types: Types, separator: str) -> Block | None:
+    spaced = separator == " "
+    if not separator.isascii() or (spaced and any(mark in data for mark in (b"#", b"%", b"\t"))):
+        return None
+    frame = _with_polars(data, types, separator)
+    if frame is None or (spaced and any(frame.null_count().row(0))):
+        return None
+    text = [column for column in frame if column.dtype == pl.String]
+    census = _take_census(data, separator, bool(text))
+    if census.zero_led and census.zero_led != sum(c.str.contains("^0[0-9]").sum() for c in text):
+        frame = _with_polars(data, dict.fromkeys(types, pl.String), separator)
+        if frame is None:
+            return None
+        text = frame.get_columns()
+    inside_cells = census.separators - frame.height * (frame.width - 1)
+    if inside_cells and inside_cells != sum(_occurrences(c, separator).sum() for c in text):
+        return None
+    lines = np.arange(first_line, first_line + frame.height)
+    line_count = census.newlines + (not data.endswith(b"\n"))
+    if line_count != frame.height:
+        breaks = sum(_occurrences(column, "\n") for column in text)
+        lines += np.cumsum(breaks) - breaks
+    if b"\r" in data and any(column.str.contains("\r", literal=True).any() for column in text):
+        return None
+    if census.untidy:
+        if any(column.str.contains('^ +"').any() for column in text):
+            return None
+        frame = frame.with_columns(tidied(pl.col(column.name)) for column in text)
+    return Block(frame, lines, first_line + line_count, [])
+
+
+def _occurrences(column: pl.Series, mark: str) -> NDArray[np.int64]:
+    return column.str.count_matches(mark, literal=True).fill_null(0).cast(pl.Int64).to_numpy()
+
+
+def _with_polars(data: bytes, types: Types, separator: str) -> pl.DataFrame | None:
+    """Parse, taking as text the columns whose values turn out not to fit their type."""
+    schema = dict(types)
+    for attempt in range(_RETRIES + 1):
+        try:
+            return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+        except pl.exceptions.PolarsError as error:
+            failed = _FAILED_COLUMN.search(str(error))
+            key = failed and str(int(failed[1]) - 1)
+            if key is None or schema.get(key, pl.String) == pl.String:
+                return None
+            schema |= dict.fromkeys(schema if attempt == _RETRIES - 1 else [key], pl.String)
+    return None
+
+
+def _take_census(data: bytes, separator: str, has_text: bool) -> _Census:
+    """Count in pieces that fit the processor's cache, several times faster than `bytes.count`."""
+    everything = np.frombuffer(data, np.uint8)
+    newlines = separators = 0
+    zero_led = int(data[:1] == b"0" and data[1:2].isdigit())
+    quoted, returns, dashes = (mark in data for mark in (b'"', b"\r", b"-"))
+    untidy = has_text and (
+        not data.isascii()
+        or b"'" in data
+        or (separator != "\t" and b"\t" in data)
+        or data.startswith((b" ", b"--"))
+        or data.endswith(b" ")
+    )
+    for start in range(0, len(data), _CACHED_BYTES):
+        piece = everything[start : start + _CACHED_BYTES + 2]
+        ends_line, ends_cell = piece == ord("\n"), piece == ord(separator)
+        newlines += int(np.count_nonzero(ends_line[:_CACHED_BYTES]))
+        separators += int(np.count_nonzero(ends_cell[:_CACHED_BYTES]))
+        edge = ends_line | ends_cell
+        if quoted:
+            edge |= piece == ord('"')
+        zero_first = edge[:-2] & (piece[1:-1] == ord("0"))
+        zero_led += int(np.count_nonzero(zero_first & (piece[2:] - ord("0") < 10)))
+        if has_text and not untidy:
+            if returns:
+                edge |= piece == ord("\r")
+            space = piece == ord(" ")
+            odd = edge[:-1] & space[1:] | space[:-1] & edge[1:]
+            if dashes:
+                dash = piece == ord("-")
+                odd |= dash[:-1] & dash[1:]
+            untidy = bool(odd.any())
+    return _Census(newlines, separators, zero_led, untidy)
+
+
+def _carefully(data: bytes, first_line: int, layout: Layout, name: str) -> Block:
+    width, rows, comments = len(layout.names), [], []
+    # A last row of our own shows where the block ends, and whether a quote is still open there.
+    text = data.decode() + ("\0" if data.endswith((b"\n", b"\r")) else "\n\0")
+    *found, last = split_rows(text, layout.separator, name, first_line)
+    if last.cells != ["\0"]:
+        raise OpenQuote(f"{name}, line {last.line}: a quote is opened and never closed.")
+    for row in found:
+        fits = len(row.cells) == width or (
+            len(row.cells) > width and not "".join(row.cells[width:]).strip()
+        )
+        if row.is_comment and (layout.separator == " " or not fits):
+            comments.append(row.line)
+        elif fits:
+            rows.append(row)
+        elif row.filled:
+            raise _ragged(row, layout, name)
+    columns = zip(*(row.cells for row in rows), strict=False) if rows else [()] * width
+    keys = [str(position) for position in range(width)]
+    frame = pl.DataFrame([pl.Series(k, c, pl.String) for k, c in zip(keys, columns, strict=False)])
+    lines = np.array([row.line for row in rows], np.int64)
+    return Block(frame.select(tidied(pl.col(key)) for key in keys), lines, last.line, comments)
+
+
+class OpenQuote(AdgroveError):
+    """The block ends inside a quoted cell, which the next block may close."""
+
+
+def _ragged(row: Row, layout: Layout, name: str) -> AdgroveError:
+    cells, width = len(row.cells), len(layout.names)
+    other = "the header" if layout.options.header else "the first row"
+    message = f"{name}, line {row.line}: the row has {cells} cells and {other} has {width}."
+    if cells == width + 1 and not layout.sample and layout.options.header:
+        message += (
+            " So do the rows after it. If each starts with a label that the header leaves out,"
+            " give --row-labels."
+        )
+    elif cells > width:
+        message += f" Text that holds {layout.separator!r} needs double quotes around it."
+    return AdgroveError(message)

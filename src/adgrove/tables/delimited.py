@@ -1,0 +1,183 @@
+"""CSV and its relatives, read in blocks so that memory holds little more than the result."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from adgrove.errors import AdgroveError
+from adgrove.tables.blocks import Block, OpenQuote, Types, parse_block
+from adgrove.tables.convert import first_true, unread
+from adgrove.tables.footer import split_footer
+from adgrove.tables.frames import check_distinct
+from adgrove.tables.infer import CODE, with_types
+from adgrove.tables.layout import Layout, find_layout
+from adgrove.tables.narrow import Parts
+from adgrove.tables.options import MAX_CELL_CHARACTERS, ReadOptions, Wanted
+from adgrove.tables.table import Table
+
+_GAP = r"|NA|NaN|null|NULL"
+_PLAIN: dict[type[pl.DataType], re.Pattern[str]] = {
+    dtype: re.compile(rf"(?:(?:{cell}{_GAP})\0)*+")
+    for dtype, cell in (
+        (pl.Int64, r"-?(?:0|[1-9][0-9]{0,17})"),
+        (pl.Float64, r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,3})?"),
+        (pl.Boolean, r"(?i:true|false)"),
+    )
+}
+_SHORT_BLOCK_BYTES = 1 << 20
+
+
+def read_delimited(
+    blocks: Iterable[bytes],
+    name: str,
+    wanted: Wanted,
+    options: ReadOptions,
+    separator: str | None = None,
+) -> Table:
+    stream = iter(blocks)
+    first = next(stream, b"")
+    layout = find_layout(first, name, wanted.expected, options, separator)
+    check_distinct(name, filter(wanted.keeps, layout.names))
+    reading = _Reading(layout, name, wanted, _plain_types(layout, wanted))
+    reading.read(chain([first], stream))
+    if reading.lost_text:
+        reading = _Reading(layout, name, wanted, reading.types)
+        reading.read(iter(blocks))
+    return with_types(reading.table(), wanted)
+
+
+def _plain_types(layout: Layout, wanted: Wanted) -> Types:
+    """Guess which columns Polars can convert as it parses. The rest are read as text."""
+    types: Types = {str(position): pl.String for position in range(len(layout.names))}
+    columns = zip(layout.names, zip(*layout.sample, strict=True), strict=False)
+    for position, (name, cells) in enumerate(columns):
+        if wanted.keeps(name) and not wanted.as_text(name):
+            distinct = "\0".join(set(cells)) + "\0"
+            fitting = (dtype for dtype, plain in _PLAIN.items() if plain.fullmatch(distinct))
+            dtype = next(fitting, pl.String)
+            if dtype != pl.Float64 or layout.options.decimal == ".":
+                types[str(position)] = dtype
+    return types
+
+
+class _Reading:
+    """One pass over a file."""
+
+    def __init__(self, layout: Layout, name: str, wanted: Wanted, types: Types) -> None:
+        self.types = types
+        self.lost_text = False
+        """Whether a column proved to be text after some of it was converted."""
+        self._layout, self._name = layout, name
+        self._kept = {str(at): n for at, n in enumerate(layout.names) if wanted.keeps(n)}
+        if layout.options.row_labels:
+            self._kept.pop("0", None)
+        self._parts = Parts(name)
+        self._lines: list[NDArray[np.int64]] = []
+        self._skipped: dict[str, list[int]] = {
+            "title": layout.titles,
+            "comment": [],
+            "empty": [],
+            "total or note": [],
+        }
+
+    def read(self, blocks: Iterator[bytes]) -> None:
+        line, data = self._layout.first_line, next(blocks)[self._layout.first_byte :]
+        for following in blocks:
+            try:
+                # The footer is sought in the last block, so that must not be a scrap.
+                if len(following) >= _SHORT_BLOCK_BYTES:
+                    line, data = self._add(data, line), b""
+            except OpenQuote:
+                if len(data) > 2 * len(following) + MAX_CELL_CHARACTERS:
+                    raise
+            data += following
+        end, footer = split_footer(data, self._layout, self._name)
+        line = self._add(data[:end], line)
+        self._skipped["total or note"] = [line + offset for offset in footer]
+
+    def _add(self, data: bytes, line: int) -> int:
+        if not data:
+            return line
+        block = parse_block(data, line, self.types, self._layout, self._name)
+        frame, lines = self._without_empty_rows(block)
+        self._check_cell_sizes(frame, lines)
+        if self._kept:
+            frame = frame if len(self._kept) == frame.width else frame[list(self._kept)]
+            typed = [self._typed(c) for c in frame if c.dtype == pl.String != self.types[c.name]]
+            self._parts.add(frame.with_columns(typed) if typed else frame)
+        self._lines.append(lines)
+        self._skipped["comment"] += block.comments
+        return block.next_line
+
+    def _without_empty_rows(self, block: Block) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+        frame, lines = block.frame, block.lines
+        if not all(column.has_nulls() for column in frame):
+            return frame, lines
+        empty = frame.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy()
+        self._skipped["empty"] += lines[empty].tolist()
+        return frame.filter(~empty), lines[~empty]
+
+    def _check_cell_sizes(self, frame: pl.DataFrame, lines: NDArray[np.int64]) -> None:
+        for column in frame:
+            if column.dtype == pl.String and column.estimated_size() > MAX_CELL_CHARACTERS:
+                row = first_true(column.str.len_bytes() > MAX_CELL_CHARACTERS)
+                if row is not None and len(column[row]) > MAX_CELL_CHARACTERS:
+                    raise AdgroveError(
+                        f"{self._name}, line {lines[row]}, column "
+                        f"{self._layout.names[int(column.name)]!r}: the cell has over "
+                        f"{MAX_CELL_CHARACTERS:,} characters, which is the limit."
+                    )
+
+    def _typed(self, text: pl.Series) -> pl.Series:
+        """Convert a column that was expected to be plain, or else give it up as text."""
+        for values in self._conversions(text):
+            if not unread(text, values).any() and (values.count() or not text.count()):
+                self.types[text.name] = type(values.dtype)
+                return values
+        self.types[text.name] = pl.String
+        self.lost_text |= bool(self._lines)
+        return text
+
+    def _conversions(self, text: pl.Series) -> Iterator[pl.Series]:
+        if self.types[text.name] == pl.Boolean:
+            words = {"true": True, "false": False}
+            yield text.str.to_lowercase().replace_strict(
+                words, default=None, return_dtype=pl.Boolean
+            )
+        elif not text.str.contains(CODE).any():
+            if self.types[text.name] == pl.Int64:
+                yield text.cast(pl.Int64, strict=False)
+            if self._layout.options.decimal == ".":
+                yield text.cast(pl.Float64, strict=False)
+
+    def table(self) -> Table:
+        layout = self._layout
+        lines = np.concatenate(self._lines or [np.zeros(0, np.int64)])
+        frame = pl.DataFrame(height=len(lines))
+        if self._kept:
+            frame = self._parts.joined() if self._lines else pl.DataFrame(schema=list(self._kept))
+            frame.columns = list(self._kept.values())
+        padding = [n for n in layout.unnamed if n in frame and not frame[n].count()]
+        header = [name for name in layout.names if name not in padding]
+        notes = [
+            f"{self._name}: skipped {_listed(lines, kind)}."
+            for kind, lines in self._skipped.items()
+            if lines
+        ]
+        frame = frame.drop(padding) if padding else frame
+        return Table(frame, self._name, header, layout.options, lines, tuple(notes))
+
+
+def _listed(lines: list[int], kind: str) -> str:
+    """Such as "3 title rows (lines 1-2, 4)"."""
+    runs = [
+        [line for _, line in run] for _, run in groupby(enumerate(lines), lambda p: p[1] - p[0])
+    ]
+    spans = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+    plural = "s" if len(lines) > 1 else ""
+    more = ", ..." if len(spans) > 5 else ""
+    return f"{len(lines):,} {kind} row{plural} (line{plural} {', '.join(spans[:5])}{more})"

@@ -1,0 +1,68 @@
+"""JSON Lines, and a JSON array of objects."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from adgrove.errors import AdgroveError
+from adgrove.tables.frames import assemble, flattened, from_records
+from adgrove.tables.narrow import Parts
+from adgrove.tables.options import ReadOptions, Wanted
+from adgrove.tables.streams import TextBlocks
+from adgrove.tables.table import Table
+
+STARTS_AS_JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[{\]])')
+
+
+def read_json(blocks: TextBlocks, name: str, wanted: Wanted, options: ReadOptions) -> Table:
+    if blocks.first.lstrip().startswith(b"["):
+        return from_records(_decode(b"".join(blocks), name), name, wanted, options)
+    try:
+        frame = _with_polars(blocks, name)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        frame = None
+    if frame is not None:
+        table = assemble(frame.get_columns(), frame.height, name, wanted, options)
+        return replace(table, lines=np.arange(1, frame.height + 1))
+    lines, records = zip(*json_lines(blocks, name), strict=True)
+    return replace(from_records(records, name, wanted, options), lines=np.array(lines))
+
+
+def _with_polars(blocks: Iterable[bytes], name: str) -> pl.DataFrame | None:
+    """Give up on empty lines, which would put line numbers out."""
+    parts = Parts(name)
+    for block in blocks:
+        frame = pl.read_ndjson(block, infer_schema_length=None)
+        newlines = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        if not frame.width or frame.height != newlines + (not block.endswith(b"\n")):
+            return None
+        parts.add(pl.DataFrame(list(flattened(frame.get_columns()))))
+    return parts.joined()
+
+
+def json_lines(blocks: Iterable[bytes], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each object with its line number."""
+    lines = (line for block in blocks for line in block.splitlines())
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            record = _decode(line, f"{name}, line {number}")
+            if not isinstance(record, dict):
+                raise AdgroveError(f"{name}, line {number}: expected a JSON object.")
+            yield number, record
+
+
+def _decode(text: bytes, place: str) -> Any:
+    try:
+        return json.loads(text)  # Unlike stricter parsers, it reads the NaN that Python writes.
+    except json.JSONDecodeError as error:
+        line = f", line {error.lineno}" if error.lineno > 1 else ""
+        raise AdgroveError(f"{place}{line}: not valid JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise AdgroveError(
+            f"{place}: the JSON is nested too deeply or has a huge number."
+        ) from None
