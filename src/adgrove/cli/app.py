@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from adgrove.cli.allocate import allocate
+from adgrove.cli.match import match
 from adgrove.cli.output import reporting, say
 from adgrove.cli.simulate import simulate
 from adgrove.errors import AdgroveError
@@ -16,6 +18,8 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)  # Keeps a lone command a subcommand.
 app.command()(simulate)
+app.command()(allocate)
+app.command()(match)
 
 
 def main() -> None:

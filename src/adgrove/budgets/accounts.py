@@ -1,0 +1,178 @@
+"""What one worker knows of every advertiser's day: the budget, the bill and the holds.
+
+Clicks arrive late, so each ad shown holds its expected cost. The holds fade exponentially, more
+slowly than clicks arrive, so that delivery nears the budget from below. The ledger that bills
+clicks is elsewhere, and its totals are fed in.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from adgrove.budgets.days import Day, day_at, zone_named
+from adgrove.budgets.delivery import LIVE_ACCOUNT, fade_holds
+from adgrove.budgets.live_pacing import LivePacer
+from adgrove.errors import AdgroveError, suggest
+
+PACINGS = ("even", "asap")
+_TICK_S = 0.1
+# The first clicks to arrive are the quickest, so the mean delay starts out too low.
+_FADE_DELAYS = 3
+_PRIOR_CLICKS, _REMEMBERED_CLICKS = 10, 1000
+
+
+@dataclass(frozen=True)
+class Advertiser:
+    """`last_day` is the day that was in progress when the time zone last changed."""
+
+    id: str
+    daily_budget_micros: int
+    timezone: str = "UTC"
+    pacing: str = "even"
+    last_day: Day | None = None
+
+    def __post_init__(self) -> None:
+        zone_named(self.timezone)
+        if self.pacing not in PACINGS:
+            raise AdgroveError(
+                f"There is no pacing {self.pacing!r}. {suggest(self.pacing, PACINGS)}"
+            )
+        if self.daily_budget_micros < 0:
+            raise AdgroveError(f"The daily budget of {self.id!r} cannot be negative.")
+
+
+class Accounts:
+    """Shared by all placements. Call it from one thread, though `replan` may run in another."""
+
+    def __init__(self, click_delay_s: float = 60.0) -> None:
+        self.table = np.zeros(16, LIVE_ACCOUNT)
+        self.pacer = LivePacer()
+        self.click_delay_s = click_delay_s
+        self.days: dict[int, Day] = {}  # By row.
+        self._rows: dict[str, int] = {}
+        self._advertisers: dict[int, Advertiser] = {}
+        self._billed: dict[int, int] = {}
+        self._delays_seen = _PRIOR_CLICKS
+        self._faded_at_s = -math.inf
+        self._next_midnight_s = math.inf
+
+    def row(self, advertiser: str) -> int:
+        """Return the advertiser's lasting place in `table`, where it is inactive until `put`."""
+        row = self._rows.setdefault(advertiser, len(self._rows))
+        if row == len(self.table):
+            self.table = np.concatenate([self.table, np.zeros_like(self.table)])
+        return row
+
+    def put(self, advertiser: Advertiser, now_s: float) -> None:
+        """Add an advertiser or change its settings. The day's bill and holds stay."""
+        self.advance(now_s)
+        row = self.row(advertiser.id)
+        if self._advertisers.get(row) != advertiser:
+            self.table["correction"][row], self.table["surplus"][row] = 1, 0
+        self._advertisers[row] = advertiser
+        account = self.table[row]
+        account["active"], account["asap"] = True, advertiser.pacing == "asap"
+        account["budget"] = advertiser.daily_budget_micros
+        self._open_day(row, now_s)
+
+    def remove(self, advertiser: str) -> None:
+        """Stop showing the advertiser's offers, until it is `put` again."""
+        if advertiser in self._rows:
+            self.table["active"][self._rows[advertiser]] = False
+
+    def advance(self, now_s: float) -> None:
+        """Fade the holds and open new days. A clock that steps back undoes neither."""
+        elapsed_s = now_s - self._faded_at_s
+        if not 0 <= elapsed_s < _TICK_S:
+            fade_holds(self.table, self._kept_after(elapsed_s))
+            self._faded_at_s = now_s
+        if now_s >= self._next_midnight_s:
+            for row in [row for row, day in self.days.items() if day.end_s <= now_s]:
+                self._open_day(row, now_s)
+            self._next_midnight_s = min(day.end_s for day in self.days.values())
+
+    def day(self, advertiser: str, now_s: float) -> Day:
+        self.advance(now_s)
+        if self._rows.get(advertiser) not in self.days:
+            hint = suggest(advertiser, (known.id for known in self._advertisers.values()))
+            raise AdgroveError(f"There is no advertiser {advertiser!r}. {hint}")
+        return self.days[self._rows[advertiser]]
+
+    def set_billed(self, advertiser: str, date: str, billed_micros: int) -> None:
+        """Take the ledger's total for a day. Stale totals and other days change nothing."""
+        row = self._row_on(advertiser, date)
+        if row is not None and billed_micros > self._billed[row]:
+            self._billed[row] = billed_micros
+            self.table["left"][row] = self._advertisers[row].daily_budget_micros - billed_micros
+
+    def note_click_delay(self, delay_s: float) -> None:
+        """Learn how long clicks take, and so how long to hold."""
+        self._delays_seen = min(self._delays_seen + 1, _REMEMBERED_CLICKS)
+        self.click_delay_s += (max(delay_s, 0) - self.click_delay_s) / self._delays_seen
+
+    @property
+    def hold_window_s(self) -> float:
+        """The age at which less than 1% of a hold is left."""
+        return 5 * self._fade_s
+
+    def restore_hold(
+        self, advertiser: str, date: str, hold_micros: int, shown_at_s: float, now_s: float
+    ) -> None:
+        """Hold again, after a restart, what is left of an earlier ad's hold."""
+        self.advance(now_s)
+        if (row := self._row_on(advertiser, date)) is not None:
+            self.table["held"][row] += hold_micros * self._kept_after(now_s - shown_at_s)
+
+    def holds(self, now_s: float) -> dict[tuple[str, str], int]:
+        """Return this worker's holds in micros, by advertiser and date."""
+        self.advance(now_s)
+        held = self.table["held"]
+        return {
+            (self._advertisers[row].id, self.days[row].date): round(held[row])
+            for row in np.flatnonzero(held).tolist()
+        }
+
+    def set_held_elsewhere(self, holds: Mapping[tuple[str, str], int], now_s: float) -> None:
+        """Take the sum of the other workers' `holds`. It fades until it is set again."""
+        self.advance(now_s)
+        self.table["held_elsewhere"] = 0
+        for (advertiser, date), micros in holds.items():
+            if (row := self._row_on(advertiser, date)) is not None:
+                self.table["held_elsewhere"][row] = micros
+
+    def replan(self, now_s: float, workers: int = 1) -> None:
+        """Work out again what each budget is worth, if traffic is split among `workers`."""
+        plan = self.pacer.plan(lambda: self.table, now_s, workers)
+        if plan is not None:
+            for field in ("correction", "surplus"):
+                self.table[field][: len(plan)] = plan[field]
+
+    @property
+    def _fade_s(self) -> float:
+        return max(_FADE_DELAYS * self.click_delay_s, 1.0)
+
+    def _kept_after(self, age_s: float) -> float:
+        return math.exp(-max(age_s, 0) / self._fade_s)
+
+    def _row_on(self, advertiser: str, date: str) -> int | None:
+        row = self._rows.get(advertiser)
+        return row if row in self.days and self.days[row].date == date else None
+
+    def _open_day(self, row: int, now_s: float) -> None:
+        advertiser, account, current = self._advertisers[row], self.table[row], self.days.get(row)
+        begun = max(filter(None, (advertiser.last_day, current)), key=_date, default=None)
+        day = self.days[row] = day_at(now_s, advertiser.timezone, begun)
+        if current is None or current.date != day.date:
+            self._billed[row] = 0
+            for field in ("held", "held_elsewhere", "won", "paid"):
+                account[field] = 0
+            account["correction"] = 1
+        account["left"] = advertiser.daily_budget_micros - self._billed[row]
+        account["day_start_s"], account["day_end_s"] = day.start_s, day.end_s
+        self._next_midnight_s = min(self._next_midnight_s, day.end_s)
+
+
+def _date(day: Day) -> str:
+    return day.date

@@ -1,0 +1,255 @@
+"""Reading bids and budgets from a table, such as a Google Ads keyword report."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from adgrove.budgets.bids import Bids, keyword_key
+from adgrove.budgets.columns import first_present, numbered, refuse, required_text, spellings
+from adgrove.errors import AdgroveError, suggest
+from adgrove.money import MAX_UNITS, MICROS, Amount, format_micros, to_micros
+from adgrove.runtime.arrays import Ints
+from adgrove.tables import ReadOptions, Source, Table, read_table
+
+KEEPS = ("highest", "lowest", "first", "last")
+_NAMES = {
+    "advertiser": spellings("advertiser", "advertiser id", "advertiser name", "bidder", "campaign"),
+    "keyword": spellings("keyword", "keywords", "search keyword", "keyword text", "query"),
+    "bid": spellings("bid", "bid value", "bid amount", "bid ($)", "max. cpc", "max cpc"),
+    "budget": spellings("budget", "daily budget", "total budget", "budget ($)"),
+    "click_rate": (*spellings("click rate", "ctr", "click through rate"), "click-through rate"),
+}
+_log = logging.getLogger("adgrove")
+
+
+@dataclass(frozen=True)
+class BidOptions:
+    """The first five name columns, where the usual names don't find them."""
+
+    advertiser: str | None = None
+    keyword: str | None = None
+    bid: str | None = None
+    budget: str | None = None
+    click_rate: str | None = None
+    budgets: "Mapping[str, Amount] | Source | None" = None
+    """Budgets by advertiser, or a table of them. They take the place of those in the bids."""
+    default_budget: Amount | None = None
+    default_bid: Amount | None = None
+    default_click_rate: float | None = None
+    keep: str | None = None
+    """Which of an advertiser's conflicting bids on a keyword to keep: one of `KEEPS`."""
+
+    def __post_init__(self) -> None:
+        if self.keep not in (None, *KEEPS):
+            raise AdgroveError(f"Cannot keep the {self.keep!r} bid. {suggest(self.keep, KEEPS)}")
+        if self.default_click_rate is not None and not 0 <= self.default_click_rate <= 1:
+            raise AdgroveError("The default click rate must be from 0 to 1.")
+
+
+def read_bids(
+    source: Source, options: BidOptions | None = None, reading: ReadOptions | None = None
+) -> Bids:
+    """Read a file, a frame or a list of dicts with one row for each advertiser and keyword."""
+    options, reading = options or BidOptions(), reading or ReadOptions()
+    names = {role: _candidates(role, options, reading) for role in _NAMES}
+    table, columns = _read(source, names, reading)
+    optional = {"click_rate", "budget"} | ({"bid"} if options.default_bid is not None else set())
+    for role in _NAMES:
+        if role not in columns and (role not in optional or getattr(options, role)):
+            raise _no_column(table, role, names[role][0])
+    if table.frame.is_empty():
+        raise AdgroveError(f"{table.name} has no bids.")
+    if len(table.header) > len(columns):
+        used = (f"{role.replace('_', ' ')} {name!r}" for role, name in columns.items())
+        _log.info(f"{table.name}: using only these columns: {', '.join(used)}.")
+    advertisers, advertiser = numbered(required_text(table, columns["advertiser"], "advertiser"))
+    keywords, keyword = _keywords(table, columns["keyword"])
+    rows = pl.DataFrame(
+        {
+            "advertiser": advertiser,
+            "keyword": keyword,
+            "bid": _bids(table, columns.get("bid"), options.default_bid),
+            "rate": _click_rates(table, columns.get("click_rate"), options.default_click_rate),
+        }
+    )
+    budgets = _budgets(table, columns, advertisers, advertiser, options, reading)
+    rows = _without_repeats(table, columns, rows, options.keep)
+    return Bids.grouped(
+        advertisers,
+        budgets,
+        keywords,
+        keyword=rows["keyword"].to_numpy(),
+        advertiser=rows["advertiser"].to_numpy(),
+        bid_micros=rows["bid"].to_numpy(),
+        click_rate=rows["rate"].to_numpy(),
+    )
+
+
+def _candidates(role: str, options: BidOptions, reading: ReadOptions) -> tuple[str, ...]:
+    if named := getattr(options, role):
+        return (named,)
+    return (str(list(_NAMES).index(role) + 1),) if reading.header is False else _NAMES[role]
+
+
+def _read(
+    source: Source, names: Mapping[str, tuple[str, ...]], reading: ReadOptions
+) -> tuple[Table, dict[str, str]]:
+    every = [name for candidates in names.values() for name in candidates]
+    table = read_table(source, expect=every, text=every, only=every, options=reading)
+    found = {role: first_present(table, candidates) for role, candidates in names.items()}
+    return table, {role: name for role, name in found.items() if name}
+
+
+def _no_column(table: Table, role: str, name: str) -> AdgroveError:
+    option = role.replace("_", "-")
+    return AdgroveError(f"{table.no_column(name)} Name the {option} column with --{option}.")
+
+
+def _keywords(table: Table, column: str) -> tuple[dict[str, int], Ints]:
+    written, places = numbered(required_text(table, column, "keyword"))
+    numbers: dict[str, int] = {}
+    renumbered = [numbers.setdefault(keyword_key(text), len(numbers)) for text in written]
+    return numbers, np.array(renumbered)[places]
+
+
+def _micros(table: Table, column: str | None, what: str) -> pl.Series:
+    if column is None:
+        return pl.repeat(None, table.frame.height, dtype=pl.Int64, eager=True)
+    text = table.decimals(column)
+    rough = text.cast(pl.Float64)
+    refuse(table, rough < 0, column, f"the {what} {{}} is negative.")
+    refuse(table, rough > MAX_UNITS, column, f"the {what} {{}} is above {MAX_UNITS:,}.")
+    # Nine places absorb a float's noise, as in 0.30000000000000004.
+    nanos = (text.cast(pl.Decimal(38, 9)) * (MICROS * 1000)).cast(pl.Int64)
+    if cut := (nanos % 1000 != 0).sum():
+        _log.info(f"{table.name}: {cut:,} of the {what}s were cut to six decimal places.")
+    return nanos // 1000
+
+
+def _bids(table: Table, column: str | None, default: Amount | None) -> pl.Series:
+    bids = _micros(table, column, "bid")
+    if default is not None:
+        return bids.fill_null(to_micros(default, "The default bid"))
+    cause = "the bid is missing. Fill it in, or give --default-bid."
+    refuse(table, bids.is_null(), column or "", cause)
+    return bids
+
+
+def _click_rates(table: Table, column: str | None, default: float | None) -> pl.Series:
+    if column is None or not (rates := table.numbers(column)).count():
+        return pl.Series(np.full(table.frame.height, 1.0 if default is None else float(default)))
+    refuse(table, rates < 0, column, "the click rate {} is negative.")
+    refuse(table, rates > 1, column, "the click rate {} is above 1. Write 2.5% or 0.025.")
+    if default is not None:
+        return rates.fill_null(default)
+    cause = "the click rate is missing. Fill it in, or give --default-click-rate."
+    refuse(table, rates.is_null(), column, cause)
+    return rates
+
+
+def _budgets(
+    table: Table,
+    columns: Mapping[str, str],
+    advertisers: list[str],
+    advertiser: Ints,
+    options: BidOptions,
+    reading: ReadOptions,
+) -> Ints:
+    budgets = _stated_budgets(table, columns.get("budget"), advertisers, advertiser)
+    if options.budgets is not None:
+        supplied = _supplied_budgets(options, reading)
+        if strangers := supplied.keys() - set(advertisers):
+            _log.info(
+                f"{len(strangers):,} budgets belong to no bidder, as {min(strangers)!r} does."
+            )
+        budgets |= supplied
+    default = options.default_budget
+    fallback = -1 if default is None else to_micros(default, "The default budget")
+    amounts = np.array([budgets.get(name, fallback) for name in advertisers], np.int64)
+    cause = (
+        "advertiser '{}' has no budget. Put one on any of its rows, "
+        "or give --budgets or --default-budget."
+    )
+    refuse(table, pl.Series(amounts[advertiser] < 0), columns["advertiser"], cause)
+    return amounts
+
+
+def _supplied_budgets(options: BidOptions, reading: ReadOptions) -> dict[str, int]:
+    if isinstance(options.budgets, Mapping):
+        return {
+            str(name): to_micros(amount, f"The budget of {name!r}")
+            for name, amount in options.budgets.items()
+        }
+    names = {
+        "advertiser": (*filter(None, [options.advertiser]), *_NAMES["advertiser"]),
+        "budget": _NAMES["budget"],
+    }
+    table, columns = _read(options.budgets, names, ReadOptions(decimal=reading.decimal))
+    for role in sorted(names.keys() - columns.keys()):
+        raise table.no_column(role)
+    advertisers = numbered(required_text(table, columns["advertiser"], "advertiser"))
+    return _stated_budgets(table, columns["budget"], *advertisers)
+
+
+def _stated_budgets(
+    table: Table, column: str | None, advertisers: list[str], advertiser: Ints
+) -> dict[str, int]:
+    rows = pl.DataFrame({"advertiser": advertiser, "budget": _micros(table, column, "budget")})
+    stated = (
+        rows.with_row_index().drop_nulls().unique(rows.columns, keep="first", maintain_order=True)
+    )
+    if clash := _first_clash(stated, ["advertiser"]):
+        first, second = clash
+        raise AdgroveError(
+            f"{table.where(second['index'], column)}: advertiser "
+            f"{advertisers[second['advertiser']]!r} has two different budgets, "
+            f"{format_micros(second['budget'])} here and {format_micros(first['budget'])} "
+            f"at {table.where(first['index'])}."
+        )
+    return {advertisers[at]: budget for at, budget in stated.select(rows.columns).iter_rows()}
+
+
+def _first_clash(rows: pl.DataFrame, key: list[str]) -> tuple[dict[str, int], ...] | None:
+    """Return the first row whose key was seen before, after the row where it was."""
+    repeats = rows.filter(~pl.struct(key).is_first_distinct())
+    if repeats.is_empty():
+        return None
+    second = repeats.row(0, named=True)
+    return rows.filter(**{name: second[name] for name in key}).row(0, named=True), second
+
+
+def _without_repeats(
+    table: Table, columns: Mapping[str, str], rows: pl.DataFrame, keep: str | None
+) -> pl.DataFrame:
+    key = ["advertiser", "keyword"]
+    if rows.n_unique(key) == rows.height:
+        return rows
+    kept = rows.with_row_index()
+    if keep is None:
+        kept = kept.unique(rows.columns, keep="first", maintain_order=True)
+        if clash := _first_clash(kept, key):
+            raise _conflict(table, columns, *clash)
+    else:
+        order = ["index"] if keep in ("first", "last") else ["bid", "rate"]
+        kept = kept.sort(order, descending=keep in ("highest", "last")).unique(key, keep="first")
+    how = f"keeping the {keep} bid" if keep else "with the same bid"
+    _log.info(f"{table.name}: merged {rows.height - kept.height:,} repeated rows, {how}.")
+    return kept
+
+
+def _conflict(
+    table: Table, columns: Mapping[str, str], first: dict[str, int], second: dict[str, int]
+) -> AdgroveError:
+    role, what, values = "click_rate", "click rates", [str(second["rate"]), str(first["rate"])]
+    if first["bid"] != second["bid"]:
+        role, what, values = "bid", "bids", [format_micros(row["bid"]) for row in (second, first)]
+    row = second["index"]
+    advertiser, keyword = (table.column(columns[name])[row] for name in ("advertiser", "keyword"))
+    return AdgroveError(
+        f"{table.where(row, columns[role])}: advertiser {advertiser!r} has two different {what} "
+        f"on {keyword!r}, {values[0]} here and {values[1]} at {table.where(first['index'])}. "
+        f"Remove one, or give --keep with {', '.join(KEEPS[:-1])} or {KEEPS[-1]}."
+    )

@@ -1,0 +1,43 @@
+"""An advertiser's days, which follow its time zone and so last 23 to 25 hours."""
+
+from datetime import date, datetime, time, timedelta
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from adgrove.errors import AdgroveError, suggest
+
+
+class Day(NamedTuple):
+    date: str  # The local date, such as 2027-03-28, which names the day's budget.
+    start_s: float
+    end_s: float
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        hint = suggest(name[:64], sorted(available_timezones()))
+        raise AdgroveError(f"There is no time zone {name[:64]!r}. {hint}") from None
+
+
+def day_at(now_s: float, timezone: str, last_day: Day | None = None) -> Day:
+    """Return the day in progress.
+
+    `last_day` is a day that has already begun, perhaps in another zone. It runs to its end, and no
+    date up to its own opens again: where the new zone is still on such a date, it runs on.
+    """
+    if last_day and now_s < last_day.end_s:
+        return last_day
+    zone = zone_named(timezone)
+    today = datetime.fromtimestamp(now_s, zone).date()
+    start_s = _midnight_s(today, zone)
+    if last_day and today <= date.fromisoformat(last_day.date):
+        today, start_s = date.fromisoformat(last_day.date), last_day.start_s
+    elif last_day:
+        start_s = max(start_s, last_day.end_s)
+    return Day(today.isoformat(), start_s, _midnight_s(today + timedelta(days=1), zone))
+
+
+def _midnight_s(day: date, zone: ZoneInfo) -> float:
+    return datetime.combine(day, time(), zone).timestamp()

@@ -1,0 +1,120 @@
+"""The bid rule and the prices, shared by the offline study and by live decisions.
+
+Each advertiser is one `ACCOUNT` record, so that a bidder costs one trip to memory.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from adgrove.errors import AdgroveError, suggest
+from adgrove.runtime.jit import inlined
+
+PRICINGS = ("bid", "second")
+MAX_SLOTS = 100
+FIRST_PRICE = -1  # In place of a reserve, tells a kernel that winners pay their bids.
+
+ACCOUNT = np.dtype(
+    [
+        ("budget", np.int64),  # Micros.
+        ("left", np.int64),  # Micros not yet billed.
+        ("shade", np.float64),  # What multiplies bid x click rate in the ranking.
+        ("correction", np.float64),  # What the plan makes of MSVV's shade. 1 without a plan.
+        ("surplus", np.int64),  # 1 if the plan sees more unwanted traffic than the budget buys.
+        ("won", np.float64),  # Bid x click rate of the ads shown, in micros.
+        ("paid", np.float64),  # Price x click rate of the same ads.
+    ]
+)
+Record: TypeAlias = Any  # One row of an array of accounts.
+
+# An even schedule ends here, so that a quiet end of the period does not strand the budget.
+_FINISH = 0.9
+_HEAD_START = 0.02
+
+
+@dataclass(frozen=True)
+class Auction:
+    """How slots are sold.
+
+    `position_weights` holds each slot's click rate relative to the first slot's. Slots past its
+    end share its last weight. `pricing` is `bid`, or `second` for a generalized second price.
+    Bids below the reserve take no part.
+    """
+
+    position_weights: Sequence[float] = (1.0,)
+    pricing: str = "bid"
+    reserve_micros: int = 0
+
+    def __post_init__(self) -> None:
+        if self.pricing not in PRICINGS:
+            raise AdgroveError(
+                f"There is no pricing {self.pricing!r}. {suggest(self.pricing, PRICINGS)}"
+            )
+        weights = list(self.position_weights)
+        if not weights or not all(a >= b > 0 for a, b in pairwise([1, *weights])):
+            raise AdgroveError(
+                "Position weights must be above 0 and at most 1, and must not rise from one slot "
+                f"to the next. Got {weights}."
+            )
+        if self.reserve_micros < 0:
+            raise AdgroveError("The reserve cannot be negative.")
+
+    @property
+    def least_bid_micros(self) -> int:
+        return max(self.reserve_micros, 1)
+
+    @property
+    def price_floor(self) -> int:
+        return self.reserve_micros if self.pricing == "second" else FIRST_PRICE
+
+    def weights(self, slots: int) -> list[float]:
+        if not 1 <= slots <= MAX_SLOTS:
+            raise AdgroveError(f"The number of slots must be from 1 to {MAX_SLOTS}, not {slots}.")
+        given = [float(weight) for weight in self.position_weights[:slots]]
+        return given + given[-1:] * (slots - len(given))
+
+
+def split_charge(price_micros: int, budget_micros: int, billed_micros: int) -> tuple[int, int]:
+    """Return what a click is charged, which never takes the bill past the budget, and the rest."""
+    charged = min(price_micros, max(budget_micros - billed_micros, 0))
+    return charged, price_micros - charged
+
+
+@inlined
+def msvv_shade(left: float, budget: float) -> float:
+    """Return 1 - e^-f, where f is the share of the budget left, scaled to be 1 at the start."""
+    return (1.0 - math.exp(-left / budget)) / (1.0 - math.exp(-1.0)) if left > 0 else 0.0
+
+
+@inlined
+def scheduled_left(budget: float, progress: float) -> float:
+    """Return what an even schedule has left, `progress` of the way through the period."""
+    return budget * (1 - progress / _FINISH)
+
+
+@inlined
+def is_ahead(left: float, budget: float, progress: float) -> bool:
+    return left < scheduled_left(budget, progress) - budget * _HEAD_START
+
+
+@inlined
+def second_price(bid: int, rate: float, rival_worth: float, reserve: int) -> int:
+    """Return the price of a click at which the winner is worth as much as the best rival."""
+    if rival_worth >= bid * rate:
+        return bid
+    return min(bid, max(reserve, _whole_micros(rival_worth / rate)))
+
+
+@inlined
+def expected_cost(price: int, click_chance: float) -> int:
+    return min(price, _whole_micros(price * click_chance))
+
+
+@inlined
+def _whole_micros(micros: float) -> int:
+    """Round down, but not 0.29 x 100, which floats put just below 29."""
+    return int(micros + 1e-6)
