@@ -31,7 +31,7 @@ def allocate(run, tmp_path):
         (BIDS, QUERIES),
         (BIDS, "query\n" + QUERIES.upper().replace("\n", " \r\n\n")),
         ("Budget;Max CPC;KEYWORD;Advertiser\n4,00;1,00;x;A\n;1,00; X ;B\n4;1,00;y;B\n", QUERIES),
-        (HEADER + "A,x,$1.00,$4.00\nB,x,$1.00,4\nB,y,1,4.0\nB,Y,1.0,4\n", QUERIES),
+        (HEADER + "A,x,$1.00,$4.00\nB,x,$1.00,4\nB,y,1,4.0\nb,Y,1.0,4\n", QUERIES),
         (BIDS, "query,time\n" + "y,2026-03-01 10:00\n" * 4 + "x,2026-03-01 09:00\n" * 4),
         (BIDS, "Searches\nTime;Query\n" + "9:30;x\n" * 4 + "10:15:20;y\n" * 4),
         (BIDS, "query\ttime\n" + "x\t1700000000\n" * 4 + "y\t1700000000.5\n" * 4),

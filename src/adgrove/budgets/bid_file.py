@@ -12,7 +12,7 @@ from adgrove.budgets.columns import first_present, numbered, refuse, required_te
 from adgrove.errors import AdgroveError, suggest
 from adgrove.money import MAX_UNITS, MICROS, Amount, format_micros, to_micros
 from adgrove.runtime.arrays import Ints
-from adgrove.tables import ReadOptions, Source, Table, read_table
+from adgrove.tables import ReadOptions, Source, Table, fold_name, read_table
 
 KEEPS = ("highest", "lowest", "first", "last")
 _NAMES = {
@@ -65,7 +65,7 @@ def read_bids(
     if len(table.header) > len(columns):
         used = (f"{role.replace('_', ' ')} {name!r}" for role, name in columns.items())
         _log.info(f"{table.name}: using only these columns: {', '.join(used)}.")
-    advertisers, advertiser = numbered(required_text(table, columns["advertiser"], "advertiser"))
+    advertisers, advertiser = _advertisers(table, columns["advertiser"])
     keywords, keyword = _keywords(table, columns["keyword"])
     rows = pl.DataFrame(
         {
@@ -106,6 +106,18 @@ def _read(
 def _no_column(table: Table, role: str, name: str) -> AdgroveError:
     option = role.replace("_", "-")
     return AdgroveError(f"{table.no_column(name)} Name the {option} column with --{option}.")
+
+
+def _advertisers(table: Table, column: str) -> tuple[list[str], Ints]:
+    """Number the advertisers. `Acme` and `ACME` are one, or it would get its budget twice."""
+    written, places = numbered(required_text(table, column, "advertiser"))
+    firsts: dict[str, tuple[int, str]] = {}
+    merged = [firsts.setdefault(fold_name(name), (len(firsts), name)) for name in written]
+    if len(firsts) < len(written):
+        pairs = zip(written, merged, strict=True)
+        name, first = next((name, first) for name, (_, first) in pairs if name != first)
+        _log.info(f"{table.name}: names such as {first!r} and {name!r} are one advertiser.")
+    return [name for _, name in firsts.values()], np.array([at for at, _ in merged], int)[places]
 
 
 def _keywords(table: Table, column: str) -> tuple[dict[str, int], Ints]:
@@ -161,14 +173,14 @@ def _budgets(
     budgets = _stated_budgets(table, columns.get("budget"), advertisers, advertiser)
     if options.budgets is not None:
         supplied = _supplied_budgets(options, reading)
-        if strangers := supplied.keys() - set(advertisers):
+        if strangers := supplied.keys() - set(map(fold_name, advertisers)):
             _log.info(
                 f"{len(strangers):,} budgets belong to no bidder, as {min(strangers)!r} does."
             )
         budgets |= supplied
     default = options.default_budget
     fallback = -1 if default is None else to_micros(default, "The default budget")
-    amounts = np.array([budgets.get(name, fallback) for name in advertisers], np.int64)
+    amounts = np.array([budgets.get(fold_name(name), fallback) for name in advertisers], np.int64)
     cause = (
         "advertiser '{}' has no budget. Put one on any of its rows, "
         "or give --budgets or --default-budget."
@@ -180,7 +192,7 @@ def _budgets(
 def _supplied_budgets(options: BidOptions, reading: ReadOptions) -> dict[str, int]:
     if isinstance(options.budgets, Mapping):
         return {
-            str(name): to_micros(amount, f"The budget of {name!r}")
+            fold_name(str(name)): to_micros(amount, f"The budget of {name!r}")
             for name, amount in options.budgets.items()
         }
     names = {
@@ -190,7 +202,7 @@ def _supplied_budgets(options: BidOptions, reading: ReadOptions) -> dict[str, in
     table, columns = _read(options.budgets, names, ReadOptions(decimal=reading.decimal))
     for role in sorted(names.keys() - columns.keys()):
         raise table.no_column(role)
-    advertisers = numbered(required_text(table, columns["advertiser"], "advertiser"))
+    advertisers = _advertisers(table, columns["advertiser"])
     return _stated_budgets(table, columns["budget"], *advertisers)
 
 
@@ -209,7 +221,7 @@ def _stated_budgets(
             f"{format_micros(second['budget'])} here and {format_micros(first['budget'])} "
             f"at {table.where(first['index'])}."
         )
-    return {advertisers[at]: budget for at, budget in stated.select(rows.columns).iter_rows()}
+    return {fold_name(advertisers[at]): budget for _, at, budget in stated.iter_rows()}
 
 
 def _first_clash(rows: pl.DataFrame, key: list[str]) -> tuple[dict[str, int], ...] | None:

@@ -13,6 +13,7 @@ from adgrove.money import format_rounded, to_micros
 
 if TYPE_CHECKING:
     from adgrove.budgets.comparison import Allocation
+    from adgrove.budgets.rules import Auction
     from adgrove.tables import ReadOptions
 
 _LISTED_ADVERTISERS = 200
@@ -24,6 +25,14 @@ def _option(panel: str, metavar: str, help: str) -> Any:
 
 def _column(what: str) -> Any:
     return _option("Reading BIDS", "COL", f"The column of {what}.")
+
+
+Slots = Annotated[int, _option("Auction", "N", "The most ads for a query.")]
+PositionWeights = Annotated[
+    str, _option("Auction", "LIST", "Each slot's share of the click rate, such as 1,0.6,0.4.")
+]
+Pricing = Annotated[str, _option("Auction", "NAME", "bid, or second for second price.")]
+Reserve = Annotated[str, _option("Auction", "AMOUNT", "The least price of a click.")]
 
 
 @reads_files
@@ -56,12 +65,10 @@ def allocate(
         Path | None,
         typer.Option(metavar="FILE", help="Write one rule's ad for each query and slot."),
     ] = None,
-    slots: Annotated[int, _option("Auction", "N", "The most ads for a query.")] = 1,
-    position_weights: Annotated[
-        str, _option("Auction", "LIST", "Each slot's share of the click rate, such as 1,0.6,0.4.")
-    ] = "1",
-    pricing: Annotated[str, _option("Auction", "NAME", "bid, or second for second price.")] = "bid",
-    reserve: Annotated[str, _option("Auction", "AMOUNT", "The least price of a click.")] = "0",
+    slots: Slots = 1,
+    position_weights: PositionWeights = "1",
+    pricing: Pricing = "bid",
+    reserve: Reserve = "0",
     draw_clicks: Annotated[
         bool, typer.Option("--draw-clicks", help="Charge for random clicks, not expected costs.")
     ] = False,
@@ -94,7 +101,6 @@ def allocate(
     from adgrove.budgets.allocator import ALGORITHMS
     from adgrove.budgets.bid_file import BidOptions, read_bids
     from adgrove.budgets.query_file import read_queries
-    from adgrove.budgets.rules import Auction
     from adgrove.tables import write_table
 
     names = [name.lower() for name in algorithm or (["paced"] if assignments else ALGORITHMS)]
@@ -108,7 +114,7 @@ def allocate(
             and assignments.samefile(source)
         ):
             raise AdgroveError(f"--assignments would overwrite the input file {source}.")
-    auction = Auction(_weights(position_weights), pricing, to_micros(reserve, "--reserve"))
+    auction = auction_from(position_weights, pricing, reserve)
     options = BidOptions(
         *(advertiser, keyword, bid, budget, click_rate),
         *(budgets, default_budget, default_bid, default_click_rate, keep),
@@ -134,13 +140,16 @@ def allocate(
         _print_revenue(result)
 
 
-def _weights(text: str) -> list[float]:
+def auction_from(position_weights: str, pricing: str, reserve: str) -> "Auction":
+    from adgrove.budgets.rules import Auction
+
     try:
-        return [float(weight) for weight in text.split(",")]
+        weights = [float(weight) for weight in position_weights.split(",")]
     except ValueError:
         raise AdgroveError(
-            f"--position-weights takes numbers such as 1,0.6,0.4, not {text!r}."
+            f"--position-weights takes numbers such as 1,0.6,0.4, not {position_weights!r}."
         ) from None
+    return Auction(weights, pricing, to_micros(reserve, "--reserve"))
 
 
 def _print_spend(result: "Allocation") -> None:

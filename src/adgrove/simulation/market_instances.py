@@ -10,6 +10,11 @@ from adgrove.runtime.arrays import Ints
 _CENT = MICROS // 100
 
 
+def zipf_stream(keywords: int, queries: int, rng: np.random.Generator) -> Ints:
+    popularity = 1 / np.arange(1, keywords + 1)
+    return rng.choice(keywords, queries, p=popularity / popularity.sum())
+
+
 def random_instance(
     *,
     advertisers: int = 50,
@@ -27,8 +32,7 @@ def random_instance(
     popularity ranking to another.
     """
     rng = np.random.default_rng(seed)
-    popularity = 1 / np.arange(1, keywords + 1)
-    stream = rng.choice(keywords, queries, p=popularity / popularity.sum())
+    stream = zipf_stream(keywords, queries, rng)
     if order == "sorted":
         stream = np.sort(rng.permutation(keywords)[stream])
     elif order == "drifting":

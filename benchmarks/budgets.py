@@ -1,0 +1,146 @@
+"""Budgets: revenue against the optimum, and speed. All instances but `public` are simulated.
+
+python benchmarks/budgets.py [--data FOLDER] [SECTION]...
+"""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from adgrove.budgets.allocator import ALGORITHMS, Allocator
+from adgrove.budgets.comparison import allocate
+from adgrove.simulation.market_instances import random_instance, triangular_instance
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print()
+
+
+def best_time(work, repeats=2):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def revenue(data):
+    fundings = {"tight": 0.5, "even": 1, "loose": 2}
+
+    def drawn(fundings, seeds, order="random"):
+        return [
+            random_instance(funding=funding, order=order, seed=100 + seed)
+            for funding in fundings
+            for seed in range(seeds)
+        ]
+
+    groups = {f"{name} budgets": drawn([funding], 20) for name, funding in fundings.items()}
+    groups["all three"] = drawn(fundings.values(), 20)
+    groups |= {order: drawn(fundings.values(), 10, order) for order in ("drifting", "sorted")}
+    groups["triangular"] = [triangular_instance(100, 200)]
+    if data:
+        groups["public"] = [(data / "adwords/bids.csv", data / "adwords/queries.txt")]
+    rows = []
+    for label, instances in groups.items():
+        results = [allocate(*instance).algorithms for instance in instances]
+        lost = {name: np.mean([1 - r[name].ratio for r in results]) for name in ALGORITHMS}
+        shares = [f"{share:.2%}" for share in lost.values()]
+        rows.append([label, len(instances), *shares, f"{lost['paced'] / lost['msvv']:.2f}"])
+    print_table(["Shortfall from the optimum", "Instances", *ALGORITHMS, "paced / msvv"], rows)
+
+
+def python_msvv(bidders, budgets, keywords):
+    left = list(budgets)
+    for keyword in keywords:
+        best, winner = -1, None
+        for advertiser, bid in bidders[keyword]:
+            if left[advertiser] >= bid:
+                score = bid * (1 - math.exp(-left[advertiser] / budgets[advertiser]))
+                if score > best:
+                    best, winner = score, (advertiser, bid)
+        if winner:
+            left[winner[0]] -= winner[1]
+    return sum(budgets) - sum(left)
+
+
+def speed(_):
+    rows = []
+    for advertisers, queries in [(100, 24_000), (100, 1_000_000), (100_000, 10_000_000)]:
+        bids, stream = random_instance(
+            advertisers=advertisers, keywords=advertisers, queries=queries
+        )
+
+        def run(name, keywords=stream.places, bids=bids):
+            allocator = Allocator(bids, name, horizon=len(keywords))
+            for start in range(0, len(keywords), 65_536):
+                allocator.assign_numbered(keywords[start : start + 65_536])
+            return allocator.revenue_micros
+
+        pairs = list(zip(bids.advertiser.tolist(), bids.bid_micros.tolist(), strict=True))
+        bidders = [pairs[a:b] for a, b in zip(bids.starts, bids.starts[1:], strict=False)]
+        first = stream.places[:1_000_000]
+        plain = (bidders, bids.budget_micros.tolist(), first.tolist())
+        start = time.perf_counter()
+        earned = python_msvv(*plain)
+        baseline = len(first) / (time.perf_counter() - start)
+        assert earned == run("msvv", first)
+        rates = [queries / best_time(lambda name=name: run(name)) for name in ("msvv", "paced")]
+        cells = [f"{rate / 1e6:.1f} ({rate / baseline:.0f}x)" for rate in rates]
+        rows.append([f"{advertisers:,}", f"{queries:,}", f"{baseline / 1e6:.2f}", *cells])
+    print("Millions of queries a second:\n")
+    print_table(["Advertisers", "Queries", "Python loop (msvv)", "msvv", "paced"], rows)
+
+
+def write_instance(folder, advertisers, queries):
+    bids, stream = random_instance(advertisers=advertisers, keywords=advertisers, queries=queries)
+    texts = pl.Series(stream.texts)
+    columns = {
+        "advertiser": pl.Series(bids.advertisers).gather(bids.advertiser),
+        "keyword": texts.gather(np.arange(advertisers).repeat(np.diff(bids.starts))),
+        "bid": bids.bid_micros / 1e6,
+        "budget": bids.budget_micros[bids.advertiser] / 1e6,
+    }
+    pl.DataFrame(columns).write_csv(folder / "bids.csv")
+    texts.gather(stream.places).to_frame().write_csv(folder / "queries.txt", include_header=False)
+
+
+def files(_):
+    rows = []
+    for advertisers, queries in [(100, 24_000), (10_000, 1_000_000), (100_000, 10_000_000)]:
+        with tempfile.TemporaryDirectory() as folder:
+            # In another process, because a child's peak memory starts at its parent's.
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                pool.submit(write_instance, Path(folder), advertisers, queries).result()
+            command = [sys.executable, "-m", "adgrove", "allocate", "bids.csv", "queries.txt"]
+            start = time.perf_counter()
+            child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(child.pid, 0)
+            seconds = time.perf_counter() - start
+        assert status == 0
+        mebibytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        rows.append([f"{advertisers:,}", f"{queries:,}", f"{seconds:.1f}", f"{mebibytes:,.0f}"])
+    print_table(["Advertisers", "Queries", "Seconds, all four rules", "Peak MiB"], rows)
+
+
+SECTIONS = {"files": files, "revenue": revenue, "speed": speed}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--data", type=Path, help="The folder of public data sets.")
+    arguments = parser.parse_args()
+    for section in arguments.sections or SECTIONS:
+        SECTIONS[section](arguments.data)
