@@ -6,6 +6,7 @@ through the standard library's reader, which is slow and says where each row is.
 """
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,9 @@ Types = dict[str, type[pl.DataType]]
 
 _CACHED_BYTES = 1 << 17
 _RETRIES = 4
-_FAILED_COLUMN = re.compile(r"\(column number (\d+)\)")
+_FAILURE = re.compile(
+    r"parse `(?P<fraction>-?\d*\.\d+`)?.*?\(column number (?P<column>\d+)\)", re.S
+)
 
 
 class Block(NamedTuple):
@@ -40,26 +43,26 @@ class _Census(NamedTuple):
 
 
 def parse_block(data: bytes, first_line: int, types: Types, layout: Layout, name: str) -> Block:
-    """Each column comes back as its type in `types` or else as tidied text."""
-    return _quickly(data, first_line, types, layout.separator) or _carefully(
-        data, first_line, layout, name
-    )
+    """Each column comes back as its type in `types`, which may be widened, or as tidied text."""
+    return _quickly(data, first_line, types, layout) or _carefully(data, first_line, layout, name)
 
 
-def _quickly(data: bytes, first_line: int, types: Types, separator: str) -> Block | None:
+def _quickly(data: bytes, first_line: int, types: Types, layout: Layout) -> Block | None:
+    separator = layout.separator
     spaced = separator == " "
     if not separator.isascii() or (spaced and any(mark in data for mark in (b"#", b"%", b"\t"))):
         return None
-    frame = _with_polars(data, types, separator)
+    if spaced and b'"' not in data:
+        data = data.replace(b" \n", b"\n")
+    with ThreadPoolExecutor(1) as pool:
+        counting = pool.submit(_take_census, data, separator)
+        frame = _with_polars(data, types, layout)
+    census = counting.result()
+    if frame is not None and not _zeros_are_in_text(frame, census.zero_led, separator):
+        frame = _with_polars(data, dict.fromkeys(types, pl.String), layout)
     if frame is None or (spaced and any(frame.null_count().row(0))):
         return None
     text = [column for column in frame if column.dtype == pl.String]
-    census = _take_census(data, separator, bool(text))
-    if census.zero_led and census.zero_led != sum(c.str.contains("^0[0-9]").sum() for c in text):
-        frame = _with_polars(data, dict.fromkeys(types, pl.String), separator)
-        if frame is None:
-            return None
-        text = frame.get_columns()
     inside_cells = census.separators - frame.height * (frame.width - 1)
     if inside_cells and inside_cells != sum(_occurrences(c, separator).sum() for c in text):
         return None
@@ -70,7 +73,7 @@ def _quickly(data: bytes, first_line: int, types: Types, separator: str) -> Bloc
         lines += np.cumsum(breaks) - breaks
     if b"\r" in data and any(column.str.contains("\r", literal=True).any() for column in text):
         return None
-    if census.untidy:
+    if census.untidy and text:
         if any(column.str.contains('^ +"').any() for column in text):
             return None
         frame = frame.with_columns(tidied(pl.col(column.name)) for column in text)
@@ -81,28 +84,41 @@ def _occurrences(column: pl.Series, mark: str) -> NDArray[np.int64]:
     return column.str.count_matches(mark, literal=True).fill_null(0).cast(pl.Int64).to_numpy()
 
 
-def _with_polars(data: bytes, types: Types, separator: str) -> pl.DataFrame | None:
-    """Parse, taking as text the columns whose values turn out not to fit their type."""
+def _zeros_are_in_text(frame: pl.DataFrame, zero_led: int, separator: str) -> bool:
+    """Return whether no cell such as 007 was read as a number."""
+    if not zero_led:
+        return True
+    edge = f"\\x{ord(separator):02x}"
+    counts = frame.select(pl.col(pl.String).str.count_matches(f'(?:^|[{edge}"\n])0[0-9]').sum())
+    return counts.width > 0 and sum(counts.row(0)) == zero_led
+
+
+def _with_polars(data: bytes, types: Types, layout: Layout) -> pl.DataFrame | None:
+    """Parse, widening the columns whose values turn out not to fit their type."""
     schema = dict(types)
     for attempt in range(_RETRIES + 1):
         try:
-            return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+            return pl.read_csv(data, has_header=False, separator=layout.separator, schema=schema)
         except pl.exceptions.PolarsError as error:
-            failed = _FAILED_COLUMN.search(str(error))
-            key = failed and str(int(failed[1]) - 1)
-            if key is None or schema.get(key, pl.String) == pl.String:
-                return None
-            schema |= dict.fromkeys(schema if attempt == _RETRIES - 1 else [key], pl.String)
+            failure = _FAILURE.search(str(error))
+        if not failure or schema.get(key := str(int(failure["column"]) - 1)) in (None, pl.String):
+            return None
+        if attempt == _RETRIES - 1:
+            schema = dict.fromkeys(schema, pl.String)
+        elif failure["fraction"] and schema[key] == pl.Int64 and layout.options.decimal == ".":
+            schema[key] = types[key] = pl.Float64
+        else:
+            schema[key] = pl.String
     return None
 
 
-def _take_census(data: bytes, separator: str, has_text: bool) -> _Census:
+def _take_census(data: bytes, separator: str) -> _Census:
     """Count in pieces that fit the processor's cache, several times faster than `bytes.count`."""
     everything = np.frombuffer(data, np.uint8)
     newlines = separators = 0
     zero_led = int(data[:1] == b"0" and data[1:2].isdigit())
-    quoted, returns, dashes = (mark in data for mark in (b'"', b"\r", b"-"))
-    untidy = has_text and (
+    quoted, returns, spaces, dashes = (mark in data for mark in (b'"', b"\r", b" ", b"-"))
+    untidy = (
         not data.isascii()
         or b"'" in data
         or (separator != "\t" and b"\t" in data)
@@ -119,7 +135,7 @@ def _take_census(data: bytes, separator: str, has_text: bool) -> _Census:
             edge |= piece == ord('"')
         zero_first = edge[:-2] & (piece[1:-1] == ord("0"))
         zero_led += int(np.count_nonzero(zero_first & (piece[2:] - ord("0") < 10)))
-        if has_text and not untidy:
+        if (spaces or dashes) and not untidy:
             if returns:
                 edge |= piece == ord("\r")
             space = piece == ord(" ")
@@ -162,7 +178,7 @@ class OpenQuote(AdgroveError):
 def _ragged(row: Row, layout: Layout, name: str) -> AdgroveError:
     cells, width = len(row.cells), len(layout.names)
     other = "the header" if layout.options.header else "the first row"
-    message = f"{name}, line {row.line}: the row has {cells} cells and {other} has {width}."
+    message = f"{name}, line {row.line}: {other} has {width} cells and this row has {cells}."
     if cells == width + 1 and not layout.sample and layout.options.header:
         message += (
             " So do the rows after it. If each starts with a label that the header leaves out,"

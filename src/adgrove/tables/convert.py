@@ -13,7 +13,7 @@ import polars as pl
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import MISSING_WORDS, shown, spell
-from adgrove.tables.options import ReadOptions
+from adgrove.tables.options import UNSETTLED, ReadOptions
 
 BOOLEAN_WORDS = {
     **dict.fromkeys(("true", "yes", "y", "t"), True),
@@ -112,7 +112,7 @@ def _column_mark(values: pl.Series, parts: pl.DataFrame, options: ReadOptions) -
     )
 
 
-def to_numbers(values: pl.Series, options: ReadOptions = ReadOptions()) -> pl.Series:
+def to_numbers(values: pl.Series, options: ReadOptions = UNSETTLED) -> pl.Series:
     """Convert to Float64. `$1.00` is 1, `1.234,50` is 1234.5, `2.5%` is 0.025 and true is 1."""
     if values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null):
         return values.cast(pl.Float64).fill_nan(None)
@@ -132,7 +132,7 @@ def _points_are_decimal(values: pl.Series, options: ReadOptions) -> bool:
     return options.decimal == "." or not values.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$").any()
 
 
-def to_decimals(values: pl.Series, options: ReadOptions = ReadOptions()) -> pl.Series:
+def to_decimals(values: pl.Series, options: ReadOptions = UNSETTLED) -> pl.Series:
     """Convert to exact decimal text, such as `1234.50` or `0.025`, that `Decimal` can read."""
     if values.dtype.is_numeric():
         values, options = values.cast(pl.String), ReadOptions(decimal=".")

@@ -19,9 +19,9 @@ from adgrove.tables.narrow import Parts
 from adgrove.tables.options import MAX_CELL_CHARACTERS, ReadOptions, Wanted
 from adgrove.tables.table import Table
 
-_GAP = r"|NA|NaN|null|NULL"
+_GAPS = {"", "NA", "NaN", "null", "NULL"}
 _PLAIN: dict[type[pl.DataType], re.Pattern[str]] = {
-    dtype: re.compile(rf"(?:(?:{cell}{_GAP})\0)*+")
+    dtype: re.compile(cell)
     for dtype, cell in (
         (pl.Int64, r"-?(?:0|[1-9][0-9]{0,17})"),
         (pl.Float64, r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,3})?"),
@@ -56,8 +56,10 @@ def _plain_types(layout: Layout, wanted: Wanted) -> Types:
     columns = zip(layout.names, zip(*layout.sample, strict=True), strict=False)
     for position, (name, cells) in enumerate(columns):
         if wanted.keeps(name) and not wanted.as_text(name):
-            distinct = "\0".join(set(cells)) + "\0"
-            fitting = (dtype for dtype, plain in _PLAIN.items() if plain.fullmatch(distinct))
+            distinct = set(cells) - _GAPS
+            fitting = (
+                dtype for dtype, plain in _PLAIN.items() if all(map(plain.fullmatch, distinct))
+            )
             dtype = next(fitting, pl.String)
             if dtype != pl.Float64 or layout.options.decimal == ".":
                 types[str(position)] = dtype

@@ -1,6 +1,5 @@
 """Telling a file's format from its first bytes, and Parquet."""
 
-from dataclasses import replace
 from gzip import GzipFile
 from os import PathLike
 from typing import IO
@@ -29,9 +28,9 @@ def read_file(path: str | PathLike[str], wanted: Wanted, options: ReadOptions) -
 
             return read_workbook(file.read(), name, wanted, options)
         blocks = TextBlocks(file, name)
-        if not STARTS_AS_JSON.match(blocks.first):
+        named_json = name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
+        if not (STARTS_AS_JSON.match(blocks.first) or (named_json and blocks.first.strip())):
             return read_delimited(blocks, name, wanted, options)
-        options = replace(options, decimal=options.decimal or ".", header=None)
         if is_dsjson(blocks.first):
             return read_dsjson(blocks, name, wanted, options)
         return with_types(read_json(blocks, name, wanted, options), wanted)
@@ -52,12 +51,14 @@ def _read_parquet(file: IO[bytes], name: str, wanted: Wanted, options: ReadOptio
         large = height * len(needed) > LARGE_CELLS
         step = max(LARGE_CELLS // max(height, 1), 1)
         columns: list[pl.Series] = []
+        settled = ReadOptions(options.decimal, options.day_first)
         for start in range(0, len(needed), step):
             group = scan.select(pl.nth(needed[start : start + step])).collect()
-            group = from_polars(group, name, wanted, options).frame
-            columns += (narrowed(group) if large else group).get_columns()
+            part = from_polars(group, name, wanted, settled)
+            columns += (narrowed(part.frame) if large else part.frame).get_columns()
+            settled = part.options
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise AdgroveError(f"{name} is damaged or cut short ({cause}).") from None
     check_distinct(name, (column.name for column in columns))
-    return Table(frame_of(columns, height), name, header, replace(options, header=None))
+    return Table(frame_of(columns, height), name, header, settled)

@@ -13,7 +13,7 @@ import polars as pl
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import is_missing, spell
 from adgrove.tables.convert import to_numbers, to_text, unread
-from adgrove.tables.options import ReadOptions, Wanted, check_size
+from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
 from adgrove.tables.table import Table
 from adgrove.tables.times import ISO_TIME, to_times
 
@@ -43,7 +43,7 @@ def from_polars(frame: pl.DataFrame, name: str, wanted: Wanted, options: ReadOpt
         type(dtype) in _READY and wanted.keeps(column) and not wanted.as_text(column)
         for column, dtype in zip(header, frame.dtypes, strict=True)
     ):
-        return Table(frame.clone(), name, header, options)
+        return Table(frame.clone(), name, header, ReadOptions(options.decimal, options.day_first))
     return assemble(flattened(frame.get_columns()), frame.height, name, wanted, options)
 
 
@@ -113,7 +113,10 @@ def to_series(
     name: str, cells: list[Any], as_text: bool = False, kinds: frozenset[type] | None = None
 ) -> pl.Series:
     """Build a column of the type that all of these Python values fit."""
-    if dtype := _DTYPES.get(frozenset(map(type, cells)) - {_NONE} if kinds is None else kinds):
+    kinds = frozenset(map(type, cells)) - {_NONE} if kinds is None else kinds
+    if as_text and kinds == {int, float}:  # As floats, long ids would lose digits.
+        return _spelled(name, cells)
+    if dtype := _DTYPES.get(kinds):
         try:
             return pl.Series(name, cells, dtype)
         except (OverflowError, TypeError, UnicodeError):  # A huge integer or a lone surrogate.
@@ -121,7 +124,7 @@ def to_series(
     cells = [_native(cell) for cell in cells]
     present = [cell for cell in cells if cell is not None]
     if frozenset(map(type, present)) in _DTYPES:
-        return to_series(name, cells)
+        return to_series(name, cells, as_text)
     if any(isinstance(cell, _LISTS) for cell in present):
         return pl.Series(name, [_tags(cell) for cell in cells], pl.List(pl.String))
     if not as_text and all(isinstance(cell, datetime) for cell in present):
@@ -176,15 +179,35 @@ def assemble(
     columns: Iterable[pl.Series], height: int, name: str, wanted: Wanted, options: ReadOptions
 ) -> Table:
     """Make a table of the wanted columns, each in one of the types that a table may hold."""
-    header, kept = [], []
+    header, kept, decimal = [], [], options.decimal or "."
     for column in columns:
         header.append(label := column.name)
         if wanted.keeps(label):
-            kept.append(_ready(column, wanted.as_text(label)))
+            as_text = wanted.as_text(label)
+            kept.append(_ready(column, as_text))
+            if as_text and column.dtype.is_numeric():  # It is we who write these as text.
+                decimal = "."
     check_size(name, height, len(header))
-    if len(set(header)) < len(header):
+    if len(set(map(fold_name, header))) < len(header):
         check_distinct(name, filter(wanted.keeps, header))
-    return Table(frame_of(kept, height), name, header, options)
+        kept = _merge_spellings(kept)
+    return Table(frame_of(kept, height), name, header, ReadOptions(decimal, options.day_first))
+
+
+def _merge_spellings(columns: list[pl.Series]) -> list[pl.Series]:
+    """Make one column of a key that some records spell `Country` and the others `country`."""
+    merged: dict[object, pl.Series] = {}
+    for column in columns:
+        key = fold_name(column.name)
+        first = merged.get(key)
+        if first is None:
+            merged[key] = column
+        elif (first.is_not_null() & column.is_not_null()).any():
+            merged[key, column.name] = column
+        else:
+            pairs = zip(first.to_list(), column.to_list(), strict=True)
+            merged[key] = to_series(first.name, [b if a is None else a for a, b in pairs])
+    return list(merged.values())
 
 
 def frame_of(columns: list[pl.Series], height: int) -> pl.DataFrame:

@@ -25,7 +25,7 @@ def read_json(blocks: TextBlocks, name: str, wanted: Wanted, options: ReadOption
     try:
         frame = _with_polars(blocks, name)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        frame = None
+        frame = None  # Such as a key that is a list in one row and a number in the next.
     if frame is not None:
         table = assemble(frame.get_columns(), frame.height, name, wanted, options)
         return replace(table, lines=np.arange(1, frame.height + 1))
@@ -34,14 +34,20 @@ def read_json(blocks: TextBlocks, name: str, wanted: Wanted, options: ReadOption
 
 
 def _with_polars(blocks: Iterable[bytes], name: str) -> pl.DataFrame | None:
-    """Give up on empty lines, which would put line numbers out."""
+    """Give up on empty lines between rows, which would put line numbers out."""
     parts = Parts(name)
+    ended = False
     for block in blocks:
         frame = pl.read_ndjson(block, infer_schema_length=None)
-        newlines = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
-        if not frame.width or frame.height != newlines + (not block.endswith(b"\n")):
+        end = block.rfind(b"}")
+        newlines = np.count_nonzero(np.frombuffer(block, np.uint8)[:end] == ord("\n"))
+        if ended or not frame.width or frame.height != newlines + 1:
             return None
-        parts.add(pl.DataFrame(list(flattened(frame.get_columns()))))
+        ended = block.count(b"\n", end) > 1
+        columns = list(flattened(frame.get_columns()))
+        if any(c.dtype == pl.String and c.str.starts_with('{"').any() for c in columns):
+            return None  # Where a key holds objects and text, Polars makes text of the objects.
+        parts.add(pl.DataFrame(columns))
     return parts.joined()
 
 

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import offer_name
 from adgrove.tables.convert import first_true, to_lists, to_text
+from adgrove.tables.exports import CONTEXT, ROLES, is_export, without_prefix
 from adgrove.tables.frames import frame_of
-from adgrove.tables.options import ReadOptions, Wanted, fold_name
+from adgrove.tables.options import UNSETTLED, ReadOptions, Wanted, fold_name
 from adgrove.tables.outcomes import offers_of, propensities_of, rewards_of, spellings_of
 from adgrove.tables.reader import Source, read_table
 from adgrove.tables.table import Table
 
-_ROLES = ("offer", "reward", "propensity", "eligible", "visitor", "time")
-_CONTEXT = "context."
 _LIST_SEPARATORS = "|;, "
 _MAX_ELIGIBLE_CELLS = 4_000_000_000
 
@@ -63,7 +62,7 @@ class Log:
 
 
 def read_log(
-    source: Source, columns: LogColumns = LogColumns(), options: ReadOptions = ReadOptions()
+    source: Source, columns: LogColumns = LogColumns(), options: ReadOptions = UNSETTLED
 ) -> Log:
     """Read and check a log. Exports and DSJSON logs need no column names."""
     ignore = [columns.ignore] if isinstance(columns.ignore, str) else list(columns.ignore)
@@ -72,23 +71,25 @@ def read_log(
         source,
         expect=named.values(),
         text=[named[role] for role in ("offer", "eligible", "visitor") if role in named],
-        ignore=[*ignore, *(_CONTEXT + name for name in ignore)],
+        ignore=[*ignore, *(CONTEXT + name for name in ignore)],
         options=options,
     )
     if not table.frame.height:
         raise AdgroveError(f"{table.name} has no rows.")
-    exported = _is_export(table)
+    exported = is_export(table)
     if exported:
-        filled = [role for role in _ROLES if table.find(role) and table.column(role).count()]
+        filled = [role for role in ROLES if table.find(role) and table.column(role).count()]
         named = {role: role for role in filled} | named
     _check_names(table, list(named.values()), ignore)
     names, offers = offers_of(table, named["offer"])
-    notes: list[str] = []
+    notes = _similar_names(table, names)
     eligible = None
     if "eligible" in named:
         eligible = _eligible(table, named["eligible"], names, offers, notes)
+    for note in notes:
+        logging.getLogger("adgrove").info(note)
     return Log(
-        contexts=_contexts(table, [*named.values(), *(_ROLES if exported else ())], exported),
+        contexts=_contexts(table, [*named.values(), *(ROLES if exported else ())], exported),
         offer_names=names,
         offers=offers,
         rewards=rewards_of(table, named["reward"]),
@@ -102,7 +103,7 @@ def read_log(
 
 
 def _roles(columns: LogColumns, ignore: list[str]) -> dict[str, str]:
-    named = {role: str(name) for role in _ROLES if (name := getattr(columns, role)) is not None}
+    named = {role: str(name) for role in ROLES if (name := getattr(columns, role)) is not None}
     taken = {fold_name(name): "ignored" for name in ignore}
     for role, name in named.items():
         if other := taken.get(fold_name(name)):
@@ -111,27 +112,26 @@ def _roles(columns: LogColumns, ignore: list[str]) -> dict[str, str]:
     return named
 
 
-def _is_export(table: Table) -> bool:
-    own = {name for name in map(fold_name, table.header) if not name.startswith(_CONTEXT)}
-    return own - {"slot"} == set(_ROLES) or own >= {*_ROLES, "slot"}
-
-
 def _check_names(table: Table, needed: list[str], ignore: list[str]) -> None:
     for name in needed:
         table.column(name)
     for name in ignore:
-        if not any(map(Wanted(ignore=[name, _CONTEXT + name]).ignores, table.header)):
+        if not any(map(Wanted(ignore=[name, CONTEXT + name]).ignores, table.header)):
             raise table.no_column(name)
+
+
+def _similar_names(table: Table, names: tuple[str, ...]) -> list[str]:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(fold_name(name), name)) != name:
+            return [f"{table.name}: {first!r} and {name!r} are counted as two offers."]
+    return []
 
 
 def _contexts(table: Table, used: list[str], exported: bool) -> pl.DataFrame:
     taken = {table.find(name) for name in used}
     kept = [column for column in table.frame.get_columns() if column.name not in taken]
-    if exported:
-        own = {column.name for column in kept}
-        plain = [column.name.removeprefix(_CONTEXT) for column in kept]
-        kept = [c if name in own else c.alias(name) for c, name in zip(kept, plain, strict=True)]
-    return frame_of(kept, table.frame.height)
+    return frame_of(without_prefix(kept) if exported else kept, table.frame.height)
 
 
 def _eligible(
@@ -160,7 +160,6 @@ def _eligible(
     if unshown:
         listed = ", ".join(map(repr, unshown[:5])) + (", ..." if len(unshown) > 5 else "")
         notes.append(f"{table.name}: left out eligible offers that were never shown: {listed}.")
-        logging.getLogger("adgrove").info(notes[-1])
     return eligible
 
 

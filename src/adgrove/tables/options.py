@@ -34,6 +34,9 @@ class ReadOptions:
             raise AdgroveError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
 
 
+UNSETTLED = ReadOptions()
+
+
 @lru_cache(maxsize=1 << 15)
 def fold_name(name: str) -> str:
     """Return the form in which names are compared: without case or stray spaces."""
@@ -51,12 +54,21 @@ class Wanted:
         ignore: Iterable[str] = (),
     ) -> None:
         self._text = _folded(text)
-        self._only = None if only is None else _folded(only)
+        self.only = None if only is None else _folded(only)
         self._ignore = _folded(ignore)
-        self.expected = _folded(expect) or self._only or frozenset()
+        self.expected = _folded(expect) or self.only or frozenset()
+
+    def also_with(self, prefix: str) -> "Wanted":
+        """Return the same wishes, for each name both alone and after `prefix`."""
+
+        def both(names: frozenset[str]) -> list[str]:
+            return [*names, *(prefix + name for name in names)]
+
+        only = None if self.only is None else both(self.only)
+        return Wanted(self.expected, both(self._text), only, self._ignore)
 
     def keeps(self, name: str) -> bool:
-        return not self.ignores(name) and (self._only is None or fold_name(name) in self._only)
+        return not self.ignores(name) and (self.only is None or fold_name(name) in self.only)
 
     def ignores(self, name: str) -> bool:
         """Ignoring a nested column ignores its fields."""

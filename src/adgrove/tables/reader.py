@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from adgrove.errors import AdgroveError
+from adgrove.tables.exports import CONTEXT, as_contexts
 from adgrove.tables.files import read_file
 from adgrove.tables.frames import from_pandas, from_polars, from_records
-from adgrove.tables.options import ReadOptions, Wanted
+from adgrove.tables.options import UNSETTLED, ReadOptions, Wanted
 from adgrove.tables.streams import TextBlocks, opened
 from adgrove.tables.table import Table
 
@@ -26,7 +27,7 @@ def read_table(
     text: Iterable[str] = (),
     only: Iterable[str] | None = None,
     ignore: Iterable[str] = (),
-    options: ReadOptions = ReadOptions(),
+    options: ReadOptions = UNSETTLED,
 ) -> Table:
     """Read a file, a frame or a list of dicts into typed columns.
 
@@ -42,7 +43,9 @@ def read_table(
 
 def _read(source: Source, wanted: Wanted, options: ReadOptions) -> Table:
     if isinstance(source, str | PathLike):
-        return read_file(source, wanted, options)
+        if wanted.only is None:
+            return read_file(source, wanted, options)
+        return as_contexts(read_file(source, wanted.also_with(CONTEXT), options), wanted)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         frame = source.collect() if isinstance(source, pl.LazyFrame) else source
         return from_polars(frame, "The table", wanted, options)

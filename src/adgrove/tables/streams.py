@@ -1,21 +1,25 @@
 """Opening a file or a pipe, and reading it as blocks of whole lines in UTF-8."""
 
 import codecs
-import gzip
+import io
 import shutil
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
+
+from isal import igzip, isal_zlib
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.options import MAX_LINE_BYTES
 
 BLOCK_BYTES = 16 << 20
+# Small, because cutting the header off a block copies it.
+FIRST_BLOCK_BYTES = 2 << 20
+_GZIP_ERRORS: Any = (EOFError, isal_zlib.error, igzip.BadGzipFile)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -29,9 +33,9 @@ def opened(path: str | PathLike[str]) -> Iterator[IO[bytes]]:
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
             if starts_with(file, b"\x1f\x8b"):
-                file = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")))
+                file = stack.enter_context(igzip.open(file))  # type: ignore[no-untyped-call]
             yield file
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except _GZIP_ERRORS as error:
         raise AdgroveError(f"Cannot read {path}: it is damaged or cut short ({error}).") from None
     except OSError as error:
         raise AdgroveError(f"Cannot read {path}: {error.strerror or error}.") from None
@@ -59,11 +63,11 @@ class TextBlocks:
 
 def _text_blocks(file: IO[bytes], name: str) -> Iterator[bytes]:
     """Yield the text from its start. Each block but the last ends a line."""
-    file.seek(0)
-    encoding = None
-    while block := file.read(BLOCK_BYTES):
-        if len(block) == BLOCK_BYTES:
-            block += _rest_of_line(file, name, encoding == "utf_16" or b"\0" in block)
+    # In UTF-16 a newline's byte may be half of another character, so it is not cut into blocks.
+    whole = starts_with(file, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    encoding, size = None, FIRST_BLOCK_BYTES
+    while block := file.read() if whole else _whole_lines(file, size, name):
+        size = BLOCK_BYTES
         # ASCII is the same in UTF-8 and Windows-1252, so it says nothing about the encoding.
         if encoding is None and not block.isascii():
             encoding = _encoding(block, name)
@@ -74,13 +78,21 @@ def _text_blocks(file: IO[bytes], name: str) -> Iterator[bytes]:
             except UnicodeError:
                 raise _not_text(name) from None
         if b"\0" in block:
-            raise _not_text(name)
+            raise _not_text(name, "NUL bytes")
         yield block if b"\n" in block else block.replace(b"\r", b"\n")
 
 
-def _rest_of_line(file: IO[bytes], name: str, two_byte_units: bool) -> bytes:
-    if two_byte_units:  # A newline's byte may be half of another character.
-        return file.read()
+def _whole_lines(file: IO[bytes], size: int, name: str) -> bytes:
+    if not isinstance(file, io.BufferedReader):
+        return file.read(size) + _rest_of_line(file, name)
+    start = file.tell()  # Looking ahead for the line's end spares a copy of the block.
+    file.seek(start + size)
+    size += len(_rest_of_line(file, name))
+    file.seek(start)
+    return file.read(size)
+
+
+def _rest_of_line(file: IO[bytes], name: str) -> bytes:
     rest = file.readline(MAX_LINE_BYTES)
     if len(rest) == MAX_LINE_BYTES:
         raise AdgroveError(f"{name} has a line over {MAX_LINE_BYTES >> 20} MiB, the limit.")
@@ -97,8 +109,8 @@ def _encoding(block: bytes, name: str) -> str:
     return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
-def _not_text(name: str) -> AdgroveError:
+def _not_text(name: str, found: str = "other bytes") -> AdgroveError:
     return AdgroveError(
         f"{name} is not Parquet, a workbook, or text in UTF-8, UTF-16 or Windows-1252. "
-        "It holds bytes that are not text."
+        f"It holds {found}."
     )

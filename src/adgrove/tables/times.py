@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from adgrove.tables.convert import UnclearColumn, first_true, to_text, unread
-from adgrove.tables.options import ReadOptions
+from adgrove.tables.options import UNSETTLED, ReadOptions
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"
@@ -30,7 +30,7 @@ def looks_like_time(cell: str) -> bool:
     return bool(_ANY_TIME.match(cell) and _DATE_MARKS.search(cell))
 
 
-def to_times(values: pl.Series, options: ReadOptions = ReadOptions()) -> pl.Series:
+def to_times(values: pl.Series, options: ReadOptions = UNSETTLED) -> pl.Series:
     """Convert to Datetime, with null where a value is missing or isn't a time."""
     if isinstance(values.dtype, pl.Datetime):
         return values
@@ -63,8 +63,8 @@ def _spelled_times(text: pl.Series, options: ReadOptions) -> pl.Series:
     month = pl.when(year_first | day_first).then(second).otherwise(first)
     day = pl.when(year_first).then(third).when(day_first).then(first).otherwise(second)
     half = pl.col("half").str.to_lowercase()
-    hour = pl.when(half.is_null()).then(_number("hour"))
-    hour = hour.otherwise(_number("hour") % 12 + 12 * (half == "pm").cast(pl.Int32))
+    in_half = _number("hour") % 12 + 12 * (half == "pm").cast(pl.Int32)
+    hour = in_half.fill_null(_number("hour"))
     clock = hour, _number("minute"), _number("seconds"), pl.col("fraction").fill_null("0")
     local = pl.format("{}-{}-{} {}:{}:{}.{}", year, month, day, *clock).str.to_datetime(
         "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False

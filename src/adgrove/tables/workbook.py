@@ -26,7 +26,6 @@ def read_workbook(data: bytes, name: str, wanted: Wanted, options: ReadOptions) 
             f"{name} is a damaged or protected workbook, or an archive of another kind."
         ) from None
     text = cells.write_csv(include_header=False).encode() if cells.width else b""
-    options = replace(options, decimal=options.decimal or ".")
     table = read_delimited([text], name, wanted, options, separator=",")
     if len(book.sheet_names) == 1 or options.sheet:
         return table
