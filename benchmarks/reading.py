@@ -74,20 +74,20 @@ def files(folder):
     (folder / "log.csv.gz").write_bytes(gzip.compress((folder / "log.csv").read_bytes(), 1))
     log.write_parquet(folder / "log.parquet")
     log.head(100_000).write_ndjson(folder / "log.jsonl")
-    flag_log(15_000, 800, pl.Int8).write_csv(folder / "wide.csv")
+    flag_log(50_000, 800, pl.Int8).write_csv(folder / "wide.csv")
     every_key = partial(pl.read_ndjson, infer_schema_length=None)
     print("| File | adgrove, ms | Polars, ms | Ratio |\n|---|---|---|---|")
     for label, name, peer in [
         ("CSV, 50,000 x 12", "small.csv", pl.read_csv),
         ("CSV, 500,000 x 12", "log.csv", pl.read_csv),
         ("CSV, 5,000,000 x 12", "large.csv", pl.read_csv),
-        ("CSV, 15,000 x 802", "wide.csv", pl.read_csv),
+        ("CSV, 50,000 x 802", "wide.csv", pl.read_csv),
         ("Gzipped CSV, 500,000 x 12", "log.csv.gz", pl.read_csv),
         ("Parquet, 500,000 x 12", "log.parquet", pl.read_parquet),
         ("JSON Lines, 100,000 x 12", "log.jsonl", every_key),
     ]:
         path = folder / name
-        ours, theirs = best_seconds(partial(read_table, path), partial(peer, path), repeats=3)
+        ours, theirs = best_seconds(partial(read_table, path), partial(peer, path), repeats=5)
         print(f"| {label} | {ours * 1e3:.0f} | {theirs * 1e3:.0f} | {ours / theirs:.2f} |")
 
 

@@ -75,6 +75,8 @@ def test_skipped_rows_are_reported_and_lines_stay_true(saved, caplog):
         "advertiser,keyword,bid\nA,oil,1\nB,gas,1\nTotal,oil,2\n",
         "advertiser,keyword,bid\nA,oil,1\nB,gas,1\nC,total: recall,2\n",
         "advertiser,keyword,bid\nA,oil,1\nB,gas,1\nC,copyright law,\n",
+        "advertiser,keyword,bid,budget\nA,oil,1,5\nA,gas,1,\nA,total: recall,2,\n",
+        "offer,reward\nx^2,1\nb,0\nc,1\n",
         "color,size\n#fff,1\n#000,2\n#abc,3\n",
         "#,offer\n1,a\n2,b\n3,c\n",
         "country,2019,2020\nFR,5,6\nDE,7,8\nUS,1,2\n",
@@ -185,6 +187,14 @@ def test_the_last_row_counts_toward_a_type(saved, request, in_blocks, usual, lat
     assert type(values[0]) is type(first)
 
 
+def test_flags_in_a_wide_file_may_turn_out_to_be_anything(saved, small_blocks):
+    late = ["300", "0.5", "NA", "x", "70000", "-129", "01"] + ["1"] * 93
+    rows = [[f"c{n}" for n in range(100)], *[["0"] * 100] * 30, late]
+    frame = read_table(saved("\n".join(map(",".join, rows)))).frame
+    assert frame.row(0)[:8] == (0, 0, 0, "0", 0, 0, "0", 0)
+    assert frame.row(-1)[:8] == (300, 0.5, None, "x", 70000, -129, "01", 1)
+
+
 def test_a_stray_word_among_numbers_gets_a_note(saved):
     table = read_table(saved("a,age\n" + "x,31\n" * 30 + "x,about 40\n"))
     assert "line 32, column 'age': 'about 40' is not a number" in table.notes[0]
@@ -225,6 +235,12 @@ def test_another_column_settles_the_decimal_mark(saved):
 
 def test_a_header_alone_is_a_table_with_no_rows(saved):
     assert read_table(saved("a,b\n"), text=["a"]).frame.schema == {"a": pl.String, "b": pl.Null}
+
+
+def test_an_empty_line_at_the_start_of_a_block_is_counted(saved, small_blocks):
+    for before in range(372, 378):
+        table = read_table(saved("a,b\n" + "1,2\n" * before + "\n" + "3,4\n" * 300))
+        assert table.lines[-1] == before + 302
 
 
 def test_lines(saved):

@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import tidied
 from adgrove.tables.layout import Layout, Row, split_rows
+from adgrove.tables.streams import count_byte
 
 Types = dict[str, type[pl.DataType]]
 
-_CACHED_BYTES = 1 << 17
+_CACHED_BYTES = 1 << 18
 _RETRIES = 4
 _FAILURE = re.compile(
     r"parse `(?P<fraction>-?\d*\.\d+`)?.*?\(column number (?P<column>\d+)\)", re.S
@@ -35,8 +36,6 @@ class Block(NamedTuple):
 
 
 class _Census(NamedTuple):
-    newlines: int
-    separators: int
     zero_led: int
     """Cells that start with a zero and another digit."""
     untidy: bool
@@ -62,12 +61,14 @@ def _quickly(data: bytes, first_line: int, types: Types, layout: Layout) -> Bloc
         frame = _with_polars(data, dict.fromkeys(types, pl.String), layout)
     if frame is None or (spaced and any(frame.null_count().row(0))):
         return None
-    text = [column for column in frame if column.dtype == pl.String]
-    inside_cells = census.separators - frame.height * (frame.width - 1)
-    if inside_cells and inside_cells != sum(_occurrences(c, separator).sum() for c in text):
-        return None
-    lines = np.arange(first_line, first_line + frame.height)
-    line_count = census.newlines + (not data.endswith(b"\n"))
+    text = text_columns(frame)
+    if frame.to_series(-1).has_nulls():  # Which may be the padding of a short row.
+        inside_cells = count_byte(data, separator) - frame.height * (frame.width - 1)
+        if inside_cells and inside_cells != sum(_occurrences(c, separator).sum() for c in text):
+            return None
+    lines, line_count = np.arange(first_line, first_line + frame.height), frame.height
+    if b'"' in data:
+        line_count = count_byte(data, "\n") + (not data.endswith(b"\n"))
     if line_count != frame.height:
         breaks = sum(_occurrences(column, "\n") for column in text)
         lines += np.cumsum(breaks) - breaks
@@ -78,6 +79,10 @@ def _quickly(data: bytes, first_line: int, types: Types, layout: Layout) -> Bloc
             return None
         frame = frame.with_columns(tidied(pl.col(column.name)) for column in text)
     return Block(frame, lines, first_line + line_count, [])
+
+
+def text_columns(frame: pl.DataFrame) -> list[pl.Series]:
+    return [frame.to_series(at) for at, dtype in enumerate(frame.dtypes) if dtype == pl.String]
 
 
 def _occurrences(column: pl.Series, mark: str) -> NDArray[np.int64]:
@@ -105,7 +110,7 @@ def _with_polars(data: bytes, types: Types, layout: Layout) -> pl.DataFrame | No
             return None
         if attempt == _RETRIES - 1:
             schema = dict.fromkeys(schema, pl.String)
-        elif failure["fraction"] and schema[key] == pl.Int64 and layout.options.decimal == ".":
+        elif failure["fraction"] and schema[key].is_integer() and layout.options.decimal == ".":
             schema[key] = types[key] = pl.Float64
         else:
             schema[key] = pl.String
@@ -113,9 +118,8 @@ def _with_polars(data: bytes, types: Types, layout: Layout) -> pl.DataFrame | No
 
 
 def _take_census(data: bytes, separator: str) -> _Census:
-    """Count in pieces that fit the processor's cache, several times faster than `bytes.count`."""
+    """Go through the bytes in pieces that fit the processor's cache."""
     everything = np.frombuffer(data, np.uint8)
-    newlines = separators = 0
     zero_led = int(data[:1] == b"0" and data[1:2].isdigit())
     quoted, returns, spaces, dashes = (mark in data for mark in (b'"', b"\r", b" ", b"-"))
     untidy = (
@@ -127,10 +131,7 @@ def _take_census(data: bytes, separator: str) -> _Census:
     )
     for start in range(0, len(data), _CACHED_BYTES):
         piece = everything[start : start + _CACHED_BYTES + 2]
-        ends_line, ends_cell = piece == ord("\n"), piece == ord(separator)
-        newlines += int(np.count_nonzero(ends_line[:_CACHED_BYTES]))
-        separators += int(np.count_nonzero(ends_cell[:_CACHED_BYTES]))
-        edge = ends_line | ends_cell
+        edge = (piece == ord("\n")) | (piece == ord(separator))
         if quoted:
             edge |= piece == ord('"')
         zero_first = edge[:-2] & (piece[1:-1] == ord("0"))
@@ -144,7 +145,7 @@ def _take_census(data: bytes, separator: str) -> _Census:
                 dash = piece == ord("-")
                 odd |= dash[:-1] & dash[1:]
             untidy = bool(odd.any())
-    return _Census(newlines, separators, zero_led, untidy)
+    return _Census(zero_led, untidy)
 
 
 def _carefully(data: bytes, first_line: int, layout: Layout, name: str) -> Block:

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adgrove.errors import AdgroveError
-from adgrove.tables.blocks import Block, OpenQuote, Types, parse_block
+from adgrove.tables.blocks import Block, OpenQuote, Types, parse_block, text_columns
 from adgrove.tables.convert import first_true, unread
 from adgrove.tables.footer import split_footer
 from adgrove.tables.frames import check_distinct
@@ -29,6 +29,7 @@ _PLAIN: dict[type[pl.DataType], re.Pattern[str]] = {
     )
 }
 _SHORT_BLOCK_BYTES = 1 << 20
+_WIDE_COLUMNS = 100
 
 
 def read_delimited(
@@ -61,6 +62,8 @@ def _plain_types(layout: Layout, wanted: Wanted) -> Types:
                 dtype for dtype, plain in _PLAIN.items() if all(map(plain.fullmatch, distinct))
             )
             dtype = next(fitting, pl.String)
+            if distinct <= {"0", "1"} and len(types) >= _WIDE_COLUMNS:
+                dtype = pl.Int8  # Less to write, where most of a file is flags.
             if dtype != pl.Float64 or layout.options.decimal == ".":
                 types[str(position)] = dtype
     return types
@@ -109,7 +112,7 @@ class _Reading:
         self._check_cell_sizes(frame, lines)
         if self._kept:
             frame = frame if len(self._kept) == frame.width else frame[list(self._kept)]
-            typed = [self._typed(c) for c in frame if c.dtype == pl.String != self.types[c.name]]
+            typed = [self._typed(c) for c in text_columns(frame) if self.types[c.name] != pl.String]
             self._parts.add(frame.with_columns(typed) if typed else frame)
         self._lines.append(lines)
         self._skipped["comment"] += block.comments
@@ -124,8 +127,8 @@ class _Reading:
         return frame.filter(~empty), lines[~empty]
 
     def _check_cell_sizes(self, frame: pl.DataFrame, lines: NDArray[np.int64]) -> None:
-        for column in frame:
-            if column.dtype == pl.String and column.estimated_size() > MAX_CELL_CHARACTERS:
+        for column in text_columns(frame):
+            if column.estimated_size() > MAX_CELL_CHARACTERS:
                 row = first_true(column.str.len_bytes() > MAX_CELL_CHARACTERS)
                 if row is not None and len(column[row]) > MAX_CELL_CHARACTERS:
                     raise AdgroveError(
@@ -151,7 +154,9 @@ class _Reading:
                 words, default=None, return_dtype=pl.Boolean
             )
         elif not text.str.contains(CODE).any():
-            if self.types[text.name] == pl.Int64:
+            if self.types[text.name] == pl.Int8:
+                yield text.cast(pl.Int8, strict=False)
+            if self.types[text.name].is_integer():
                 yield text.cast(pl.Int64, strict=False)
             if self._layout.options.decimal == ".":
                 yield text.cast(pl.Float64, strict=False)

@@ -10,7 +10,7 @@ from adgrove.tables.layout import Layout, Row, split_rows
 
 _ROWS_ABOVE = 1000
 _TOTAL = re.compile(
-    r"(?i)(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt)(?:$|(?P<of>\s*:| - ))"
+    r"(?i)(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt)(?:$|(?P<of>\s*:)| - )"
 )
 _FOOTNOTE = re.compile(
     r"(?i)©|copyright|all rights reserved|^\(?\d+ rows?\b"
@@ -45,26 +45,35 @@ def _rows_backwards(
 
 
 def _is_footer(row: Row, above: Iterator[Row], width: int) -> bool:
-    filled = row.filled
     if width == 1:
         return False
-    if len(filled) == 1 or len(row.cells) != width:
-        text = " ".join(filled)
-        if _FOOTNOTE.search(text) and (len(row.cells) != width or row.cells[0].strip()):
-            return True
-        if " " in filled[0] and not next(above, row).filled and not NUMBER.match(filled[-1]):
-            return True
-    # A report that is split by device or day has that in front of "Total: ...".
-    if any((total := _TOTAL.match(cell)) and total["of"] for cell in filled[:3]):
-        return (
-            len(row.cells) != width
-            or any(cell.strip() in BLANKS for cell in row.cells)
-            or (_has_only_numbers(filled[1:]) and not any(filled[0] in r.filled for r in above))
-        )
-    if not _TOTAL.match(filled[0]) or not _has_only_numbers(filled[1:]):
+    if _has_total_label(row):
+        return _is_total(row, list(above), width)
+    filled = row.filled
+    if len(row.cells) == width and (len(filled) > 1 or not row.cells[0].strip()):
         return False
-    # An offer or an advertiser may be called Total.
-    return not any(filled[0] in earlier.filled for earlier in above)
+    set_apart = " " in filled[0] and not NUMBER.match(filled[-1]) and not next(above, row).filled
+    return set_apart or bool(_FOOTNOTE.search(" ".join(filled)))
+
+
+def _has_total_label(row: Row) -> bool:
+    """A report that is split by device or day has that in front of "Total: Account"."""
+    labels = [_TOTAL.match(cell) for cell in row.filled[:3]]
+    return any(label and (label["of"] or not at) for at, label in enumerate(labels))
+
+
+def _is_total(row: Row, above: list[Row], width: int) -> bool:
+    """An offer, an advertiser or a keyword may be called Total too."""
+    if len(row.cells) != width:
+        return True
+    label, *figures = row.filled
+    if _has_only_numbers(figures) and _TOTAL.match(label):
+        return ":" in label or not any(label in earlier.filled for earlier in above)
+    data = [
+        r.cells for r in above if len(r.cells) == width and r.filled and not _has_total_label(r)
+    ]
+    blank = [position for position, cell in enumerate(row.cells) if cell.strip() in BLANKS]
+    return any(all(cells[position].strip() not in BLANKS for cells in data) for position in blank)
 
 
 def _has_only_numbers(cells: list[str]) -> bool:

@@ -13,7 +13,7 @@ from adgrove.errors import AdgroveError
 from adgrove.tables.frames import assemble, flattened, from_records
 from adgrove.tables.narrow import Parts
 from adgrove.tables.options import ReadOptions, Wanted
-from adgrove.tables.streams import TextBlocks
+from adgrove.tables.streams import TextBlocks, count_byte
 from adgrove.tables.table import Table
 
 STARTS_AS_JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[{\]])')
@@ -39,11 +39,11 @@ def _with_polars(blocks: Iterable[bytes], name: str) -> pl.DataFrame | None:
     ended = False
     for block in blocks:
         frame = pl.read_ndjson(block, infer_schema_length=None)
-        end = block.rfind(b"}")
-        newlines = np.count_nonzero(np.frombuffer(block, np.uint8)[:end] == ord("\n"))
+        trailing = block.count(b"\n", block.rfind(b"}"))
+        newlines = count_byte(block, "\n") - trailing
         if ended or not frame.width or frame.height != newlines + 1:
             return None
-        ended = block.count(b"\n", end) > 1
+        ended = trailing > 1
         columns = list(flattened(frame.get_columns()))
         if any(c.dtype == pl.String and c.str.starts_with('{"').any() for c in columns):
             return None  # Where a key holds objects and text, Polars makes text of the objects.

@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 from isal import igzip, isal_zlib
 
 from adgrove.errors import AdgroveError
@@ -46,6 +47,11 @@ def starts_with(file: IO[bytes], *signatures: bytes) -> bool:
     start = file.read(8)
     file.seek(0)
     return start.startswith(signatures)
+
+
+def count_byte(data: bytes, character: str) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
 class TextBlocks:

@@ -32,12 +32,13 @@ class Table:
     notes: tuple[str, ...] = ()
 
     @cached_property
-    def _by_folded(self) -> dict[str, str]:
-        return {fold_name(name): name for name in self.frame.columns}
+    def _spellings(self) -> dict[str, str]:
+        names = self.frame.columns
+        return {fold_name(name): name for name in names} | {name: name for name in names}
 
     def find(self, name: str) -> str | None:
         """Return the column's name as the source spells it."""
-        return name if name in self.frame else self._by_folded.get(fold_name(name))
+        return self._spellings.get(name) or self._spellings.get(fold_name(name))
 
     def column(self, name: str) -> pl.Series:
         found = self.find(name)
