@@ -38,6 +38,13 @@ def summing_kernel(function: Function) -> Function:
     return _cached(numba.njit(fastmath=_REORDER_SUMS, **_OPTIONS)(function), function)
 
 
+def lean_kernel(function: Function) -> Function:
+    """Like `kernel`, for code that makes no arrays. It skips reference counts, which are atomic,
+    slow down every slice and helper call, and make threads fight over the arrays that they share.
+    """
+    return _cached(numba.njit(_nrt=False, **_OPTIONS)(function), function)
+
+
 def inlined(function: Function) -> Function:
     """Mark a small helper that only kernels call."""
     compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -1,9 +1,14 @@
 """Running kernels side by side."""
 
+import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from adgrove.errors import AdgroveError
 from adgrove.runtime.progress import tracked
@@ -33,3 +38,33 @@ def in_threads(
     finally:
         if pool:
             pool.shutdown(cancel_futures=True)
+
+
+class _OneBlasThread(ContextDecorator):
+    """Keeps BLAS to one thread, so that sums don't depend on the machine and threads don't pile up.
+
+    The limit holds for the whole process, so it is lifted only when the last user leaves.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+
+    @functools.cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()

@@ -1,0 +1,146 @@
+"""Encoding one context from a dict, with no data frame.
+
+Usual values go through `map` and dict look-ups alone, which run at C speed. Only the others are
+handled one by one.
+"""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from adgrove.errors import AdgroveError
+from adgrove.features.variables import (
+    NO_FLAG,
+    Category,
+    Dense,
+    Number,
+    Sparse,
+    Switch,
+    Tags,
+    Unreadable,
+    Variable,
+)
+from adgrove.runtime.arrays import Floats, Ints
+from adgrove.tables import fold_name
+from adgrove.tables.cells import shown, spell
+
+Drift: TypeAlias = Counter[tuple[str, Literal["missing", "unseen"]]]
+"""How often each column was missing, and how often it held a value that the model does not know."""
+
+_FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
+
+
+class RequestEncoder:
+    def __init__(
+        self, dense: Sequence[Dense], sparse: Sequence[Sparse], first_flags: Sequence[int]
+    ) -> None:
+        self._dense = dense
+        self._dense_columns = [variable.column for variable in dense]
+        self._times = [(i, part) for i, part in enumerate(dense) if not isinstance(part, Number)]
+        placed = list(zip(sparse, first_flags, strict=True))
+        self._single = [(v, first) for v, first in placed if not isinstance(v, Tags)]
+        self._single_columns = [variable.column for variable, _ in self._single]
+        self._tables = [_usual_flags(variable, first) for variable, first in self._single]
+        self._tags = [(v, _usual_flags(v, first)) for v, first in placed if isinstance(v, Tags)]
+        self._columns = {variable.column for variable in (*dense, *sparse)}
+        self._by_folded = {fold_name(column): column for column in self._columns}
+
+    def encode(self, context: Mapping[str, Any], drift: Drift | None = None) -> tuple[Floats, Ints]:
+        """Return the context's numbers and flags.
+
+        A value of the wrong kind is an error. With `drift`, which a live service passes, it is
+        counted there and treated as missing, so that the visitor still gets an offer.
+        """
+        if type(context) is not dict and not isinstance(context, Mapping):
+            raise AdgroveError(f"A context is a dict, not {type(context).__name__}.")
+        if not context.keys() >= self._columns:
+            context = dict(self._matched(context, ""))
+        numbers, flags = self._numbers(context, drift), self._flags(context, drift)
+        return np.frombuffer(numbers, _FLOAT32), np.frombuffer(flags, _INT32)
+
+    def _matched(self, context: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        """Match keys whatever their case, and nested keys by their dotted names."""
+        for key, value in context.items():
+            name = f"{prefix}{key}"
+            if name in self._columns:
+                yield name, value
+            elif isinstance(value, dict):
+                yield from self._matched(value, f"{name}.")
+            elif column := self._by_folded.get(fold_name(name)):
+                yield column, value
+
+    def _numbers(self, context: Mapping[str, Any], drift: Drift | None) -> "array[float]":
+        values = list(map(context.get, self._dense_columns, repeat(np.nan)))
+        for position, part in self._times:
+            values[position] = _encoded(
+                part, values[position], None if drift is None else Counter()
+            )
+        try:
+            numbers = array("f", values)
+        except (TypeError, OverflowError):
+            for position, value in enumerate(values):
+                if type(value) is not float:
+                    values[position] = _encoded(self._dense[position], value, drift)
+            numbers = array("f", values)
+        if drift is not None and (total := sum(numbers)) != total:
+            for column, number in dict(zip(self._dense_columns, numbers, strict=True)).items():
+                if number != number:
+                    drift[column, "missing"] += 1
+        return numbers
+
+    def _flags(self, context: Mapping[str, Any], drift: Drift | None) -> "array[int]":
+        values = list(map(context.get, self._single_columns))
+        try:
+            found: list[Any] = list(map(dict.get, self._tables, values))
+        except TypeError:  # A list cannot be looked up.
+            found = [None] * len(values)
+        if None in found:
+            for position, flag in enumerate(found):
+                if flag is None:
+                    found[position] = self._unusual_flag(position, values[position], drift)
+        flags = [flag for flag in found if flag != NO_FLAG]
+        for variable, table in self._tags:
+            tags = variable.spellings(context.get(variable.column))
+            flags += [table[tag] for tag in tags if tag in table]
+            if drift is not None and not table.keys() >= tags:
+                drift[variable.column, "missing" if tags == {None} else "unseen"] += 1
+            flags.sort()
+        return array("i", flags)
+
+    def _unusual_flag(self, position: int, value: Any, drift: Drift | None) -> int:
+        variable, first = self._single[position]
+        text = spell(value)
+        if isinstance(variable, Switch):
+            code = NO_FLAG if text is None else _encoded(variable, value, drift)
+            flag = NO_FLAG if code == NO_FLAG else first + int(code)
+        else:
+            flag = (
+                self._tables[position].get(text, NO_FLAG) if text else first + len(variable.values)
+            )
+        if drift is not None and (not text or (flag == NO_FLAG and isinstance(variable, Category))):
+            drift[variable.column, "unseen" if text else "missing"] += 1
+        return flag
+
+
+def _usual_flags(variable: Sparse, first: int) -> dict[Any, int]:
+    if isinstance(variable, Switch):  # These keys also match 1, 0, 1.0 and 0.0.
+        return {True: first, False: first + 1 if variable.can_be_missing else NO_FLAG}
+    return {value: first + code for code, value in enumerate(variable.values)}
+
+
+def _encoded(variable: Dense | Switch, value: Any, drift: Drift | None) -> float:
+    try:
+        return variable.encode_one(value)
+    except Unreadable as kind:
+        if drift is None:
+            raise AdgroveError(_complaint(variable, value, str(kind))) from None
+        drift[variable.column, "unseen"] += 1
+        return variable.encode_one(None)
+
+
+def _complaint(variable: Variable, value: Any, kind: str) -> str:
+    return f"The context's {variable.column!r} is {shown(value)}, which is not {kind}."

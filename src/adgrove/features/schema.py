@@ -1,0 +1,131 @@
+"""Which columns a model reads, and how. It is saved with the model."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+
+from adgrove.errors import AdgroveError
+from adgrove.features.discovery import CONSTANT, ID, discover
+from adgrove.features.request import RequestEncoder
+from adgrove.features.rows import Rows
+from adgrove.features.variables import Category, Dense, Sparse, Variable
+from adgrove.runtime.arrays import Ints
+from adgrove.runtime.jit import kernel
+from adgrove.tables import ReadOptions, Source, Table, read_table
+
+_LEFT_OUT = {
+    ID: "Left out as ids, since their values hardly repeat",
+    CONSTANT: "Left out as constant",
+}
+_NAMES_IN_NOTE = 10
+
+
+class Schema(Struct, frozen=True, dict=True):
+    variables: tuple[Variable, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def fit(cls, contexts: pl.DataFrame) -> Self:
+        """Learn the variables of a frame that `read_table` has typed."""
+        table = Table(contexts, "The table")
+        # In order of name, so that the order of the columns never changes a result.
+        found = {name: discover(table, name) for name in sorted(contexts.columns, key=str.casefold)}
+        notes = []
+        for reason, words in _LEFT_OUT.items():
+            if names := [repr(name) for name, outcome in found.items() if outcome == reason]:
+                more = len(names) - _NAMES_IN_NOTE
+                listed = ", ".join(names[:_NAMES_IN_NOTE]) + (f" and {more} more" * (more > 0))
+                notes.append(f"{words}: {listed}.")
+        variables = [v for outcome in found.values() if isinstance(outcome, list) for v in outcome]
+        return cls(tuple(variables), tuple(notes))
+
+    @property
+    def names(self) -> list[str]:
+        """Each variable's name. A time is two variables."""
+        return [variable.name for variable in self.variables]
+
+    @property
+    def column_labels(self) -> list[str]:
+        """What each number and then each flag of the encoded rows means."""
+        flags = [label for variable in self._sparse for label in variable.labels]
+        return [*(variable.name for variable in self._dense), *flags]
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [variable.column for variable in self.variables if isinstance(variable, Category)]
+
+    @cached_property
+    def request_encoder(self) -> RequestEncoder:
+        return RequestEncoder(self._dense, self._sparse, self._first_flags)
+
+    def read(self, source: Source, options: ReadOptions = ReadOptions()) -> Table:
+        """Read the columns that the schema uses."""
+        used = [variable.column for variable in self.variables]
+        only = used if used or not isinstance(source, str | PathLike) else None
+        return read_table(source, expect=used, text=self.text_columns, only=only, options=options)
+
+    def encode(self, source: Source | Table) -> Rows:
+        """Encode contexts. A table must have every column, and a dict may leave any out."""
+        if isinstance(source, list | tuple):
+            return self._encode_records(source)
+        table = source if isinstance(source, Table) else self.read(source)
+        numbers = np.empty((table.frame.height, len(self._dense)), np.float32)
+        for position, variable in enumerate(self._dense):
+            numbers[:, position] = variable.encode(table)
+        by_variable = [variable.encode(table) for variable in self._sparse]
+        starts = np.zeros(len(numbers) + 2, np.int64)
+        for rows, _ in by_variable:
+            _count_flags(rows, starts[2:])
+        flags = np.empty(np.cumsum(starts, out=starts)[-1], np.int32)
+        for (rows, codes), first in zip(by_variable, self._first_flags, strict=True):
+            _place_flags(rows, codes.astype(np.int32) + first, starts[1:], flags)
+        return Rows(numbers, starts[:-1], flags, *self._owners)
+
+    def _encode_records(self, records: Sequence[Mapping[str, Any]]) -> Rows:
+        numbers = np.empty((len(records), len(self._dense)), np.float32)
+        flags = [np.empty(0, np.int32)]
+        for row, record in enumerate(records):
+            try:
+                numbers[row], own_flags = self.request_encoder.encode(record)
+            except AdgroveError as error:
+                raise AdgroveError(f"Row {row + 1}: {error}") from None
+            flags.append(own_flags)
+        return Rows(numbers, np.cumsum([*map(len, flags)]), np.concatenate(flags), *self._owners)
+
+    @cached_property
+    def _dense(self) -> list[Dense]:
+        return [variable for variable in self.variables if isinstance(variable, Dense)]
+
+    @cached_property
+    def _sparse(self) -> list[Sparse]:
+        return [variable for variable in self.variables if isinstance(variable, Sparse)]
+
+    @cached_property
+    def _first_flags(self) -> list[int]:
+        widths = [len(variable.labels) for variable in self._sparse]
+        return list(map(int, np.cumsum([0, *widths])[:-1]))
+
+    @cached_property
+    def _owners(self) -> tuple[Ints, Ints]:
+        """The variable of each flag, and of each number."""
+        is_dense = np.array([isinstance(variable, Dense) for variable in self.variables], bool)
+        widths = np.array([len(variable.labels) for variable in self._sparse], int)
+        return np.repeat(np.flatnonzero(~is_dense), widths), np.flatnonzero(is_dense)
+
+
+@kernel
+def _count_flags(rows: Ints, counts: Ints) -> None:
+    for row in rows:
+        counts[row] += 1
+
+
+@kernel
+def _place_flags(rows: Ints, new_flags: Ints, cursors: Ints, flags: Ints) -> None:
+    for position, row in enumerate(rows):
+        flags[cursors[row]] = new_flags[position]
+        cursors[row] += 1

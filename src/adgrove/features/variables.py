@@ -1,0 +1,202 @@
+"""The kinds of variable. Each encodes a whole column, and one value in the same way."""
+
+from datetime import UTC, date, datetime, time
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+
+from adgrove.runtime.arrays import Floats, Ints
+from adgrove.tables import Table, to_lists, to_numbers, to_times
+from adgrove.tables.cells import MISSING_WORDS, is_missing, spell
+from adgrove.tables.convert import to_text
+
+NO_FLAG = -1
+LARGEST_NUMBER = 3e38  # Near the limit of float32.
+
+
+class Unreadable(ValueError):
+    """A value that is not of its variable's kind. The argument names the kind."""
+
+
+class Number(Struct, frozen=True, tag="number"):
+    column: str
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    def encode(self, table: Table) -> Floats:
+        return np.asarray(np.clip(_numbers(table, self.column), -LARGEST_NUMBER, LARGEST_NUMBER))
+
+    def encode_one(self, value: Any) -> float:
+        return min(max(_number(value), -LARGEST_NUMBER), LARGEST_NUMBER)
+
+
+class TimePart(Struct, frozen=True, tag="time"):
+    """The hour, or the weekday from 1 for Monday. A time with a zone is read in UTC."""
+
+    column: str
+    part: Literal["hour", "weekday"]
+
+    @property
+    def name(self) -> str:
+        return f"{self.column} ({self.part})"
+
+    def encode(self, table: Table) -> Floats:
+        times = in_utc(table.times(self.column)).dt
+        return (times.hour() if self.part == "hour" else times.weekday()).cast(float).to_numpy()
+
+    def encode_one(self, value: Any) -> float:
+        if _is_blank(value):
+            return np.nan
+        moment = _moment(value)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+        return moment.hour if self.part == "hour" else moment.isoweekday()
+
+
+class Switch(Struct, frozen=True, tag="switch"):
+    """True or false, or 1 or 0. If it can be missing, false has a flag too."""
+
+    column: str
+    can_be_missing: bool
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.column, f"not {self.column}"][: 1 + self.can_be_missing]
+
+    def encode(self, table: Table) -> tuple[Ints, Ints]:
+        values = _numbers(table, self.column)
+        is_on = values if values.dtype == bool else values > 0.5
+        rows = np.flatnonzero(values == values if self.can_be_missing else is_on)
+        return rows.astype(np.int32), (~is_on[rows]).view(np.int8)
+
+    def encode_one(self, value: Any) -> int:
+        number = _number(value)
+        return 0 if number > 0.5 else 1 if self.can_be_missing and number <= 0.5 else NO_FLAG
+
+
+class Category(Struct, frozen=True, tag="category"):
+    """Text. The last flag marks a missing value, and rare or unseen values have no flag."""
+
+    column: str
+    values: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    @property
+    def labels(self) -> list[str]:
+        return [*(f"{self.column} = {value}" for value in self.values), f"{self.column} is missing"]
+
+    def encode(self, table: Table) -> tuple[Ints, Ints]:
+        return _known(to_text(table.column(self.column)).fill_null(""), (*self.values, ""))
+
+
+class Tags(Struct, frozen=True, tag="tags"):
+    """A list of text, with a flag for each common tag. A lone value is a list of one."""
+
+    column: str
+    values: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.column} has {value}" for value in self.values]
+
+    def encode(self, table: Table) -> tuple[Ints, Ints]:
+        rows, tags = each_tag(table.column(self.column))
+        kept, codes = _known(tags, self.values)
+        pairs = np.sort(rows[kept].astype(np.int64) * len(self.values) + codes)
+        return (pairs // len(self.values)).astype(np.int32), pairs % len(self.values)
+
+    def spellings(self, value: Any) -> set[str | None]:
+        if isinstance(value, str) and value.startswith("["):
+            value = as_lists(pl.Series([value]))[0]
+        is_many = isinstance(value, list | tuple | set | frozenset | np.ndarray | pl.Series)
+        return {spell(tag) for tag in (value if is_many else [value])}
+
+
+Dense: TypeAlias = Number | TimePart
+Sparse: TypeAlias = Switch | Category | Tags
+Variable: TypeAlias = Dense | Sparse
+
+
+def in_utc(times: pl.Series) -> pl.Series:
+    if getattr(times.dtype, "time_zone", None):
+        return times.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    return times
+
+
+def as_lists(values: pl.Series) -> pl.Series:
+    if isinstance(values.dtype, pl.List):
+        return values
+    parts = pl.DataFrame({"list": to_lists(values), "text": to_text(values)})
+    lone = pl.when(pl.col("text").is_not_null()).then(pl.concat_list("text"))
+    return parts.select(pl.coalesce("list", lone).alias(values.name)).to_series()
+
+
+def each_tag(values: pl.Series) -> tuple[Ints, pl.Series]:
+    """Return the row and the text of every distinct tag in every row."""
+    lists = as_lists(values).list.unique().to_frame("tag").with_row_index("row")
+    tags = lists.explode("tag").drop_nulls()
+    return tags["row"].to_numpy(), tags["tag"]
+
+
+def _known(text: pl.Series, values: tuple[str, ...]) -> tuple[Ints, Ints]:
+    codes = text.cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int32)
+    positions = codes.fill_null(NO_FLAG).to_numpy()
+    rows = np.flatnonzero(positions != NO_FLAG)
+    return rows.astype(np.int32), positions[rows]
+
+
+def _numbers(table: Table, column: str) -> Any:
+    values = table.column(column)
+    if values.dtype.is_integer() or values.dtype.is_float():
+        array = values.to_numpy()
+        return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
+    is_plain = values.dtype == pl.Boolean and not values.has_nulls()
+    return (values if is_plain else table.numbers(column)).to_numpy()
+
+
+def _is_blank(value: Any) -> bool:
+    return value.strip().lower() in MISSING_WORDS if isinstance(value, str) else is_missing(value)
+
+
+def _number(value: Any) -> float:
+    if _is_blank(value):
+        return np.nan
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return float(_converted(value, to_numbers, "a number"))
+
+
+def _moment(value: Any) -> datetime:
+    if isinstance(value, date):
+        return value if isinstance(value, datetime) else datetime.combine(value, time())
+    try:
+        return datetime.fromisoformat(str(value))
+    except ValueError:
+        moment: datetime = _converted(value, to_times, "a date or time")
+        return moment
+
+
+def _converted(value: Any, convert: Any, kind: str) -> Any:
+    """Read an unusual spelling as a file's reader would."""
+    try:
+        converted = convert(pl.Series([spell(value)]))[0]
+    except ValueError as error:
+        raise Unreadable(f"clearly {kind}") from error
+    if converted is None:
+        raise Unreadable(kind)
+    return converted
