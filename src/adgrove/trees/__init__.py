@@ -1,0 +1,1 @@
+"""Forests and boosted trees: one grower, one ensemble format, and two scorers."""

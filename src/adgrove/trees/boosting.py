@@ -1,0 +1,178 @@
+"""Gradient boosted trees with second-order gains, for logistic and squared loss.
+
+Cells hold the negative gradient, so a leaf's value is G/(H + λ). Under logistic loss a row's
+prediction is kept as odds, which a leaf multiplies: that takes one exp for each leaf, not each row.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from adgrove.runtime.arrays import Array, Bools, Floats, Ints
+from adgrove.runtime.jit import lean_kernel, summing_kernel
+from adgrove.runtime.progress import tracked
+from adgrove.runtime.threads import in_threads
+from adgrove.trees.binning import Binned, Binning
+from adgrove.trees.ensemble import Ensemble
+from adgrove.trees.grower import (
+    Growth,
+    Workspace,
+    grow,
+    harvest,
+    make_workspace,
+    range_of,
+    sum_carried,
+)
+from adgrove.trees.histogram import fixed_point_units, one_row, rows_in
+from adgrove.trees.partition import partition
+from adgrove.trees.randomness import random_bits, tree_seeds
+from adgrove.trees.splitting import LEAF
+
+_WIDEST_ODDS = 1e15
+_CELLS_PER_THREAD = 1_000_000  # Less work than this is not worth handing to another thread.
+
+
+@dataclass(frozen=True)
+class Boosting:
+    rounds: int
+    learning_rate: float
+    logistic: bool
+    subsample: float = 1.0
+    patience: int = 10  # With held-out rows, stop after this many rounds without a lower loss.
+
+
+@dataclass(frozen=True)
+class Boosted:
+    ensemble: Ensemble  # Gives log odds under logistic loss.
+    margins: Floats  # The same output, with any offsets, for the rows given to the fit.
+
+
+def fit_boosted(
+    data: Binned,
+    targets: Floats,
+    binning: Binning,
+    growth: Growth,
+    plan: Boosting,
+    seed: int,
+    held_out: Bools | None = None,
+    offsets: Floats | None = None,
+    threads: int = 1,
+) -> Boosted:
+    """Boost from the mean, or from `offsets`. Rows that are `held_out` only say when to stop."""
+    held_out = np.zeros(len(targets), bool) if held_out is None else held_out
+    checked = np.flatnonzero(held_out)
+    base = _mean_margin(targets[~held_out], plan.logistic) if offsets is None else 0.0
+    margins = np.full(len(targets), base) if offsets is None else offsets.copy()
+    predictions = np.exp(margins) if plan.logistic else margins
+    work = make_workspace(data, growth)
+    others = np.empty((len(work.nodes), 2), np.int64)
+    trees, best_size, best = [], 0, predictions.copy() if len(checked) else predictions
+    best_loss = _loss(targets, predictions, checked, plan.logistic)
+    for state in tracked(tree_seeds(seed, plan.rounds), "Boosting", plan.rounds):
+        widest = 1.0 if plan.logistic else float(np.abs(targets - predictions).max())
+        units = fixed_point_units(widest * len(targets), len(targets))
+        _fill_cells(targets, predictions, plan.logistic, units, work.cells)
+        size = _sample(held_out, plan.subsample, state, work.rows)
+        _sum_root(data, work, size, threads)
+        count = grow(data, work, size, growth, units, state)
+        _advance(data, work, count, others, plan.learning_rate, plan.logistic, predictions)
+        trees.append(harvest(work, count))
+        loss = _loss(targets, predictions, checked, plan.logistic)
+        if loss < best_loss or not len(checked):
+            best_size, best[:], best_loss = len(trees), predictions, loss
+        elif len(trees) - best_size >= plan.patience:
+            break
+    ensemble = Ensemble.assemble(trees[:best_size], binning, base, plan.learning_rate)
+    return Boosted(ensemble, np.log(best) if plan.logistic else best)
+
+
+def _mean_margin(targets: Floats, logistic: bool) -> float:
+    mean = float(targets.mean())
+    if not logistic:
+        return mean
+    rate = min(max(mean, 0.5 / (len(targets) + 1)), 1 - 0.5 / (len(targets) + 1))
+    return math.log(rate / (1 - rate))
+
+
+@summing_kernel
+def _loss(targets: Floats, predictions: Floats, rows: Ints, logistic: bool) -> float:
+    total = 0.0
+    for row in rows:
+        prediction = predictions[row]
+        if logistic:
+            total += math.log((1 + prediction) / (prediction if targets[row] else 1.0))
+        else:
+            total += (targets[row] - prediction) ** 2
+    return total
+
+
+@lean_kernel
+def _fill_cells(
+    targets: Floats, predictions: Floats, logistic: bool, units: tuple[float, float], cells: Array
+) -> None:
+    per_gradient, per_hessian = 1 / units[0], 1 / units[1]
+    for row in range(len(targets)):
+        mean = predictions[row] / (1 + predictions[row]) if logistic else predictions[row]
+        hessian = mean * (1 - mean) if logistic else 1.0
+        cells[row, 0] = int((targets[row] - mean) * per_gradient)
+        cells[row, 1] = one_row(int(hessian * per_hessian + 0.5))
+
+
+@lean_kernel
+def _sample(held_out: Bools, share: float, state: Array, rows: Array) -> int:
+    """Put this round's rows at the front of `rows` and the others behind them. Count the first."""
+    size, back, below = 0, len(held_out) - 1, int(share * 2**32)
+    for row in range(len(held_out)):
+        taken = int(not held_out[row])
+        if share < 1:
+            taken &= int(random_bits(state) < below)
+        rows[np.uint64(size)] = rows[np.uint64(back)] = row
+        size, back = size + taken, back - 1 + taken
+    return size
+
+
+def _sum_root(data: Binned, work: Workspace, size: int, threads: int) -> None:
+    """Fill the first histogram, the largest single piece of a round, on several threads."""
+    worth = (data.bins.size + len(data.flags)) // _CELLS_PER_THREAD
+    parts = max(1, min(threads, worth, len(work.histograms)))
+
+    def sum_part(part: int) -> None:
+        rows = work.rows[size * part // parts : size * (part + 1) // parts]
+        sum_carried(data, work, rows, work.histograms[part])
+
+    in_threads(sum_part, range(parts), parts)
+    for part in range(1, parts):
+        work.histograms[0] += work.histograms[part]
+
+
+@lean_kernel
+def _advance(
+    data: Binned,
+    work: Workspace,
+    node_count: int,
+    others: Ints,
+    learning_rate: float,
+    logistic: bool,
+    predictions: Floats,
+) -> None:
+    """Add the new tree to every row's prediction. `others` is room for each node's range of the
+    rows that the tree did not grow on, which are sent down it here."""
+    nodes = work.nodes
+    others[:node_count] = -1
+    others[0, 0], others[0, 1] = rows_in(nodes[0]["weight"]), len(predictions)
+    for index in range(node_count):
+        node, start, stop = nodes[index], others[index, 0], others[index, 1]
+        if start < 0:  # Pruned away.
+            continue
+        if node["test"] != LEAF:
+            middle = start + partition(data, node["test"], work.rows[start:stop], work.spare)
+            others[node["child"], 0], others[node["child"], 1] = start, middle
+            others[node["child"] + 1, 0], others[node["child"] + 1, 1] = middle, stop
+            continue
+        step = learning_rate * node["value"]
+        factor = math.exp(min(step, 100.0))
+        for rows in (work.rows[range_of(node)], work.rows[start:stop]):
+            for row in rows:
+                odds = min(max(predictions[row] * factor, 1 / _WIDEST_ODDS), _WIDEST_ODDS)
+                predictions[row] = odds if logistic else predictions[row] + step

@@ -1,0 +1,272 @@
+"""Growing one tree, for a forest or for boosting.
+
+Nodes own ranges of one array of rows. Growth is depth first and enters the smaller child first, so
+the stack, with one histogram for each of its places, never passes log2(rows). Only the smaller
+child's rows are summed, and the larger keeps its parent's histogram less that.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from adgrove.runtime.arrays import Array, Floats, Ints
+from adgrove.runtime.jit import inlined, lean_kernel
+from adgrove.trees.binning import BINS, Binned
+from adgrove.trees.histogram import (
+    first_cell,
+    hessian_in,
+    rows_in,
+    subtract,
+    sum_flags,
+    sum_numbers,
+)
+from adgrove.trees.partition import partition
+from adgrove.trees.randomness import random_below
+from adgrove.trees.splitting import (
+    LEAF,
+    Limits,
+    Split,
+    best_flag_split,
+    best_number_split,
+    score_of,
+)
+
+NO_DEPTH_LIMIT = 2**30
+
+# A node's children are `child`, for the rows that fail its test, and `child + 1`.
+NODE = np.dtype(
+    [(name, np.int64) for name in ("test", "child", "start", "depth", "gradient", "weight")]
+    + [("gain", np.float64), ("value", np.float64)]
+)
+
+
+class Growth(NamedTuple):
+    """How a tree grows. A split's gain is half the rise in G²/(H + λ), and must exceed gamma."""
+
+    drawn: int  # Candidates drawn at each split.
+    min_rows: int
+    max_depth: int = NO_DEPTH_LIMIT
+    min_hessian: float = 0.0
+    reg_lambda: float = 0.0
+    gamma: float = 0.0
+    post_prune: bool = False  # Grow through splits that gain too little, and cut them afterwards.
+    zero_is_pure: bool = False  # No gradient is negative, so a zero sum leaves nothing to split.
+
+
+class Workspace(NamedTuple):
+    """One thread's memory."""
+
+    cells: Array  # Each row's cell.
+    rows: Array
+    spare: Array
+    histograms: Array
+    stack: Ints
+    nodes: Array
+    candidates: Array
+    columns: Array
+    carried: int  # How many numbers have cells kept by subtraction: all of them or none.
+
+
+class Tree(NamedTuple):
+    """Nodes in preorder. Rows that fail a node's test go to the next node, and the others jump."""
+
+    tests: Ints  # 2 * test + 1 where the test is negated, which puts the larger child next.
+    jumps: Ints
+    values: Floats
+    gains: Floats
+
+
+def candidate_count(data: Binned) -> int:
+    return len(data.bin_counts) + len(data.flag_groups) - 1
+
+
+def make_workspace(data: Binned, growth: Growth) -> Workspace:
+    size, numbers = data.bins.shape
+    leaves = min(size // growth.min_rows + 1, 2 ** min(growth.max_depth, 30))
+    places = min(growth.max_depth, math.ceil(math.log2(size + 1))) + 2
+    # Summing every number for the smaller child beats summing the drawn ones for both children
+    # only if many are drawn.
+    carried = numbers if 3 * growth.drawn > candidate_count(data) else 0
+    return Workspace(
+        cells=np.zeros((size, 2), np.int64),
+        rows=np.empty(size + 1, np.uint32),
+        spare=np.empty(size + 1, np.uint32),
+        histograms=np.empty((places, len(data.bitsets) + numbers * BINS, 2), np.int64),
+        stack=np.empty(places, np.int64),
+        nodes=np.empty(2 * leaves, NODE),
+        candidates=np.empty(candidate_count(data), np.uint32),
+        columns=np.arange(2 * numbers, dtype=np.uint32).reshape(2, numbers),
+        carried=carried,
+    )
+
+
+@lean_kernel
+def sum_carried(data: Binned, work: Workspace, rows: Array, histogram: Array) -> None:
+    """Fill the cells that children inherit by subtraction."""
+    sum_flags(data, work.cells, rows, histogram)
+    sum_numbers(data, work.cells, rows, work.columns[0, : work.carried], histogram)
+
+
+@lean_kernel
+def grow(
+    data: Binned,
+    work: Workspace,
+    size: int,
+    growth: Growth,
+    units: tuple[float, float],
+    state: Array,
+) -> int:
+    """Grow a tree on `work.rows[:size]`, whose sums are in the first histogram. Count its nodes."""
+    gradient_unit, hessian_unit = units
+    gain_unit = 0.5 * gradient_unit * gradient_unit / hessian_unit
+    min_hessian = max(growth.min_hessian / hessian_unit, 1.0)
+    limits = Limits(growth.min_rows, min_hessian, growth.reg_lambda / hessian_unit)
+    nodes, stack = work.nodes, work.stack
+    _plant(work, size)
+    count, top = 1, 0
+    while top >= 0:
+        node = nodes[stack[top]]
+        node["value"] = node["gradient"] * gradient_unit / hessian_unit
+        node["value"] /= max(hessian_in(node["weight"]) + limits.reg_lambda, 1.0)
+        if not _may_split(node, growth):
+            top -= 1
+            continue
+        whole = score_of(node["gradient"], node["weight"], limits)
+        # The margin keeps rounding from passing as a gain.
+        to_beat = -1.0 if growth.post_prune else whole * (1 + 1e-12) + growth.gamma / gain_unit
+        cell = Split(to_beat, LEAF, node["gradient"], node["weight"])
+        rows = work.rows[range_of(node)]
+        best = _best_split(data, work, rows, work.histograms[top], cell, growth, limits, state)
+        if best.test == LEAF:
+            top -= 1
+            continue
+        node["test"], node["child"], node["gain"] = (
+            best.test,
+            count,
+            (best.score - whole) * gain_unit,
+        )
+        failed = partition(data, best.test, rows, work.spare)
+        gradient, weight = cell.gradient - best.gradient, cell.weight - best.weight
+        _sprout(nodes[count], node["start"], node["depth"] + 1, gradient, weight)
+        _sprout(nodes[count + 1], node["start"] + failed, node["depth"] + 1, best[2], best[3])
+        smaller = int(2 * failed > len(rows))
+        stack[top], stack[top + 1] = count + 1 - smaller, count + smaller
+        if _may_split(nodes[count], growth) or _may_split(nodes[count + 1], growth):
+            rows = work.rows[range_of(nodes[count + smaller])]
+            sum_carried(data, work, rows, work.histograms[top + 1])
+            inherited = first_cell(data, work.carried)
+            subtract(work.histograms[top], work.histograms[top + 1], inherited)
+        count, top = count + 2, top + 1
+    if growth.post_prune:
+        _prune(nodes[:count], growth.gamma)
+    return count
+
+
+@inlined
+def _plant(work: Workspace, size: int) -> None:
+    gradient = weight = 0
+    for row in work.rows[:size]:
+        gradient += work.cells[row, 0]
+        weight += work.cells[row, 1]
+    _sprout(work.nodes[0], 0, 0, gradient, weight)
+    work.stack[0] = 0
+    for candidate in range(len(work.candidates)):
+        work.candidates[candidate] = candidate
+
+
+@inlined
+def _sprout(node: np.void, start: int, depth: int, gradient: int, weight: int) -> None:
+    node["test"], node["start"], node["depth"] = LEAF, start, depth
+    node["gradient"], node["weight"] = gradient, weight
+
+
+@inlined
+def range_of(node: np.void) -> slice:
+    return slice(node["start"], node["start"] + rows_in(node["weight"]))
+
+
+@inlined
+def _may_split(node: np.void, growth: Growth) -> bool:
+    pure = growth.zero_is_pure and node["gradient"] == 0
+    large = rows_in(node["weight"]) >= 2 * growth.min_rows
+    return large and not pure and node["depth"] < growth.max_depth
+
+
+@lean_kernel
+def _best_split(
+    data: Binned,
+    work: Workspace,
+    rows: Array,
+    histogram: Array,
+    node: Split,
+    growth: Growth,
+    limits: Limits,
+    state: Array,
+) -> Split:
+    """Try the drawn candidates, and then more while none of them has varied within the node."""
+    candidates, numbers = work.candidates, data.bins.shape[1]
+    best, any_varies = node, False
+    tried, stop = 0, min(growth.drawn, len(candidates))
+    while tried < len(candidates) and not any_varies:
+        found = 0
+        for position in range(tried, stop):
+            if growth.drawn < len(candidates):
+                other = position + random_below(state, len(candidates) - position)
+                candidates[position], candidates[other] = candidates[other], candidates[position]
+            candidate = np.int64(candidates[position])
+            if candidate < numbers:
+                work.columns[1, found] = candidate
+                found += 1
+            else:
+                group = candidate - numbers
+                best, varies = best_flag_split(data, histogram, group, node, best, limits)
+                any_varies |= varies
+        if found and not work.carried:
+            sum_numbers(data, work.cells, rows, work.columns[1, :found], histogram)
+        for position in range(found):
+            column = np.int64(work.columns[1, position])
+            cells, bin_count = histogram[first_cell(data, column) :], data.bin_counts[column]
+            best, varies = best_number_split(cells, column, bin_count, node, best, limits)
+            any_varies |= varies
+        tried, stop = stop, stop + 1
+    return best
+
+
+@inlined
+def _prune(nodes: Array, gamma: float) -> None:
+    """From the leaves up, undo each split that gains too little and has only leaves below it."""
+    for index in range(len(nodes) - 1, -1, -1):
+        node = nodes[index]
+        if node["test"] == LEAF or node["gain"] > gamma:
+            continue
+        if nodes[node["child"]]["test"] == LEAF and nodes[node["child"] + 1]["test"] == LEAF:
+            node["test"] = LEAF
+
+
+def harvest(work: Workspace, node_count: int) -> Tree:
+    """Copy the grown tree out of the workspace."""
+    integers, floats = np.empty((2, node_count), np.int32), np.empty((2, node_count), np.float32)
+    size = _lay_out(work.nodes, np.empty((node_count, 2), np.int64), integers, floats)
+    return Tree(integers[0, :size], integers[1, :size], floats[0, :size], floats[1, :size])
+
+
+@lean_kernel
+def _lay_out(nodes: Array, pending: Ints, integers: Ints, floats: Floats) -> int:
+    tests, jumps, values, gains = integers[0], integers[1], floats[0], floats[1]
+    pending[0, 0], pending[0, 1] = 0, 0  # A node, and the place of the parent that jumps to it.
+    size, top = 0, 0
+    while top >= 0:
+        node, parent = nodes[pending[top, 0]], pending[top, 1]
+        top -= 1
+        jumps[parent] = size - parent
+        while node["test"] != LEAF:
+            negated = int(2 * rows_in(nodes[node["child"]]["weight"]) < rows_in(node["weight"]))
+            tests[size], values[size], gains[size] = 2 * node["test"] + negated, 0, node["gain"]
+            top += 1
+            pending[top, 0], pending[top, 1] = node["child"] + 1 - negated, size
+            size += 1
+            node = nodes[node["child"] + negated]
+        tests[size], jumps[size], values[size], gains[size] = LEAF, 0, node["value"], 0
+        size += 1
+    return size
