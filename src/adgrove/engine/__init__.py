@@ -1,0 +1,1 @@
+"""The decision itself: estimate, explore, draw and learn."""

@@ -1,0 +1,112 @@
+"""The rows that a policy learns from, oldest first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from adgrove.features.variables import as_lists, in_utc
+from adgrove.runtime.arrays import Array, Bools, Floats, Ints
+from adgrove.tables import Table, fold_name
+from adgrove.tables.convert import to_text
+
+
+@dataclass(frozen=True)
+class Memory:
+    contexts: pl.DataFrame = field(default_factory=pl.DataFrame)
+    offer_names: tuple[str, ...] = ()
+    offers: Ints = field(default_factory=lambda: np.empty(0, np.int32))
+    rewards: Floats = field(default_factory=lambda: np.empty(0))
+    propensities: Floats = field(default_factory=lambda: np.empty(0))  # NaN where unknown.
+    # Whether every later row is known to have come after every earlier one.
+    starts_period: Bools = field(default_factory=lambda: np.empty(0, bool))
+    unfitted: int = 0  # How many of the last rows the model has not seen.
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def extended(
+        self,
+        contexts: Table,
+        offers: Sequence[str],
+        rewards: Floats,
+        propensities: Floats | None,
+        in_order: bool,
+    ) -> Self:
+        names = tuple(dict.fromkeys([*self.offer_names, *offers]))
+        codes = {name: code for code, name in enumerate(names)}
+        unknown = np.full(len(rewards), np.nan)
+        return type(self)(
+            _stacked(self.contexts, len(self), contexts),
+            names,
+            np.append(self.offers, np.fromiter(map(codes.get, offers), np.int32, len(offers))),
+            np.append(self.rewards, rewards),
+            np.append(self.propensities, unknown if propensities is None else propensities),
+            np.append(self.starts_period, (np.arange(len(rewards)) == 0) | in_order),
+            self.unfitted + len(rewards),
+        )
+
+    def kept(self, mask: Bools) -> Self:
+        """Keep some rows, and forget the offers and columns that only the others had."""
+        present, offers = np.unique(self.offers[mask], return_inverse=True)
+        contexts = self.contexts.filter(mask) if self.contexts.width else self.contexts
+        empty = [column.name for column in contexts if column.null_count() == len(column)]
+        return replace(
+            self,
+            contexts=contexts.drop(empty),
+            offer_names=tuple(self.offer_names[code] for code in present),
+            offers=offers.astype(np.int32),
+            rewards=self.rewards[mask],
+            propensities=self.propensities[mask],
+            starts_period=self.starts_period[mask],
+            unfitted=min(self.unfitted, len(offers)),
+        )
+
+    def is_sound(self) -> bool:
+        arrays: list[tuple[Array, str]] = [(self.offers, "i4"), (self.starts_period, "?")]
+        arrays += [(self.rewards, "f8"), (self.propensities, "f8")]
+        return (
+            all(
+                array.dtype == kind and array.shape == (self.offers.size,) for array, kind in arrays
+            )
+            and (self.contexts.height == len(self) or not self.contexts.width)
+            and bool(((self.offers >= 0) & (self.offers < len(self.offer_names))).all())
+            and bool(np.isfinite(self.rewards).all())
+        )
+
+
+def _stacked(old: pl.DataFrame, old_rows: int, new: Table) -> pl.DataFrame:
+    """Put new rows under old ones, matching columns by name. A column that one lacks is missing."""
+    by_folded = {fold_name(name): name for name in old.columns}
+    above = {column.name: column for column in old}
+    below = {}
+    for column in new.frame:
+        name = column.name if column.name in above else by_folded.get(fold_name(column.name))
+        name = name or column.name
+        earlier = above.get(name, pl.Series(name, [None]).clear(old_rows))
+        above[name], below[name] = _alike(earlier, column, new)
+    if not above:
+        return pl.DataFrame()
+    lacking = pl.Series([None]).clear(new.frame.height)
+    parts = [pl.DataFrame(above), pl.DataFrame({name: below.get(name, lacking) for name in above})]
+    return pl.concat(parts, how="vertical_relaxed", rechunk=False)
+
+
+def _alike(old: pl.Series, new: pl.Series, table: Table) -> tuple[pl.Series, pl.Series]:
+    """Give a column's old and new values types that can be joined."""
+    if old.dtype == new.dtype:
+        return old, new
+    if old.null_count() == len(old):
+        return new.clear(len(old)), new
+    if new.null_count() == len(new):
+        return old, old.clear(len(new))
+    if pl.List in (old.dtype, new.dtype):
+        return as_lists(old), as_lists(new)
+    if old.dtype == pl.String:
+        return old, to_text(new)
+    if old.dtype.is_temporal():
+        times = old.cast(pl.Datetime("us")) if old.dtype == pl.Date else old
+        return in_utc(times), in_utc(table.times(new.name))
+    return old, new if new.dtype.is_numeric() else table.numbers(new.name)

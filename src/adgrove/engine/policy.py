@@ -1,0 +1,333 @@
+"""Choosing offers, and learning from what they earned."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral
+from os import PathLike
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from adgrove.engine.learning import Learned, is_due, learn_from
+from adgrove.engine.memory import Memory
+from adgrove.engine.offers import Label, OfferList
+from adgrove.engine.saved import Saved, portable, restore
+from adgrove.errors import AdgroveError
+from adgrove.explore import Explorer, draw, draw_one
+from adgrove.features import Rows, Schema
+from adgrove.features.request import Drift
+from adgrove.models import Model, ModelSettings
+from adgrove.models.archive import pack, read_bytes
+from adgrove.runtime.arrays import Array, Bools, Floats
+from adgrove.runtime.files import written_whole
+from adgrove.runtime.threads import thread_count
+from adgrove.tables import (
+    Log,
+    Source,
+    as_offer_names,
+    as_propensities,
+    as_rewards,
+    offer_name,
+    read_table,
+)
+
+DEFAULT_WINDOW = 250_000
+_CELLS_AT_ONCE = 4_000_000
+_ROWS_TO_GAUGE_CHANGE = 500
+
+
+class Choice(NamedTuple):
+    offer: Label
+    probability: float
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    offer: Array
+    probability: Floats
+
+    def __len__(self) -> int:
+        return len(self.offer)
+
+
+class _Serving:
+    """All that a decision reads. It is swapped whole, so one thread may learn while others choose."""
+
+    def __init__(self, offers: OfferList, learned: Learned, explorer: Explorer) -> None:
+        self.offers, self.learned, self.explorer = offers, learned, explorer
+        places = {name: place for place, name in enumerate(learned.outputs)}
+        self.outputs = np.array([places.get(name, len(places)) for name in offers.names])
+        self.untried = learned.model.rates.rows[self.outputs] == 0
+        self.encode_one = learned.schema.request_encoder.encode
+
+    def estimate_one(
+        self, context: Mapping[str, Any], drift: Drift | None
+    ) -> tuple[Floats, Floats]:
+        mean, spread = self.learned.model.estimate_one(*self.encode_one(context, drift))
+        return mean[self.outputs], spread[self.outputs]
+
+    def predict(self, rows: Rows, threads: int) -> Floats:
+        return self.learned.model.predict(rows, threads).take(self.outputs, axis=1)
+
+    def probabilities(self, contexts: Source, eligible: Any, threads: int) -> Iterator[Floats]:
+        """Yield them for a chunk of rows at a time, since rows x offers can be huge."""
+        rows = self.learned.schema.encode(contexts)
+        masks = None if eligible is None else self.offers.masks(eligible, len(rows))
+        step = _CELLS_AT_ONCE // len(self.outputs)
+        for start in range(0, max(len(rows), 1), step):
+            part = slice(start, start + step)
+            estimates = self.learned.model.estimate(rows.take(part), threads)
+            mean, spread = (table.take(self.outputs, axis=1) for table in estimates)
+            mask = None if masks is None else masks[part]
+            yield self.explorer.probabilities(mean, spread, None, mask, self.untried)
+
+
+class Policy:
+    """Chooses among offers, with the exact probability of each choice.
+
+    `epsilon`, `temperature` and `floor` are described in `Explorer`. `attributes` maps an offer to a
+    dict that describes it, so that similar offers learn from each other. `learn` keeps the last
+    `window` rows, and forgets those from before a clear change in taste. `window=None` keeps all.
+
+    >>> policy = Policy(["shoes", "hats"], seed=1)
+    >>> policy.choose_one({"country": "FR"}).probability
+    0.5
+    """
+
+    def __init__(
+        self,
+        offers: Iterable[Any],
+        model: str = "auto",
+        explore: str = "auto",
+        seed: int | None = None,
+        *,
+        epsilon: float | None = None,
+        temperature: float | None = None,
+        floor: float | None = None,
+        trees: int | None = None,
+        attributes: Mapping[Any, Mapping[str, Any]] | None = None,
+        window: int | None = DEFAULT_WINDOW,
+        threads: int = -1,
+    ) -> None:
+        listed = OfferList(offers)
+        self._seed, self._window = _whole("seed", seed, 0), _whole("window", window, 1)
+        self._settings = ModelSettings(model, trees, threads, self._seed or 0)
+        self._rng = np.random.default_rng(self._seed)
+        described = (attributes or {}).items()
+        self._attributes = {
+            listed.names[listed.place(key)]: portable(own) for key, own in described
+        }
+        self._memory: Memory | None = Memory()
+        self._fit(listed, Memory(), Explorer(explore, epsilon, temperature, floor))
+
+    @classmethod
+    def from_log(
+        cls, log: Log, features: tuple[Schema, Rows] | None = None, **settings: Any
+    ) -> Self:
+        """Fit on every row of a log, whose `features` may be at hand already."""
+        policy = cls(log.offer_names, **settings)
+        known = np.full(len(log.rewards), np.nan) if log.propensities is None else log.propensities
+        periods = np.zeros(len(log.rewards), bool)
+        memory = Memory(log.contexts, log.offer_names, log.offers, log.rewards, known, periods)
+        policy._fit(policy._serving.offers, memory, policy.explorer, features)
+        return policy
+
+    def __repr__(self) -> str:
+        model, explore = self._settings.name, self.explorer.name
+        return f"Policy({self.offers!r}, model={model!r}, explore={explore!r})"
+
+    @property
+    def offers(self) -> list[Label]:
+        return list(self._serving.offers.labels)
+
+    @property
+    def schema(self) -> Schema:
+        return self._serving.learned.schema
+
+    @property
+    def model(self) -> Model:
+        return self._serving.learned.model
+
+    @property
+    def explorer(self) -> Explorer:
+        return self._serving.explorer
+
+    @property
+    def untried(self) -> Bools:
+        """Which offers the model has no rows for."""
+        return self._serving.untried
+
+    @property
+    def importance(self) -> dict[str, float]:
+        """Each variable's share of the model's gain, the largest first."""
+        shares = zip(self.schema.names, self.model.importance.tolist(), strict=True)
+        return dict(sorted(shares, key=lambda pair: -pair[1]))
+
+    def choose_one(
+        self, context: Mapping[str, Any], eligible: Iterable[Any] | None = None
+    ) -> Choice:
+        serving = self._serving
+        mask = None if eligible is None else serving.offers.mask(eligible)
+        mean, spread = serving.estimate_one(context, None)
+        probabilities = serving.explorer.probabilities(mean, spread, None, mask, serving.untried)
+        picked = draw_one(probabilities, self._rng)
+        return Choice(serving.offers.labels[picked], probabilities.item(picked))
+
+    def choose(self, contexts: Source, eligible: Iterable[Any] | None = None) -> Choices:
+        """Choose for each row. `eligible` is one list of offers, or one list for each row."""
+        serving, picks, chances = self._serving, [], []
+        for probabilities in serving.probabilities(contexts, eligible, self._threads):
+            picks.append(draw(probabilities, self._rng))
+            chances.append(probabilities[np.arange(len(probabilities)), picks[-1]])
+        labels = np.array(serving.offers.labels, object)
+        return Choices(labels[np.concatenate(picks)], np.concatenate(chances))
+
+    def probabilities(self, contexts: Source, eligible: Iterable[Any] | None = None) -> Floats:
+        """Return the chance that `choose` gives each offer, as rows x offers."""
+        return np.vstack(list(self._serving.probabilities(contexts, eligible, self._threads)))
+
+    def predict(self, contexts: Source) -> Floats:
+        """Return the expected reward of each offer, as rows x offers."""
+        serving = self._serving
+        return serving.predict(serving.learned.schema.encode(contexts), self._threads)
+
+    def estimate_one(
+        self, context: Mapping[str, Any], drift: Drift | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return each offer's expected reward and its uncertainty. See `RequestEncoder` on `drift`."""
+        return self._serving.estimate_one(context, drift)
+
+    def learn(
+        self,
+        contexts: Source,
+        offers: Iterable[Any],
+        rewards: Iterable[Any],
+        propensities: Iterable[Any] | None = None,
+        *,
+        in_order: bool = False,
+    ) -> None:
+        """Add rows and refit, once the new rows are 1% of all or 10% of some offer's.
+
+        A change in taste is looked for between calls, and also within this one if its rows are
+        `in_order` of time. After an error the policy is as it was.
+        """
+        if self._memory is None:
+            raise AdgroveError(
+                "This policy was saved without its rows, so learning would replace all that it "
+                "knows. Save it with include_rows=True, or train a new one on the whole log."
+            )
+        table, names = read_table(contexts, text=self.schema.text_columns), as_offer_names(offers)
+        earned = as_rewards(rewards)
+        chances = None if propensities is None else as_propensities(propensities)
+        for noun, values in (("offers", names), ("rewards", earned), ("propensities", chances)):
+            if values is not None and len(values) != table.frame.height:
+                counts = f"{table.frame.height:,} contexts but {len(values):,} {noun}"
+                raise AdgroveError(f"There are {counts}.")
+        serving = self._serving
+        for name in sorted(set(names).difference(serving.learned.outputs)):
+            serving.offers.place(name)  # An offer that was just removed may still report outcomes.
+        if not names:
+            return
+        memory = self._memory.extended(table, names, earned, chances, in_order)
+        if not is_due(memory):
+            self._memory = memory
+            return
+        self._fit(serving.offers, self._windowed(memory), serving.explorer)
+        if serving.explorer.name == "adaptive-softmax":
+            self._adapt(serving, table.frame.tail(_ROWS_TO_GAUGE_CHANGE).to_dicts() or [{}])
+
+    def add_offer(self, offer: Any, attributes: Mapping[str, Any] | None = None) -> None:
+        """Add an offer. It starts from what the others suggest, and gets its share of traffic."""
+        serving = self._serving
+        listed = OfferList([*serving.offers.labels, offer])
+        if attributes:
+            self._attributes[offer_name(offer)] = portable(attributes)
+        if attributes and self._memory:
+            self._fit(listed, self._memory, serving.explorer)
+        else:
+            self._serving = _Serving(listed, serving.learned, serving.explorer)
+
+    def remove_offer(self, offer: Any) -> None:
+        """Stop choosing an offer. What was learned stays, in case it is added again."""
+        serving, labels = self._serving, self.offers
+        del labels[serving.offers.place(offer)]
+        self._serving = _Serving(OfferList(labels), serving.learned, serving.explorer)
+
+    def save(self, path: str | PathLike[str], include_rows: bool = False) -> None:
+        """Write a model file. Only with `include_rows` does it hold visitors' rows, to learn on."""
+        data = self.to_bytes(include_rows)
+        with written_whole(path) as file:
+            file.write(data)
+
+    def to_bytes(self, include_rows: bool = False) -> bytes:
+        if include_rows and self._memory is None:
+            raise AdgroveError("This policy was loaded without its rows, so it has none to save.")
+        serving = self._serving
+        saved = Saved(
+            serving.offers.labels,
+            self._attributes,
+            replace(self._settings, threads=-1),
+            serving.explorer,
+            self._window,
+            None if self._seed is None else dict(self._rng.bit_generator.state),
+            serving.learned,
+            self._memory if include_rows or not self._memory else None,
+        )
+        return pack(saved)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], threads: int = -1) -> Self:
+        return cls.from_bytes(read_bytes(path), threads, name=str(path))
+
+    @classmethod
+    def from_bytes(cls, data: bytes, threads: int = -1, name: str = "The model") -> Self:
+        saved, rng = restore(data, name)
+        policy = cls.__new__(cls)
+        policy._seed = None if saved.draws is None else saved.settings.seed
+        policy._settings = replace(saved.settings, threads=threads)
+        policy._rng, policy._window, policy._memory = rng, saved.window, saved.memory
+        policy._attributes = saved.attributes
+        policy._serving = _Serving(OfferList(saved.offers), saved.learned, saved.explorer)
+        return policy
+
+    @property
+    def _threads(self) -> int:
+        return thread_count(self._settings.threads)
+
+    def _windowed(self, memory: Memory) -> Memory:
+        if self._window is None or len(memory) <= self._window:
+            return memory
+        if memory.unfitted > self._window:
+            logging.getLogger("adgrove").warning(
+                f"Learning from the last {self._window:,} rows only. Pass window=None to keep all."
+            )
+        return memory.kept(np.arange(len(memory)) >= len(memory) - self._window)
+
+    def _fit(
+        self,
+        offers: OfferList,
+        memory: Memory,
+        explorer: Explorer,
+        features: tuple[Schema, Rows] | None = None,
+    ) -> None:
+        forgetful = self._window is not None
+        said = self.schema.notes if self._memory else ()
+        learned, self._memory = learn_from(
+            memory, offers.names, self._attributes, self._settings, forgetful, features
+        )
+        self._serving: _Serving = _Serving(offers, learned, explorer)
+        for note in learned.schema.notes:
+            if note not in said and features is None:
+                logging.getLogger("adgrove").info(note)
+
+    def _adapt(self, before: _Serving, contexts: list[dict[str, Any]]) -> None:
+        after = self._serving
+        old, new = (s.predict(s.learned.schema.encode(contexts), 1) for s in (before, after))
+        self._serving = _Serving(after.offers, after.learned, after.explorer.adapted(old, new))
+
+
+def _whole(name: str, value: Any, least: int) -> int | None:
+    if value is None or (isinstance(value, Integral) and least <= int(value) < 2**63):
+        return None if value is None else int(value)
+    raise AdgroveError(f"{name} must be None or a whole number from {least}, not {value!r}.")

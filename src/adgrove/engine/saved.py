@@ -1,0 +1,57 @@
+"""What a model file says of a policy. A change here needs a new format version and a migration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from adgrove.engine.learning import Learned
+from adgrove.engine.memory import Memory
+from adgrove.engine.offers import Label, OfferList
+from adgrove.errors import AdgroveError
+from adgrove.explore import Explorer
+from adgrove.models import ModelSettings
+from adgrove.models.archive import Damaged, unpack
+
+
+@dataclass(frozen=True)
+class Saved:
+    offers: tuple[Label, ...]
+    attributes: dict[str, dict[str, Any]]
+    settings: ModelSettings
+    explorer: Explorer
+    window: int | None
+    draws: dict[str, Any] | None  # The generator's state, if the policy was seeded.
+    learned: Learned
+    memory: Memory | None
+
+
+def portable(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy an offer's attributes as the plain values that a model file can hold."""
+    try:
+        text = msgspec.json.encode(dict(attributes), enc_hook=lambda value: value.tolist())
+    except (TypeError, ValueError, AttributeError) as error:
+        raise AdgroveError(
+            f"An offer's attributes must be a dict of plain values, not {attributes!r}."
+        ) from error
+    return msgspec.json.decode(text, type=dict[str, Any])
+
+
+def restore(data: bytes, name: str) -> tuple[Saved, np.random.Generator]:
+    """Read a model file, and refuse it unless all its parts agree."""
+    saved, rng = unpack(data, Saved, name), np.random.default_rng()
+    learned = saved.learned
+    try:
+        OfferList(saved.offers)
+        learned.model.check(learned.schema.encode([]))
+        if len(learned.model.rates.mean) != len(set(learned.outputs)) + 1:
+            raise AdgroveError("its offers do not match its model")
+        if saved.memory is not None and not saved.memory.is_sound():
+            raise AdgroveError("its rows are malformed")
+        if saved.draws is not None:
+            rng.bit_generator.state = saved.draws
+    except (ValueError, TypeError, IndexError, KeyError, OverflowError) as error:
+        raise Damaged(name, str(error).rstrip(".")) from error
+    return saved, rng

@@ -1,0 +1,116 @@
+"""The named ways to explore, and their settings."""
+
+import math
+from functools import cached_property, lru_cache
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Struct, structs
+
+from adgrove.errors import AdgroveError, suggest
+from adgrove.explore import rules
+from adgrove.runtime.arrays import Array, Bools, Floats
+
+DEFAULT_FLOOR = 0.002
+_DEFAULT_EPSILON = 0.1
+_OPTIMISM = {"auto": 1.0, "ucb": 2.0}
+
+
+class Explorer(Struct, frozen=True, dict=True):
+    """How estimates become probabilities.
+
+    `epsilon` is the share of traffic that explores: evenly for "epsilon", and by softmax for
+    "adaptive-softmax", where it starts at 1 and then follows the estimates. `temperature` is in
+    units of reward, and by default a tenth of the visitor's mean score. `sensitivity` is the move
+    in the estimates, as a share of their size, that keeps adaptive-softmax exploring. Each of K
+    eligible offers keeps `floor`/K, which by default is 0.2% for "auto", "ucb" and "thompson".
+    """
+
+    name: str = "auto"
+    epsilon: float | None = None
+    temperature: float | None = None
+    floor: float | None = None
+    sensitivity: float = 0.1
+
+    def __post_init__(self) -> None:
+        if self.name not in rules.EXPLORERS:
+            hint = suggest(str(self.name), rules.EXPLORERS)
+            raise AdgroveError(f"There is no way to explore called {self.name!r}. {hint}")
+        for setting in ("epsilon", "floor", "temperature", "sensitivity"):
+            if (value := getattr(self, setting)) is not None:
+                structs.force_setattr(self, setting, _checked(setting, value))
+
+    def probabilities(
+        self,
+        mean: Floats,
+        spread: Floats,
+        worth: Floats | None = None,
+        eligible: Bools | None = None,
+        untried: Bools | None = None,
+    ) -> Floats:
+        """Return each offer's probability, for one visitor or for rows x offers.
+
+        `worth` multiplies an offer's estimates, as a bid does. An offer that is not `eligible` gets
+        0. Under "auto", an `untried` one gets an even share. The result is all 0 if none is eligible.
+        """
+        ones, everyone, nobody = _defaults(mean.shape[-1])
+        worth = ones if worth is None else worth
+        eligible = everyone if eligible is None else eligible
+        untried = nobody if untried is None or self.name != "auto" else untried
+        if mean.ndim == 1:
+            return rules.probabilities_of_row(self.rule, mean, spread, worth, eligible, untried)
+        tables = [_table(part, float, len(ones)) for part in (mean, spread, worth)]
+        mask = _table(eligible, bool, len(ones))
+        return rules.probabilities_of_rows(self.rule, *tables, mask, untried)  # type: ignore
+
+    def adapted(self, old_mean: Floats, new_mean: Floats) -> Self:
+        """Return the explorer after a refit moved the estimates: Tokic and Palm's VDBE-Softmax.
+
+        Their update, ε ← δ tanh(|Δ|/2s) + (1 - δ)ε with δ = 1/K, is applied once for each offer.
+        """
+        if self.name != "adaptive-softmax" or new_mean.size == 0:
+            return self
+        size = max(float(np.abs(new_mean).mean()), 1e-300)
+        unrest = math.tanh(np.abs(new_mean - old_mean).mean() / (2 * self.sensitivity * size))
+        offers = new_mean.shape[-1]
+        kept = (1 - 1 / offers) ** offers
+        return structs.replace(self, epsilon=(1 - kept) * unrest + kept * self.rule[rules.SOFTMAX])
+
+    @cached_property
+    def rule(self) -> Floats:
+        """The settings as `rules` reads them."""
+        rule = np.zeros(6)
+        if self.name in ("random", "softmax", "thompson"):
+            shares = {"random": rules.UNIFORM, "softmax": rules.SOFTMAX, "thompson": rules.THOMPSON}
+            rule[shares[self.name]] = 1.0
+        elif self.name == "epsilon":
+            rule[rules.UNIFORM] = _DEFAULT_EPSILON if self.epsilon is None else self.epsilon
+        elif self.name == "adaptive-softmax":
+            rule[rules.SOFTMAX] = 1.0 if self.epsilon is None else self.epsilon
+        usual_floor = DEFAULT_FLOOR if self.name in ("auto", "ucb", "thompson") else 0.0
+        rule[rules.FLOOR] = usual_floor if self.floor is None else self.floor
+        rule[rules.OPTIMISM] = _OPTIMISM.get(self.name, 0.0)
+        rule[rules.TEMPERATURE] = self.temperature or 0.0
+        return rule
+
+
+def _checked(setting: str, value: Any) -> float:
+    is_share = setting in ("epsilon", "floor")
+    if isinstance(value, Real) and (
+        0 <= float(value) <= 1 if is_share else 0 < float(value) < 1e300
+    ):
+        return float(value)
+    allowed = "from 0 to 1" if is_share else "above 0"
+    raise AdgroveError(f"{setting} must be a number {allowed}, not {value!r}.")
+
+
+@lru_cache(maxsize=256)
+def _defaults(offers: int) -> tuple[Floats, Bools, Bools]:
+    return np.ones(offers), np.ones(offers, bool), np.zeros(offers, bool)
+
+
+def _table(array: Array, kind: type, offers: int) -> Array:
+    if array.shape[-1] != offers:
+        raise AdgroveError(f"Expected a value for each of {offers} offers, not {array.shape[-1]}.")
+    return np.require(np.atleast_2d(array), kind, ["C", "W"])

@@ -1,0 +1,8 @@
+"""Click models: each offer's expected reward for a visitor, and how unsure that is."""
+
+from adgrove.models.fitting import fit_model
+from adgrove.models.model import Model
+from adgrove.models.observations import Observations
+from adgrove.models.settings import MODELS, ModelSettings
+
+__all__ = ["MODELS", "Model", "ModelSettings", "Observations", "fit_model"]

@@ -1,0 +1,172 @@
+"""A short, dense description of a visitor, for the smooth model.
+
+Numbers are put on one scale, halfway between their value and their rank, and joined with the common
+flags. The description is a constant, the leading principal components of those columns, and
+Gaussian bumps around k-means centers (Nyström's approximation to an RBF kernel).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from adgrove.features import Rows
+from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.jit import summing_kernel
+
+CONSTANT, LINEAR, BUMPS = range(3)
+
+_SAMPLE_ROWS = 4_000
+_QUANTILES = np.linspace(0.01, 0.99, 17)
+_MOST_FLAGS = 256
+_FLAG_SIZE = 1.4
+_K_MEANS_ROUNDS = 3
+_WHITENING = 0.35  # 0.5 is the plain RBF kernel. Less favors smoother shapes.
+
+
+class Basis(NamedTuple):
+    knots: Floats  # numbers x quantiles
+    levels: Floats  # What each knot becomes.
+    flag_slots: Ints  # Each flag's row of `projection`, or -1.
+    projection: Floats  # (numbers + common flags) x components
+    center: Floats
+    landmarks: Floats  # components x bumps
+    mixing: Floats  # bumps x bumps
+    bump_center: Floats
+
+
+def groups_of(basis: Basis) -> Ints:
+    """Say which kind each entry of a description is."""
+    return np.repeat([CONSTANT, LINEAR, BUMPS], [1, len(basis.center), len(basis.bump_center)])
+
+
+def fit_basis(rows: Rows, width: int, seed: int) -> Basis:
+    """Fit a description with at most `width` entries beside the constant."""
+    sample = rows.take(np.random.default_rng(seed).permutation(len(rows))[:_SAMPLE_ROWS])
+    knots, levels, flag_slots, columns = _common_scale(sample, _MOST_FLAGS)
+    mean = columns.mean(axis=0)
+    variances, directions = _leading(np.cov(columns.T, bias=True), width // 3, 1e-6)
+    projection = directions / np.sqrt(variances.sum())
+    points = (columns - mean) @ projection
+    projection[len(knots) :] *= _FLAG_SIZE
+    mean[len(knots) :] /= _FLAG_SIZE
+    landmarks = _k_means(points, min(width - width // 3, len(points) // 2) * bool(len(variances)))
+    strengths, mixing = _leading(_bumps(landmarks, landmarks), len(landmarks), 1e-4)
+    mixing = mixing / strengths**_WHITENING
+    bumps = _bumps(points, landmarks) @ mixing
+    size = np.sqrt(bumps.var(axis=0).sum()) + 1e-9
+    parts = (projection, mean @ projection, landmarks.T, mixing / size, bumps.mean(axis=0) / size)
+    return Basis(knots, levels, flag_slots, *(np.array(part, "f4", order="C") for part in parts))
+
+
+def standardized(rows: Rows, most_flags: int) -> Floats:
+    """Return the rows as centered, dense columns with a total variance of 1."""
+    columns = _common_scale(rows, most_flags)[-1]
+    return np.asarray((columns - columns.mean(axis=0)) / (np.sqrt(columns.var(axis=0).sum()) or 1))
+
+
+def _common_scale(rows: Rows, most_flags: int) -> tuple[Floats, Floats, Ints, Floats]:
+    """Return knots, levels and flag slots, and the columns that they make of `rows`."""
+    knots, levels = np.zeros((2, rows.number_count, len(_QUANTILES)), np.float32)
+    for column, ordered in enumerate(np.sort(rows.numbers, axis=0).T):
+        present = np.clip(ordered[~np.isnan(ordered)], -1e37, 1e37)
+        if len(present):
+            knots[column] = own = present[(_QUANTILES * len(present)).astype(int)]
+            ranks = np.searchsorted(present, own) + np.searchsorted(present, own, "right")
+            levels[column] = (_z_scores(own.astype(float)) + _z_scores(ranks)) / 2
+    common = np.argsort(-rows.flag_totals(), kind="stable")[:most_flags]
+    flag_slots = np.full(rows.flag_count, -1, np.int32)
+    flag_slots[common] = rows.number_count + np.arange(len(common))
+    flags = _FLAG_SIZE * rows.flag_matrix()[:, common].toarray()
+    return knots, levels, flag_slots, np.hstack([_levels(knots, levels, rows.numbers), flags])
+
+
+def _z_scores(values: Floats | Ints) -> Floats:
+    return np.asarray((values - values.mean()) / (values.std() or 1))
+
+
+def _leading(symmetric: Floats, most: int, smallest: float) -> tuple[Floats, Floats]:
+    """Return the largest eigenvalues, down to a share of the first, and their vectors."""
+    values, vectors = linalg.eigh(np.atleast_2d(symmetric))
+    kept = np.flatnonzero(values > max(smallest * values.max(initial=0), 1e-12))[::-1][:most]
+    return values[kept], vectors[:, kept]
+
+
+def _squared_distances(points: Floats, centers: Floats) -> Floats:
+    return np.asarray((points**2).sum(1)[:, None] - 2 * points @ centers.T + (centers**2).sum(1))
+
+
+def _bumps(points: Floats, centers: Floats) -> Floats:
+    return np.exp(-_squared_distances(points, centers))
+
+
+def _k_means(points: Floats, count: int) -> Floats:
+    centers = points[:count]
+    for _ in range(_K_MEANS_ROUNDS * bool(count)):
+        members = np.eye(count)[_squared_distances(points, centers).argmin(axis=1)]
+        centers = (members.T @ points + 0.01 * centers) / (members.sum(axis=0)[:, None] + 0.01)
+    return centers
+
+
+@summing_kernel
+def _level(knots: Floats, levels: Floats, column: int, value: float) -> float:
+    """Interpolate between knots. A missing value is the middle of the scale."""
+    if np.isnan(value):
+        return np.float32(0)  # type: ignore[return-value]
+    above = 0
+    for knot in range(knots.shape[1]):
+        above += knots[column, knot] < value
+    if above == 0 or above == knots.shape[1]:
+        return levels[column, max(above - 1, 0)]  # type: ignore[no-any-return]
+    low, start = knots[column, above - 1], levels[column, above - 1]
+    share = (value - low) / (knots[column, above] - low)
+    return start + share * (levels[column, above] - start)  # type: ignore[no-any-return]
+
+
+@summing_kernel
+def _levels(knots: Floats, levels: Floats, numbers: Floats) -> Floats:
+    scaled = np.empty(numbers.shape)
+    for row in range(len(numbers)):
+        for column in range(numbers.shape[1]):
+            scaled[row, column] = _level(knots, levels, column, numbers[row, column])
+    return scaled
+
+
+@summing_kernel
+def describe(basis: Basis, numbers: Floats, flags: Ints, description: Floats) -> None:
+    """Write one row's description."""
+    knots, levels, projection, mixing = basis.knots, basis.levels, basis.projection, basis.mixing
+    components, landmarks = len(basis.center), basis.landmarks
+    point, mixed = description[1 : 1 + components], description[1 + components :]
+    description[0] = 1
+    for component in range(components):
+        point[component] = -basis.center[component]
+    for column in range(len(numbers)):
+        level = _level(knots, levels, column, numbers[column])
+        for component in range(components):
+            point[component] += level * projection[column, component]
+    for flag in flags:
+        slot = basis.flag_slots[flag]
+        if slot >= 0:
+            for component in range(components):
+                point[component] += projection[slot, component]
+    distances = np.zeros(len(mixing), np.float32)
+    for component in range(components):
+        coordinate = point[component]
+        for bump in range(len(distances)):
+            distances[bump] += (coordinate - landmarks[component, bump]) ** 2
+    for entry in range(len(mixed)):
+        mixed[entry] = -basis.bump_center[entry]
+    for bump in range(len(distances)):
+        height = np.exp(-min(distances[bump], np.float32(40)))
+        for entry in range(len(mixed)):
+            mixed[entry] += height * mixing[bump, entry]
+
+
+@summing_kernel
+def describe_rows(basis: Basis, numbers: Floats, starts: Ints, flags: Ints, picked: Ints) -> Floats:
+    width = 1 + len(basis.center) + len(basis.bump_center)
+    descriptions = np.empty((len(picked), width), np.float32)
+    for place, row in enumerate(picked):
+        describe(basis, numbers[row], flags[starts[row] : starts[row + 1]], descriptions[place])
+    return descriptions

@@ -1,0 +1,114 @@
+"""Fitting a named model. "auto" fits every part and blends them by their held-out predictions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import lsq_linear
+
+from adgrove.models.boosted import MOST_ROUNDS, fit_boosted_offers
+from adgrove.models.forests import fit_forests, usual_tree_count
+from adgrove.models.linear import fit_linear
+from adgrove.models.model import PARTS, Model
+from adgrove.models.observations import Observations
+from adgrove.models.rates import Rates, fit_rates, held_out_rates
+from adgrove.models.settings import ModelSettings
+from adgrove.models.smooth import fit_smooth
+from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.threads import in_threads, one_blas_thread, thread_count
+from adgrove.trees.binning import Binning
+
+_FEWEST_ROWS = 10
+_ROWS_FOR_BLEND = 150_000
+_BLEND_TREES = 40  # A blend needs fewer trees than a forest alone, since other parts steady it.
+_BLEND_TREES_IN_ALL = 8_000
+_BLEND_PRIOR_ROWS = 10.0
+_LEAST_WEIGHT = 0.03  # A part with less is not worth its time in serving.
+
+
+def fit_model(data: Observations, settings: ModelSettings) -> Model:
+    return fit_and_check(data, settings)[0]
+
+
+@one_blas_thread
+def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, Floats]:
+    """Also return each row's prediction for its own offer, held out where that is known."""
+    rates = fit_rates(data, weighted=settings.name == "rates")
+    base = held_out_rates(rates, data)
+    known = (data.are_clicks, data.rows.column_variables, data.rows.number_count, rates)
+    if settings.name == "rates" or len(data) < _FEWEST_ROWS or not data.rows.variable_count:
+        return Model(*known, np.zeros(len(PARTS))), base
+    names = PARTS if settings.name == "auto" else (settings.name,)
+    fitters = _fitters(data, rates, settings)
+    threads = thread_count(settings.threads)
+    fitted = in_threads(lambda name: fitters[name](), names, threads, "Fitting the model")
+    parts = {name: part for name, (part, _) in zip(names, fitted, strict=True)}
+    gaps = np.column_stack([held_out for _, held_out in fitted])
+    gaps = (np.clip(gaps, 0, 1) if data.are_clicks else gaps) - base[:, None]
+    if settings.name == "auto":
+        smooth_alone = Model(*known, _alone("smooth"), smooth=parts["smooth"])
+        weights = _blend(data, base, gaps, _targeting(smooth_alone, data), settings.seed)
+        predictions = base + np.nan_to_num(gaps) @ weights
+    else:
+        weights, predictions = _alone(settings.name), base + gaps[:, 0]
+    return Model(*known, weights, **parts), predictions
+
+
+def _alone(name: str) -> Floats:
+    return np.array([part == name for part in PARTS], float)
+
+
+def _fitters(
+    data: Observations, rates: Rates, settings: ModelSettings
+) -> dict[str, Callable[[], tuple[Any, Floats]]]:
+    seed, threads = settings.seed, thread_count(settings.threads)
+    folds = data.held_out_folds(seed)
+    binning = Binning.fit(data.rows, min_leaf_rows=2)
+    trees = usual_tree_count(data.rows.variable_count)
+    if settings.name == "auto":
+        trees = min(_BLEND_TREES, max(8, _BLEND_TREES_IN_ALL // data.offer_count))
+    rounds = (settings.name == "boosted" and settings.trees) or MOST_ROUNDS
+    return {
+        "boosted": lambda: fit_boosted_offers(data, rates, binning, folds, rounds, seed, threads),
+        "logistic": lambda: fit_linear(data, rates, folds),
+        "forest": lambda: fit_forests(data, rates, binning, settings.trees or trees, seed, threads),
+        "smooth": lambda: fit_smooth(data, rates, seed, _blend_rows(data, seed)),
+    }
+
+
+def _blend_rows(data: Observations, seed: int) -> Ints:
+    held_out = np.flatnonzero(np.any(data.held_out_folds(seed), axis=0))
+    return held_out[:: math.ceil(len(held_out) / _ROWS_FOR_BLEND)]
+
+
+def _targeting(model: Model, data: Observations) -> float:
+    """How far the log shows visitors the offer that the model prefers: 0 if random, 1 if always."""
+    tried = np.flatnonzero(model.rates.rows)
+    if len(tried) < 2:
+        return 0.0
+    sample = slice(None, None, math.ceil(len(data) / 500))
+    preferred = tried[model.predict(data.rows.take(sample))[:, tried].argmax(axis=1)]
+    agreement, chance = np.mean(preferred == data.offers[sample]), 1 / len(tried)
+    return float(max(agreement - chance, 0) / (1 - chance))
+
+
+def _blend(data: Observations, base: Floats, gaps: Floats, targeting: float, seed: int) -> Floats:
+    """Weigh the parts' departures from the rates, by least squares that lean toward the smooth one.
+
+    A targeted log says little of the offers that a visitor was not shown. Trees score best on it,
+    yet misjudge those offers, so there the smooth model keeps up to half of the weight.
+    """
+    checked = _blend_rows(data, seed)
+    departures = gaps[checked] / math.sqrt(data.variance)
+    misses = (data.rewards - base)[checked] / math.sqrt(data.variance)
+    smooth = _alone("smooth")
+    gram = departures.T @ departures + _BLEND_PRIOR_ROWS * np.eye(len(PARTS))
+    moments = departures.T @ misses + _BLEND_PRIOR_ROWS * smooth
+    factor = np.linalg.cholesky(gram)
+    lowest, highest = smooth * min(targeting, 0.5), np.full(len(PARTS), 1.5)
+    for _ in range(2):  # Again without the parts that hardly count.
+        target = np.linalg.solve(factor, moments)
+        weights = lsq_linear(factor.T, target, (lowest, highest), method="bvls").x
+        highest = np.where(weights < _LEAST_WEIGHT, lowest + 1e-9, highest)
+    return np.where(weights < 1e-6, 0.0, weights)

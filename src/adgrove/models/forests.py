@@ -1,0 +1,47 @@
+"""One random forest for each offer, as in Koh and Gupta's Algorithm 1."""
+
+import math
+
+import numpy as np
+
+from adgrove.models.observations import Observations
+from adgrove.models.rates import Rates, held_out_rates
+from adgrove.runtime.arrays import Floats
+from adgrove.runtime.threads import in_threads
+from adgrove.trees.binning import Binning
+from adgrove.trees.ensemble import Ensemble
+from adgrove.trees.forest import fit_forest, tree_count
+from adgrove.trees.grower import Growth
+
+_FEWEST_TREES = 100  # With few variables the paper's rule gives too few for stable scores.
+_ROWS_TO_SHARE = 20_000  # With more rows for each offer, threads share one forest at a time.
+
+
+def usual_tree_count(variables: int) -> int:
+    return max(tree_count(variables), _FEWEST_TREES)
+
+
+def fit_forests(
+    data: Observations, rates: Rates, binning: Binning, trees: int, seed: int, threads: int
+) -> tuple[Ensemble, Floats]:
+    """Return an ensemble with an output for each offer, and each row's out-of-bag prediction."""
+    held_out = held_out_rates(rates, data)
+    drawn = max(1, math.isqrt(data.rows.variable_count))
+    # Leaves grow as clicks get rarer, and with the log, which also bounds the model's size.
+    rarity = data.mean if data.are_clicks else max(data.events(), 1) / len(data) / 5
+    fewest = int(max(rarity, 1e-4) ** -1.2)
+    inner = threads if len(data) > _ROWS_TO_SHARE * data.offer_count else 1
+
+    def fit_one(offer: int) -> Ensemble:
+        index = data.by_offer[offer]
+        growth = Growth(drawn, max(fewest, int(data.events(index) ** 0.5 / 4)))
+        if len(index) < max(2 * growth.min_rows, 10):
+            return Ensemble.assemble([], binning, rates.mean[offer], 1.0)
+        rows = data.rows.take(index)
+        forest = fit_forest(rows, data.rewards[index], binning, growth, trees, seed + offer, inner)
+        out_of_bag = forest.out_of_bag(rows, inner)
+        held_out[index] = np.where(np.isnan(out_of_bag), held_out[index], out_of_bag)
+        return forest.ensemble
+
+    forests = in_threads(fit_one, range(data.offer_count), threads // inner, "Growing forests")
+    return Ensemble.join(forests), held_out

@@ -1,0 +1,204 @@
+"""Logistic regression on every column, or ridge regression for amounts.
+
+It is fitted in two stages: weights that all offers share, then each offer's own on top. Held-out
+rows choose each stage's penalty, so a stage that would only fit noise stays at zero.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from adgrove.models.link import from_margins, to_margins
+from adgrove.models.observations import Observations
+from adgrove.models.rates import Rates
+from adgrove.runtime.arrays import Bools, Floats, Ints
+from adgrove.runtime.jit import summing_kernel
+
+_PRIOR_SIZES = (0.02, 0.06, 0.2, 0.6, 2.0)  # Standard deviations of a weight, tried in order.
+_FEWEST_EVENTS = 12
+_OWN_WEIGHTS = 500_000  # Over all offers. Beyond it, rarer flags have shared weights only.
+_WIDEST_Z = 6.0
+_STEPS = 25
+
+
+class Linear(NamedTuple):
+    center: Floats
+    scale: Floats
+    bases: Floats
+    shared: Floats  # One weight for each number, then for each flag.
+    flag_slots: Ints  # Each flag's row of `own`, or -1.
+    own: Floats  # (numbers + common flags) x offers
+
+
+class _Design(NamedTuple):
+    numbers: Floats  # Standardized, with a last column of ones.
+    starts: Ints
+    flags: Ints
+    flag_slots: Ints
+    groups: Ints  # Which set of weights each row uses.
+    offsets: Floats
+    targets: Floats
+    logistic: bool
+
+
+def fit_linear(data: Observations, rates: Rates, folds: list[Bools]) -> tuple[Linear, Floats]:
+    """Also return predictions for the rows in `folds`, from fits that did not see them."""
+    rows, numbers, offers = data.rows, data.rows.number_count, data.offer_count
+    center, scale = _center_and_scale(rows.numbers)
+    scores = np.ones((len(data), numbers + 1), np.float32)
+    _standardize(rows.numbers, center, scale, scores)
+    unit = 1.0 if data.are_clicks else math.sqrt(data.variance)
+    bases = to_margins(rates.mean, data.are_clicks)
+    every_flag = np.arange(rows.flag_count, dtype=np.int32) + numbers + 1
+    common = np.argsort(-rows.flag_totals(), kind="stable")[: _OWN_WEIGHTS // offers]
+    slots = np.full(rows.flag_count, -1, np.int32)
+    slots[common] = every_flag[: len(common)]
+    design = _Design(
+        *(scores, rows.starts, rows.flags, every_flag, np.zeros(len(data), np.int32)),
+        *(bases[data.offers] / unit, data.rewards / unit, data.are_clicks),
+    )
+    shared = np.zeros((1, numbers + 1 + rows.flag_count))
+    own = np.zeros((offers, numbers + 1 + len(common)))
+    margins = design.offsets
+    if data.events() >= _FEWEST_EVENTS:
+        shared, margins = _fit_stage(design, shared, folds, data.is_worth_refitting)
+        if np.count_nonzero(rates.rows) > 1:
+            groups = data.offers.astype(np.int32)
+            design = design._replace(flag_slots=slots, groups=groups, offsets=margins)
+            own, margins = _fit_stage(design, own, folds, data.is_worth_refitting)
+    linear = Linear(
+        center,
+        scale,
+        bases + unit * (shared[0, numbers] + own[:, numbers]),
+        unit * np.delete(shared[0], numbers),
+        np.where(slots < 0, slots, slots - 1),
+        np.ascontiguousarray(unit * np.delete(own, numbers, axis=1).T),
+    )
+    return linear, from_margins(unit * margins, data.are_clicks)
+
+
+def _center_and_scale(numbers: Floats) -> tuple[Floats, Floats]:
+    center, scale = np.zeros(numbers.shape[1]), np.zeros(numbers.shape[1])
+    for column, values in enumerate(numbers.T):
+        present = values[np.isfinite(values)].astype(float)
+        if len(present):
+            center[column], scale[column] = present.mean(), 1 / (present.std() or np.inf)
+    return center, scale
+
+
+def _fit_stage(
+    design: _Design, zeros: Floats, folds: list[Bools], refit: bool
+) -> tuple[Floats, Floats]:
+    """Return weights, and every row's margin: out of fold where the row is in one."""
+    curvature = _curvature(design, zeros)
+
+    def check(fits: list[Floats]) -> tuple[float, Floats]:
+        margins, loss = design.offsets.copy(), 0.0
+        for weights, held in zip(fits, folds, strict=True):
+            loss += _loss(design, np.flatnonzero(held), weights, zeros.copy(), margins)
+        return loss, margins
+
+    best = fits = [zeros] * len(folds)
+    (best_loss, margins), best_size = check(fits), 0.0
+    for size in _PRIOR_SIZES:
+        pairs = zip(fits, folds, strict=True)
+        fits = [_solve(design, ~held, start, size, curvature) for start, held in pairs]
+        loss, latest = check(fits)
+        if loss >= best_loss:
+            break
+        best, best_loss, best_size, margins = fits, loss, size, latest
+    weights, in_no_fold = np.mean(best, axis=0), ~np.any(folds, axis=0)
+    if refit and best_size:
+        weights = _solve(design, np.ones_like(in_no_fold), weights, best_size, curvature)
+    _loss(design, np.flatnonzero(in_no_fold), best[0], zeros.copy(), margins)
+    return weights, margins
+
+
+def _curvature(design: _Design, zeros: Floats) -> Floats:
+    """Estimate the Hessian's diagonal. Scaling the weights by it makes L-BFGS converge quickly."""
+    mean = design.targets.mean()
+    squares = zeros.copy()
+    _sum_squares(design, squares)
+    return np.asarray(squares * (mean * (1 - mean) if design.logistic else 1.0))
+
+
+def _solve(design: _Design, used: Bools, start: Floats, size: float, curvature: Floats) -> Floats:
+    penalty = np.full(start.shape, size**-2)
+    penalty[:, design.numbers.shape[1] - 1] = 0.25  # Intercepts are nearly free.
+    step, rows = 1 / np.sqrt(curvature + penalty), np.flatnonzero(used)
+    margins = np.empty(len(used))
+
+    def objective(scaled: Floats) -> tuple[float, Floats]:
+        weights = scaled.reshape(step.shape) * step
+        gradient = penalty * weights
+        loss = 0.5 * np.vdot(gradient, weights) + _loss(design, rows, weights, gradient, margins)
+        return float(loss), (gradient * step).ravel()
+
+    # Stop once a step gains a small part of what one parameter could gain by chance.
+    options = {"maxiter": _STEPS, "maxcor": 6, "ftol": 0.05 / max(len(rows) / 10, 100)}
+    found = minimize(
+        objective, (start / step).ravel(), method="L-BFGS-B", jac=True, options=options
+    )  # type: ignore[call-overload]
+    return np.asarray(found.x.reshape(step.shape) * step)
+
+
+@summing_kernel
+def z_score(value: float, center: float, scale: float) -> float:
+    return (
+        0.0
+        if np.isnan(value) or not scale
+        else max(-_WIDEST_Z, min((value - center) * scale, _WIDEST_Z))
+    )
+
+
+@summing_kernel
+def _standardize(numbers: Floats, center: Floats, scale: Floats, scores: Floats) -> None:
+    for row in range(len(numbers)):
+        for column in range(numbers.shape[1]):
+            scores[row, column] = z_score(numbers[row, column], center[column], scale[column])
+
+
+@summing_kernel
+def _sum_squares(design: _Design, squares: Floats) -> None:
+    numbers, starts, flags, slots = design.numbers, design.starts, design.flags, design.flag_slots
+    for row, group in enumerate(design.groups):
+        for column in range(numbers.shape[1]):
+            squares[group, column] += numbers[row, column] ** 2
+        for position in range(starts[row], starts[row + 1]):
+            if slots[flags[position]] >= 0:
+                squares[group, slots[flags[position]]] += 1
+
+
+@summing_kernel
+def _loss(design: _Design, rows: Ints, weights: Floats, gradient: Floats, margins: Floats) -> float:
+    """Return the loss of `rows`, add its gradient to `gradient`, and write their margins."""
+    numbers, starts, flags, slots = design.numbers, design.starts, design.flags, design.flag_slots
+    total = 0.0
+    for row in rows:
+        group, margin, target = (
+            np.uint32(design.groups[row]),
+            design.offsets[row],
+            design.targets[row],
+        )
+        for column in range(numbers.shape[1]):
+            margin += weights[group, column] * numbers[row, column]
+        for position in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            slot = slots[np.uint32(flags[position])]
+            margin += weights[group, slot] if slot >= 0 else 0.0
+        margins[row] = margin
+        if design.logistic:
+            odds = math.exp(min(margin, 30.0))
+            total += math.log(1 + odds) - target * min(margin, 30.0)
+            error = odds / (1 + odds) - target
+        else:
+            error = margin - target
+            total += 0.5 * error * error
+        for column in range(numbers.shape[1]):
+            gradient[group, column] += error * numbers[row, column]
+        for position in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            slot = slots[np.uint32(flags[position])]
+            if slot >= 0:
+                gradient[group, slot] += error
+    return total

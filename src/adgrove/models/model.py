@@ -1,0 +1,161 @@
+"""A fitted model: each offer's rate, plus the weighted departures of its parts from that rate."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from adgrove.errors import AdgroveError
+from adgrove.features import Rows
+from adgrove.models.basis import Basis
+from adgrove.models.blend import PARTS, Blend, estimate_row, estimate_rows
+from adgrove.models.linear import Linear
+from adgrove.models.rates import Rates
+from adgrove.models.smooth import Smooth
+from adgrove.runtime.arrays import Array, Floats, Ints
+from adgrove.runtime.threads import in_threads
+from adgrove.trees.ensemble import Ensemble
+from adgrove.trees.scoring import Scorer
+
+__all__ = ["PARTS", "Model"]
+
+_CELLS_AT_ONCE = 2_000_000
+_NO_SCORES = np.empty(0)
+
+
+@dataclass(frozen=True)
+class Model:
+    are_clicks: bool
+    column_variables: Ints
+    number_count: int
+    rates: Rates
+    weights: Floats  # In the order of PARTS.
+    boosted: Ensemble | None = None
+    logistic: Linear | None = None
+    forest: Ensemble | None = None
+    smooth: Smooth | None = None
+
+    def estimate(self, rows: Rows, threads: int = 1) -> tuple[Floats, Floats]:
+        """Return each offer's expected reward and its uncertainty, both rows x offers."""
+        mean, spread = np.empty((2, len(rows), len(self.rates.mean)))
+        self._fill(rows, mean, spread, threads)
+        return mean, spread
+
+    def predict(self, rows: Rows, threads: int = 1) -> Floats:
+        mean = np.empty((len(rows), len(self.rates.mean)))
+        self._fill(rows, mean, mean[:0], threads)
+        return mean
+
+    def estimate_one(self, numbers: Floats, flags: Ints) -> tuple[Floats, Floats]:
+        scores = self._scorer.score_one(numbers, flags) if self._scorer else _NO_SCORES
+        return estimate_row(self._blend, numbers, flags, scores)
+
+    def only(self, name: str) -> Self:
+        """Return one part as a model of its own. With too few rows for parts, that is the rates."""
+        weights = [part == name and getattr(self, part) is not None for part in PARTS]
+        return replace(self, weights=np.array(weights, float), smooth=None).trimmed()
+
+    def trimmed(self) -> Self:
+        """Drop the parts that have no weight. The smooth one stays, for the uncertainty."""
+        unused = [part for part, weight in zip(PARTS, self.weights, strict=True) if not weight]
+        return replace(self, **{part: None for part in unused if part != "smooth"})  # type: ignore[arg-type]
+
+    def first_trees(self, count: int) -> Self:
+        """Return the model with only the first trees of each offer's forest."""
+        return replace(self, forest=self.forest and self.forest.first_trees(count))
+
+    @property
+    def importance(self) -> Floats:
+        """Each variable's share of what the trees' splits gained, or of the linear weights."""
+        columns = np.zeros(len(self.column_variables))
+        for trees in (self.forest, self.boosted):
+            if trees and trees.column_gains.any():
+                columns += trees.column_gains / trees.column_gains.sum()
+        if self.logistic and not columns.any():
+            slots = np.append(np.arange(self.number_count), self.logistic.flag_slots)
+            own = np.append((self.logistic.own**2).mean(axis=1), 0.0)
+            columns = self.logistic.shared**2 + own[slots]
+        return np.bincount(self.column_variables, columns) / (columns.sum() or 1)
+
+    def check(self, like: Rows) -> None:
+        """Refuse arrays that would send a kernel out of bounds on rows shaped `like` these."""
+        offers, numbers, flags = len(self.rates.mean), like.number_count, like.flag_count
+        expected: list[tuple[Array, str, tuple[int, ...]]] = [
+            (self.weights, "f8", (len(PARTS),)),
+            (self.column_variables, "i8", (numbers + flags,)),
+            (self.rates.rows, "i8", (offers,)),
+            *((array, "f8", (offers,)) for array in (self.rates.mean, self.rates.spread)),
+        ]
+        sound = self.number_count == numbers
+        for trees, outputs in ((self.forest, offers), (self.boosted, offers + 1)):
+            if trees:
+                trees.check()
+                sound &= (trees.number_count, trees.flag_count) == (numbers, flags)
+                expected.append((trees.bases, "f8", (outputs,)))
+        if linear := self.logistic:
+            shapes = [(numbers,), (numbers,), (offers,), (numbers + flags,), (flags,)]
+            shapes.append((max(numbers, linear.flag_slots.max(initial=0) + bool(flags)), offers))
+            expected += zip(linear, ["f8"] * 4 + ["i4", "f8"], shapes, strict=True)
+        if smooth := self.smooth:
+            basis = smooth.basis
+            components, bumps, mixed = len(basis.center), len(basis.mixing), len(basis.bump_center)
+            slots, entries = (
+                max(numbers, basis.flag_slots.max(initial=-1) + 1),
+                1 + components + mixed,
+            )
+            knots = (numbers, max(basis.knots.shape[-1], 1))
+            shapes = [knots, knots, (flags,), (slots, components), (components,)]
+            shapes += [(components, bumps), (bumps, mixed), (mixed,)]
+            expected += zip(basis, ["f4", "f4", "i4"] + ["f4"] * 5, shapes, strict=True)
+            expected.append((smooth.weights, "f8", (offers, entries)))
+            expected.append((smooth.covariances, "f4", (offers, entries * (entries + 1) // 2)))
+        for array, kind, shape in expected:
+            sound &= array.dtype == kind and array.shape == shape and np.isfinite(array).all()
+        missing = [getattr(self, part) is None for part in PARTS]
+        if not sound or self.weights[missing].any():
+            raise AdgroveError("its arrays do not fit together")
+
+    def _fill(self, rows: Rows, mean: Floats, spread: Floats, threads: int) -> None:
+        step = max(512, min(8192, _CELLS_AT_ONCE // mean.shape[1], len(rows) // threads + 1))
+
+        def fill_from(start: int) -> None:
+            part = slice(start, start + step)
+            some = rows.take(part) if len(rows) > step else rows
+            scores = self._scorer.score(some) if self._scorer else np.empty((len(some), 0))
+            contexts = (some.numbers, some.starts, some.flags)
+            estimate_rows(self._blend, *contexts, scores, mean[part], spread[part])
+
+        _ = self._scorer, self._blend  # Built once, before the threads start.
+        in_threads(fill_from, range(0, len(rows), step), threads, "Scoring")
+
+    @cached_property
+    def _scorer(self) -> Scorer | None:
+        """One scorer for the boosted trees' outputs and then the forests'."""
+        used = self.trimmed()
+        ensembles = [trees for trees in (used.boosted, used.forest) if trees]
+        return Scorer(Ensemble.join(ensembles)) if ensembles else None
+
+    @cached_property
+    def _blend(self) -> Blend:
+        smooth = self.smooth or _NO_SMOOTH
+        return Blend(
+            self.are_clicks,
+            self.weights,
+            self.rates.mean,
+            self.rates.spread,
+            self.logistic or _NO_LINEAR,
+            smooth.basis,
+            smooth.weights,
+            smooth.covariances,
+        )
+
+
+def _empty(*kinds: str) -> list[Array]:
+    """Make empty arrays from kinds such as "f4x2", for a kernel that takes one set of types."""
+    return [np.empty((0,) * int(kind[-1]), kind[:2]) for kind in kinds]
+
+
+_NO_LINEAR = Linear(*_empty("f8x1", "f8x1", "f8x1", "f8x1", "i4x1", "f8x2"))
+_NO_BASIS = Basis(*_empty("f4x2", "f4x2", "i4x1", "f4x2", "f4x1", "f4x2", "f4x2", "f4x1"))
+_NO_SMOOTH = Smooth(_NO_BASIS, *_empty("f8x2", "f4x2"))
