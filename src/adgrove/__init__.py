@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from adgrove.engine.policy import Choice as Choice
     from adgrove.engine.policy import Choices as Choices
     from adgrove.engine.policy import Policy as Policy
+    from adgrove.evaluation.study import evaluate as evaluate
     from adgrove.trees.estimators import BoostedClassifier as BoostedClassifier
     from adgrove.trees.estimators import BoostedRegressor as BoostedRegressor
     from adgrove.trees.estimators import ForestRegressor as ForestRegressor
@@ -23,6 +24,7 @@ _MODULES = {
     "Choices": "engine.policy",
     "ForestRegressor": "trees.estimators",
     "Policy": "engine.policy",
+    "evaluate": "evaluation.study",
 }
 __all__ = ["AdgroveError", *_MODULES]
 

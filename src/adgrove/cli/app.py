@@ -5,8 +5,10 @@ import sys
 import typer
 
 from adgrove.cli.allocate import allocate
+from adgrove.cli.evaluate import evaluate
 from adgrove.cli.match import match
 from adgrove.cli.output import reporting, say
+from adgrove.cli.replay import replay
 from adgrove.cli.simulate import simulate
 from adgrove.errors import AdgroveError
 
@@ -16,7 +18,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)  # Keeps a lone command a subcommand.
+app.command()(evaluate)
+app.command()(replay)
 app.command()(simulate)
 app.command()(allocate)
 app.command()(match)

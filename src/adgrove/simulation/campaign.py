@@ -147,7 +147,8 @@ def _terms(visitors: pl.DataFrame) -> Floats:
 
     def reads(topic: int) -> Bools:
         pages = [f"page_{topic + 1 + _TOPICS * key}" for key in range(_KEY_PAGES)]
-        return np.any([holds(page, lambda read: read.cast(pl.Boolean)) for page in pages], axis=0)
+        read = [holds(page, lambda flags: flags.cast(pl.Boolean)) for page in pages]
+        return np.asarray(np.any(read, axis=0))
 
     phone = holds("device", lambda device: device == "phone") - 0.5
     midlife = holds("age", lambda age: age.is_between(31, 48)) - 0.5

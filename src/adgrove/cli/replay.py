@@ -1,0 +1,49 @@
+"""`adgrove replay`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adgrove.cli.figures import Keep, lift_text, reward_text
+from adgrove.cli.options import AsJson, Seed, Threads
+from adgrove.cli.output import print_json, print_table
+from adgrove.cli.reading import reads_files
+
+if TYPE_CHECKING:
+    from adgrove.tables import LogColumns, ReadOptions
+
+
+@reads_files
+def replay(
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="The offers shown and their rewards.")],
+    columns: "LogColumns",
+    reading: "ReadOptions",
+    keep: Keep = None,
+    runs: Annotated[int, typer.Option(help="Times to play the log for each policy.")] = 4,
+    seed: Seed = 0,
+    threads: Threads = -1,
+    as_json: AsJson = False,
+) -> None:
+    """Let policies learn while a log plays, and compare what they earn."""
+    from adgrove.evaluation.replaying import replay_log
+    from adgrove.tables import read_log
+
+    result = replay_log(read_log(log, columns, reading), runs, keep or (), seed, threads)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    rows = [
+        [
+            name,
+            ", ".join(f"{setting} {value:g}" for setting, value in policy.setting.items()),
+            reward_text(policy.reward, result.measure),
+            "" if name == "random" else lift_text(policy.lift_over_random),
+        ]
+        for name, policy in result.policies.items()
+    ]
+    title = (
+        f"Replay of {result.rows - result.tuning_rows:,} rows, tuned on {result.tuning_rows:,} "
+        f"others, with 95% intervals (runs: {result.runs})"
+    )
+    print_table(title, ["Policy", "Setting", "Reward", "Lift over random"], rows)

@@ -1,0 +1,140 @@
+"""Fitting policies on some rows and recording what they do on the others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from adgrove.evaluation.guards import CheckedLog
+from adgrove.evaluation.offers import Profit, standings_of
+from adgrove.evaluation.traffic import Fold, in_parts, sample_of
+from adgrove.explore import Explorer
+from adgrove.models import Model, ModelSettings, fit_model
+from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.progress import tracked
+
+MODELS = ("auto", "forest", "boosted", "logistic")
+POLICIES = (*MODELS, "best_offer", "random")
+
+# Told some held-out rows, and each policy's probabilities for them. Simulations score those.
+Watcher: TypeAlias = Callable[[Ints, dict[str, Floats]], None]
+
+_PROBE_ROWS = 4_000
+_PROBE_CELLS = 200_000
+
+
+@dataclass
+class Behavior:
+    """What one policy did on each row while that row was held out."""
+
+    shown: Floats  # Its probability of the logged offer.
+    direct: Floats  # The reward that the default model expects of it.
+    cost: Floats
+    choices: list[Floats] = field(default_factory=list)  # On the probe rows, for each fold.
+
+
+@dataclass
+class HeldOut:
+    tested: Ints  # The rows that were held out. The arrays below have a place for every row.
+    policies: dict[str, Behavior]
+    fitted: dict[str, Floats]  # Each model's estimate for the logged offer.
+    picks: Ints  # The default policy's likeliest offer.
+    probe: Ints  # A sample of rows on which every fold's policies are compared.
+    probe_gains: Floats  # Probe x offers: what the default policy expects to gain by each offer.
+    last: "FoldPolicies | None" = None
+
+
+class FoldPolicies:
+    """Every policy, as chosen on one fold's training rows."""
+
+    def __init__(
+        self, checked: CheckedLog, train: Ints, profit: Profit, settings: ModelSettings
+    ) -> None:
+        self._checked, self._profit, self._threads = checked, profit, settings.threads
+        seen = checked.observations(train)
+        default = fit_model(seen, settings)
+        self.models: dict[str, Model] = {
+            "auto": default,
+            # The blend's own forest has too few trees to stand alone.
+            "forest": fit_model(seen, replace(settings, name="forest")),
+            "boosted": default.only("boosted"),
+            "logistic": default.only("logistic"),
+        }
+        merits = standings_of(checked.traffic.take(train), profit).merits
+        self._ranks = np.unique(merits, return_inverse=True)[1].astype(float)
+
+    def act(self, index: Ints) -> tuple[dict[str, Floats], dict[str, Floats]]:
+        """Return each model's estimates and each policy's probabilities, as rows x offers."""
+        rows, eligible = self._checked.rows.take(index), self._checked.traffic.eligible_at(index)
+        means, choices = {}, {}
+        for name in MODELS:
+            means[name], spread = self.models[name].estimate(rows, self._threads)
+            explorer = Explorer("auto" if name == "auto" else "greedy")
+            profits, spread = self._profit.of(means[name]), self._profit.value * spread
+            choices[name] = explorer.probabilities(profits, spread, eligible=eligible)
+        ranks = np.tile(self._ranks, (len(index), 1))
+        for name, explore in (("best_offer", "greedy"), ("random", "random")):
+            choices[name] = Explorer(explore).probabilities(ranks, 0 * ranks, eligible=eligible)
+        return means, choices
+
+
+def cross_fit(
+    checked: CheckedLog,
+    folds: list[Fold],
+    profit: Profit,
+    settings: ModelSettings,
+    watch: Watcher | None = None,
+) -> HeldOut:
+    size, count = len(checked.traffic), checked.traffic.offer_count
+    tested = np.sort(np.concatenate([fold.test for fold in folds]))
+    probe = sample_of(tested, min(_PROBE_ROWS, _PROBE_CELLS // count), settings.seed)
+    held = HeldOut(
+        tested=tested,
+        policies={name: Behavior(*np.zeros((3, size))) for name in POLICIES},
+        fitted={name: np.zeros(size) for name in MODELS},
+        picks=np.zeros(size, np.int32),
+        probe=probe,
+        probe_gains=np.zeros((len(probe), count)),
+    )
+    for number, fold in enumerate(tracked(folds, "Fitting and testing", len(folds))):
+        held.last = None  # Frees the last fold's models before the next are fitted.
+        held.last = FoldPolicies(
+            checked, fold.train, profit, replace(settings, seed=settings.seed + number)
+        )
+        for part in in_parts(fold.test, count):
+            means, choices = held.last.act(part)
+            _record(held, part, checked.traffic.offers[part], means, choices, profit)
+            if watch:
+                watch(part, choices)
+        _record_probe(held, *held.last.act(probe), profit)
+    return held
+
+
+def _record(
+    held: HeldOut,
+    part: Ints,
+    offers: Ints,
+    means: dict[str, Floats],
+    choices: dict[str, Floats],
+    profit: Profit,
+) -> None:
+    logged = np.arange(len(part)), offers
+    held.picks[part] = choices["auto"].argmax(axis=1)
+    for name, mean in means.items():
+        held.fitted[name][part] = mean[logged]
+    for name, table in choices.items():
+        behavior = held.policies[name]
+        behavior.shown[part] = table[logged]
+        behavior.direct[part] = np.einsum("ro,ro->r", table, means["auto"])
+        behavior.cost[part] = table @ np.broadcast_to(profit.costs, table.shape[1])
+
+
+def _record_probe(
+    held: HeldOut, means: dict[str, Floats], choices: dict[str, Floats], profit: Profit
+) -> None:
+    for name, table in choices.items():
+        held.policies[name].choices.append(table.astype(np.float32))
+    profits = profit.of(means["auto"])
+    baseline = (choices["best_offer"] * profits).sum(axis=1, keepdims=True)
+    held.probe_gains += choices["auto"] * np.maximum(profits - baseline, 0)

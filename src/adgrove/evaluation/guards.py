@@ -1,0 +1,70 @@
+"""The checks that a log passes before anything is learned from it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from adgrove.errors import AdgroveError, suggest
+from adgrove.evaluation.leaks import check_leaks
+from adgrove.evaluation.propensities import check_propensities
+from adgrove.evaluation.regions import Regions
+from adgrove.evaluation.traffic import Traffic
+from adgrove.features import Rows, Schema
+from adgrove.models import Observations
+from adgrove.runtime.arrays import Ints
+from adgrove.tables import Log, Table, fold_name
+
+MAX_OFFERS = 2_000
+
+
+@dataclass(frozen=True)
+class CheckedLog:
+    """A log with its contexts encoded, free of leaks, and with sound propensities."""
+
+    log: Log
+    schema: Schema
+    rows: Rows
+    traffic: Traffic
+    notes: tuple[str, ...]  # Already said on the `adgrove` logger.
+
+    def observations(self, index: Ints) -> Observations:
+        own = self.traffic
+        shown = own.offers[index], own.rewards[index]
+        return Observations(self.rows.take(index), *shown, own.offer_count, own.propensities[index])
+
+
+def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 1) -> CheckedLog:
+    """Encode a log and run the guards. Columns to `keep` are never called leaks."""
+    keep = [keep] if isinstance(keep, str) else keep
+    known = set(map(fold_name, log.contexts.columns))
+    for name in keep:
+        if fold_name(name) not in known:
+            hint = suggest(name, log.contexts.columns)
+            raise AdgroveError(f"{log.name} has no context column {name!r} to keep. {hint}")
+    schema = Schema.fit(log.contexts)
+    said = say(schema.notes)
+    rows = schema.encode(Table(log.contexts, log.name))
+    regions = Regions(schema, rows, log.rewards)
+    check_leaks(log, regions, keep)
+    checked = check_propensities(log, schema, rows, regions, seed, threads)
+    return CheckedLog(log, schema, rows, checked.traffic, (*log.notes, *said, *say(checked.notes)))
+
+
+def require_comparable(log: Log) -> None:
+    count = len(log.offer_names)
+    if count == 1:
+        raise AdgroveError(
+            f"{log.name} shows only one offer, {log.offer_names[0]!r}, so there is nothing to "
+            "compare it with."
+        )
+    if count > MAX_OFFERS:
+        raise AdgroveError(
+            f"{log.name} has {count:,} offers, and at most {MAX_OFFERS:,} can be compared. "
+            "Is the offer column an id?"
+        )
+
+
+def say(notes: Sequence[str]) -> Sequence[str]:
+    for note in notes:
+        logging.getLogger("adgrove").info(note)
+    return notes

@@ -1,0 +1,218 @@
+"""Li, Chu, Langford and Wang's replay: a policy learns while a log plays.
+
+The policy draws an offer for each row, and learns from the row only if the log showed the same
+one. Where propensities differ, rows are first thinned by rejection sampling until they are even.
+Its reward is the mean over the rows that match. Each row is counted by its chance of matching,
+which has the same expectation as counting the matches, without the noise of the draw.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from adgrove.errors import AdgroveError
+from adgrove.evaluation.crossfit import Watcher
+from adgrove.evaluation.estimators import self_normalized
+from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say
+from adgrove.evaluation.intervals import Scores
+from adgrove.evaluation.results import Replay, ReplayedPolicy
+from adgrove.evaluation.scoring import sampling_of, within_reach
+from adgrove.evaluation.study import measure_of, require_seed
+from adgrove.evaluation.traffic import Traffic, folds_of, in_parts
+from adgrove.explore import Explorer, draw
+from adgrove.models import Model, ModelSettings, fit_model
+from adgrove.runtime import progress
+from adgrove.runtime.arrays import Bools, Floats, Ints
+from adgrove.runtime.threads import in_threads, thread_count
+from adgrove.tables import Log
+
+# Each policy's model, and its way to explore.
+POLICIES = {
+    "random": ("rates", "random"),
+    "epsilon": ("rates", "epsilon"),
+    "softmax": ("rates", "softmax"),
+    "adaptive-softmax": ("rates", "adaptive-softmax"),
+    "auto": ("auto", "auto"),
+    "forest+epsilon": ("forest", "epsilon"),
+    "forest+softmax": ("forest", "softmax"),
+    "forest+adaptive-softmax": ("forest", "adaptive-softmax"),
+}
+MAX_RUNS = 1_000
+
+_TUNING_FOLDS = 5  # One of them tunes.
+_BATCHES = 10  # They grow geometrically, so refitting costs a few fits of the whole log.
+_FIRST_BATCH = 0.02
+_ROWS_TO_ADAPT = 500
+_RARE_PROPENSITIES = 0.01
+
+
+@dataclass(frozen=True)
+class _Run:
+    weights: Floats
+    visitors: int
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """Rows in the order in which every run plays them, so that no row depends on a later one."""
+
+    checked: CheckedLog
+    order: Ints
+    traffic: Traffic
+    level: float  # Rejection sampling thins every propensity to this.
+
+    @property
+    def stops(self) -> list[int]:
+        shares = np.geomspace(_FIRST_BATCH, 1, _BATCHES)
+        return sorted(set(np.ceil(len(self.order) * shares).astype(int).tolist()))
+
+    def play(
+        self,
+        name: str,
+        setting: dict[str, float],
+        seed: Sequence[int],
+        watch: Watcher | None = None,
+    ) -> _Run:
+        traffic, rng = self.traffic, np.random.default_rng(seed)
+        explorer = Explorer(POLICIES[name][1], **setting)
+        shown, kept = np.zeros(len(traffic)), np.zeros(len(traffic), bool)
+        model = None
+        for start, stop in pairwise([0, *self.stops]):
+            previous, model = model, self._fit(name, kept, shown, int(rng.integers(2**31)))
+            if previous and explorer.name == "adaptive-softmax":
+                rows = self.checked.rows.take(self.order[start : start + _ROWS_TO_ADAPT])
+                explorer = explorer.adapted(previous.predict(rows), model.predict(rows))
+            for part in in_parts(np.arange(start, stop), traffic.offer_count):
+                estimates = model.estimate(self.checked.rows.take(self.order[part]))
+                table = explorer.probabilities(*estimates, eligible=traffic.eligible_at(part))
+                shown[part] = table[np.arange(len(part)), traffic.offers[part]]
+                survives = rng.random(len(part)) * traffic.propensities[part] <= self.level
+                kept[part] = survives & (draw(table, rng) == traffic.offers[part])
+                if watch:
+                    watch(self.order[part], {name: table})
+        return _Run(shown / traffic.propensities, int(kept.sum()))
+
+    def _fit(self, name: str, kept: Bools, shown: Floats, seed: int) -> Model:
+        seen = replace(self.checked.observations(self.order[kept]), propensities=shown[kept])
+        return fit_model(seen, ModelSettings(POLICIES[name][0], seed=seed))
+
+    def value(self, weights: Floats) -> float:
+        return float(weights @ self.traffic.rewards / (weights.sum() or 1))
+
+
+def replay_log(
+    log: Log,
+    runs: int,
+    keep: Sequence[str] = (),
+    seed: int = 0,
+    threads: int = -1,
+    watch: Watcher | None = None,
+    policies: Sequence[str] = tuple(POLICIES),
+) -> Replay:
+    """Tune each policy on a fifth of the log, and replay the rest `runs` times."""
+    if not 1 <= runs <= MAX_RUNS:
+        raise AdgroveError(f"The number of runs must be from 1 to {MAX_RUNS:,}, not {runs:,}.")
+    require_comparable(log)
+    require_seed(seed)
+    threads = thread_count(threads)
+    checked = check_log(log, keep, seed, threads)
+    tuning, stream = _streams(checked, seed)
+    names = list(dict.fromkeys(["random", *policies]))
+    settings = _tuned(tuning, names, seed, threads)
+    sampling, results = sampling_of(stream.traffic), {}
+    for name in progress.tracked(names, "Replaying", len(names)):
+        scores, visitors = _averaged(stream, name, settings[name], runs, seed, threads, watch)
+        if name == "random":
+            baseline = scores
+        is_known = sampling.supports(scores)
+        has_lift = is_known and sampling.supports(baseline)
+        results[name] = ReplayedPolicy(
+            reward=within_reach(sampling.estimate(scores), log.rewards) if is_known else None,
+            lift_over_random=sampling.lift(scores, baseline) if has_lift else None,
+            setting=settings[name],
+            visitors=visitors,
+            curve=_curve(stream, scores.weights),
+        )
+    notes = [*checked.notes, *say(_notes(stream, results["random"].visitors))]
+    sizes = len(log.offers), len(tuning.order), runs
+    return Replay(*sizes, measure_of(log), stream.stops, results, notes)
+
+
+def _streams(checked: CheckedLog, seed: int) -> tuple[_Stream, _Stream]:
+    log, traffic = checked.log, checked.traffic
+    first = folds_of(log, _TUNING_FOLDS, seed)[0]
+    # A file may be sorted by offer or by outcome, so only times are trusted to give an order.
+    order = np.random.default_rng([seed, 1]).permutation(len(traffic))
+    if log.times is not None:
+        order = order[np.argsort(log.times[order], kind="stable")]
+    tunes = np.isin(order, first.test if log.times is None else first.train)
+    level = float(np.quantile(traffic.propensities, _RARE_PROPENSITIES, method="lower"))
+    tuning, rest = order[tunes], order[~tunes]
+    return (
+        _Stream(checked, tuning, traffic.take(tuning), level),
+        _Stream(checked, rest, traffic.take(rest), level),
+    )
+
+
+def _candidates(explore: str, typical_reward: float) -> list[dict[str, float]]:
+    """The first wins a tie."""
+    grids = {
+        "epsilon": [{"epsilon": epsilon} for epsilon in (0.1, 0.02, 0.3)],
+        "softmax": [{"temperature": share * typical_reward} for share in (0.1, 0.03, 0.3)],
+        "adaptive-softmax": [{"sensitivity": sensitivity} for sensitivity in (0.2, 0.05, 1.0)],
+    }
+    return grids.get(explore, [{}])
+
+
+def _tuned(
+    stream: _Stream, names: Sequence[str], seed: int, threads: int
+) -> dict[str, dict[str, float]]:
+    typical = float(f"{np.abs(stream.traffic.rewards).mean():.2g}") or 1.0
+    grids = {name: _candidates(POLICIES[name][1], typical) for name in names}
+    trials = [(name, setting) for name in names if len(grids[name]) > 1 for setting in grids[name]]
+    values = in_threads(
+        lambda trial: stream.value(stream.play(*trial, [seed, 2]).weights),
+        trials,
+        threads,
+        "Tuning",
+    )
+    best_last = [trials[at] for at in np.argsort(np.negative(values), kind="stable")[::-1]]
+    return {name: {} for name in names} | dict(best_last)
+
+
+def _averaged(
+    stream: _Stream,
+    name: str,
+    setting: dict[str, float],
+    runs: int,
+    seed: int,
+    threads: int,
+    watch: Watcher | None,
+) -> tuple[Scores, float]:
+    weights, values, visitors = np.zeros(len(stream.order)), [], 0.0
+    for first in range(0, runs, 4 * threads):  # A few at a time, as each holds a weight a row.
+        numbers = range(first, min(first + 4 * threads, runs))
+        for run in in_threads(
+            lambda number: stream.play(name, setting, [seed, 3, number], watch), numbers, threads
+        ):
+            weights += run.weights / runs
+            visitors += run.visitors / runs
+            values.append(stream.value(run.weights))
+    between = float(np.var(values, ddof=1)) / runs if runs > 1 else 0.0
+    scores = self_normalized(weights, stream.traffic.rewards)
+    return Scores(scores, weights, run_variance=between), visitors
+
+
+def _curve(stream: _Stream, weights: Floats) -> list[float]:
+    ends = np.array(stream.stops) - 1
+    earned, seen = np.cumsum(weights * stream.traffic.rewards)[ends], np.cumsum(weights)[ends]
+    return [float(mean) for mean in earned / np.maximum(seen, 1e-300)]
+
+
+def _notes(stream: _Stream, visitors: float) -> list[str]:
+    kept = f"A policy learned from about {visitors:,.0f} of the {len(stream.order):,} rows played"
+    if stream.level >= 0.9 * stream.traffic.propensities.mean():
+        return [f"{kept}: those where it chose the logged offer."]
+    return [f"{kept}. The log is not uniform, so rejection sampling thinned it first."]

@@ -1,0 +1,80 @@
+"""From what policies did on held-out rows to their values and lifts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adgrove.evaluation import estimators
+from adgrove.evaluation.crossfit import HeldOut
+from adgrove.evaluation.intervals import Estimate, Sampling, Scores
+from adgrove.evaluation.offers import Profit
+from adgrove.evaluation.results import PolicyResult
+from adgrove.evaluation.traffic import Traffic
+from adgrove.runtime.arrays import Bools, Floats, Ints
+
+
+def sampling_of(traffic: Traffic, fitted: Floats | None = None, value: float = 1.0) -> Sampling:
+    noise = estimators.reward_noise(traffic.offers, traffic.rewards, fitted)
+    typical = value * float(np.abs(traffic.rewards).mean())
+    return Sampling(value**2 * noise, typical, float(traffic.propensities.min()), traffic.visitors)
+
+
+def within_reach(estimate: Estimate, rewards: Floats) -> Estimate:
+    """Keep a mean of rewards inside the bounds that their kind implies."""
+    most = 1.0 if estimators.is_binary(rewards) else np.inf
+    return estimate.clipped(0.0 if rewards.min() >= 0 else -np.inf, most)
+
+
+class Scoreboard:
+    """Every policy's scores on the held-out rows."""
+
+    def __init__(
+        self, traffic: Traffic, held: HeldOut, profit: Profit, estimator: str, by_time: bool
+    ) -> None:
+        self.traffic = traffic.take(held.tested)
+        self._held, self._profit, self._estimator, self._by_time = held, profit, estimator, by_time
+        self._fitted = held.fitted["auto"][held.tested]
+        self._sampling = sampling_of(self.traffic, self._fitted, profit.value)
+        self._random, self._best = self._scores("random"), self._scores("best_offer")
+
+    def result(self, name: str) -> PolicyResult:
+        sampling, scores = self._sampling, self._scores(name)
+        if not sampling.supports(scores):
+            return PolicyResult(None, None, None, None)
+        reward = sampling.estimate(scores)
+        if self._profit.is_plain:
+            reward = within_reach(reward, self.traffic.rewards)
+        has_random, has_best = sampling.supports(self._random), sampling.supports(self._best)
+        return PolicyResult(
+            reward,
+            sampling.lift(scores, self._random) if has_random else None,
+            sampling.lift(scores, self._best) if has_best else None,
+            sampling.estimate(scores - self._best) if has_best else None,
+        )
+
+    def gain_among(self, members: Bools) -> Estimate:
+        """The default policy's gain over the best single offer, on some of the held-out rows."""
+        index: Ints = np.flatnonzero(members)
+        gain = self._scores("auto") - self._best
+        sampling = sampling_of(self.traffic.take(index), self._fitted[index], self._profit.value)
+        part = replace(gain, values=gain.values[index], weights=gain.weights[index])
+        return sampling.estimate(part)
+
+    def _scores(self, name: str) -> Scores:
+        behavior, tested, rewards = (
+            self._held.policies[name],
+            self._held.tested,
+            self.traffic.rewards,
+        )
+        weights = behavior.shown[tested] / self.traffic.propensities
+        if self._estimator == "dr":
+            values = estimators.doubly_robust(
+                weights, rewards, self._fitted, behavior.direct[tested]
+            )
+        elif self._estimator == "snips":
+            values = estimators.self_normalized(weights, rewards)
+        else:
+            values = estimators.inverse_propensity(weights, rewards)
+        scores = Scores(self._profit.value * values - behavior.cost[tested], weights)
+        # Periods in order are uncorrelated, since none has a say in the policy of an earlier one.
+        return scores if self._by_time else replace(scores, choices=np.array(behavior.choices))

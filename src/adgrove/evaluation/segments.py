@@ -1,0 +1,90 @@
+"""Which variables and which visitors the gain from personalizing comes from.
+
+A small tree is fitted to the gain that the default model expects from each offer, and never to
+the rewards. Its splits give the drivers, and its first leaves the segments.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.tree import DecisionTreeRegressor
+
+from adgrove.evaluation.results import Driver
+from adgrove.features import Rows, Schema
+from adgrove.runtime.arrays import Bools, Floats, Ints
+
+_SEGMENTS = 6
+_LEAVES_FOR_DRIVERS = 40
+_DRIVERS = 8
+_LEAST_SHARE = 0.02
+_MOST_FLAGS = 1_000
+
+
+@dataclass(frozen=True)
+class Explanation:
+    drivers: list[Driver]
+    segments: dict[str, Bools]  # The rows under each rule.
+
+
+def explain(schema: Schema, rows: Rows, probe: Ints, gains: Floats) -> Explanation:
+    """`gains` is probe rows x offers."""
+    sample = rows.take(probe)
+    flags = np.argsort(-sample.flag_totals(), kind="stable")[:_MOST_FLAGS]
+    columns = np.append(np.arange(rows.number_count), rows.number_count + flags)
+    if not len(columns) or not gains.any():
+        return Explanation([], {})
+    table = np.hstack([sample.numbers, sample.flag_matrix()[:, flags].toarray()])
+
+    def grown(leaves: int, least_share: float) -> Any:
+        tree = DecisionTreeRegressor(
+            max_leaf_nodes=leaves, min_samples_leaf=least_share, random_state=0
+        )
+        return tree.fit(table, gains / gains.std())
+
+    importance = grown(_LEAVES_FOR_DRIVERS, _LEAST_SHARE / 4).feature_importances_
+    shares = np.bincount(rows.column_variables[columns], importance)
+    leading = [at for at in np.argsort(-shares)[:_DRIVERS] if shares[at] >= _LEAST_SHARE]
+    drivers = [Driver(schema.names[at], float(shares[at])) for at in leading]
+    tree = grown(_SEGMENTS, _LEAST_SHARE).tree_
+    return Explanation(drivers, _leaves(tree, columns, schema.column_labels, rows))
+
+
+def _leaves(tree: Any, columns: Ints, labels: list[str], rows: Rows) -> dict[str, Bools]:
+    flags, found = rows.flag_matrix(), {}
+    waiting: list[tuple[int, list[str], Bools]] = [(0, [], np.ones(len(rows), bool))]
+    while waiting:
+        node, words, members = waiting.pop()
+        if tree.children_left[node] < 0:
+            found[" and ".join(words) or "everyone"] = members
+            continue
+        column = columns[tree.feature[node]]
+        if column < rows.number_count:
+            cut, missing_left = tree.threshold[node], tree.missing_go_to_left[node]
+            left, sides = _number_split(labels[column], rows.numbers[:, column], cut, missing_left)
+        else:
+            left = flags[:, [column - rows.number_count]].toarray()[:, 0] == 0
+            sides = [_negated(labels[column]), labels[column]]
+        waiting.append((tree.children_left[node], [*words, sides[0]], members & left))
+        waiting.append((tree.children_right[node], [*words, sides[1]], members & ~left))
+    return found
+
+
+def _number_split(
+    name: str, values: Floats, cut: float, missing_left: bool
+) -> tuple[Bools, list[str]]:
+    missing = np.isnan(values)
+    if np.isinf(cut):
+        return ~missing, [f"{name} is present", f"{name} is missing"]
+    left = values <= cut
+    shown = f"{values[left].max():.7g}"
+    sides = [f"{name} <= {shown}", f"{name} > {shown}"]
+    if missing.any():
+        sides[not missing_left] = f"({sides[not missing_left]} or missing)"
+    return np.where(missing, bool(missing_left), left), sides
+
+
+def _negated(label: str) -> str:
+    if " = " in label:
+        return label.replace(" = ", " != ", 1)
+    return f"not ({label})" if " " in label else f"not {label}"

@@ -1,0 +1,193 @@
+"""Would personalizing pay on this log?"""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Literal
+
+import numpy as np
+
+from adgrove.errors import AdgroveError, suggest
+from adgrove.evaluation.accuracy import auc_by_offer, auc_by_trees
+from adgrove.evaluation.crossfit import MODELS, POLICIES, HeldOut, Watcher, cross_fit
+from adgrove.evaluation.estimators import ESTIMATORS, is_binary
+from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say
+from adgrove.evaluation.intervals import Estimate
+from adgrove.evaluation.offers import Profit, Standings, standings_of
+from adgrove.evaluation.results import Driver, Evaluation, OfferResult, PolicyResult, Segment
+from adgrove.evaluation.scoring import Scoreboard, within_reach
+from adgrove.evaluation.traffic import folds_of
+from adgrove.evaluation.verdict import decide
+from adgrove.models import ModelSettings
+from adgrove.runtime.threads import thread_count
+from adgrove.tables import Log, LogColumns, ReadOptions, Source, offer_name, read_log
+
+_FOLDS = 5
+_FOLDS_OF_LARGE_LOGS = 3
+_LARGE_LOG = 200_000
+
+
+def evaluate(
+    log: Source,
+    offer: str = "offer",
+    reward: str = "reward",
+    propensity: str | None = None,
+    ignore: Sequence[str] = (),
+    seed: int = 0,
+    *,
+    eligible: str | None = None,
+    visitor: str | None = None,
+    time: str | None = None,
+    keep: Sequence[str] = (),
+    cost: Mapping[str, float] | None = None,
+    value: float = 1.0,
+    estimator: str = "dr",
+    threads: int = -1,
+    reading: ReadOptions | None = None,
+) -> Evaluation:
+    """Estimate what each policy would earn on a log: a path, a frame or a list of dicts.
+
+    `offer` to `ignore`, `eligible`, `visitor` and `time` name columns, and all others are context.
+    Columns to `keep` pass the leak guard. `cost` by offer and the `value` of a unit of reward turn
+    rewards into profit. `estimator` is "dr" (doubly robust), "snips" or "ips".
+    """
+    columns = LogColumns(offer, reward, propensity, eligible, visitor, time, ignore)
+    return evaluate_log(
+        read_log(log, columns, reading or ReadOptions()),
+        keep,
+        cost,
+        value,
+        estimator,
+        seed,
+        threads,
+    )
+
+
+def evaluate_log(
+    log: Log,
+    keep: Sequence[str] = (),
+    cost: Mapping[str, float] | None = None,
+    value: float = 1.0,
+    estimator: str = "dr",
+    seed: int = 0,
+    threads: int = -1,
+    watch: Watcher | None = None,
+) -> Evaluation:
+    if estimator not in ESTIMATORS:
+        hint = suggest(str(estimator), ESTIMATORS)
+        raise AdgroveError(f"There is no estimator called {estimator!r}. {hint}")
+    require_comparable(log)
+    require_seed(seed)
+    profit, threads, rows = _profit(log, cost or {}, value), thread_count(threads), len(log.offers)
+    by_time = log.times is not None
+    folds = folds_of(log, _FOLDS if by_time or rows <= _LARGE_LOG else _FOLDS_OF_LARGE_LOGS, seed)
+    checked = check_log(log, keep, seed, threads)
+    held = cross_fit(
+        checked, folds, profit, ModelSettings("auto", threads=threads, seed=seed), watch
+    )
+    board = Scoreboard(checked.traffic, held, profit, estimator, by_time)
+    policies = {name: board.result(name) for name in POLICIES}
+    standings = standings_of(checked.traffic, profit)
+    personal = {name: policies[name] for name in MODELS}
+    verdict = decide(log.offer_names, standings, personal, rows, float(np.abs(log.rewards).mean()))
+    drivers, segments = _gains(checked, held, board) if verdict.name == "personalize" else ([], [])
+    curve = []
+    if held.last and is_binary(log.rewards):
+        curve = auc_by_trees(checked, held.last.models["forest"], folds[-1].test, seed)
+    return Evaluation(
+        rows=rows,
+        verdict=verdict.name,
+        summary=verdict.summary,
+        best_offer=log.offer_names[standings.best],
+        tied_offers=verdict.tied,
+        rows_needed=verdict.rows_needed,
+        measure=measure_of(log) if profit.is_plain else "profit",
+        estimator=estimator,
+        offers=_offers(checked, standings, held, board),
+        policies=policies,
+        drivers=drivers,
+        segments=segments,
+        auc_by_trees=curve,
+        notes=[*checked.notes, *say(_notes(log, held, policies))],
+    )
+
+
+def measure_of(log: Log) -> Literal["rate", "amount"]:
+    return "rate" if is_binary(log.rewards) else "amount"
+
+
+def require_seed(seed: int) -> None:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise AdgroveError(f"The seed must be a whole number from 0, not {seed!r}.")
+
+
+def _profit(log: Log, cost: Mapping[str, float], value: float) -> Profit:
+    if not (isinstance(value, Real) and 0 < value < math.inf):
+        raise AdgroveError(f"The value of a reward must be a number above 0, not {value!r}.")
+    costs = np.zeros(len(log.offer_names))
+    for given, amount in cost.items():
+        name = offer_name(given)
+        if name not in log.offer_names:
+            hint = suggest(name, log.offer_names)
+            raise AdgroveError(
+                f"A cost is given for {name!r}, which {log.name} never shows. {hint}"
+            )
+        if not (isinstance(amount, Real) and math.isfinite(amount)):
+            raise AdgroveError(f"The cost of {name!r} must be a number, not {amount!r}.")
+        costs[log.offer_names.index(name)] = amount
+    return Profit(float(value), costs)
+
+
+def _offers(
+    checked: CheckedLog, standings: Standings, held: HeldOut, board: Scoreboard
+) -> dict[str, OfferResult]:
+    log, counts = checked.log, checked.traffic.by_offer()
+    aucs: dict[str, Sequence[float | None]] = {name: [None] * len(counts) for name in MODELS}
+    if is_binary(log.rewards):
+        aucs = {
+            name: auc_by_offer(board.traffic, held.fitted[name][held.tested]) for name in MODELS
+        }
+    bounds = np.column_stack([standings.rates, standings.lows, standings.highs]).tolist()
+    extremes = np.unique(log.rewards)
+    return {
+        name: OfferResult(
+            rows=int(counts[at]),
+            rate=bounds[at][0],
+            reward=within_reach(Estimate(*bounds[at]), extremes),
+            auc={model: aucs[model][at] for model in MODELS},
+        )
+        for at, name in enumerate(log.offer_names)
+    }
+
+
+def _gains(
+    checked: CheckedLog, held: HeldOut, board: Scoreboard
+) -> tuple[list[Driver], list[Segment]]:
+    from adgrove.evaluation.segments import explain  # scikit-learn is slow to import.
+
+    explanation = explain(checked.schema, checked.rows, held.probe, held.probe_gains)
+    segments = []
+    for rule, everywhere in explanation.segments.items():
+        members = everywhere[held.tested]
+        offer = checked.log.offer_names[np.bincount(held.picks[held.tested][members]).argmax()]
+        segments.append(Segment(rule, float(members.mean()), offer, board.gain_among(members)))
+    return explanation.drivers, sorted(segments, key=lambda part: -part.share * part.gain.value)
+
+
+def _notes(log: Log, held: HeldOut, policies: Mapping[str, PolicyResult]) -> list[str]:
+    notes = []
+    if log.times is not None:
+        notes.append(
+            f"Split by time: policies were scored on the last {len(held.tested):,} rows, each "
+            "period by what was learned before it."
+        )
+    earned = np.bincount(log.offers, log.rewards != 0)
+    if idle := [repr(log.offer_names[at]) for at in np.flatnonzero(earned == 0)]:
+        listed = ", ".join(idle[:5]) + (f" and {len(idle) - 5} more" if len(idle) > 5 else "")
+        notes.append(f"No reward was seen for {listed}, so only an upper bound is known.")
+    if unsupported := [name for name, result in policies.items() if result.reward is None]:
+        notes.append(
+            f"No estimate for {', '.join(unsupported)}: too much of what such a policy picks is "
+            "never shown to those visitors in the log."
+        )
+    return notes
