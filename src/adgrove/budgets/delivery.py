@@ -142,3 +142,16 @@ def fade_holds(accounts: Array, kept: float) -> None:
         held, elsewhere = account["held"] * kept, account["held_elsewhere"] * kept
         account["held"] = held if held >= 1 else 0.0
         account["held_elsewhere"] = elsewhere if elsewhere >= 1 else 0.0
+
+
+@kernel
+def bidders(
+    rows: Ints, bids: Ints, allowed: Bools, least_bid: int, rates: Floats
+) -> tuple[Ints, Floats]:
+    """Return the account and the worth of each offer that bids, whatever its budget."""
+    accounts, worth, count = np.empty(len(rows), np.int32), np.empty(len(rows)), 0
+    for offer in range(len(rows)):
+        if allowed[offer] and bids[offer] >= least_bid:
+            accounts[count], worth[count] = rows[offer], bids[offer] * _chance(rates[offer])
+            count += 1
+    return accounts[:count], worth[:count]
