@@ -11,8 +11,8 @@ from adgrove.tables import LogColumns, ReadOptions, files, narrow, read_log, rea
 
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
 def test_a_large_file_is_narrowed_without_loss(tmp_path, monkeypatch, small_blocks, name):
-    monkeypatch.setattr(files, "LARGE_CELLS", 1000)
-    monkeypatch.setattr(narrow, "LARGE_CELLS", 1000)
+    monkeypatch.setattr(files, "LARGE_BYTES", 8000)
+    monkeypatch.setattr(narrow, "LARGE_BYTES", 8000)
     frame = pl.DataFrame(
         {
             "flag": [0.0, 1.0, None] * 200,

@@ -6,7 +6,6 @@ through the standard library's reader, which is slow and says where each row is.
 """
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +14,12 @@ from numpy.typing import NDArray
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import tidied
+from adgrove.tables.census import take_census
 from adgrove.tables.layout import Layout, Row, split_rows
 from adgrove.tables.streams import count_byte
 
 Types = dict[str, type[pl.DataType]]
 
-_CACHED_BYTES = 1 << 18
 _RETRIES = 4
 _FAILURE = re.compile(
     r"parse `(?P<fraction>-?\d*\.\d+`)?.*?\(column number (?P<column>\d+)\)", re.S
@@ -35,12 +34,6 @@ class Block(NamedTuple):
     comments: list[int]
 
 
-class _Census(NamedTuple):
-    zero_led: int
-    """Cells that start with a zero and another digit."""
-    untidy: bool
-
-
 def parse_block(data: bytes, first_line: int, types: Types, layout: Layout, name: str) -> Block:
     """Each column comes back as its type in `types`, which may be widened, or as tidied text."""
     return _quickly(data, first_line, types, layout) or _carefully(data, first_line, layout, name)
@@ -53,10 +46,7 @@ def _quickly(data: bytes, first_line: int, types: Types, layout: Layout) -> Bloc
         return None
     if spaced and b'"' not in data:
         data = data.replace(b" \n", b"\n")
-    with ThreadPoolExecutor(1) as pool:
-        counting = pool.submit(_take_census, data, separator)
-        frame = _with_polars(data, types, layout)
-    census = counting.result()
+    census, frame = take_census(data, separator), _with_polars(data, types, layout)
     if frame is not None and not _zeros_are_in_text(frame, census.zero_led, separator):
         frame = _with_polars(data, dict.fromkeys(types, pl.String), layout)
     if frame is None or (spaced and any(frame.null_count().row(0))):
@@ -115,37 +105,6 @@ def _with_polars(data: bytes, types: Types, layout: Layout) -> pl.DataFrame | No
         else:
             schema[key] = pl.String
     return None
-
-
-def _take_census(data: bytes, separator: str) -> _Census:
-    """Go through the bytes in pieces that fit the processor's cache."""
-    everything = np.frombuffer(data, np.uint8)
-    zero_led = int(data[:1] == b"0" and data[1:2].isdigit())
-    quoted, returns, spaces, dashes = (mark in data for mark in (b'"', b"\r", b" ", b"-"))
-    untidy = (
-        not data.isascii()
-        or b"'" in data
-        or (separator != "\t" and b"\t" in data)
-        or data.startswith((b" ", b"--"))
-        or data.endswith(b" ")
-    )
-    for start in range(0, len(data), _CACHED_BYTES):
-        piece = everything[start : start + _CACHED_BYTES + 2]
-        edge = (piece == ord("\n")) | (piece == ord(separator))
-        if quoted:
-            edge |= piece == ord('"')
-        zero_first = edge[:-2] & (piece[1:-1] == ord("0"))
-        zero_led += int(np.count_nonzero(zero_first & (piece[2:] - ord("0") < 10)))
-        if (spaces or dashes) and not untidy:
-            if returns:
-                edge |= piece == ord("\r")
-            space = piece == ord(" ")
-            odd = edge[:-1] & space[1:] | space[:-1] & edge[1:]
-            if dashes:
-                dash = piece == ord("-")
-                odd |= dash[:-1] & dash[1:]
-            untidy = bool(odd.any())
-    return _Census(zero_led, untidy)
 
 
 def _carefully(data: bytes, first_line: int, layout: Layout, name: str) -> Block:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -128,9 +129,9 @@ class _Reading:
 
     def _check_cell_sizes(self, frame: pl.DataFrame, lines: NDArray[np.int64]) -> None:
         for column in text_columns(frame):
-            if column.estimated_size() > MAX_CELL_CHARACTERS:
-                row = first_true(column.str.len_bytes() > MAX_CELL_CHARACTERS)
-                if row is not None and len(column[row]) > MAX_CELL_CHARACTERS:
+            if _may_hold_a_long_cell(column):
+                row = first_true(column.str.len_chars() > MAX_CELL_CHARACTERS)
+                if row is not None:
                     raise AdgroveError(
                         f"{self._name}, line {lines[row]}, column "
                         f"{self._layout.names[int(column.name)]!r}: the cell has over "
@@ -177,6 +178,12 @@ class _Reading:
         ]
         frame = frame.drop(padding) if padding else frame
         return Table(frame, self._name, header, layout.options, lines, tuple(notes))
+
+
+def _may_hold_a_long_cell(text: pl.Series) -> bool:
+    if text.estimated_size() <= MAX_CELL_CHARACTERS:
+        return False
+    return cast(int, text.str.len_bytes().max() or 0) > MAX_CELL_CHARACTERS
 
 
 def _listed(lines: list[int], kind: str) -> str:

@@ -12,7 +12,7 @@ from adgrove.tables.dsjson import is_dsjson, read_dsjson
 from adgrove.tables.frames import check_distinct, flattened, frame_of, from_polars
 from adgrove.tables.infer import with_types
 from adgrove.tables.jsonlines import STARTS_AS_JSON, read_json
-from adgrove.tables.narrow import LARGE_CELLS, narrowed
+from adgrove.tables.narrow import LARGE_BYTES, narrowed
 from adgrove.tables.options import ReadOptions, Wanted, check_size
 from adgrove.tables.streams import TextBlocks, opened, starts_with
 from adgrove.tables.table import Table
@@ -48,8 +48,9 @@ def _read_parquet(file: IO[bytes], name: str, wanted: Wanted, options: ReadOptio
             for position, (column, dtype) in enumerate(schema.items())
             if wanted.keeps(column) or isinstance(dtype, pl.Struct)
         ]
-        large = height * len(needed) > LARGE_CELLS
-        step = max(LARGE_CELLS // max(height, 1), 1)
+        column_bytes = 8 * max(height, 1)
+        large = column_bytes * len(needed) > LARGE_BYTES
+        step = max(LARGE_BYTES // column_bytes, 1)
         columns: list[pl.Series] = []
         settled = ReadOptions(options.decimal, options.day_first)
         for start in range(0, len(needed), step):

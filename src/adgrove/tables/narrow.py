@@ -5,7 +5,7 @@ import polars.selectors as cs
 
 from adgrove.tables.options import check_size
 
-LARGE_CELLS = 16_000_000
+LARGE_BYTES = 128 << 20
 _RANGES = {pl.Boolean: (0, 1), pl.Int8: (-128, 127), pl.Int16: (-32768, 32767)}
 
 
@@ -40,14 +40,14 @@ class Parts:
     def __init__(self, name: str) -> None:
         self._name = name
         self._frames: list[pl.DataFrame] = []
-        self._rows = self._cells = self._narrowed = 0
+        self._rows = self._bytes = self._narrowed = 0
 
     def add(self, frame: pl.DataFrame) -> None:
         self._frames.append(frame)
         self._rows += frame.height
-        self._cells += frame.height * frame.width
+        self._bytes += int(frame.estimated_size())
         check_size(self._name, self._rows, frame.width)
-        while self._cells > LARGE_CELLS and self._narrowed < len(self._frames):
+        while self._bytes > LARGE_BYTES and self._narrowed < len(self._frames):
             self._frames[self._narrowed] = narrowed(self._frames[self._narrowed])
             self._narrowed += 1
 

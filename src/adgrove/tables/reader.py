@@ -10,7 +10,6 @@ import polars as pl
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.exports import CONTEXT, as_contexts
-from adgrove.tables.files import read_file
 from adgrove.tables.frames import from_pandas, from_polars, from_records
 from adgrove.tables.options import UNSETTLED, ReadOptions, Wanted
 from adgrove.tables.streams import TextBlocks, opened
@@ -43,6 +42,8 @@ def read_table(
 
 def _read(source: Source, wanted: Wanted, options: ReadOptions) -> Table:
     if isinstance(source, str | PathLike):
+        from adgrove.tables.files import read_file  # Late, because it imports Numba.
+
         if wanted.only is None:
             return read_file(source, wanted, options)
         return as_contexts(read_file(source, wanted.also_with(CONTEXT), options), wanted)

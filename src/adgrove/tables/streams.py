@@ -17,7 +17,7 @@ from isal import igzip, isal_zlib
 from adgrove.errors import AdgroveError
 from adgrove.tables.options import MAX_LINE_BYTES
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 30 << 20
 # Small, because cutting the header off a block copies it.
 FIRST_BLOCK_BYTES = 2 << 20
 _GZIP_ERRORS: Any = (EOFError, isal_zlib.error, igzip.BadGzipFile)
