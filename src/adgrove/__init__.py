@@ -9,22 +9,38 @@ from typing import TYPE_CHECKING, Any
 from adgrove.errors import AdgroveError as AdgroveError
 
 if TYPE_CHECKING:
+    from adgrove.budgets.allocator import Allocator as Allocator
+    from adgrove.budgets.bid_file import BidOptions as BidOptions
+    from adgrove.budgets.bid_file import read_bids as read_bids
+    from adgrove.budgets.comparison import allocate as allocate
+    from adgrove.budgets.edge_file import match as match
+    from adgrove.budgets.matching import Matcher as Matcher
+    from adgrove.budgets.rules import Auction as Auction
     from adgrove.engine.policy import Choice as Choice
     from adgrove.engine.policy import Choices as Choices
     from adgrove.engine.policy import Policy as Policy
     from adgrove.evaluation.study import evaluate as evaluate
+    from adgrove.simulation.market import simulate_market as simulate_market
     from adgrove.trees.estimators import BoostedClassifier as BoostedClassifier
     from adgrove.trees.estimators import BoostedRegressor as BoostedRegressor
     from adgrove.trees.estimators import ForestRegressor as ForestRegressor
 
 _MODULES = {
+    "Allocator": "budgets.allocator",
+    "Auction": "budgets.rules",
+    "BidOptions": "budgets.bid_file",
     "BoostedClassifier": "trees.estimators",
     "BoostedRegressor": "trees.estimators",
     "Choice": "engine.policy",
     "Choices": "engine.policy",
     "ForestRegressor": "trees.estimators",
+    "Matcher": "budgets.matching",
     "Policy": "engine.policy",
+    "allocate": "budgets.comparison",
     "evaluate": "evaluation.study",
+    "match": "budgets.edge_file",
+    "read_bids": "budgets.bid_file",
+    "simulate_market": "simulation.market",
 }
 __all__ = ["AdgroveError", *_MODULES]
 

@@ -10,6 +10,7 @@ from adgrove.cli.match import match
 from adgrove.cli.output import reporting, say
 from adgrove.cli.replay import replay
 from adgrove.cli.simulate import simulate
+from adgrove.cli.simulate_market import simulate_market
 from adgrove.errors import AdgroveError
 
 app = typer.Typer(
@@ -23,6 +24,7 @@ app.command()(replay)
 app.command()(simulate)
 app.command()(allocate)
 app.command()(match)
+app.command()(simulate_market)
 
 
 def main() -> None:
