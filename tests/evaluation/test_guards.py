@@ -140,6 +140,7 @@ def test_false_propensities_stop_the_run(table, claimed):
 def test_true_propensities_pass_however_small_or_rounded():
     greedy = np.where(PHONE[:, None], [0.9986, 0.0007, 0.0007], [0.0007, 0.0007, 0.9986])
     assert checked(served(greedy), "p").notes == ()
+    assert checked(served(greedy).filter(pl.col("p") > 0.5), "p").notes == ()  # By ill luck.
     assert checked(served().with_columns(p=0.33), "p").notes == ()
 
 

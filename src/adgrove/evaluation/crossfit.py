@@ -2,23 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
+from adgrove.evaluation.accuracy import auc_by_trees
+from adgrove.evaluation.estimators import is_binary
 from adgrove.evaluation.guards import CheckedLog
 from adgrove.evaluation.offers import Profit, standings_of
+from adgrove.evaluation.results import TreePoint
 from adgrove.evaluation.traffic import Fold, in_parts, sample_of
 from adgrove.explore import Explorer
 from adgrove.models import Model, ModelSettings, fit_model
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.runtime.progress import tracked
+from adgrove.runtime.threads import in_threads
 
 MODELS = ("auto", "forest", "boosted", "logistic")
 POLICIES = (*MODELS, "best_offer", "random")
 
 # Told some held-out rows, and each policy's probabilities for them. Simulations score those.
 Watcher: TypeAlias = Callable[[Ints, dict[str, Floats]], None]
+
+LARGE_LOG = 200_000
 
 _PROBE_ROWS = 4_000
 _PROBE_CELLS = 200_000
@@ -31,7 +36,11 @@ class Behavior:
     shown: Floats  # Its probability of the logged offer.
     direct: Floats  # The reward that the default model expects of it.
     cost: Floats
-    choices: list[Floats] = field(default_factory=list)  # On the probe rows, for each fold.
+    choices: Floats  # Its probabilities: folds x probe rows x offers.
+
+    @classmethod
+    def empty(cls, rows: int, choices: tuple[int, int, int]) -> Self:
+        return cls(np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(choices, np.float32))
 
 
 @dataclass
@@ -41,8 +50,8 @@ class HeldOut:
     fitted: dict[str, Floats]  # Each model's estimate for the logged offer.
     picks: Ints  # The default policy's likeliest offer.
     probe: Ints  # A sample of rows on which every fold's policies are compared.
-    probe_gains: Floats  # Probe x offers: what the default policy expects to gain by each offer.
-    last: "FoldPolicies | None" = None
+    probe_gains: Floats  # Shaped as the choices: what the default policy expects to gain.
+    curve: list[TreePoint] = field(default_factory=list)
 
 
 class FoldPolicies:
@@ -67,12 +76,12 @@ class FoldPolicies:
     def act(self, index: Ints) -> tuple[dict[str, Floats], dict[str, Floats]]:
         """Return each model's estimates and each policy's probabilities, as rows x offers."""
         rows, eligible = self._checked.rows.take(index), self._checked.traffic.eligible_at(index)
-        means, choices = {}, {}
+        means, choices, untried = {}, {}, self.models["auto"].rates.rows == 0
         for name in MODELS:
             means[name], spread = self.models[name].estimate(rows, self._threads)
             explorer = Explorer("auto" if name == "auto" else "greedy")
             profits, spread = self._profit.of(means[name]), self._profit.value * spread
-            choices[name] = explorer.probabilities(profits, spread, eligible=eligible)
+            choices[name] = explorer.probabilities(profits, spread, None, eligible, untried)
         ranks = np.tile(self._ranks, (len(index), 1))
         for name, explore in (("best_offer", "greedy"), ("random", "random")):
             choices[name] = Explorer(explore).probabilities(ranks, 0 * ranks, eligible=eligible)
@@ -89,25 +98,32 @@ def cross_fit(
     size, count = len(checked.traffic), checked.traffic.offer_count
     tested = np.sort(np.concatenate([fold.test for fold in folds]))
     probe = sample_of(tested, min(_PROBE_ROWS, _PROBE_CELLS // count), settings.seed)
+    choices = (len(folds), len(probe), count)
     held = HeldOut(
         tested=tested,
-        policies={name: Behavior(*np.zeros((3, size))) for name in POLICIES},
+        policies={name: Behavior.empty(size, choices) for name in POLICIES},
         fitted={name: np.zeros(size) for name in MODELS},
         picks=np.zeros(size, np.int32),
         probe=probe,
-        probe_gains=np.zeros((len(probe), count)),
+        probe_gains=np.zeros(choices),
     )
-    for number, fold in enumerate(tracked(folds, "Fitting and testing", len(folds))):
-        held.last = None  # Frees the last fold's models before the next are fitted.
-        held.last = FoldPolicies(
-            checked, fold.train, profit, replace(settings, seed=settings.seed + number)
-        )
-        for part in in_parts(fold.test, count):
-            means, choices = held.last.act(part)
+    # Small fits keep few cores busy, so they run side by side. Large ones would take the memory.
+    at_once = min(settings.threads, len(folds)) if size <= LARGE_LOG else 1
+    threads = min(settings.threads, settings.threads // at_once + 1)
+
+    def run(number: int) -> None:
+        own = replace(settings, seed=settings.seed + number, threads=threads)
+        policies = FoldPolicies(checked, folds[number].train, profit, own)
+        for part in in_parts(folds[number].test, count):
+            means, choices = policies.act(part)
             _record(held, part, checked.traffic.offers[part], means, choices, profit)
             if watch:
                 watch(part, choices)
-        _record_probe(held, *held.last.act(probe), profit)
+        _record_probe(held, number, *policies.act(probe), profit)
+        if number == len(folds) - 1 and is_binary(checked.traffic.rewards):
+            held.curve = auc_by_trees(checked, policies.models["forest"], folds[-1].test, own.seed)
+
+    in_threads(run, range(len(folds)), at_once, "Fitting and testing")
     return held
 
 
@@ -131,10 +147,10 @@ def _record(
 
 
 def _record_probe(
-    held: HeldOut, means: dict[str, Floats], choices: dict[str, Floats], profit: Profit
+    held: HeldOut, fold: int, means: dict[str, Floats], choices: dict[str, Floats], profit: Profit
 ) -> None:
     for name, table in choices.items():
-        held.policies[name].choices.append(table.astype(np.float32))
+        held.policies[name].choices[fold] = table
     profits = profit.of(means["auto"])
     baseline = (choices["best_offer"] * profits).sum(axis=1, keepdims=True)
-    held.probe_gains += choices["auto"] * np.maximum(profits - baseline, 0)
+    held.probe_gains[fold] = choices["auto"] * np.maximum(profits - baseline, 0)

@@ -42,7 +42,7 @@ def unseen_noise(rewards: Floats, counts: Ints) -> Floats:
     amounts leans to the large ones, which a sample is the likeliest to have missed.
     """
     squares = np.square(rewards - np.median(rewards))
-    size = float(squares @ squares / squares.sum()) if squares.any() else 1.0
+    size = float(squares @ squares / squares.sum()) if squares.any() else rewards[0] ** 2 or 1.0
     return np.asarray(2 * size / (counts + 4))
 
 

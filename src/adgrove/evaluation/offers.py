@@ -34,8 +34,13 @@ class Standings:
     lows: Floats
     highs: Floats
     strengths: Floats  # Profit, comparable between offers that are eligible for different rows.
-    errors: Floats  # The standard errors of the strengths.
-    merits: Floats  # Strength less one error, so that luck on a few rows does not win.
+    errors_below: Floats  # The strengths' standard errors, which few clicks make lopsided.
+    errors_above: Floats
+
+    @property
+    def merits(self) -> Floats:
+        """Strength less one error, so that luck on a few rows does not win."""
+        return self.strengths - self.errors_below
 
     @property
     def best(self) -> int:
@@ -47,7 +52,9 @@ class Standings:
         The best was picked from all the pairs of offers, so the level is shared among them.
         """
         pairs = len(self.rates) * (len(self.rates) - 1) / 2
-        margins = ndtri(1 - 0.025 / pairs) * np.hypot(self.errors, self.errors[self.best])
+        margins = ndtri(1 - 0.025 / pairs) * np.hypot(
+            self.errors_above, self.errors_below[self.best]
+        )
         return np.asarray(self.strengths[self.best] - self.strengths <= margins)
 
 
@@ -57,9 +64,9 @@ def standings_of(traffic: Traffic, profit: Profit) -> Standings:
     rates = traffic.by_offer(weights * traffic.rewards) / totals
     lows, highs = _intervals(traffic, weights, totals, rates)
     levelled = rates if traffic.eligible is None else _levelled(traffic, traffic.eligible, rates)
-    strengths = profit.of(levelled)
-    merits = np.where(totals < 1, -np.inf, strengths - profit.value * (rates - lows) / Z)
-    return Standings(rates, lows, highs, strengths, profit.value * (highs - lows) / (2 * Z), merits)
+    strengths = np.where(totals < 1, -np.inf, profit.of(levelled))  # Unseen offers are last.
+    below, above = profit.value * (rates - lows) / Z, profit.value * (highs - rates) / Z
+    return Standings(rates, lows, highs, strengths, below, above)
 
 
 def _intervals(

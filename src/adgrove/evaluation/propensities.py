@@ -117,7 +117,7 @@ def _disagreement(log: Log, excess: _Excess) -> str:
 def _shortfalls(log: Log, traffic: Traffic) -> tuple[str, ...]:
     chances = traffic.chances()
     reach = traffic.by_offer(1 / traffic.propensities) / chances
-    least, rows = float(traffic.propensities.min()), chances / design_effect(traffic.visitors)
+    least, rows = traffic.least_propensity(), chances / design_effect(traffic.visitors)
     short = [at for at, share in enumerate(reach) if is_shortfall(1 - share, rows[at], least)]
     if not short:
         return ()

@@ -86,7 +86,8 @@ class _Stream:
                 explorer = explorer.adapted(previous.predict(rows), model.predict(rows))
             for part in in_parts(np.arange(start, stop), traffic.offer_count):
                 estimates = model.estimate(self.checked.rows.take(self.order[part]))
-                table = explorer.probabilities(*estimates, eligible=traffic.eligible_at(part))
+                eligible, untried = traffic.eligible_at(part), model.rates.rows == 0
+                table = explorer.probabilities(*estimates, None, eligible, untried)
                 shown[part] = table[np.arange(len(part)), traffic.offers[part]]
                 survives = rng.random(len(part)) * traffic.propensities[part] <= self.level
                 kept[part] = survives & (draw(table, rng) == traffic.offers[part])

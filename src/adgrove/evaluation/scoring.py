@@ -16,7 +16,7 @@ from adgrove.runtime.arrays import Bools, Floats, Ints
 def sampling_of(traffic: Traffic, fitted: Floats | None = None, value: float = 1.0) -> Sampling:
     noise = estimators.reward_noise(traffic.offers, traffic.rewards, fitted)
     typical = value * float(np.abs(traffic.rewards).mean())
-    return Sampling(value**2 * noise, typical, float(traffic.propensities.min()), traffic.visitors)
+    return Sampling(value**2 * noise, typical, traffic.least_propensity(), traffic.visitors)
 
 
 def within_reach(estimate: Estimate, rewards: Floats) -> Estimate:
@@ -77,4 +77,4 @@ class Scoreboard:
             values = estimators.inverse_propensity(weights, rewards)
         scores = Scores(self._profit.value * values - behavior.cost[tested], weights)
         # Periods in order are uncorrelated, since none has a say in the policy of an earlier one.
-        return scores if self._by_time else replace(scores, choices=np.array(behavior.choices))
+        return scores if self._by_time else replace(scores, choices=behavior.choices)

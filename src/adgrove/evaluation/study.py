@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from adgrove.errors import AdgroveError, suggest
-from adgrove.evaluation.accuracy import auc_by_offer, auc_by_trees
-from adgrove.evaluation.crossfit import MODELS, POLICIES, HeldOut, Watcher, cross_fit
+from adgrove.evaluation.accuracy import auc_by_offer
+from adgrove.evaluation.crossfit import LARGE_LOG, MODELS, POLICIES, HeldOut, Watcher, cross_fit
 from adgrove.evaluation.estimators import ESTIMATORS, is_binary
 from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say
 from adgrove.evaluation.intervals import Estimate
@@ -24,7 +24,6 @@ from adgrove.tables import Log, LogColumns, ReadOptions, Source, offer_name, rea
 
 _FOLDS = 5
 _FOLDS_OF_LARGE_LOGS = 3
-_LARGE_LOG = 200_000
 
 
 def evaluate(
@@ -80,7 +79,7 @@ def evaluate_log(
     require_seed(seed)
     profit, threads, rows = _profit(log, cost or {}, value), thread_count(threads), len(log.offers)
     by_time = log.times is not None
-    folds = folds_of(log, _FOLDS if by_time or rows <= _LARGE_LOG else _FOLDS_OF_LARGE_LOGS, seed)
+    folds = folds_of(log, _FOLDS if by_time or rows <= LARGE_LOG else _FOLDS_OF_LARGE_LOGS, seed)
     checked = check_log(log, keep, seed, threads)
     held = cross_fit(
         checked, folds, profit, ModelSettings("auto", threads=threads, seed=seed), watch
@@ -91,9 +90,6 @@ def evaluate_log(
     personal = {name: policies[name] for name in MODELS}
     verdict = decide(log.offer_names, standings, personal, rows, float(np.abs(log.rewards).mean()))
     drivers, segments = _gains(checked, held, board) if verdict.name == "personalize" else ([], [])
-    curve = []
-    if held.last and is_binary(log.rewards):
-        curve = auc_by_trees(checked, held.last.models["forest"], folds[-1].test, seed)
     return Evaluation(
         rows=rows,
         verdict=verdict.name,
@@ -107,7 +103,7 @@ def evaluate_log(
         policies=policies,
         drivers=drivers,
         segments=segments,
-        auc_by_trees=curve,
+        auc_by_trees=held.curve,
         notes=[*checked.notes, *say(_notes(log, held, policies))],
     )
 
@@ -165,7 +161,7 @@ def _gains(
 ) -> tuple[list[Driver], list[Segment]]:
     from adgrove.evaluation.segments import explain  # scikit-learn is slow to import.
 
-    explanation = explain(checked.schema, checked.rows, held.probe, held.probe_gains)
+    explanation = explain(checked.schema, checked.rows, held.probe, held.probe_gains.mean(axis=0))
     segments = []
     for rule, everywhere in explanation.segments.items():
         members = everywhere[held.tested]

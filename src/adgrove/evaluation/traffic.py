@@ -39,6 +39,11 @@ class Traffic:
     def by_offer(self, values: Floats | None = None) -> Floats:
         return np.bincount(self.offers, values, self.offer_count).astype(float)
 
+    def least_propensity(self) -> float:
+        """The rarest choice seen, or implied by what a near-certain one left to the others."""
+        left = 1 - self.propensities[self.propensities < 1 - 1e-6].max(initial=0)
+        return float(min(self.propensities.min(), left / max(self.offer_count - 1, 1)))
+
     def chances(self) -> Floats:
         """Count the rows that could have shown each offer."""
         if self.eligible is None:
