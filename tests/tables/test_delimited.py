@@ -76,7 +76,6 @@ def test_skipped_rows_are_reported_and_lines_stay_true(saved, caplog):
         "advertiser,keyword,bid\nA,oil,1\nB,gas,1\nC,total: recall,2\n",
         "advertiser,keyword,bid\nA,oil,1\nB,gas,1\nC,copyright law,\n",
         "advertiser,keyword,bid,budget\nA,oil,1,5\nA,gas,1,\nA,total: recall,2,\n",
-        "offer,reward\nx^2,1\nb,0\nc,1\n",
         "color,size\n#fff,1\n#000,2\n#abc,3\n",
         "#,offer\n1,a\n2,b\n3,c\n",
         "country,2019,2020\nFR,5,6\nDE,7,8\nUS,1,2\n",
@@ -231,6 +230,10 @@ def test_only_and_ignore_spare_unclear_columns(saved):
 def test_another_column_settles_the_decimal_mark(saved):
     assert read_table(saved("bid;budget\n0,5;1.200\n")).frame.row(0) == (0.5, 1200)
     assert read_table(saved("bid;budget\n0.5;1.200\n")).frame.row(0) == (0.5, 1.2)
+
+
+def test_text_that_starts_like_compressed_data(saved):
+    assert read_table(saved("a,b\nx^,NA\n")).frame.rows() == [("x^", "NA")]
 
 
 def test_a_header_alone_is_a_table_with_no_rows(saved):

@@ -21,6 +21,7 @@ from adgrove.tables.streams import count_byte
 Types = dict[str, type[pl.DataType]]
 
 _RETRIES = 4
+_ZLIB_STARTS = (b"x^", b"x\x01", b"x\xda")  # Valid text, which Polars would try to unzip.
 _FAILURE = re.compile(
     r"parse `(?P<fraction>-?\d*\.\d+`)?.*?\(column number (?P<column>\d+)\)", re.S
 )
@@ -41,8 +42,10 @@ def parse_block(data: bytes, first_line: int, types: Types, layout: Layout, name
 
 def _quickly(data: bytes, first_line: int, types: Types, layout: Layout) -> Block | None:
     separator = layout.separator
+    if not separator.isascii() or data.startswith(_ZLIB_STARTS):
+        return None
     spaced = separator == " "
-    if not separator.isascii() or (spaced and any(mark in data for mark in (b"#", b"%", b"\t"))):
+    if spaced and any(mark in data for mark in (b"#", b"%", b"\t")):
         return None
     if spaced and b'"' not in data:
         data = data.replace(b" \n", b"\n")

@@ -26,7 +26,7 @@ def with_types(table: Table, wanted: Wanted) -> Table:
             if values.dtype == pl.Null:
                 changed.append(values.cast(pl.String))
         elif values.null_count() == len(values):
-            changed.append(pl.Series(name, dtype=pl.Null).extend_constant(None, len(values)))
+            changed.append(pl.Series(name, dtype=pl.Null).clear(len(values)))
         elif values.dtype == pl.String and (guess := _guess(values)):
             kind, convert = guess
             converted = table.converted(values, convert)
