@@ -17,8 +17,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from adgrove import Policy, simulate_market
+from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.allocator import ALGORITHMS, Allocator
 from adgrove.budgets.comparison import allocate
+from adgrove.budgets.offers import Offer, OfferBook
+from adgrove.engine.market import Market, warm_up
 from adgrove.simulation.market_instances import random_instance, triangular_instance
 
 
@@ -135,7 +139,57 @@ def files(_):
     print_table(["Advertisers", "Queries", "Seconds, all four rules", "Peak MiB"], rows)
 
 
-SECTIONS = {"files": files, "revenue": revenue, "speed": speed}
+def decision_times(offers, keyword_bids, slots, calls=5000):
+    rng, accounts = np.random.default_rng(0), Accounts()
+    names = [f"offer {number}" for number in range(offers)]
+    listed = []
+    for name in names:
+        accounts.put(Advertiser(name, 10**12), 0.0)
+        keywords = rng.choice(20_000, keyword_bids // offers, replace=False)
+        bids = {f"keyword {number}": 900_000 for number in keywords}
+        listed.append(Offer(name, name, int(rng.integers(10**5, 10**6)), bids))
+    policy = Policy(names, model="rates")
+    policy.learn([{}] * 50 * offers, names * 50, rng.random(50 * offers) < 0.1)
+    market = Market(OfferBook(listed, accounts), policy)
+    queries = [f"keyword {n}" if keyword_bids else None for n in rng.integers(20_000, size=calls)]
+    clock = iter(np.arange(0, 100, 2e-4).tolist())
+
+    def decide():
+        for query in queries:
+            market.decide({}, next(clock), rng, query=query, slots=slots)
+
+    def estimate():
+        for _ in queries:
+            policy.estimate_one({})
+
+    decide()
+    plan_s = best_time(lambda: accounts.replan(next(clock)))
+    model_s = best_time(estimate, 3)
+    return (best_time(decide, 3) - model_s) / calls, plan_s
+
+
+def decisions(_):
+    warm_up()
+    rows = []
+    for shape in [(10, 0, 1), (10, 100_000, 1), (10, 0, 3), (1000, 100_000, 1)]:
+        decision_s, plan_s = decision_times(*shape)
+        rows.append([*(f"{n:,}" for n in shape), f"{decision_s * 1e6:.1f}", f"{plan_s * 1e3:.1f}"])
+    header = ["Paid offers", "Keyword bids", "Slots", "µs a decision, less the model", "ms a plan"]
+    print_table(header, rows)
+
+
+def market(_):
+    rows = []
+    for pacing in ("even", "asap"):
+        results = [simulate_market(visitors=20_000, pacing=pacing, seed=seed) for seed in range(3)]
+        billed = sum(result.revenue_micros for result in results)
+        waived = sum(result.waived_micros.sum() for result in results)
+        ratio = np.mean([result.ratio for result in results])
+        rows.append([pacing, f"{ratio:.1%}", f"{waived / billed:.2%}"])
+    print_table(["Pacing", "Revenue over the optimum", "Waived over billed"], rows)
+
+
+SECTIONS = {section.__name__: section for section in (files, revenue, speed, decisions, market)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

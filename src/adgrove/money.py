@@ -1,6 +1,7 @@
 """Money is a whole number of micros, or millionths of the currency unit, so that sums are exact."""
 
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 from typing import TypeAlias
 
 from adgrove.errors import AdgroveError
@@ -35,6 +36,7 @@ def format_micros(micros: int) -> str:
     return f"{'-' if micros < 0 else ''}{units}.{f'{fraction:06d}'.rstrip('0'):0<2}"
 
 
+@lru_cache(maxsize=4096)
 def to_decimal(micros: int) -> Decimal:
     return Decimal(format_micros(micros))
 

@@ -46,5 +46,5 @@ def test_the_cheaper_bound_is_labeled_and_close_above(monkeypatch, funding):
 
 
 def test_a_bid_above_its_own_budget_adds_nothing(bids_of):
-    result = allocate(bids_of(("A", "q", 5, 4)), ["q"])
+    result = allocate(bids_of(("A", "q", 5, 4)), ["q"] * 100)
     assert (result.optimum, result.algorithms["paced"].ratio) == (0, 1)

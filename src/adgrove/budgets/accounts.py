@@ -70,7 +70,7 @@ class Accounts:
         self.advance(now_s)
         row = self.row(advertiser.id)
         if self._advertisers.get(row) != advertiser:
-            self.table["correction"][row], self.table["surplus"][row] = 1, 0
+            self.table["correction"][row], self.table["throttled"][row] = 1, 0
         self._advertisers[row] = advertiser
         account = self.table[row]
         account["active"], account["asap"] = True, advertiser.pacing == "asap"
@@ -146,7 +146,7 @@ class Accounts:
         """Work out again what each budget is worth, if traffic is split among `workers`."""
         plan = self.pacer.plan(lambda: self.table, now_s, workers)
         if plan is not None:
-            for field in ("correction", "surplus"):
+            for field in ("correction", "throttled"):
                 self.table[field][: len(plan)] = plan[field]
 
     @property

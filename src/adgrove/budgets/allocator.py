@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adgrove.budgets import stream
+from adgrove.budgets.bid_file import as_bids
 from adgrove.budgets.bids import Bids
 from adgrove.budgets.pacing import StreamPacer
 from adgrove.budgets.rules import ACCOUNT, Auction
@@ -14,6 +15,7 @@ from adgrove.budgets.stream import NOBODY
 from adgrove.errors import AdgroveError, suggest
 from adgrove.money import to_decimal
 from adgrove.runtime.arrays import Floats, Ints
+from adgrove.tables import Source
 
 ALGORITHMS = {
     "greedy": stream.GREEDY,
@@ -39,7 +41,7 @@ class Allocator:
 
     def __init__(
         self,
-        bids: Bids,
+        bids: Bids | Source,
         algorithm: str = "paced",
         *,
         horizon: int | None = None,
@@ -54,7 +56,7 @@ class Allocator:
             )
         if horizon is not None and horizon < 1:
             raise AdgroveError(f"The horizon must be at least 1 query, not {horizon}.")
-        auction = auction or Auction()
+        bids, auction = as_bids(bids), auction or Auction()
         self._bids = bids.playable(auction.least_bid_micros)
         self._rule, self._horizon = ALGORITHMS[algorithm], horizon
         self._weights = np.array(auction.weights(slots))

@@ -88,6 +88,10 @@ def read_bids(
     )
 
 
+def as_bids(bids: Bids | Source) -> Bids:
+    return bids if isinstance(bids, Bids) else read_bids(bids)
+
+
 def _candidates(role: str, options: BidOptions, reading: ReadOptions) -> tuple[str, ...]:
     if named := getattr(options, role):
         return (named,)

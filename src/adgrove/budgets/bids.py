@@ -31,7 +31,7 @@ def keyword_key(text: str) -> str:
     return _MODIFIER.sub("", key) if "+" in key else key
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bids:
     """Keyword k's bids are at `starts[k]:starts[k + 1]`, in the order of `advertisers`."""
 
@@ -68,6 +68,9 @@ class Bids:
             bid_micros[order].astype(np.int64),
             click_rate[order].astype(np.float64),
         )
+
+    def __repr__(self) -> str:
+        return f"<Bids: {len(self.advertisers):,} advertisers, {len(self.keywords):,} keywords>"
 
     @cached_property
     def demand(self) -> Demand:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.budgets.allocator import ALGORITHMS, Allocator
-from adgrove.budgets.bid_file import read_bids
+from adgrove.budgets.bid_file import as_bids
 from adgrove.budgets.bids import Bids
 from adgrove.budgets.optimum import upper_bound
 from adgrove.budgets.query_file import Queries, read_queries
@@ -99,7 +99,7 @@ def allocate(
     The budgets are for one period. If the queries have times, it starts at the first and lasts
     `period_s`, or until the last. Otherwise it is `horizon` queries long, or as long as the stream.
     """
-    bids = bids if isinstance(bids, Bids) else read_bids(bids)
+    bids = as_bids(bids)
     queries = queries if isinstance(queries, Queries) else read_queries(queries)
     auction = auction or Auction()
     allocators = {
@@ -116,19 +116,12 @@ def allocate(
     }
     keywords = bids.numbered(queries.texts)[queries.places]
     clock = _clock(queries, horizon, period_s)
-    counts = np.bincount(keywords - NOBODY, minlength=len(bids.keywords) + 1)
-    if 2 * counts[0] > len(keywords):
-        example = queries.texts[queries.places[np.argmax(keywords == NOBODY)]][:60]
-        _log.info(
-            f"Nobody bids on {counts[0]:,} of {len(keywords):,} queries, such as {example!r}."
-        )
-    playable = bids.playable(auction.least_bid_micros)
-    traffic, weights = counts[1:].astype(np.float64), np.array(auction.weights(slots))
-    bound = upper_bound(playable.demand, bids.budget_micros, traffic, weights)
+    if "paced" in allocators and (horizon or period_s) and clock[-1] < 0.85:
+        _log.info(f"The queries end {clock[-1]:.0%} into the period: paced saves for the rest.")
+    without_bidder = _count_without_bidder(queries, keywords)
+    bound = upper_bound(bids, keywords, auction, slots)
     if not bound.exact:
-        _log.info(
-            "The linear program would take too long, so the optimum is a cheaper upper bound."
-        )
+        _log.info("The linear program would take too long, so the optimum is a cheaper bound.")
     times = np.linspace(0, max(1.0, clock[-1]), _CHECKPOINTS + 1)
     stops = [*clock.searchsorted(times[:-1]).tolist(), len(keywords)]
     results = {}
@@ -139,13 +132,22 @@ def allocate(
         results[name] = run.result(bound.micros, table)
     return Allocation(
         len(keywords),
-        int(counts[0]),
+        without_bidder,
         bids.advertisers,
         bids.budget_micros,
         *bound,
         times.tolist(),
         results,
     )
+
+
+def _count_without_bidder(queries: Queries, keywords: Ints) -> int:
+    unwanted = keywords == NOBODY
+    count = int(np.count_nonzero(unwanted))
+    if 2 * count > len(keywords):  # More likely a misread file than a real stream.
+        example = queries.texts[queries.places[unwanted.argmax()]][:60]
+        _log.info(f"Nobody bids on {count:,} of {len(keywords):,} queries, such as {example!r}.")
+    return count
 
 
 def _clock(queries: Queries, horizon: int | None, period_s: float | None) -> Floats:

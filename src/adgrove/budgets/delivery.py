@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from adgrove.budgets.rules import ACCOUNT, FIRST_PRICE, Record, is_ahead, msvv_shade, second_price
+from adgrove.budgets.rules import (
+    ACCOUNT,
+    FIRST_PRICE,
+    Record,
+    expected_cost,
+    is_ahead,
+    msvv_shade,
+    second_price,
+)
 from adgrove.money import MICROS
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.runtime.jit import inlined, kernel
@@ -68,7 +76,7 @@ def _paid_standing(account: Record, bid: int, now_s: float) -> int:
     if _unclaimed(account) <= 0:
         return _HELD
     progress = (now_s - account["day_start_s"]) / (account["day_end_s"] - account["day_start_s"])
-    resting = account["surplus"] and is_ahead(_unclaimed(account), account["budget"], progress)
+    resting = account["throttled"] and is_ahead(_unclaimed(account), account["budget"], progress)
     return _AHEAD if resting and not account["asap"] else PAID
 
 
@@ -121,7 +129,7 @@ def settle(
     price, rate = bids[winner], _chance(rates[winner])
     if reserve != FIRST_PRICE:
         price = second_price(price, rate, rival_worth, reserve)
-    hold = int(price * rate * weight + 0.5)
+    hold = expected_cost(price, rate * weight)
     account = accounts[rows[winner]]
     account["held"] += hold
     account["won"] += bids[winner] * rate * weight

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.budgets.pacing import FIRST_PLAN_QUERIES, adopt_plan, allowances, forecast
+from adgrove.budgets.pacing import FIRST_PLAN_QUERIES, TRUSTED, adopt_plan, allowances, forecast
 from adgrove.budgets.planner import Demand, sharpened, solve_shades
 from adgrove.budgets.rules import ACCOUNT
 from adgrove.runtime.arrays import Array, Floats, Ints
@@ -80,8 +80,11 @@ class LivePacer:
             self._log_shade,
             min(max(_VISITS // (len(demand.worth) + 1), 4), _ROUNDS),
         )
-        adopt_plan(accounts, self._log_shade, np.zeros(len(live)), progress, _trust(sample), 0.0)
-        accounts["correction"][unplanned], accounts["surplus"][unplanned] = 1, 0
+        trust = _trust(sample)
+        adopt_plan(accounts, self._log_shade, np.zeros(len(live)), progress, trust, 0.0)
+        accounts["correction"][unplanned] = 1
+        # Exploration and control draws ignore shades, so any budget here can outrun its schedule.
+        accounts["throttled"] = ~unplanned & (trust > TRUSTED)
         return accounts
 
 

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adgrove.budgets.bids import Bids
 from adgrove.budgets.planner import UNWANTED, Demand, sharpened, solve_shades
+from adgrove.budgets.rules import Auction
+from adgrove.budgets.stream import NOBODY
 from adgrove.runtime.arrays import Floats, Ints
 
 # HiGHS takes seconds at this size, and its time grows faster than the program does.
@@ -22,10 +25,16 @@ class Bound(NamedTuple):
     exact: bool  # False for a looser bound, where solving the program would take too long.
 
 
-def upper_bound(demand: Demand, budget_micros: Ints, traffic: Floats, weights: Floats) -> Bound:
-    """Bound the revenue from `traffic` queries of each keyword, with slots of these weights."""
+def upper_bound(bids: Bids, keywords: Ints, auction: Auction, slots: int) -> Bound:
+    """Bound the revenue from a stream of keywords, given by number."""
+    demand, weights = (
+        bids.playable(auction.least_bid_micros).demand,
+        np.array(auction.weights(slots)),
+    )
+    counts = np.bincount(keywords[keywords != NOBODY], minlength=len(bids.keywords))
+    traffic = counts.astype(np.float64)
     keyword = np.repeat(np.arange(len(traffic)), np.diff(demand.starts))
-    budgets = budget_micros.astype(np.float64)
+    budgets = bids.budget_micros.astype(np.float64)
     exact = _exact_shades(demand, keyword, budgets, traffic, weights)
     candidates = [exact] if exact is not None else _rough_shades(demand, budgets, traffic, weights)
     least = min(_dual(demand, keyword, budgets, traffic, weights, shades) for shades in candidates)

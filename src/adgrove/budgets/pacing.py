@@ -16,12 +16,13 @@ from adgrove.runtime.arrays import Array, Floats
 from adgrove.runtime.jit import kernel
 
 FIRST_PLAN_QUERIES = 32
+TRUSTED = 0.5  # The trust in the forecast that it takes to hold an advertiser back.
 # Trust falls to 0 at this much drift, as Cramér's V.
 _WILD_DRIFT = 0.7
 # From this much drift on, the forecast follows recent traffic alone.
 _CLEAR_DRIFT = 0.2
-# The most that a binding budget's shade is raised while it is behind the even schedule.
-_MAX_CATCH_UP = 1.5
+# The most that a binding budget's shade is scaled, up or down, to meet the even schedule.
+_MAX_STEER = 1.5
 _MAX_STEP = 0.02
 _MARK_GROWTH = 1.15
 # A plan may visit this many bids, or more where it follows many queries.
@@ -83,10 +84,10 @@ def adopt_plan(
         account = accounts[index]
         left = max(account["left"] - pace[index] * step / 2, account["left"] / 2)
         planned = math.exp(log_shade[index])
-        account["surplus"] = trust > 0.5 and planned < UNWANTED
+        account["throttled"] = trust > TRUSTED and planned < UNWANTED
         if planned < 1:
             due = scheduled_left(account["budget"], progress[index] + step / 2)
-            planned *= min(max(left / max(due, 1.0), 1.0), _MAX_CATCH_UP)
+            planned *= min(max(left / max(due, 1.0), 1 / _MAX_STEER), _MAX_STEER)
         plain = msvv_shade(left, account["budget"])
         account["correction"] = (planned / plain) ** trust if plain > 0 else 1.0
         account["shade"] = account["correction"] * msvv_shade(account["left"], account["budget"])
@@ -119,7 +120,7 @@ class StreamPacer:
         pace = min(queries / progress, (queries - mark.queries) / (progress - mark.progress))
         expected = forecast(self.seen, self.seen - mark.seen, pace * self.seen.sum() / queries)
         visits = _FREE_VISITS + _VISITS_PER_QUERY * fresh
-        rounds = min(max(visits // len(self._pull), 4), 30)
+        rounds = min(max(visits // (len(self._pull) + 1), 4), 30)
         self._solve(expected, progress, rounds, min(step, progress))
 
     def _solve(self, expected: Forecast, progress: float, rounds: int, step: float) -> None:

@@ -36,7 +36,7 @@ def read_queries(source: Source | Iterable[str], reading: ReadOptions | None = N
     if isinstance(source, str | PathLike):
         lines = _lines_unless_table(source)
         queries = _from_table(source, reading) if lines is None else Queries(*numbered(lines), None)
-    elif hasattr(source, "columns"):
+    elif hasattr(source, "columns") or not isinstance(source, Iterable):
         queries = _from_table(source, reading)
     else:
         rows: Any = source if isinstance(source, pl.Series) else list(source)

@@ -24,7 +24,7 @@ ACCOUNT = np.dtype(
         ("left", np.int64),  # Micros not yet billed.
         ("shade", np.float64),  # What multiplies bid x click rate in the ranking.
         ("correction", np.float64),  # What the plan makes of MSVV's shade. 1 without a plan.
-        ("surplus", np.int64),  # 1 if the plan sees more unwanted traffic than the budget buys.
+        ("throttled", np.int64),  # 1 if it sits out while it is ahead of the even schedule.
         ("won", np.float64),  # Bid x click rate of the ads shown, in micros.
         ("paid", np.float64),  # Price x click rate of the same ads.
     ]

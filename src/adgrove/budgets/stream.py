@@ -59,7 +59,7 @@ def serve(
                 able = account["left"] >= bid[entry]
                 if slot:
                     able &= placed_at[bidder[entry]] != served + query
-                if account["surplus"]:
+                if account["throttled"]:
                     able &= not is_ahead(account["left"], account["budget"], progress[query])
                 score = account["left"] if rule == BALANCE else worth[entry] * account["shade"]
                 score = score if able else -1.0

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.budgets.accounts import Accounts, Advertiser
-from adgrove.budgets.bid_file import read_bids
+from adgrove.budgets.bid_file import as_bids
 from adgrove.budgets.bids import Bids
 from adgrove.budgets.offers import Offer, OfferBook
 from adgrove.budgets.optimum import upper_bound
@@ -62,20 +62,15 @@ def simulate_market(
     _check(days, visitors, traffic, click_delay_s)
     if bids is None:
         bids = _made_up_bids(visitors, rng)
-    bids = bids if isinstance(bids, Bids) else read_bids(bids)
+    bids = as_bids(bids)
     if len(bids.advertisers) > MAX_ADVERTISERS:
         raise AdgroveError(f"The simulator takes at most {MAX_ADVERTISERS:,} advertisers.")
     policy = Policy(bids.advertisers, model=model, explore=explore, seed=seed)
     world = _World(bids, _market(bids, policy, auction, pacing), days, slots, click_delay_s, rng)
-    demand, weights = (
-        bids.playable(auction.least_bid_micros).demand,
-        np.array(auction.weights(slots)),
-    )
     optimum_micros = 0
     for day in range(days):
         times_s, keywords = _visits(day, visitors, traffic, len(bids.keywords), rng)
-        counts = np.bincount(keywords, minlength=len(bids.keywords)).astype(np.float64)
-        optimum_micros += upper_bound(demand, bids.budget_micros, counts, weights).micros
+        optimum_micros += upper_bound(bids, keywords, auction, slots).micros
         hours = np.array_split(np.arange(visitors), 24)
         for part in tracked(hours, f"Day {day + 1}", len(hours)):
             for now_s, keyword in zip(times_s[part].tolist(), keywords[part].tolist(), strict=True):
