@@ -86,7 +86,7 @@ class Accounts:
         """Fade the holds and open new days. A clock that steps back undoes neither."""
         elapsed_s = now_s - self._faded_at_s
         if not 0 <= elapsed_s < _TICK_S:
-            fade_holds(self.table, self._kept_after(elapsed_s))
+            fade_holds(self.table, self.kept_after(elapsed_s))
             self._faded_at_s = now_s
         if now_s >= self._next_midnight_s:
             for row in [row for row, day in self.days.items() if day.end_s <= now_s]:
@@ -123,7 +123,7 @@ class Accounts:
         """Hold again, after a restart, what is left of an earlier ad's hold."""
         self.advance(now_s)
         if (row := self._row_on(advertiser, date)) is not None:
-            self.table["held"][row] += hold_micros * self._kept_after(now_s - shown_at_s)
+            self.table["held"][row] += hold_micros * self.kept_after(now_s - shown_at_s)
 
     def holds(self, now_s: float) -> dict[tuple[str, str], int]:
         """Return this worker's holds in micros, by advertiser and date."""
@@ -153,7 +153,8 @@ class Accounts:
     def _fade_s(self) -> float:
         return max(_FADE_DELAYS * self.click_delay_s, 1.0)
 
-    def _kept_after(self, age_s: float) -> float:
+    def kept_after(self, age_s: float) -> float:
+        """Return the share of a hold that is left at this age."""
         return math.exp(-max(age_s, 0) / self._fade_s)
 
     def _row_on(self, advertiser: str, date: str) -> int | None:
