@@ -144,6 +144,11 @@ def test_true_propensities_pass_however_small_or_rounded():
     assert checked(served().with_columns(p=0.33), "p").notes == ()
 
 
+def test_a_forgotten_propensity_column_is_not_taken_for_context():
+    with pytest.raises(AdgroveError, match="Pass --propensity 'Propensity'"):
+        checked(served(TARGETED).with_columns(Propensity="p"))
+
+
 def test_a_column_that_describes_the_offer_is_named():
     with pytest.raises(AdgroveError, match="--ignore 'banner'"):
         checked(served().with_columns(banner=pl.col("offer") + ".png"), "p")

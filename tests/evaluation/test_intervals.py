@@ -52,12 +52,12 @@ def test_a_baseline_that_may_be_zero_gives_no_lift():
     assert sampling(4).lift(scores([1, 2, 1, 2]), scores([-1, 1, -1, 1.1])) is None
 
 
-def test_policies_that_change_between_folds_widen_the_interval_up_to_double_variance():
+def test_policies_that_change_between_folds_widen_the_interval():
     steady = np.tile([1.0, 0.0], (5, 10, 1))
     flipping = steady.copy()
     flipping[::2] = [0.0, 1.0]
     assert scores([0, 1], choices=steady).fold_inflation == 1
-    assert scores([0, 1], choices=flipping).fold_inflation == 2
+    assert scores([0, 1], choices=flipping).fold_inflation == pytest.approx(1 + 2 / np.pi)
 
 
 def test_estimators_recover_a_known_value_and_a_good_model_lowers_the_error():

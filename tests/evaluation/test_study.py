@@ -108,6 +108,19 @@ def test_eligible_sets_confine_every_policy():
     assert any("--eligible" in note for note in unconfined.notes)
 
 
+def test_targeting_that_only_two_columns_together_show_is_caught_by_the_policy():
+    coin = np.random.default_rng(5).random(ROWS) < 0.5
+    favors_a = (PHONE ^ coin)[:, None]
+    frame = served(
+        np.where(favors_a, [0.5, 0.1], [0.1, 0.5]), np.where(favors_a, [0.8, 0.2], [0.2, 0.8])
+    )
+    balanced = (
+        frame.with_columns(coin=coin).group_by("device", "coin", maintain_order=True).head(700)
+    )
+    with pytest.raises(AdgroveError, match=r"picks the logged offer 1\.6 times"):
+        evaluated(balanced.with_columns(p=0.5))
+
+
 def test_a_time_split_does_not_learn_from_the_future():
     late = np.arange(ROWS) >= ROWS * 0.8
     frame = served(np.where(late[:, None], [0.0, 1.0], [0.2, 0.1])).with_row_index("at")

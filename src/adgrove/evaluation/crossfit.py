@@ -51,6 +51,7 @@ class HeldOut:
     picks: Ints  # The default policy's likeliest offer.
     probe: Ints  # A sample of rows on which every fold's policies are compared.
     probe_gains: Floats  # Shaped as the choices: what the default policy expects to gain.
+    importance: Floats  # Folds x variables, for the default model.
     curve: list[TreePoint] = field(default_factory=list)
 
 
@@ -106,6 +107,7 @@ def cross_fit(
         picks=np.zeros(size, np.int32),
         probe=probe,
         probe_gains=np.zeros(choices),
+        importance=np.zeros((len(folds), checked.rows.variable_count)),
     )
     # Small fits keep few cores busy, so they run side by side. Large ones would take the memory.
     at_once = min(settings.threads, len(folds)) if size <= LARGE_LOG else 1
@@ -120,6 +122,7 @@ def cross_fit(
             if watch:
                 watch(part, choices)
         _record_probe(held, number, *policies.act(probe), profit)
+        held.importance[number] = policies.models["auto"].importance
         if number == len(folds) - 1 and is_binary(checked.traffic.rewards):
             held.curve = auc_by_trees(checked, policies.models["forest"], folds[-1].test, own.seed)
 

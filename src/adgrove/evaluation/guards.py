@@ -16,6 +16,8 @@ from adgrove.tables import Log, Table, fold_name
 
 MAX_OFFERS = 2_000
 
+_PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore", "probability", "prob")
+
 
 @dataclass(frozen=True)
 class CheckedLog:
@@ -41,6 +43,7 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
         if fold_name(name) not in known:
             hint = suggest(name, log.contexts.columns)
             raise AdgroveError(f"{log.name} has no context column {name!r} to keep. {hint}")
+    _refuse_unnamed_propensities(log, keep)
     schema = Schema.fit(log.contexts)
     said = say(schema.notes)
     rows = schema.encode(Table(log.contexts, log.name))
@@ -48,6 +51,18 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
     check_leaks(log, regions, keep)
     checked = check_propensities(log, schema, rows, regions, seed, threads)
     return CheckedLog(log, schema, rows, checked.traffic, (*log.notes, *said, *say(checked.notes)))
+
+
+def _refuse_unnamed_propensities(log: Log, keep: Sequence[str]) -> None:
+    """Read as context, propensities would give the logged offer away."""
+    suspects = set(map(fold_name, _PROPENSITY_NAMES)) - set(map(fold_name, keep))
+    for column in log.contexts if log.propensities is None else ():
+        is_named_so = fold_name(column.name) in suspects and column.dtype.is_float()
+        if is_named_so and column.n_unique() > 1 and column.is_between(0, 1).all():
+            raise AdgroveError(
+                f"{log.name}: column {column.name!r} looks like the propensity of the offer. Pass "
+                f"--propensity {column.name!r} if it is, and otherwise --keep or --ignore it."
+            )
 
 
 def require_comparable(log: Log) -> None:

@@ -6,8 +6,9 @@ A plain standard error is too small in four ways, and each has its remedy here:
   variance is at least what the rows' expected noise implies.
 - A returning visitor's rows are summed before they are squared.
 - Each fold's rewards choose the other folds' policies, which correlates the folds. By the
-  Efron-Stein inequality the excess is bounded by how much the policy changes from fold to fold. At
-  a pure tie it doubles the variance, and that is the most that is added.
+  Efron-Stein inequality the excess is bounded by how much the policy changes from fold to fold.
+  It is largest at a pure tie, where the choice is the sign of noise. Only the part of a sign that
+  is linear in the noise adds to the variance, and that is 2/π of it.
 - Weights that add up to too little show that the policy goes where the log did not. That share of
   the value rests on a model alone, and is allowed to be wrong by a typical reward.
 """
@@ -64,7 +65,8 @@ class Scores:
         folds, size = len(self.choices), float(np.square(self.choices).mean())
         if folds < 2 or size == 0:
             return 1.0
-        return 1 + min(1.0, (folds - 1) * float(self.choices.var(axis=0, ddof=1).mean()) / size)
+        change = (folds - 1) * float(self.choices.var(axis=0, ddof=1).mean()) / size
+        return 1 + 2 / math.pi * min(1.0, change)
 
     @property
     def unseen(self) -> float:

@@ -85,9 +85,9 @@ def find_leaks(log: Log, regions: Regions) -> dict[str, str]:
             for at in sorted(np.flatnonzero(suspects), key=lambda at: correlation[at])
         }
 
-    rewarded = "picks out {size:,.0f} rows of which {hits:,.0f} are rewarded, against {base:.1%}"
+    rewarded = "picks out {size:,.0f} rows with {hits:,.0f} rewarded, against {base:.1%} overall"
     moved = evidence((is_gate | follows) & is_random, f"changes with the offer, and {rewarded}")
-    return dict(sorted((moved | evidence(settles, f"{rewarded} of all rows")).items()))
+    return dict(sorted((moved | evidence(settles, rewarded)).items()))
 
 
 def _dependence(inside: Floats, totals: Floats) -> Floats:

@@ -62,6 +62,22 @@ def check_propensities(
     return Checked(replace(traffic, propensities=targeting.propensities), (note,))
 
 
+def check_blindness(log: Log, traffic: Traffic, shown: Floats, leading: str) -> None:
+    """Stop if a policy agrees with the log more often than the propensities allow.
+
+    `shown` is its probability of the logged offer, on rows that it was not fitted on. This finds
+    what only several columns together give away.
+    """
+    weights = (shown * _clipped_weights(traffic))[:, None, None]
+    rows = np.full((1, 1), float(len(traffic)))
+    if found := _worst(weights.sum(axis=0), np.square(weights).sum(axis=0), rows, traffic):
+        raise AdgroveError(
+            f"{log.name}: a policy picks the logged offer {found[2]:.1f} times as often as the "
+            "propensities allow. Either they are wrong, or a column was recorded after the offer "
+            f"and needs --ignore. The policy relies most on {leading}."
+        )
+
+
 def _excess_overall(traffic: Traffic) -> _Excess | None:
     weights = _clipped_weights(traffic)
     sums, squares = traffic.by_offer(weights), traffic.by_offer(np.square(weights))

@@ -14,6 +14,7 @@ from adgrove.evaluation.estimators import ESTIMATORS, is_binary
 from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say
 from adgrove.evaluation.intervals import Estimate
 from adgrove.evaluation.offers import Profit, Standings, standings_of
+from adgrove.evaluation.propensities import check_blindness
 from adgrove.evaluation.results import Driver, Evaluation, OfferResult, PolicyResult, Segment
 from adgrove.evaluation.scoring import Scoreboard, within_reach
 from adgrove.evaluation.traffic import folds_of
@@ -85,6 +86,7 @@ def evaluate_log(
         checked, folds, profit, ModelSettings("auto", threads=threads, seed=seed), watch
     )
     board = Scoreboard(checked.traffic, held, profit, estimator, by_time)
+    _check_policy(checked, held, board)
     policies = {name: board.result(name) for name in POLICIES}
     standings = standings_of(checked.traffic, profit)
     personal = {name: policies[name] for name in MODELS}
@@ -132,6 +134,13 @@ def _profit(log: Log, cost: Mapping[str, float], value: float) -> Profit:
             raise AdgroveError(f"The cost of {name!r} must be a number, not {amount!r}.")
         costs[log.offer_names.index(name)] = amount
     return Profit(float(value), costs)
+
+
+def _check_policy(checked: CheckedLog, held: HeldOut, board: Scoreboard) -> None:
+    leading = [checked.schema.names[at] for at in np.argsort(-held.importance.sum(axis=0))[:3]]
+    shown = held.policies["auto"].shown[held.tested]
+    if leading:
+        check_blindness(checked.log, board.traffic, shown, ", ".join(map(repr, leading)))
 
 
 def _offers(
