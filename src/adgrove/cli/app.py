@@ -9,6 +9,7 @@ from adgrove.cli.evaluate import evaluate
 from adgrove.cli.match import match
 from adgrove.cli.output import reporting, say
 from adgrove.cli.replay import replay
+from adgrove.cli.serve import backup, export, restore, serve
 from adgrove.cli.simulate import simulate
 from adgrove.cli.simulate_market import simulate_market
 from adgrove.errors import AdgroveError
@@ -25,6 +26,10 @@ app.command()(simulate)
 app.command()(allocate)
 app.command()(match)
 app.command()(simulate_market)
+app.command()(serve)
+app.command()(export)
+app.command()(backup)
+app.command()(restore)
 
 
 def main() -> None:

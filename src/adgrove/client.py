@@ -1,0 +1,167 @@
+"""A client for the decision service."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Self, TypeVar
+
+import httpx
+import msgspec
+
+from adgrove.errors import AdgroveError
+
+Answer = TypeVar("Answer")
+
+_FIRST_PAUSE_S = 0.02
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+
+
+class Unavailable(AdgroveError):
+    """The service did not answer in time, or answered that it cannot serve now."""
+
+
+class Refused(AdgroveError):
+    """The service refused the request itself, so a retry would not help."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Shown(msgspec.Struct, frozen=True):
+    """A fallback offer has no token and no probability."""
+
+    offer: str
+    probability: float | None = None
+    price: Decimal = Decimal(0)
+    token: str | None = None
+    payload: Any = None
+
+
+class Decision(msgspec.Struct, frozen=True):
+    id: str | None  # None if the offer is the fallback.
+    offers: list[Shown]
+
+
+class Click(msgspec.Struct, frozen=True):
+    status: str
+    charged: Decimal = Decimal(0)
+
+
+class _Outcome(msgspec.Struct):
+    status: str
+
+
+class Client:
+    """Threads may share one. The key is by default `ADGROVE_API_KEY`.
+
+    `timeout_s` bounds each wait for the network. Outcomes are retried after any failure, since
+    the service counts each once. A decision is retried only if it cannot have been made.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        key: str | None = None,
+        *,
+        timeout_s: float = 1.0,
+        retries: int = 2,
+    ) -> None:
+        if not (key := key or os.environ.get("ADGROVE_API_KEY")):
+            raise AdgroveError("The client needs a key. Pass key=, or set ADGROVE_API_KEY.")
+        if not url.startswith(("http://", "https://")):
+            raise AdgroveError(f"The service's URL must start with http:// or https://: {url!r}.")
+        headers = {"authorization": f"Bearer {key.strip()}", "content-type": "application/json"}
+        self._url, self._retries = url.rstrip("/"), retries
+        self._http = httpx.Client(headers=headers, timeout=timeout_s, trust_env=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def decide(
+        self,
+        placement: str,
+        context: Mapping[str, Any] | None = None,
+        *,
+        query: str | None = None,
+        slots: int = 1,
+        eligible: Sequence[str] | None = None,
+        visitor: str | int | None = None,
+        fallback: str | None = None,
+    ) -> Decision:
+        """Choose offers. While the service is unavailable, return `fallback` if there is one."""
+        body = {"placement": placement, "context": dict(context or {}), "query": query}
+        more = {"slots": slots, "eligible": eligible, "visitor": visitor}
+        try:
+            return self._post("decisions", body | more, Decision, is_repeatable=False)
+        except Unavailable as error:
+            if fallback is None:
+                raise
+            logging.getLogger("adgrove").warning(f"Showing the fallback offer. {error}")
+            return Decision(None, [Shown(fallback)])
+
+    def click(self, token: str | None) -> Click:
+        """Report a click. That of a fallback offer, whose token is None, is `ignored`."""
+        return Click("ignored") if token is None else self._post("clicks", {"token": token}, Click)
+
+    def reward(self, token: str | None, amount: str | float | Decimal, id: str = "") -> str:
+        """Report an amount, and return its status. Rewards with different ids add up."""
+        return self._report("rewards", token, amount=amount, id=id)
+
+    def confirm(self, token: str | None) -> str:
+        """Confirm that an offer was really shown, and return the status."""
+        return self._report("impressions", token)
+
+    def link(self, token: str) -> str:
+        """Return the address that records a browser's click and redirects to the offer's URL."""
+        return f"{self._url}/v1/go/{token}"
+
+    def _report(self, route: str, token: str | None, **fields: Any) -> str:
+        if token is None:
+            return "ignored"
+        return self._post(route, {"token": token, **fields}, _Outcome).status
+
+    def _post(
+        self, route: str, body: dict[str, Any], kind: type[Answer], is_repeatable: bool = True
+    ) -> Answer:
+        content, cause = _encoded(body), ""
+        for attempt in range(self._retries + 1):
+            time.sleep(attempt and _FIRST_PAUSE_S * 2**attempt)
+            try:
+                response = self._http.post(f"{self._url}/v1/{route}", content=content)
+                if response.status_code < 500 and response.status_code != 429:
+                    return _decoded(response, kind)
+                cause, was_not_done = f"status {response.status_code}", response.status_code == 503
+            except httpx.TransportError as error:
+                cause, was_not_done = type(error).__name__, isinstance(error, _NEVER_SENT)
+            if not (is_repeatable or was_not_done):
+                break
+        raise Unavailable(f"The decision service is unavailable: {cause}.")
+
+
+def _encoded(body: dict[str, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(body, enc_hook=lambda value: value.tolist())  # NumPy's values.
+    except (TypeError, AttributeError) as error:
+        raise AdgroveError(f"The request has a value that JSON cannot hold: {error}.") from error
+
+
+def _decoded(response: httpx.Response, kind: type[Answer]) -> Answer:
+    try:
+        if response.is_success:
+            return msgspec.json.decode(response.content, type=kind)
+        raise Refused(
+            response.status_code, msgspec.json.decode(response.content)["error"]["message"]
+        )
+    except (msgspec.DecodeError, KeyError, TypeError):
+        raise Unavailable(
+            f"The answer, with status {response.status_code}, is not adgrove's."
+        ) from None

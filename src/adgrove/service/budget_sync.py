@@ -1,0 +1,68 @@
+"""Keeping one worker's accounts in step with the ledger and with the other workers' holds."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from adgrove.budgets.accounts import Accounts
+from adgrove.store import holds, ledger
+from adgrove.store.backend import Store
+from adgrove.store.records import DAY_S, US, Slot, to_us
+
+_ACTIVE_S = 5.0
+
+
+class BudgetSync:
+    def __init__(
+        self, store: Store, accounts: Accounts, worker: int, clock: Callable[[], float]
+    ) -> None:
+        self._store, self._accounts, self._worker, self._clock = store, accounts, worker, clock
+        self._active_workers = 1
+
+    async def restore(self) -> None:
+        """Take up the click delay, and the holds that a killed worker had no time to share."""
+        delay_s, slots = await asyncio.to_thread(self._read_unshared)
+        self._accounts.click_delay_s = delay_s
+        for time_us, slot in slots:
+            if slot.advertiser and slot.date:
+                held = (slot.advertiser, slot.date, slot.hold_micros)
+                self._accounts.restore_hold(*held, time_us / US, self._clock())
+
+    async def poll(self) -> None:
+        bills, workers = await asyncio.to_thread(self._read)
+        now_s, accounts = self._clock(), self._accounts
+        accounts.advance(now_s)
+        for bill in bills:
+            accounts.set_billed(*bill)
+        elsewhere: Counter[tuple[str, str]] = Counter()
+        ages_s = [abs(now_s - other.time_us / US) for other in workers]
+        for other, age_s in zip(workers, ages_s, strict=True):
+            kept = accounts.kept_after(age_s)
+            for advertiser, date, micros in other.holds:
+                elsewhere[advertiser, date] += round(micros * kept)
+        accounts.set_held_elsewhere(elsewhere, now_s)
+        self._active_workers = 1 + sum(age_s < _ACTIVE_S for age_s in ages_s)
+
+    async def replan(self) -> None:
+        await asyncio.to_thread(self._accounts.replan, self._clock(), self._active_workers)
+
+    def shared(self, time_us: int) -> holds.Shared:
+        own = [(*key, micros) for key, micros in self._accounts.holds(self._clock()).items()]
+        return holds.Shared(self._worker, time_us, self._accounts.click_delay_s, own)
+
+    def _read(self) -> tuple[list[tuple[str, str, int]], list[holds.Shared]]:
+        now_s = self._clock()
+        earliest = datetime.fromtimestamp(now_s - 2 * DAY_S, UTC).date().isoformat()
+        with self._store.read() as db:
+            workers = holds.shared_since(db, to_us(now_s - self._accounts.hold_window_s))
+            others = [other for other in workers if other.worker != self._worker]
+            return ledger.billed_since(db, earliest), others
+
+    def _read_unshared(self) -> tuple[float, list[tuple[int, Slot]]]:
+        recent_us = to_us(self._clock() - self._accounts.hold_window_s)
+        with self._store.read() as db:
+            workers = holds.shared_since(db, 0)
+            recent = [other for other in workers if other.time_us > recent_us]
+            slots = [slot for other in recent for slot in holds.unshared(db, other)]
+        return workers[-1].click_delay_s if workers else self._accounts.click_delay_s, slots

@@ -1,0 +1,113 @@
+"""The bodies of decisions and outcomes, and their limits."""
+
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import Meta, Struct
+
+from adgrove.budgets.rules import MAX_SLOTS
+from adgrove.engine.offers import MOST_OFFERS
+from adgrove.store.outcomes import ClickStatus, Status
+from adgrove.store.refusals import Refusal
+from adgrove.store.settings import Money, Name
+
+MAX_FIELDS = 5_000
+MAX_DEPTH = 16
+MAX_AMOUNT = 1_000_000_000
+
+Text: TypeAlias = Annotated[str, Meta(max_length=2000)]
+
+
+class DecisionRequest(Struct, forbid_unknown_fields=True, gc=False):
+    placement: Name
+    context: Annotated[dict[str, Any], Meta(max_length=MAX_FIELDS)] = {}
+    query: Text | None = None
+    slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
+    eligible: Annotated[list[str], Meta(max_length=MOST_OFFERS)] | None = None
+    visitor: Text | int | None = None
+    explain: bool = False
+
+
+class ShownOffer(Struct, gc=False):
+    offer: str
+    probability: float
+    price: Money
+    token: str
+    payload: Any
+
+
+class Standing(Struct):
+    """How an offer stood for the first slot, and why it was not shown."""
+
+    reason: str
+    rate: float | None = None
+    bid: Money | None = None
+    score: float | None = None
+    probability: float = 0.0
+
+
+class DecisionAnswer(Struct, omit_defaults=True, gc=False):
+    id: str
+    offers: list[ShownOffer]
+    explain: dict[str, Standing] | None = None
+
+
+class TokenRequest(Struct, forbid_unknown_fields=True, gc=False):
+    token: Text
+
+
+class RewardRequest(Struct, forbid_unknown_fields=True, gc=False):
+    token: Text
+    amount: Money | int | float
+    id: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] = ""
+
+
+class ClickAnswer(Struct, gc=False):
+    status: ClickStatus
+    charged: Money
+
+
+class OutcomeAnswer(Struct, omit_defaults=True):
+    status: Status
+    note: str | None = None
+
+
+class LoggedOffer(Struct):
+    offer: str
+    slot: int
+    probability: float
+    eligible: list[str]
+    rate: float
+    position_weight: float
+    advertiser: str | None
+    date: str | None
+    price: Money
+    clicked: bool
+    charged: Money
+    confirmed: bool
+    amount: Money
+
+
+class LoggedDecision(Struct):
+    id: str
+    placement: str
+    time: str
+    closes: str
+    visitor: str | None
+    control: bool
+    model_version: int
+    context: dict[str, Any] | None
+    offers: list[LoggedOffer]
+
+
+def check_nesting(value: Any, field: str) -> None:
+    """Refuse objects and lists that are too deep, or that hold too many fields in all."""
+    level, fields = [value], 0
+    for _ in range(MAX_DEPTH + 1):
+        objects = [item for item in level if type(item) is dict]
+        lists = [item for item in level if type(item) is list]
+        if (fields := fields + sum(map(len, objects))) > MAX_FIELDS:
+            raise Refusal(f"{field} may have at most {MAX_FIELDS:,} fields.", field)
+        if not objects and not lists:
+            return
+        level = [item for part in (*map(dict.values, objects), *lists) for item in part]
+    raise Refusal(f"{field} may be nested at most {MAX_DEPTH} deep.", field)

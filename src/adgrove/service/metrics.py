@@ -1,0 +1,80 @@
+"""Prometheus metrics. They come from the store, so any worker reports the whole service."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from adgrove.money import MICROS
+from adgrove.service.endpoints import LATENCY_BOUNDS_S
+from adgrove.store import catalog, ledger, rollups
+from adgrove.store.backend import Transaction
+from adgrove.store.records import US
+from adgrove.store.tally import ALL_OFFERS
+
+
+class _StoreCollector(Collector):
+    def __init__(self, db: Transaction, now_s: float) -> None:
+        self._db, self._now_s = db, now_s
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._requests()
+        yield from self._placements()
+        yield from self._advertisers()
+
+    def _requests(self) -> Iterator[Metric]:
+        for name, words in (("clicks", "Clicks reported."), ("errors", "Requests refused.")):
+            family = CounterMetricFamily(f"adgrove_{name}", words, labels=["status"])
+            for status, count in rollups.counters(self._db, name).items():
+                family.add_metric([status], count)
+            yield family
+        counts, bounds = (
+            rollups.counters(self._db, "latency"),
+            [*map(str, LATENCY_BOUNDS_S), "+Inf"],
+        )
+        buckets = list(
+            zip(bounds, accumulate(counts.get(bound, 0) for bound in bounds), strict=True)
+        )
+        total_s = rollups.counters(self._db, "latency_us").get("", 0) / US
+        yield HistogramMetricFamily("adgrove_decision_seconds", "Time to answer.", buckets, total_s)
+
+    def _placements(self) -> Iterator[Metric]:
+        decisions = CounterMetricFamily("adgrove_decisions", "Decisions.", labels=["placement"])
+        model = GaugeMetricFamily("adgrove_model_version", "The live model.", labels=["placement"])
+        words = "Values that the live model found missing or had not seen."
+        drift = CounterMetricFamily(
+            "adgrove_drift", words, labels=["placement", "variable", "kind"]
+        )
+        for row in catalog.placements(self._db):
+            decisions.add_metric(
+                [row.id], rollups.traffic_by_offer(self._db, row.id)[ALL_OFFERS].shown
+            )
+            model.add_metric([row.id], row.model)
+            for variable, counts in rollups.drift(self._db, row.id, row.model)[1].items():
+                for kind, count in counts.items():
+                    drift.add_metric([row.id, variable, kind], count)
+        yield from (decisions, model, drift)
+
+    def _advertisers(self) -> Iterator[Metric]:
+        families = [
+            GaugeMetricFamily(f"adgrove_{name}_today", f"Today's {words}.", labels=["advertiser"])
+            for name, words in (("budget", "budget"), ("billed", "bill"), ("waived", "waived cost"))
+        ]
+        for row in catalog.advertisers(self._db):
+            bill = ledger.bill(self._db, row.id, row.day(self._now_s).date)
+            for family, micros in zip(families, bill[1:4], strict=True):
+                family.add_metric([row.id], micros / MICROS)
+        yield from families
+
+
+def exposition(db: Transaction, now_s: float) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_StoreCollector(db, now_s))
+    return generate_latest(registry)

@@ -1,0 +1,77 @@
+"""The forms in which decisions are logged."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+US = 1_000_000
+DAY_S = 86_400
+
+
+class Key(NamedTuple):
+    """A decision's key. A worker has a random number, and never uses the same time twice."""
+
+    placement: str
+    time_us: int
+    worker: int
+
+
+class Slot(msgspec.Struct, array_like=True, gc=False):
+    offer: str
+    probability: float  # Given the earlier slots.
+    price_micros: int
+    advertiser: str | None
+    date: str | None  # The advertiser's day, which a click is billed to.
+    hold_micros: int
+    rate: float
+    position_weight: float
+    eligible: bytes  # One bit for each offer of the lineup, the first in the highest bit.
+
+
+_SLOTS = msgspec.json.Decoder(list[Slot])
+
+
+class Decision(NamedTuple):
+    """A row of `decisions`, and of the archive."""
+
+    time_us: int
+    worker: int
+    placement: str
+    closes_us: int  # The end of the click window.
+    visitor: bytes | None
+    control: int
+    experiment: int
+    model: int
+    needs_confirming: int
+    lineup: int
+    slots: str  # JSON.
+    context: str | None  # JSON, or None once its visitor is erased.
+
+    @property
+    def shown(self) -> list[Slot]:
+        return _SLOTS.decode(self.slots)
+
+
+class Lineup(NamedTuple):
+    """The offers that were live. Its id is a hash of them, so that all workers agree on it."""
+
+    id: int
+    offers: str  # JSON.
+
+    @classmethod
+    def of(cls, offers: Sequence[str]) -> Self:
+        text = msgspec.json.encode(offers)
+        digest = hashlib.blake2b(text, digest_size=8).digest()
+        return cls(int.from_bytes(digest, signed=True), text.decode())
+
+
+def eligible_offers(mask: bytes, lineup: Sequence[str]) -> list[str]:
+    places = np.flatnonzero(np.unpackbits(np.frombuffer(mask, np.uint8)))
+    return [lineup[place] for place in places.tolist()]
+
+
+def to_us(time_s: float) -> int:
+    return round(time_s * US)

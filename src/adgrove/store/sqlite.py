@@ -1,0 +1,200 @@
+"""The embedded store: one SQLite file in WAL mode, synced at every commit."""
+
+import fcntl
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from adgrove.errors import AdgroveError
+from adgrove.store.backend import Lock, StoreUnavailable
+
+_APPLICATION_ID = 0x61646772  # "adgr"
+_BUSY_TIMEOUT_S = 3
+_ROWS_AT_ONCE = 64
+_PRAGMAS = (
+    "synchronous = FULL",
+    "secure_delete = ON",
+    f"journal_size_limit = {64 << 20}",
+    "cache_size = -16000",
+)
+
+
+class _Connection:
+    def __init__(self, path: Path) -> None:
+        self.sqlite = sqlite3.connect(
+            f"{path.as_uri()}?mode=rw",
+            _BUSY_TIMEOUT_S,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+            uri=True,
+        )
+        for pragma in _PRAGMAS:
+            self.sqlite.execute(f"PRAGMA {pragma}")
+        self.write_lock = _open_private(path.with_name(f"{path.name}-write"))
+
+    def rows(self, sql: str, *values: Any) -> list[Any]:
+        return self.sqlite.execute(sql, values).fetchall()
+
+    def one(self, sql: str, *values: Any) -> Any:
+        return self.sqlite.execute(sql, values).fetchone()
+
+    def run(self, sql: str, *values: Any) -> int:
+        return self.sqlite.execute(sql, values).rowcount
+
+    def insert(self, table: str, rows: Sequence[Iterable[Any]], on_conflict: str = "") -> None:
+        # Many rows to a statement, since `executemany` waits for the GIL after each row.
+        ending = f" ON CONFLICT {on_conflict}" if on_conflict else ""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows[start : start + _ROWS_AT_ONCE]
+            values = list(chain.from_iterable(part))
+            marks = ",".join([f"({','.join('?' * (len(values) // len(part)))})"] * len(part))
+            self.sqlite.execute(f"INSERT INTO {table} VALUES {marks}{ending}", values)
+
+    def close(self) -> None:
+        self.sqlite.close()
+        os.close(self.write_lock)
+
+
+class SqliteStore:
+    blob_type = "BLOB"
+
+    def __init__(self, path: Path, create: bool = False) -> None:
+        self.path = path.absolute()
+        self._idle: list[_Connection] = []
+        self._lead: int | None = None
+        try:
+            if not path.exists():
+                if not create:
+                    raise AdgroveError(f"There is no store at {path}. `adgrove serve` makes one.")
+                make_folder(path.parent)
+                os.close(_open_private(path))
+        except OSError as error:
+            raise AdgroveError(f"Cannot make a store at {path}: {error.strerror}.") from error
+        with self._borrowed() as connection, _locked(connection.write_lock):
+            if not connection.one("SELECT 1 FROM sqlite_master"):
+                connection.run(f"PRAGMA application_id = {_APPLICATION_ID}")
+            _check_ours(connection.sqlite, path)
+            connection.one("PRAGMA journal_mode = WAL")
+
+    @contextmanager
+    def read(self) -> Iterator[_Connection]:
+        with self._borrowed() as connection:
+            connection.run("BEGIN")
+            yield connection
+
+    @contextmanager
+    def write(self, lock: Lock | None = None) -> Iterator[_Connection]:
+        # SQLite's own lock is polled with sleeps. A file lock wakes the next writer at once.
+        with self._borrowed() as connection, _locked(connection.write_lock):
+            connection.run("BEGIN IMMEDIATE")
+            yield connection
+            connection.run("COMMIT")
+
+    def leads(self) -> bool:
+        if self._lead is None:
+            self._lead = _open_private(self.path.with_name(f"{self.path.name}-lead"))
+        try:
+            fcntl.flock(self._lead, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def scrub(self) -> None:
+        with self._borrowed() as connection, _locked(connection.write_lock):
+            connection.one("PRAGMA busy_timeout = 100")  # A long export must not stall writers.
+            connection.one("PRAGMA wal_checkpoint(TRUNCATE)")
+            connection.one(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
+
+    def back_up(self, path: Path) -> None:
+        with self._borrowed() as connection:
+            _copy(connection.sqlite, path)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+        if self._lead is not None:
+            os.close(self._lead)
+            self._lead = None
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[_Connection]:
+        try:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = _Connection(self.path)
+            try:
+                yield connection
+            finally:
+                with suppress(sqlite3.Error):
+                    connection.sqlite.rollback()
+                self._idle.append(connection)
+        except (sqlite3.Error, OSError) as error:
+            raise StoreUnavailable(f"The store {self.path} failed: {error}.") from error
+
+
+def restore(backup: Path, path: Path, newest_version: int) -> None:
+    """Make a new store from a backup. A store that exists is never replaced."""
+    if path.exists() or path.with_name(f"{path.name}-wal").exists():
+        raise AdgroveError(f"{path.parent} already holds a store. Restore into a new folder.")
+    if not backup.is_file():
+        raise AdgroveError(f"There is no file {backup}.")
+    try:
+        with closing(sqlite3.connect(f"{backup.absolute().as_uri()}?mode=ro", uri=True)) as source:
+            _check_ours(source, backup)
+            if (verdict := source.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(verdict)
+            if source.execute("SELECT max(number) FROM migrations").fetchone()[0] > newest_version:
+                raise AdgroveError(f"{backup} is from a newer adgrove. Upgrade adgrove.")
+            make_folder(path.parent)
+            _copy(source, path)
+    except sqlite3.Error as error:
+        raise AdgroveError(f"{backup} is damaged or is not a backup: {error}.") from error
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise AdgroveError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+
+
+def _copy(source: sqlite3.Connection, path: Path) -> None:
+    """Write a snapshot that only its owner can read, whole or not at all."""
+    if path.exists():
+        raise AdgroveError(f"{path} already exists. Choose a new name.")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+            draft = Path(folder, "draft")
+            os.close(_open_private(draft))
+            with closing(sqlite3.connect(draft)) as target:
+                source.backup(target)
+                target.execute("PRAGMA journal_mode = DELETE")
+            draft.replace(path)
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", error)
+        raise AdgroveError(f"Cannot write {path}: {cause}.") from error
+
+
+def _check_ours(sqlite: sqlite3.Connection, path: Path) -> None:
+    if sqlite.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        raise AdgroveError(f"{path} is not an adgrove store.")
+
+
+def _open_private(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+@contextmanager
+def _locked(file: int) -> Iterator[None]:
+    fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.flock(file, fcntl.LOCK_UN)

@@ -1,0 +1,151 @@
+"""Each placement's model versions, and where its training stands. Changes need `books`."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from adgrove.store import catalog
+from adgrove.store.backend import Transaction
+from adgrove.store.refusals import Conflict, NotFound
+
+KEPT_FILES = 20  # Of trained versions. Uploads and the live version keep theirs too.
+_LISTED = 100
+
+
+class CalibrationBin(msgspec.Struct):
+    rows: int
+    predicted: float
+    observed: float
+
+
+class Segment(msgspec.Struct):
+    rule: str
+    share: float
+    offer: str  # The one with the highest predicted reward.
+    predicted: float
+
+
+class Report(msgspec.Struct):
+    """Quality is measured on the newest rows, by a fit that left them out."""
+
+    model: str = ""
+    predicts_clicks: bool = True
+    accepted: bool = True
+    verdict: str = ""
+    rows: int = 0
+    until_us: int = 0  # The time of the newest decision that it learned from.
+    held_out_rows: int = 0
+    auc: float | None = None
+    error: float | None = None  # Mean squared.
+    previous_error: float | None = None
+    calibration: list[CalibrationBin] = []
+    importance: dict[str, float] = {}
+    segments: list[Segment] = []
+    notes: list[str] = []
+
+
+class Version(NamedTuple):
+    version: int
+    created_us: int
+    source: Literal["trained", "uploaded"]
+    report: Report
+    kept: bool  # Whether its file is still there to roll back to.
+
+
+class Training(NamedTuple):
+    time_us: int = 0
+    until_us: int = 0
+    rows_used: int = 0
+    requested: int = 0
+    outcome: str = "No model has been trained yet."
+
+
+def add(
+    db: Transaction, placement: str, source: str, report: Report, file: bytes, now_us: int
+) -> int:
+    sql = "SELECT coalesce(max(version), 0) + 1 FROM models WHERE placement = ?"
+    version = int(db.one(sql, placement)[0])
+    text = msgspec.json.encode(report).decode()
+    db.insert("models", [(placement, version, now_us, source, text)])
+    db.insert("model_files", [(placement, version, file)])
+    live = catalog.placement(db, placement).model
+    db.run(
+        "DELETE FROM model_files WHERE placement = ? AND version <= ? AND version <> ? AND "
+        "'trained' = (SELECT source FROM models "
+        "WHERE placement = ? AND version = model_files.version)",
+        *(placement, version - KEPT_FILES, live, placement),
+    )
+    return version
+
+
+def make_live(db: Transaction, placement: str, version: int, pinned: bool) -> None:
+    """While a version is pinned, training does not replace it."""
+    goal = catalog.placement(db, placement).settings.goal
+    chosen = find(db, placement, version)
+    if not chosen.kept:
+        raise Conflict(f"Version {version} is too old: its file is no longer kept.", "version")
+    if goal == "clicks" and not chosen.report.predicts_clicks:
+        raise Conflict(
+            "This model predicts amounts, and the placement's goal is 'clicks'. "
+            "Set its goal to 'amount' first."
+        )
+    values = (version, int(pinned), placement)
+    catalog.revise(db, "placements", "model = ?, pinned = ?", "id = ?", *values)
+
+
+def roll_back(db: Transaction, placement: str, version: int | None = None) -> None:
+    """Pin a version, by default the last accepted one before the live one."""
+    if version is None:
+        live = catalog.placement(db, placement).model
+        earlier = _select(db, placement, "models.version < ?", live)
+        version = next((old.version for old in earlier if old.kept and old.report.accepted), None)
+        if version is None:
+            raise Conflict("There is no earlier version to roll back to.")
+    make_live(db, placement, version, pinned=True)
+
+
+def unpin(db: Transaction, placement: str) -> None:
+    catalog.placement(db, placement)
+    catalog.revise(db, "placements", "pinned = 0", "id = ?", placement)
+
+
+def find(db: Transaction, placement: str, version: int) -> Version:
+    if found := _select(db, placement, "models.version = ?", version):
+        return found[0]
+    raise NotFound(f"Placement {placement!r} has no model version {version}.", "version")
+
+
+def newest(db: Transaction, placement: str) -> list[Version]:
+    return _select(db, placement, "models.version > ?", 0)
+
+
+def file_of(db: Transaction, placement: str, version: int) -> bytes:
+    sql = "SELECT file FROM model_files WHERE placement = ? AND version = ?"
+    return bytes(db.one(sql, placement, version)[0])
+
+
+def training(db: Transaction, placement: str) -> Training:
+    sql = f"SELECT {', '.join(Training._fields)} FROM trainings WHERE placement = ?"
+    return Training(*(db.one(sql, placement) or ()))
+
+
+def note_training(db: Transaction, placement: str, state: Training) -> None:
+    db.run("DELETE FROM trainings WHERE placement = ?", placement)
+    db.insert("trainings", [(placement, *state)])
+
+
+def request_training(db: Transaction, placement: str) -> None:
+    catalog.placement(db, placement)
+    note_training(db, placement, training(db, placement)._replace(requested=1))
+
+
+def _select(db: Transaction, placement: str, where: str, value: int) -> list[Version]:
+    sql = (
+        "SELECT models.version, created_us, source, report, model_files.version IS NOT NULL "
+        "FROM models LEFT JOIN model_files USING (placement, version) "
+        f"WHERE models.placement = ? AND {where} ORDER BY models.version DESC LIMIT ?"
+    )
+    return [
+        Version(version, created_us, source, msgspec.json.decode(report, type=Report), bool(kept))
+        for version, created_us, source, report, kept in db.rows(sql, placement, value, _LISTED)
+    ]
