@@ -138,6 +138,16 @@ def test_repeated_visitors_are_neither_memorized_nor_counted_twice():
     assert reward.high - reward.low == pytest.approx(2 * 1.96 * (0.21 / 400) ** 0.5, rel=0.2)
 
 
+def test_one_lucky_row_of_a_stray_offer_decides_nothing():
+    frame = served(TASTES).drop("p")
+    stray = frame[:1].with_columns(offer=pl.lit("test"), reward=True)
+    result = adgrove.evaluate(pl.concat([frame, stray]), threads=1)
+    assert (result.verdict, result.offers["test"].rows) == ("personalize", 1)
+    assert "test" not in (result.best_offer, *result.tied_offers)
+    assert holds(result.policies["random"].reward, TASTES.mean())
+    assert any("Too few rows show 'test'" in note for note in result.notes)
+
+
 def test_amounts_have_no_auc():
     amounts = pl.col("reward") * pl.Series(np.random.default_rng(0).exponential(50, ROWS))
     result = evaluated(served(TASTES).with_columns(reward=amounts))

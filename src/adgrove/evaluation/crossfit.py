@@ -76,7 +76,7 @@ class FoldPolicies:
 
     def act(self, index: Ints) -> tuple[dict[str, Floats], dict[str, Floats]]:
         """Return each model's estimates and each policy's probabilities, as rows x offers."""
-        rows, eligible = self._checked.rows.take(index), self._checked.traffic.eligible_at(index)
+        rows, eligible = self._checked.rows.take(index), self._checked.traffic.allowed_at(index)
         means, choices, untried = {}, {}, self.models["auto"].rates.rows == 0
         for name in MODELS:
             means[name], spread = self.models[name].estimate(rows, self._threads)

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.leaks import check_leaks
 from adgrove.evaluation.propensities import check_propensities
 from adgrove.evaluation.regions import Regions
-from adgrove.evaluation.traffic import Traffic
+from adgrove.evaluation.traffic import Traffic, strays_of
 from adgrove.features import Rows, Schema
 from adgrove.models import Observations
 from adgrove.runtime.arrays import Ints
@@ -16,6 +16,7 @@ from adgrove.tables import Log, Table, fold_name
 
 MAX_OFFERS = 2_000
 
+_NAMES_LISTED = 4
 _PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore", "probability", "prob")
 
 
@@ -72,11 +73,29 @@ def require_comparable(log: Log) -> None:
             f"{log.name} shows only one offer, {log.offer_names[0]!r}, so there is nothing to "
             "compare it with."
         )
+    if log.eligible is not None and log.eligible.sum() == len(log.offers):
+        raise AdgroveError(
+            f"{log.name} has one eligible offer in every row, so there is no choice."
+        )
     if count > MAX_OFFERS:
         raise AdgroveError(
             f"{log.name} has {count:,} offers, and at most {MAX_OFFERS:,} can be compared. "
             "Is the offer column an id?"
         )
+
+
+def without_strays(checked: CheckedLog) -> CheckedLog:
+    if not (strays := strays_of(checked.traffic)):
+        return checked
+    names = listed([checked.log.offer_names[offer] for offer in strays])
+    notes = say([f"Too few rows show {names} to judge, so no policy here picks such an offer."])
+    traffic = replace(checked.traffic, strays=strays)
+    return replace(checked, traffic=traffic, notes=(*checked.notes, *notes))
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_LISTED
+    return ", ".join(map(repr, names[:_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
 
 
 def say(notes: Sequence[str]) -> Sequence[str]:

@@ -113,10 +113,10 @@ class Sampling:
         return Estimate(gain / abs(base), (middle - reach) / square, (middle + reach) / square)
 
     def _deviations(self, scores: Scores) -> Floats:
-        deviations = scores.values - scores.values.mean()
+        deviations: Floats = scores.values - scores.values.mean()
         if self.visitors is None:
             return deviations
-        return np.bincount(self.visitors, deviations).astype(float)
+        return np.asarray(np.bincount(self.visitors, deviations), float)
 
     def _margin(self, scores: Scores) -> float:
         deviations = self._deviations(scores)

@@ -17,6 +17,7 @@ from scipy.special import bdtrc, chdtrc, xlogy
 
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.regions import Regions
+from adgrove.evaluation.traffic import are_fixed_shares
 from adgrove.runtime.arrays import Bools, Floats
 from adgrove.tables import Log, fold_name
 
@@ -77,7 +78,8 @@ def find_leaks(log: Log, regions: Regions) -> dict[str, str]:
     follows = is_moved & (correlation >= _LEAST_CORRELATION)
     follows &= (p_given > 1e-3) & (given_reward < overall / 2)
     innocent = ~np.isin(regions.columns, regions.columns[settles | is_gate | follows])
-    is_random = _has_even_propensities(log) and not (innocent & (p_overall < level)).any()
+    is_even = log.propensities is None or are_fixed_shares(log.offers, log.propensities)
+    is_random = is_even and not (innocent & (p_overall < level)).any()
 
     def evidence(suspects: Bools, words: str) -> dict[str, str]:
         return {
@@ -99,11 +101,3 @@ def _dependence(inside: Floats, totals: Floats) -> Floats:
 
     pooled = log_likelihood(inside.sum(axis=1), np.asarray(totals.sum()))
     return np.asarray(np.maximum(2 * (log_likelihood(inside, totals).sum(axis=1) - pooled), 0))
-
-
-def _has_even_propensities(log: Log) -> bool:
-    if log.propensities is None:
-        return True
-    usual = np.zeros(len(log.offer_names))
-    usual[log.offers] = log.propensities
-    return np.allclose(log.propensities, usual[log.offers], rtol=0.01)

@@ -65,6 +65,7 @@ def standings_of(traffic: Traffic, profit: Profit) -> Standings:
     lows, highs = _intervals(traffic, weights, totals, rates)
     levelled = rates if traffic.eligible is None else _levelled(traffic, traffic.eligible, rates)
     strengths = np.where(totals < 1, -np.inf, profit.of(levelled))  # Unseen offers are last.
+    strengths[list(traffic.strays)] = -np.inf
     below, above = profit.value * (rates - lows) / Z, profit.value * (highs - rates) / Z
     return Standings(rates, lows, highs, strengths, below, above)
 

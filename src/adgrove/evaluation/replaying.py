@@ -15,7 +15,7 @@ import numpy as np
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.crossfit import Watcher
 from adgrove.evaluation.estimators import self_normalized
-from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say
+from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say, without_strays
 from adgrove.evaluation.intervals import Scores
 from adgrove.evaluation.results import Replay, ReplayedPolicy
 from adgrove.evaluation.scoring import sampling_of, within_reach
@@ -86,7 +86,7 @@ class _Stream:
                 explorer = explorer.adapted(previous.predict(rows), model.predict(rows))
             for part in in_parts(np.arange(start, stop), traffic.offer_count):
                 estimates = model.estimate(self.checked.rows.take(self.order[part]))
-                eligible, untried = traffic.eligible_at(part), model.rates.rows == 0
+                eligible, untried = traffic.allowed_at(part), model.rates.rows == 0
                 table = explorer.probabilities(*estimates, None, eligible, untried)
                 shown[part] = table[np.arange(len(part)), traffic.offers[part]]
                 survives = rng.random(len(part)) * traffic.propensities[part] <= self.level
@@ -118,7 +118,7 @@ def replay_log(
     require_comparable(log)
     require_seed(seed)
     threads = thread_count(threads)
-    checked = check_log(log, keep, seed, threads)
+    checked = without_strays(check_log(log, keep, seed, threads))
     tuning, stream = _streams(checked, seed)
     names = list(dict.fromkeys(["random", *policies]))
     settings = _tuned(tuning, names, seed, threads)

@@ -11,7 +11,14 @@ from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.accuracy import auc_by_offer
 from adgrove.evaluation.crossfit import LARGE_LOG, MODELS, POLICIES, HeldOut, Watcher, cross_fit
 from adgrove.evaluation.estimators import ESTIMATORS, is_binary
-from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say
+from adgrove.evaluation.guards import (
+    CheckedLog,
+    check_log,
+    listed,
+    require_comparable,
+    say,
+    without_strays,
+)
 from adgrove.evaluation.intervals import Estimate
 from adgrove.evaluation.offers import Profit, Standings, standings_of
 from adgrove.evaluation.propensities import check_blindness
@@ -81,7 +88,7 @@ def evaluate_log(
     profit, threads, rows = _profit(log, cost or {}, value), thread_count(threads), len(log.offers)
     by_time = log.times is not None
     folds = folds_of(log, _FOLDS if by_time or rows <= LARGE_LOG else _FOLDS_OF_LARGE_LOGS, seed)
-    checked = check_log(log, keep, seed, threads)
+    checked = without_strays(check_log(log, keep, seed, threads))
     held = cross_fit(
         checked, folds, profit, ModelSettings("auto", threads=threads, seed=seed), watch
     )
@@ -187,9 +194,8 @@ def _notes(log: Log, held: HeldOut, policies: Mapping[str, PolicyResult]) -> lis
             "period by what was learned before it."
         )
     earned = np.bincount(log.offers, log.rewards != 0)
-    if idle := [repr(log.offer_names[at]) for at in np.flatnonzero(earned == 0)]:
-        listed = ", ".join(idle[:5]) + (f" and {len(idle) - 5} more" if len(idle) > 5 else "")
-        notes.append(f"No reward was seen for {listed}, so only an upper bound is known.")
+    if idle := [log.offer_names[at] for at in np.flatnonzero(earned == 0)]:
+        notes.append(f"No reward was seen for {listed(idle)}, so only an upper bound is known.")
     if unsupported := [name for name, result in policies.items() if result.reward is None]:
         notes.append(
             f"No estimate for {', '.join(unsupported)}: too much of what such a policy picks is "

@@ -9,6 +9,9 @@ from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.tables import Log
 
+_FEWEST_ROWS = 30
+_STRAY_SHARE = 0.05  # Of an average offer's rows.
+
 
 @dataclass(frozen=True)
 class Traffic:
@@ -18,6 +21,7 @@ class Traffic:
     propensities: Floats
     eligible: Bools | None = None
     visitors: Ints | None = None
+    strays: tuple[int, ...] = ()  # Offers shown too seldom for any policy to be judged on them.
 
     def __len__(self) -> int:
         return len(self.offers)
@@ -29,12 +33,15 @@ class Traffic:
             self.offers[index],
             self.rewards[index],
             self.propensities[index],
-            self.eligible_at(index),
+            None if self.eligible is None else self.eligible[index],
             None if visitors is None else np.unique(visitors[index], return_inverse=True)[1],
+            self.strays,
         )
 
-    def eligible_at(self, index: Ints) -> Bools | None:
-        return None if self.eligible is None else self.eligible[index]
+    def allowed_at(self, index: Ints) -> Bools:
+        """Return the offers that a policy may show: for each row, or once for them all."""
+        judged = np.isin(np.arange(self.offer_count), self.strays, invert=True)
+        return judged if self.eligible is None else self.eligible[index] & judged
 
     def by_offer(self, values: Floats | None = None) -> Floats:
         return np.bincount(self.offers, values, self.offer_count).astype(float)
@@ -49,6 +56,21 @@ class Traffic:
         if self.eligible is None:
             return np.full(self.offer_count, float(len(self)))
         return np.asarray(self.eligible.sum(axis=0), float)
+
+
+def are_fixed_shares(offers: Ints, propensities: Floats) -> bool:
+    usual = np.zeros(offers.max() + 1)
+    usual[offers] = propensities
+    return np.allclose(propensities, usual[offers], rtol=0.01)
+
+
+def strays_of(traffic: Traffic) -> tuple[int, ...]:
+    """Find offers, such as a test or a typo, whose few rows would outweigh the rest of the log."""
+    if traffic.eligible is not None or not are_fixed_shares(traffic.offers, traffic.propensities):
+        return ()
+    counts = traffic.by_offer()
+    is_stray = counts < min(_FEWEST_ROWS, _STRAY_SHARE * counts.mean())
+    return tuple(np.flatnonzero(is_stray).tolist()) if (~is_stray).sum() > 1 else ()
 
 
 class Fold(NamedTuple):

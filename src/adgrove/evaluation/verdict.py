@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from adgrove.evaluation.guards import listed
 from adgrove.evaluation.offers import Standings
 from adgrove.evaluation.results import PolicyResult, VerdictName
 
 NARROW = 0.1  # An interval is narrow if it reaches this share of the mean reward to each side.
-_NAMES_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,11 @@ def decide(
             size = f"{lift.value:.1%} more (95% interval {lift.low:.1%} to {lift.high:.1%})"
         summary = f"Personalize: the default policy earns {size} than the best single offer"
         return Verdict("personalize", f"{summary}, {best!r}.", tied)
-    margin = float(np.median(standings.highs - standings.lows)) / 2
-    if is_tied.all() and margin > NARROW * typical_reward:
+    judged = np.isfinite(standings.strengths)
+    margin = float(np.median((standings.highs - standings.lows)[judged])) / 2
+    if is_tied[judged].all() and margin > NARROW * typical_reward:
         return _too_little_data(margin, typical_reward, rows, tied)
-    ties = f", which the log cannot tell from {_listed(tied)}" if tied else ""
+    ties = f", which the log cannot tell from {listed(tied)}" if tied else ""
     return Verdict("best_offer", f"Show everyone {best!r}{ties}: {_still_open(personal)}.", tied)
 
 
@@ -67,11 +68,6 @@ def _still_open(personal: Mapping[str, PolicyResult]) -> str:
     if not gains or personal["auto"].gain_over_best_offer is None:
         return "the log does not show enough to bound the gain from personalizing"
     if max(gains) <= 0:
-        return "every personalized policy that was tried earns less"
+        return "no personalized policy that was tried earns more"
     most = f"{max(lifts):.1%}" if lifts else f"{max(gains):.3g} a visitor"
     return f"personalizing shows no clear gain, though one of up to {most} is not ruled out"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_LISTED
-    return ", ".join(map(repr, names[:_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
