@@ -8,11 +8,12 @@ from scipy import sparse
 
 from adgrove.features import Rows, Schema
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.trees.binning import BINS, MISSING, Binning
+from adgrove.trees.binning import BINS, Binning
 
 _LEAST_SHARE_OF_ROWS = 0.001
 _LEAST_SHARE_OF_EVENTS = 0.01
 _COMMON_VALUE = 0.05
+_MISSING = BINS - 1
 
 
 def events_of(rewards: Floats) -> Bools:
@@ -63,7 +64,9 @@ def _bins_of(rows: Rows) -> Array:
     """Return numbers x rows."""
     none = rows.flags[:0]
     numbers = replace(rows, starts=np.zeros_like(rows.starts), flags=none, flag_variables=none)
-    return np.ascontiguousarray(Binning.fit(numbers).apply(numbers).bins.T)
+    bins = Binning.fit(numbers).apply(numbers).bins
+    bins[np.isnan(rows.numbers)] = _MISSING
+    return np.ascontiguousarray(bins.T)
 
 
 def _ranges(bins: Array, events: Bools) -> Bools:
@@ -73,7 +76,7 @@ def _ranges(bins: Array, events: Bools) -> Bools:
     spread = np.maximum(below * (len(bins) - below), 1)
     telling = int((np.square(hits - below * events.mean()) / spread).argmax())
     cuts = {telling, *np.searchsorted(below, len(bins) * np.array([0.25, 0.5, 0.75])).tolist()}
-    values = {MISSING} if counts[MISSING] else set()
+    values = {_MISSING} if counts[_MISSING] else set()
     if counts.max() >= _COMMON_VALUE * len(bins):
         values.add(int(counts.argmax()))
     every = np.arange(BINS)

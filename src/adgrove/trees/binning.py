@@ -16,7 +16,6 @@ from adgrove.runtime.jit import kernel, lean_kernel
 from adgrove.runtime.threads import in_threads
 
 BINS = 256
-MISSING = BINS - 1
 COUNT_BITS = 28  # Histograms count rows in this many bits.
 
 _ROWS_FOR_EDGES = 200_000
@@ -27,7 +26,9 @@ _ROWS_AT_ONCE = 256
 
 class Binned(NamedTuple):
     bins: Array  # uint8, rows x numbers
-    bin_counts: Ints  # Bins in use for each number, apart from the missing one.
+    # Where each number's bins start in a histogram, which begins with the flags, and then its end.
+    # A number's last bin is for missing values.
+    cell_starts: Ints
     starts: Ints
     flags: Array  # uint16
     bitsets: Array  # uint8, flags x bytes
@@ -43,7 +44,7 @@ class Binning:
     flag_count: int
 
     @classmethod
-    def fit(cls, rows: Rows, min_leaf_rows: int = 1, max_bins: int = MISSING) -> Self:
+    def fit(cls, rows: Rows, min_leaf_rows: int = 1, max_bins: int = BINS - 1) -> Self:
         sample = rows.numbers
         if len(rows) > _ROWS_FOR_EDGES:  # At random, as a stride could match a cycle in the rows.
             picked = np.random.default_rng(0).choice(len(rows), _ROWS_FOR_EDGES, replace=False)
@@ -60,16 +61,18 @@ class Binning:
         if len(rows) >= 2**COUNT_BITS:
             raise AdgroveError(f"Trees take fewer than {2**COUNT_BITS:,} rows, not {len(rows):,}.")
         bins = np.empty(rows.numbers.shape, np.uint8)
+        missing = np.isfinite(self.edges).sum(axis=1) + 1
         step = max(50_000, -(-len(rows) // threads))
         parts = [slice(start, start + step) for start in range(0, len(rows), step)]
-        in_threads(lambda part: _bin(rows.numbers[part], self.edges, bins[part]), parts, threads)
+        in_threads(lambda at: _bin(rows.numbers[at], self.edges, missing, bins[at]), parts, threads)
         renumbered = np.full(rows.flag_count, -1, np.int32)
         renumbered[self.kept_flags] = np.arange(len(self.kept_flags))
         bitsets = np.zeros((len(self.kept_flags), len(rows) // 8 + 1), np.uint8)
         starts, flags = _keep_flags(rows.starts, rows.flags, renumbered, bitsets)
         variables = rows.flag_variables[self.kept_flags]
         groups = np.append(np.flatnonzero(np.diff(variables, prepend=-1)), len(variables))
-        return Binned(bins, np.isfinite(self.edges).sum(axis=1) + 1, starts, flags, bitsets, groups)
+        cell_starts = np.cumsum(np.append(len(bitsets), missing + 1))
+        return Binned(bins, cell_starts, starts, flags, bitsets, groups)
 
 
 @kernel
@@ -99,7 +102,7 @@ def _find_edges(ordered: Floats, max_bins: int, edges: Floats) -> None:
 
 
 @lean_kernel
-def _bin(numbers: Floats, edges: Floats, bins: Array) -> None:
+def _bin(numbers: Floats, edges: Floats, missing: Ints, bins: Array) -> None:
     for start in range(0, len(numbers), _ROWS_AT_ONCE):
         for column in range(numbers.shape[1]):
             cuts = edges[column]
@@ -109,7 +112,7 @@ def _bin(numbers: Floats, edges: Floats, bins: Array) -> None:
                 for level in range(8):  # A binary search without branches.
                     width = 128 >> level
                     low += width * int(cuts[low + width - 1] < value)
-                bins[row, column] = MISSING if np.isnan(value) else low
+                bins[row, column] = missing[column] if np.isnan(value) else low
 
 
 @kernel

@@ -12,9 +12,8 @@ import numpy as np
 
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import inlined, lean_kernel
-from adgrove.trees.binning import BINS, Binned
+from adgrove.trees.binning import Binned
 from adgrove.trees.histogram import (
-    first_cell,
     hessian_in,
     rows_in,
     subtract,
@@ -26,9 +25,11 @@ from adgrove.trees.randomness import random_below
 from adgrove.trees.splitting import (
     LEAF,
     Limits,
+    Scratch,
     Split,
     best_flag_split,
     best_number_split,
+    make_scratch,
     score_of,
 )
 
@@ -65,6 +66,7 @@ class Workspace(NamedTuple):
     nodes: Array
     candidates: Array
     columns: Array
+    scratch: Scratch
     carried: int  # How many numbers have cells kept by subtraction: all of them or none.
 
 
@@ -78,7 +80,7 @@ class Tree(NamedTuple):
 
 
 def candidate_count(data: Binned) -> int:
-    return len(data.bin_counts) + len(data.flag_groups) - 1
+    return len(data.cell_starts) - 1 + len(data.flag_groups) - 1
 
 
 def make_workspace(data: Binned, growth: Growth) -> Workspace:
@@ -92,11 +94,12 @@ def make_workspace(data: Binned, growth: Growth) -> Workspace:
         cells=np.zeros((size, 2), np.int64),
         rows=np.empty(size + 1, np.uint32),
         spare=np.empty(size + 1, np.uint32),
-        histograms=np.empty((places, len(data.bitsets) + numbers * BINS, 2), np.int64),
+        histograms=np.empty((places, data.cell_starts[-1], 2), np.int64),
         stack=np.empty(places, np.int64),
         nodes=np.empty(2 * leaves, NODE),
         candidates=np.empty(candidate_count(data), np.uint32),
         columns=np.arange(2 * numbers, dtype=np.uint32).reshape(2, numbers),
+        scratch=make_scratch(),
         carried=carried,
     )
 
@@ -155,7 +158,7 @@ def grow(
         if _may_split(nodes[count], growth) or _may_split(nodes[count + 1], growth):
             rows = work.rows[range_of(nodes[count + smaller])]
             sum_carried(data, work, rows, work.histograms[top + 1])
-            inherited = first_cell(data, work.carried)
+            inherited = data.cell_starts[work.carried]
             subtract(work.histograms[top], work.histograms[top + 1], inherited)
         count, top = count + 2, top + 1
     if growth.post_prune:
@@ -226,8 +229,8 @@ def _best_split(
             sum_numbers(data, work.cells, rows, work.columns[1, :found], histogram)
         for position in range(found):
             column = np.int64(work.columns[1, position])
-            cells, bin_count = histogram[first_cell(data, column) :], data.bin_counts[column]
-            best, varies = best_number_split(cells, column, bin_count, node, best, limits)
+            cells = histogram[data.cell_starts[column] : data.cell_starts[column + 1]]
+            best, varies = best_number_split(cells, column, node, best, limits, work.scratch)
             any_varies |= varies
         tried, stop = stop, stop + 1
     return best

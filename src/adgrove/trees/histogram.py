@@ -2,18 +2,18 @@
 
 A cell is two int64: the gradient, and the hessian above a count of rows. Both are fixed point, so
 one vector add updates all three, a sibling's cells come from an exact subtraction, and the order
-of the adds never matters. A histogram holds one cell for each flag, then BINS for each number.
+of the adds never matters. A histogram holds one cell for each flag, then each number's bins.
 """
 
 import math
 
-from adgrove.runtime.arrays import Array, Ints
+from adgrove.runtime.arrays import Array
 from adgrove.runtime.jit import inlined, lean_kernel
-from adgrove.trees.binning import BINS, COUNT_BITS, Binned
+from adgrove.trees.binning import COUNT_BITS, Binned
 from adgrove.trees.intrinsics import add_pair, prefetch
 
 _ROWS_AHEAD = 12
-_COLUMNS_AT_ONCE = 6  # Their cells fit in the first-level cache together.
+_COLUMNS_AT_ONCE = 5  # Their cells fit in the first-level cache together.
 _ROWS_AT_ONCE = 2048
 
 
@@ -41,11 +41,6 @@ def hessian_in(weight: int) -> int:
     return weight >> COUNT_BITS
 
 
-@inlined
-def first_cell(data: Binned, column: int) -> int:
-    return len(data.bitsets) + column * BINS
-
-
 @lean_kernel
 def sum_flags(data: Binned, cells: Array, rows: Array, histogram: Array) -> None:
     """Fill the flags' cells from `rows`."""
@@ -68,30 +63,29 @@ def sum_flags(data: Binned, cells: Array, rows: Array, histogram: Array) -> None
 def sum_numbers(data: Binned, cells: Array, rows: Array, columns: Array, histogram: Array) -> None:
     """Fill the cells of the numbers in `columns` from `rows`."""
     for column in columns:
-        _clear(histogram[first_cell(data, column) :][:BINS])
-    numbers = histogram[len(data.bitsets) :]
+        _clear(histogram[data.cell_starts[column] : data.cell_starts[column + 1]])
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some_rows = rows[start : start + _ROWS_AT_ONCE]
-        done = 0
-        while done < len(columns):
-            # A constant width lets the compiler unroll the loop over columns.
-            left = columns[done:]
-            if len(left) >= _COLUMNS_AT_ONCE:
-                done += _add_columns(data.bins, cells, some_rows, left, _COLUMNS_AT_ONCE, numbers)
-            else:
-                done += _add_columns(data.bins, cells, some_rows, left, len(left), numbers)
+        for first in range(0, len(columns), _COLUMNS_AT_ONCE):
+            group = columns[first : first + _COLUMNS_AT_ONCE]
+            _add_columns(data, cells, some_rows, group, histogram)
 
 
 @inlined
-def _add_columns(
-    bins: Array, cells: Array, rows: Array, columns: Ints, width: int, numbers: Array
-) -> int:
-    for row in rows:
-        gradient, weight, row_bins = cells[row, 0], cells[row, 1], bins[row]
-        for position in range(width):
-            column = columns[position]
-            add_pair(numbers, int(column) * BINS + row_bins[column], gradient, weight)
-    return width
+def _add_columns(data: Binned, cells: Array, rows: Array, columns: Array, histogram: Array) -> None:
+    # In tuples, the columns and their first cells stay in registers, and their loop unrolls.
+    bins, last, starts = data.bins, len(columns) - 1, data.cell_starts
+    a, b, c = columns[0], columns[min(1, last)], columns[min(2, last)]
+    d, e = columns[min(3, last)], columns[min(4, last)]
+    picked, firsts = (a, b, c, d, e), (starts[a], starts[b], starts[c], starts[d], starts[e])
+    for position, row in enumerate(rows):
+        coming = rows[min(position + _ROWS_AHEAD, len(rows) - 1)]
+        prefetch(bins, coming)
+        prefetch(cells, coming)
+        gradient, weight = cells[row, 0], cells[row, 1]
+        for place in range(_COLUMNS_AT_ONCE):
+            if place <= last:
+                add_pair(histogram, firsts[place] + bins[row, picked[place]], gradient, weight)
 
 
 @inlined

@@ -47,7 +47,7 @@ class MatrixLayout:
         number_variables = np.flatnonzero(self.is_number)
         flag_variables = np.repeat(np.arange(len(self.is_number)), np.diff(self.cut_starts))
         numbers = matrix if self.is_number.all() else matrix[:, number_variables]
-        numbers = numbers.toarray() if sparse.issparse(numbers) else numbers
+        numbers = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
         starts, flags = np.zeros(matrix.shape[0] + 1, np.int64), np.empty(0, np.int32)
         if len(self.cuts):
             # Once to count, and once to write.
@@ -68,7 +68,7 @@ def _steps(positive: Floats) -> Floats:
 
 def _entries(matrix: Any) -> tuple[Floats, Ints, Ints]:
     """Return values, row starts and columns. A dense matrix has no columns: they are implied."""
-    if sparse.issparse(matrix):
+    if not isinstance(matrix, np.ndarray):
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()

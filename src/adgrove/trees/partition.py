@@ -4,7 +4,7 @@ import numpy as np
 
 from adgrove.runtime.arrays import Array
 from adgrove.runtime.jit import inlined, lean_kernel
-from adgrove.trees.binning import MISSING, Binned
+from adgrove.trees.binning import Binned
 from adgrove.trees.splitting import TESTS_PER_NUMBER
 
 
@@ -15,7 +15,8 @@ def partition(data: Binned, test: int, rows: Array, spare: Array) -> int:
     failed = passed = np.uint64(0)
     if column < data.bins.shape[1]:
         bins, cut = data.bins[:, column], test % TESTS_PER_NUMBER // 2
-        highest = MISSING - 1 + test % 2
+        missing_bin = data.cell_starts[column + 1] - data.cell_starts[column] - 1
+        highest = missing_bin - 1 + test % 2
         for row in rows:
             passes = (bins[row] > cut) & (bins[row] <= highest)
             failed, passed = _place(row, np.uint64(passes), rows, failed, spare, passed)
@@ -24,7 +25,7 @@ def partition(data: Binned, test: int, rows: Array, spare: Array) -> int:
         for row in rows:
             passes = (bitset[row >> np.uint32(3)] >> (row & np.uint32(7))) & np.uint32(1)
             failed, passed = _place(row, np.uint64(passes), rows, failed, spare, passed)
-    tail = rows[int(failed) :]
+    tail = rows[np.int64(failed) :]
     for position in range(len(tail)):
         tail[position] = spare[position]
     return len(rows) - len(tail)

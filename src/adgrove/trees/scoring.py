@@ -1,7 +1,8 @@
 """Two scorers for one ensemble, which give the same sums.
 
 One row: each distinct test is evaluated once into a byte table. A node is one word, a test and a
-jump. An output's trees step together without branches, so that their cache misses overlap.
+jump. In each round every tree runs on to its next jump and prefetches where that lands, so that
+the trees' cache misses overlap.
 
 A batch: each test is a bit mask over a block of rows, and a tree is walked once for the whole
 block, with a mask of the rows that are still on the path.
@@ -22,7 +23,7 @@ from adgrove.trees.splitting import LEAF
 BLOCK_ROWS = 64 * MASK_WORDS
 _BLOCKS_PER_TASK = 16
 _FEWEST_BATCH_ROWS = 12  # Fewer rows are faster one by one.
-_STEPS_AT_ONCE = 4
+_NODES_AHEAD = 8
 _ALL_ROWS = np.empty((0, 0), np.uint64)
 
 
@@ -48,8 +49,9 @@ class Scorer:
         tests, numbers = len(ensemble.test_columns), ensemble.number_count
         is_small = max(2 * tests, ensemble.node_jumps.max(initial=0)) < 2**16
         word, half = (np.uint32, 16) if is_small else (np.uint64, 32)
-        words = np.where(ensemble.node_tests == LEAF, 2 * tests, ensemble.node_tests).astype(word)
-        words |= ensemble.node_jumps.astype(word) << half
+        words: Array = ensemble.node_jumps.astype(word)
+        words <<= half
+        words |= np.where(ensemble.node_tests == LEAF, 2 * tests, ensemble.node_tests).astype(word)
         number_tests = np.searchsorted(ensemble.test_columns, np.arange(numbers + 1))
         flag_tests = np.full(ensemble.flag_count, tests + 1)
         of_flags = np.arange(number_tests[-1], tests)
@@ -132,17 +134,18 @@ def _walk_together(trees: Packed, passes: Array, nodes: Array, scores: Floats) -
     for tree in range(count):
         reached[tree], walking[tree] = trees.tree_starts[tree], tree
     while count:
-        still = np.uint64(0)
+        still = 0
         for tree in walking[:count]:
-            node, jump = reached[tree], np.uint64(0)
-            for _ in range(_STEPS_AT_ONCE):
+            node = reached[tree]
+            test, jump = _test_and_jump(words, node)
+            while not passes[test]:
+                node += np.uint64(1)
                 test, jump = _test_and_jump(words, node)
-                node += np.uint64(1) + ((jump - np.uint64(1)) & -np.uint64(passes[test]))
-            prefetch(words, node + np.uint64(_STEPS_AT_ONCE))
-            prefetch(words, node)
-            reached[tree], walking[still] = node, tree
-            still += np.uint64(jump != 0)
-        count = int(still)
+            prefetch(words, node + jump)
+            prefetch(words, node + jump + np.uint64(_NODES_AHEAD))
+            reached[tree], walking[still] = node + jump, tree
+            still += bool(jump)
+        count = still
     for output in range(len(scores)):
         total = 0.0
         for leaf in reached[trees.output_starts[output] : trees.output_starts[output + 1]]:

@@ -5,11 +5,13 @@ if their bin is higher, and missing rows pass if `missing` is 1. Flag f's test f
 and rows pass if they have the flag.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from adgrove.runtime.arrays import Array
+import numpy as np
+
+from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import inlined, lean_kernel
-from adgrove.trees.binning import BINS, MISSING, Binned
+from adgrove.trees.binning import BINS, Binned
 from adgrove.trees.histogram import hessian_in, rows_in
 
 TESTS_PER_NUMBER = 2 * BINS
@@ -31,26 +33,35 @@ class Split(NamedTuple):
     weight: int
 
 
+class Scratch(NamedTuple):
+    """Room for the cuts of one number."""
+
+    gradients: Ints
+    weights: Ints
+    cuts: Ints
+    scores: Floats
+
+
+def make_scratch() -> Scratch:
+    gradients, weights, cuts = np.empty((3, BINS), np.int64)
+    return Scratch(gradients, weights, cuts, np.empty(BINS))
+
+
 @inlined
 def score_of(gradient: int, weight: int, limits: Limits) -> float:
     return float(gradient) * float(gradient) / (hessian_in(weight) + limits.reg_lambda)
 
 
 @inlined
-def _better(best: Split, test: int, gradient: int, weight: int, node: Split, at: Limits) -> Split:
-    """Return the split whose passing side has this cell, if it is allowed and beats `best`."""
+def _split_score(gradient: int, weight: int, node: Split, limits: Limits) -> float:
+    """Score the split whose passing side has this cell, or return -1 if it is not allowed."""
     rest = node.weight - weight
-    if min(rows_in(weight), rows_in(rest)) < at.min_rows:
-        return best
     passing, failing = float(hessian_in(weight)), float(hessian_in(rest))
-    if min(passing, failing) < at.min_hessian:
-        return best
-    passing, failing = passing + at.reg_lambda, failing + at.reg_lambda
-    # Cross-multiplied, to divide only for a new best.
+    allowed = min(rows_in(weight), rows_in(rest)) >= limits.min_rows
+    allowed &= (passing >= limits.min_hessian) & (failing >= limits.min_hessian)
+    passing, failing = passing + limits.reg_lambda, failing + limits.reg_lambda
     top = float(gradient) ** 2 * failing + float(node.gradient - gradient) ** 2 * passing
-    if top > best.score * (1 + 1e-13) * passing * failing:
-        return Split(top / (passing * failing), test, gradient, weight)
-    return best
+    return top / (passing * failing) if allowed else -1.0
 
 
 @lean_kernel
@@ -63,42 +74,43 @@ def best_flag_split(
     for flag in range(data.flag_groups[group], data.flag_groups[group + 1]):
         gradient, weight = histogram[flag, 0], histogram[flag, 1]
         varies |= (weight != 0) & (weight != node.weight)
-        best = _better(best, first_test + flag, gradient, weight, node, limits)
+        if rows_in(weight) >= limits.min_rows:
+            score = _split_score(gradient, weight, node, limits)
+            if score > best.score:
+                best = Split(score, first_test + flag, gradient, weight)
     return best, varies
 
 
 @lean_kernel
 def best_number_split(
-    cells: Array, column: int, bin_count: int, node: Split, best: Split, limits: Limits
+    cells: Array, column: Any, node: Split, best: Split, limits: Limits, scratch: Scratch
 ) -> tuple[Split, bool]:
     """Try every cut of one number. Also say whether the number varies within the node."""
-    any_missing = cells[MISSING, 1] != 0
-    before = best.test
-    varies = False
-    for missing in range(2 if any_missing else 1):
-        gradient, weight = node.gradient, node.weight
-        if not missing:
-            gradient, weight = gradient - cells[MISSING, 0], weight - cells[MISSING, 1]
-        for cut in range(bin_count):
-            gradient, weight = gradient - cells[cut, 0], weight - cells[cut, 1]
-            varies |= (weight != 0) & (weight != node.weight)
-            test = column * TESTS_PER_NUMBER + 2 * cut + missing
-            best = _better(best, test, gradient, weight, node, limits)
-            if rows_in(weight) < limits.min_rows and varies:
-                break
-    if best.test == before:
-        return best, varies
-    # With no missing values to learn from, they follow the larger side.
-    missing = best.test & 1 if any_missing else int(2 * best.weight > node.weight)
-    cut = _middle_of_gap(cells, best.test % TESTS_PER_NUMBER // 2, bin_count)
-    test = column * TESTS_PER_NUMBER + 2 * cut + missing
-    return Split(best.score, test, best.gradient, best.weight), varies
-
-
-@inlined
-def _middle_of_gap(cells: Array, cut: int, bin_count: int) -> int:
-    """Move a cut halfway across the empty bins above it, where new values may yet fall."""
-    above = cut + 1
-    while above < bin_count and cells[above, 1] == 0:
-        above += 1
-    return (cut + above - 1) // 2 if above < bin_count else bin_count - 1
+    missing_gradient, missing_weight = cells[-1, 0], cells[-1, 1]
+    gradients, weights, cuts, scores = scratch
+    # What lies above each bin that has rows. Empty bins are overwritten, with no branch.
+    gradient, weight, count = node.gradient - missing_gradient, node.weight - missing_weight, 0
+    for cut in range(len(cells) - 1):
+        gradient, weight = gradient - cells[cut, 0], weight - cells[cut, 1]
+        end = np.uint64(count)
+        gradients[end], weights[end], cuts[end] = gradient, weight, cut
+        count += cells[cut, 1] != 0
+    for missing in range(2 if missing_weight else 1):
+        extra_gradient, extra_weight = missing * missing_gradient, missing * missing_weight
+        for place in range(count):  # This loop compiles to vector code.
+            gradient, weight = gradients[place] + extra_gradient, weights[place] + extra_weight
+            scores[place] = _split_score(gradient, weight, node, limits)
+        winner, highest = -1, best.score
+        for place in range(count):
+            if scores[place] > highest:
+                winner, highest = place, scores[place]
+        if winner >= 0:
+            gradient, weight = gradients[winner] + extra_gradient, weights[winner] + extra_weight
+            # Halfway across the empty bins above, where new values may yet fall.
+            cut = (
+                (cuts[winner] + cuts[winner + 1] - 1) // 2 if winner + 1 < count else len(cells) - 2
+            )
+            # With no missing values to learn from, they follow the larger side.
+            passes = missing if missing_weight else int(2 * weight > node.weight)
+            best = Split(highest, column * TESTS_PER_NUMBER + 2 * cut + passes, gradient, weight)
+    return best, count + (missing_weight != 0) > 1
