@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from adgrove.engine.policy import Policy as Policy
     from adgrove.evaluation.study import evaluate as evaluate
     from adgrove.simulation.market import simulate_market as simulate_market
+    from adgrove.training import train as train
     from adgrove.trees.estimators import BoostedClassifier as BoostedClassifier
     from adgrove.trees.estimators import BoostedRegressor as BoostedRegressor
     from adgrove.trees.estimators import ForestRegressor as ForestRegressor
@@ -36,6 +37,7 @@ _MODULES = {
     "ForestRegressor": "trees.estimators",
     "Matcher": "budgets.matching",
     "Policy": "engine.policy",
+    "train": "training",
     "allocate": "budgets.comparison",
     "evaluate": "evaluation.study",
     "match": "budgets.edge_file",

@@ -14,4 +14,4 @@ def suggest(name: str, known: Iterable[str], shown: int = 8) -> str:
     if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     listed = ", ".join(map(repr, list(by_folded.values())[:shown])) or "none"
-    return f"Known: {listed}{', ...' if len(by_folded) > shown else ''}."
+    return f"Known: {listed}{' and more' if len(by_folded) > shown else ''}."

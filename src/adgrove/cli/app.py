@@ -8,10 +8,12 @@ from adgrove.cli.allocate import allocate
 from adgrove.cli.evaluate import evaluate
 from adgrove.cli.match import match
 from adgrove.cli.output import reporting, say
+from adgrove.cli.predict import predict
 from adgrove.cli.replay import replay
 from adgrove.cli.serve import backup, export, restore, serve
 from adgrove.cli.simulate import simulate
 from adgrove.cli.simulate_market import simulate_market
+from adgrove.cli.train import train
 from adgrove.errors import AdgroveError
 
 app = typer.Typer(
@@ -22,6 +24,8 @@ app = typer.Typer(
 )
 app.command()(evaluate)
 app.command()(replay)
+app.command()(train)
+app.command()(predict)
 app.command()(simulate)
 app.command()(allocate)
 app.command()(match)

@@ -22,7 +22,7 @@ def still_current(data: Observations, predictions: Floats, starts_period: Bools)
     If the changed offers took much of the traffic since, the others may have changed unseen, and
     the older rows of every offer go.
     """
-    periods = np.cumsum(starts_period)
+    periods = np.cumsum(starts_period, dtype=np.int64)
     firsts = np.zeros(data.offer_count, np.int64)
     for offer, index in enumerate(data.by_offer):
         if step := _step(data, index, predictions[index], periods[index]):

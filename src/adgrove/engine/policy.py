@@ -1,5 +1,6 @@
 """Choosing offers, and learning from what they earned."""
 
+import copy
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -52,13 +53,13 @@ class Choices:
 
 
 class _Serving:
-    """All that a decision reads. It is swapped whole, so one thread may learn while others choose."""
+    """All that a decision reads. It is swapped whole, so threads may choose while one learns."""
 
     def __init__(self, offers: OfferList, learned: Learned, explorer: Explorer) -> None:
         self.offers, self.learned, self.explorer = offers, learned, explorer
         places = {name: place for place, name in enumerate(learned.outputs)}
         self.outputs = np.array([places.get(name, len(places)) for name in offers.names])
-        self.untried = learned.model.rates.rows[self.outputs] == 0
+        self.untried: Bools = learned.model.rates.rows[self.outputs] == 0
         self.encode_one = learned.schema.request_encoder.encode
 
     def estimate_one(
@@ -86,14 +87,16 @@ class _Serving:
 class Policy:
     """Chooses among offers, with the exact probability of each choice.
 
-    `epsilon`, `temperature` and `floor` are described in `Explorer`. `attributes` maps an offer to a
-    dict that describes it, so that similar offers learn from each other. `learn` keeps the last
+    `epsilon`, `temperature` and `floor` are described in `Explorer`. `attributes` maps an offer to
+    a dict that describes it, so that similar offers learn from each other. `learn` keeps the last
     `window` rows, and forgets those from before a clear change in taste. `window=None` keeps all.
 
     >>> policy = Policy(["shoes", "hats"], seed=1)
     >>> policy.choose_one({"country": "FR"}).probability
     0.5
     """
+
+    _serving: _Serving
 
     def __init__(
         self,
@@ -195,7 +198,7 @@ class Policy:
     def estimate_one(
         self, context: Mapping[str, Any], drift: Drift | None = None
     ) -> tuple[Floats, Floats]:
-        """Return each offer's expected reward and its uncertainty. See `RequestEncoder` on `drift`."""
+        """Return each offer's expected reward and its uncertainty. `drift` is the encoder's."""
         return self._serving.estimate_one(context, drift)
 
     def learn(
@@ -254,6 +257,13 @@ class Policy:
         del labels[serving.offers.place(offer)]
         self._serving = _Serving(OfferList(labels), serving.learned, serving.explorer)
 
+    def with_offers(self, offers: Iterable[Any], explorer: Explorer | None = None) -> Self:
+        """Return a cheap copy that shares the model and chooses among `offers`, new ones too."""
+        serving, other = self._serving, copy.copy(self)
+        other._rng, other._attributes = self._fresh_draws(), dict(self._attributes)
+        other._serving = _Serving(OfferList(offers), serving.learned, explorer or serving.explorer)
+        return other
+
     def save(self, path: str | PathLike[str], include_rows: bool = False) -> None:
         """Write a model file. Only with `include_rows` does it hold visitors' rows, to learn on."""
         data = self.to_bytes(include_rows)
@@ -295,6 +305,9 @@ class Policy:
     def _threads(self) -> int:
         return thread_count(self._settings.threads)
 
+    def _fresh_draws(self) -> np.random.Generator:
+        return np.random.default_rng() if self._seed is None else copy.deepcopy(self._rng)
+
     def _windowed(self, memory: Memory) -> Memory:
         if self._window is None or len(memory) <= self._window:
             return memory
@@ -316,7 +329,7 @@ class Policy:
         learned, self._memory = learn_from(
             memory, offers.names, self._attributes, self._settings, forgetful, features
         )
-        self._serving: _Serving = _Serving(offers, learned, explorer)
+        self._serving = _Serving(offers, learned, explorer)
         for note in learned.schema.notes:
             if note not in said and features is None:
                 logging.getLogger("adgrove").info(note)

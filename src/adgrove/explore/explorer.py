@@ -14,7 +14,14 @@ from adgrove.runtime.arrays import Array, Bools, Floats
 
 DEFAULT_FLOOR = 0.002
 _DEFAULT_EPSILON = 0.1
-_OPTIMISM = {"auto": 1.0, "ucb": 2.0}
+_OPTIMISM = {"auto": 1.25, "ucb": 2.0}
+_SOFTNESS = 0.12  # Near ties share traffic, which matters when many decisions precede a refit.
+_ALL_TRAFFIC = {
+    "auto": rules.SOFTMAX,
+    "random": rules.UNIFORM,
+    "softmax": rules.SOFTMAX,
+    "thompson": rules.THOMPSON,
+}
 
 
 class Explorer(Struct, frozen=True, dict=True):
@@ -52,7 +59,7 @@ class Explorer(Struct, frozen=True, dict=True):
         """Return each offer's probability, for one visitor or for rows x offers.
 
         `worth` multiplies an offer's estimates, as a bid does. An offer that is not `eligible` gets
-        0. Under "auto", an `untried` one gets an even share. The result is all 0 if none is eligible.
+        0, even if that leaves none. Under "auto", an `untried` one gets an even share.
         """
         ones, everyone, nobody = _defaults(mean.shape[-1])
         worth = ones if worth is None else worth
@@ -80,10 +87,9 @@ class Explorer(Struct, frozen=True, dict=True):
     @cached_property
     def rule(self) -> Floats:
         """The settings as `rules` reads them."""
-        rule = np.zeros(6)
-        if self.name in ("random", "softmax", "thompson"):
-            shares = {"random": rules.UNIFORM, "softmax": rules.SOFTMAX, "thompson": rules.THOMPSON}
-            rule[shares[self.name]] = 1.0
+        rule = np.zeros(7)
+        if self.name in _ALL_TRAFFIC:
+            rule[_ALL_TRAFFIC[self.name]] = 1.0
         elif self.name == "epsilon":
             rule[rules.UNIFORM] = _DEFAULT_EPSILON if self.epsilon is None else self.epsilon
         elif self.name == "adaptive-softmax":
@@ -92,6 +98,7 @@ class Explorer(Struct, frozen=True, dict=True):
         rule[rules.FLOOR] = usual_floor if self.floor is None else self.floor
         rule[rules.OPTIMISM] = _OPTIMISM.get(self.name, 0.0)
         rule[rules.TEMPERATURE] = self.temperature or 0.0
+        rule[rules.SOFTNESS] = _SOFTNESS if self.name == "auto" else 0.0
         return rule
 
 

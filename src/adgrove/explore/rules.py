@@ -19,11 +19,12 @@ EXPLORERS = (
 )
 
 # A rule is a vector. It gives shares of traffic to a uniform draw, to softmax and to Thompson
-# sampling, and the rest to the offers with the highest mean plus `optimism` spreads.
-UNIFORM, SOFTMAX, THOMPSON, OPTIMISM, TEMPERATURE, FLOOR = range(6)
+# sampling, and the rest to the offers with the highest mean plus `optimism` spreads. Softmax
+# runs at a fixed temperature, or at `softness` times the mean spread, or else follows the scores.
+UNIFORM, SOFTMAX, THOMPSON, OPTIMISM, TEMPERATURE, SOFTNESS, FLOOR = range(7)
 
 _TIE = 1e-12
-_RELATIVE_TEMPERATURE = 0.1
+_USUAL_HEAT = 0.1
 _THOMPSON_STEPS = 48
 _THOMPSON_REACH = 4.5
 
@@ -64,7 +65,7 @@ def probabilities_of_row(
     scores, widths, shares = scores[:count], widths[:count], shares[:count]
     _add_best(scores, 1 - rule[UNIFORM] - rule[SOFTMAX] - rule[THOMPSON], shares)
     if rule[SOFTMAX]:
-        _add_softmax(scores, rule[TEMPERATURE], rule[SOFTMAX], shares)
+        _add_softmax(scores, _temperature(rule, scores, widths), rule[SOFTMAX], shares)
     if rule[THOMPSON]:
         _add_thompson(scores, widths, rule[THOMPSON], shares)
     even = rule[FLOOR] + (1 - rule[FLOOR]) * rule[UNIFORM]
@@ -93,12 +94,16 @@ def _add_best(scores: Floats, traffic: float, shares: Floats) -> None:
 
 
 @inlined
+def _temperature(rule: Floats, scores: Floats, spreads: Floats) -> float:
+    total = 0.0
+    for place, score in enumerate(scores):
+        total += rule[SOFTNESS] * spreads[place] if rule[SOFTNESS] else _USUAL_HEAT * abs(score)
+    return float(rule[TEMPERATURE] if rule[TEMPERATURE] else max(total / len(scores), 1e-300))
+
+
+@inlined
 def _add_softmax(scores: Floats, temperature: float, traffic: float, shares: Floats) -> None:
     best, total = _highest(scores), 0.0
-    if temperature == 0:  # Not given, so it follows the scale of the scores.
-        for score in scores:
-            temperature += _RELATIVE_TEMPERATURE * abs(score) / len(scores)
-    temperature = max(temperature, 1e-300)
     for score in scores:
         total += math.exp((score - best) / temperature)
     for place, score in enumerate(scores):

@@ -88,7 +88,7 @@ class Schema(Struct, frozen=True, dict=True):
 
     def _encode_records(self, records: Sequence[Mapping[str, Any]]) -> Rows:
         numbers = np.empty((len(records), len(self._dense)), np.float32)
-        flags = [np.empty(0, np.int32)]
+        flags: list[Ints] = [np.empty(0, np.int32)]
         for row, record in enumerate(records):
             try:
                 numbers[row], own_flags = self.request_encoder.encode(record)

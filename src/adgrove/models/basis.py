@@ -20,8 +20,9 @@ _SAMPLE_ROWS = 4_000
 _QUANTILES = np.linspace(0.01, 0.99, 17)
 _MOST_FLAGS = 256
 _FLAG_SIZE = 1.4
+_MOST_BUMPS = 64
 _K_MEANS_ROUNDS = 3
-_WHITENING = 0.35  # 0.5 is the plain RBF kernel. Less favors smoother shapes.
+_WHITENING = 0.3  # 0.5 is the plain RBF kernel. Less favors smoother shapes.
 
 
 class Basis(NamedTuple):
@@ -45,12 +46,13 @@ def fit_basis(rows: Rows, width: int, seed: int) -> Basis:
     sample = rows.take(np.random.default_rng(seed).permutation(len(rows))[:_SAMPLE_ROWS])
     knots, levels, flag_slots, columns = _common_scale(sample, _MOST_FLAGS)
     mean = columns.mean(axis=0)
-    variances, directions = _leading(np.cov(columns.T, bias=True), width // 3, 1e-6)
+    variances, directions = _leading(np.cov(columns.T, bias=True), width * 3 // 5, 1e-6)
     projection = directions / np.sqrt(variances.sum())
     points = (columns - mean) @ projection
     projection[len(knots) :] *= _FLAG_SIZE
     mean[len(knots) :] /= _FLAG_SIZE
-    landmarks = _k_means(points, min(width - width // 3, len(points) // 2) * bool(len(variances)))
+    wanted = min(width - len(variances), _MOST_BUMPS, len(points) // 2) if len(variances) else 0
+    landmarks = _k_means(points, wanted)
     strengths, mixing = _leading(_bumps(landmarks, landmarks), len(landmarks), 1e-4)
     mixing = mixing / strengths**_WHITENING
     bumps = _bumps(points, landmarks) @ mixing
@@ -101,10 +103,12 @@ def _bumps(points: Floats, centers: Floats) -> Floats:
 
 
 def _k_means(points: Floats, count: int) -> Floats:
+    """A center never stands for one row alone, since centers are saved with the model."""
     centers = points[:count]
     for _ in range(_K_MEANS_ROUNDS * bool(count)):
-        members = np.eye(count)[_squared_distances(points, centers).argmin(axis=1)]
-        centers = (members.T @ points + 0.01 * centers) / (members.sum(axis=0)[:, None] + 0.01)
+        members = np.eye(len(centers))[_squared_distances(points, centers).argmin(axis=1)]
+        sizes = members.sum(axis=0)
+        centers = (members.T @ points)[sizes > 1] / sizes[sizes > 1, None]
     return centers
 
 

@@ -131,4 +131,4 @@ def _smooth_estimates(
         variance = np.float32(0)
         for place in range(len(products)):
             variance += covariances[offer, place] * products[place]
-        spread[offer] = math.sqrt(max(variance, 0.0))
+        spread[offer] = math.sqrt(max(float(variance), 0.0))

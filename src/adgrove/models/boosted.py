@@ -12,7 +12,7 @@ from adgrove.features import Rows
 from adgrove.models.link import from_margins, to_margins
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates
-from adgrove.runtime.arrays import Bools, Floats
+from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.threads import in_threads
 from adgrove.trees.binning import Binning
 from adgrove.trees.boosting import Boosting, fit_boosted
@@ -45,7 +45,7 @@ def fit_boosted_offers(
     margins = bases[data.offers]
     no_trees = Ensemble.assemble([], binning, 0.0, 1.0)
 
-    def fit_stage(rows: Rows, index: slice | Bools, depth: int, threads: int) -> Ensemble:
+    def fit_stage(rows: Rows, index: slice | Ints, depth: int, threads: int) -> Ensemble:
         binned, targets = binning.apply(rows, threads), data.rewards[index]
         offsets = margins[index].copy()
         drawn = math.ceil(_DRAWN_SHARE * candidate_count(binned))

@@ -59,8 +59,8 @@ def fit_linear(data: Observations, rates: Rates, folds: list[Bools]) -> tuple[Li
         *(scores, rows.starts, rows.flags, every_flag, np.zeros(len(data), np.int32)),
         *(bases[data.offers] / unit, data.rewards / unit, data.are_clicks),
     )
-    shared = np.zeros((1, numbers + 1 + rows.flag_count))
-    own = np.zeros((offers, numbers + 1 + len(common)))
+    shared: Floats = np.zeros((1, numbers + 1 + rows.flag_count))
+    own: Floats = np.zeros((offers, numbers + 1 + len(common)))
     margins = design.offsets
     if data.events() >= _FEWEST_EVENTS:
         shared, margins = _fit_stage(design, shared, folds, data.is_worth_refitting)

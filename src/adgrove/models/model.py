@@ -66,6 +66,11 @@ class Model:
         return replace(self, forest=self.forest and self.forest.first_trees(count))
 
     @property
+    def trees_in_forest(self) -> int:
+        """How many trees each offer's forest has."""
+        return int(np.diff(self.forest.output_starts).max()) if self.forest else 0
+
+    @property
     def importance(self) -> Floats:
         """Each variable's share of what the trees' splits gained, or of the linear weights."""
         columns = np.zeros(len(self.column_variables))
@@ -93,6 +98,7 @@ class Model:
                 trees.check()
                 sound &= (trees.number_count, trees.flag_count) == (numbers, flags)
                 expected.append((trees.bases, "f8", (outputs,)))
+        shapes: list[tuple[int, ...]]
         if linear := self.logistic:
             shapes = [(numbers,), (numbers,), (offers,), (numbers + flags,), (flags,)]
             shapes.append((max(numbers, linear.flag_slots.max(initial=0) + bool(flags)), offers))
@@ -111,7 +117,7 @@ class Model:
             expected.append((smooth.weights, "f8", (offers, entries)))
             expected.append((smooth.covariances, "f4", (offers, entries * (entries + 1) // 2)))
         for array, kind, shape in expected:
-            sound &= array.dtype == kind and array.shape == shape and np.isfinite(array).all()
+            sound &= array.dtype == kind and array.shape == shape and bool(np.isfinite(array).all())
         missing = [getattr(self, part) is None for part in PARTS]
         if not sound or self.weights[missing].any():
             raise AdgroveError("its arrays do not fit together")

@@ -23,10 +23,10 @@ from adgrove.runtime.arrays import Floats, Ints
 
 # Prior standard deviations of the constant, the linear part and the bumps, in effect sizes, and how
 # many weights' worth of evidence each counts for.
-_USUAL_SIZES = np.array([USUAL_DIFFERENCE, 0.5, 0.5])
+_USUAL_SIZES = np.array([USUAL_DIFFERENCE, 0.25, 0.5])
 _STRENGTHS = np.array([PRIOR_OFFERS, 1.0, 1.0])
 _ROUNDS = 3
-_WIDEST = 96
+_WIDEST = 160
 _COVARIANCE_CELLS = 1_200_000  # Over all offers. With very many, the description gets shorter.
 _SHARED_WEIGHTS = 1_000
 _CHUNK_ROWS = 8_192
@@ -136,7 +136,7 @@ def _learn_variances(
 
 
 def _posterior(grams: Floats, moments: Floats, z: Floats, own: Floats, along: Floats) -> _Posterior:
-    """Solve each offer alone, then for the shared weights u, with the offers' own parts summed out."""
+    """Solve each offer alone, then for the shared weights u with the own parts summed out."""
     directions, entries = along.shape
     size = directions * entries
     alone = np.array([_inverse(gram + np.diag(1 / own)) for gram in grams])

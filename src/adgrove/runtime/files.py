@@ -1,7 +1,7 @@
 """Writing a file whole or not at all."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike, fsync
 from pathlib import Path
@@ -33,3 +33,13 @@ def written_whole(path: str | PathLike[str]) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise AdgroveError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def require_writable(path: Path, reading: Iterable[Path | None] = ()) -> None:
+    """Refuse, before long work, an output that cannot be written or that is one of the inputs."""
+    if path.is_dir():
+        raise AdgroveError(f"Cannot write {path}: it is a folder.")
+    if not path.parent.is_dir():
+        raise AdgroveError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if path.is_file() and any(read and read.exists() and read.samefile(path) for read in reading):
+        raise AdgroveError(f"Cannot write {path}: it is also an input, and would be lost.")

@@ -1,0 +1,63 @@
+"""`adgrove predict`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adgrove.cli.options import AsJson, Threads
+from adgrove.cli.output import print_json, print_table, print_text, say
+from adgrove.cli.reading import reads_files
+from adgrove.runtime.files import require_writable
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from adgrove.tables import ReadOptions
+
+_ROWS_SHOWN = 20
+_COLUMNS_SHOWN = 8
+
+
+@reads_files
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from adgrove train.")],
+    contexts: Annotated[Path, typer.Argument(metavar="CONTEXTS", help="One visitor a row.")],
+    reading: "ReadOptions",
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file.")
+    ] = None,
+    threads: Threads = -1,
+    as_json: AsJson = False,
+) -> None:
+    """Give the best offer, and every offer's score, for each row. Piped output is CSV."""
+    from adgrove.engine.policy import Policy
+    from adgrove.engine.ranking import best_offers, score_table
+    from adgrove.tables import write_csv, write_table
+
+    if output:
+        require_writable(output, reading=[model, contexts])
+    policy = Policy.load(model, threads)
+    scores = policy.predict(policy.schema.read(contexts, reading))
+    names = [str(offer) for offer in policy.offers]
+    if output:
+        write_table(score_table(names, scores), output)
+        say(f"Wrote {len(scores):,} rows to {output}.")
+    if as_json:
+        result: dict[str, object] = {"rows": len(scores), "offers": names}
+        if not output:
+            result.update(best_offer=best_offers(names, scores).to_list(), scores=scores.tolist())
+        print_json(result)
+    elif not output and sys.stdout.isatty():
+        _print_start(score_table(names, scores))
+    elif not output:
+        write_csv(score_table(names, scores), sys.stdout)
+
+
+def _print_start(table: "pl.DataFrame") -> None:
+    start = table[:_ROWS_SHOWN, :_COLUMNS_SHOWN]
+    rows = [[best, *(f"{score:.4g}" for score in scores)] for best, *scores in start.iter_rows()]
+    print_table("Each offer's expected reward", start.columns, rows)
+    if start.shape != table.shape:
+        print_text(f"This is the start of {table.height:,} rows. Use --output FILE for all.")
