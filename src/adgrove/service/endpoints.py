@@ -87,7 +87,7 @@ class Endpoint:
             self._admit(route, scope)
             arguments = _path_parameters(scope["path_params"]) if "path_params" in scope else {}
             if decode:
-                arguments["body"] = _decoded(decode, await _body(receive, route.max_body_bytes))
+                arguments["body"] = decoded(decode, await _body(receive, route.max_body_bytes))
             if wants_scope:
                 arguments["scope"] = scope
             answer = await route.handler(self._node, **arguments)
@@ -102,22 +102,29 @@ class Endpoint:
         await send({"type": "http.response.start", "status": route.status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
         if self._is_timed:
-            spent_s, counters = time.perf_counter() - started, self._node.counters
-            counters[_BUCKETS[bisect_left(LATENCY_BOUNDS_S, spent_s)]] += 1
-            counters["latency_us", ""] += int(spent_s * 1e6)
+            count_latency(self._node, time.perf_counter() - started)
         return None
 
     def _admit(self, route: Route, scope: Scope) -> None:
         headers = dict(scope["headers"])
         if route.access != "anyone":
-            scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-            access = self._keys.access(key.strip()) if scheme.lower() == b"bearer" else "anyone"
+            access = access_of(self._keys, headers.get(b"authorization", b""))
             if access == "anyone":
                 raise Unauthorized("Send a valid key, as the header `Authorization: Bearer KEY`.")
             if access != route.access and access != "admin":
                 raise Forbidden("This route needs the admin key.")
         if int(headers.get(b"content-length", 0)) > route.max_body_bytes:
             raise _too_large(route.max_body_bytes)
+
+
+def access_of(keys: Keys, authorization: bytes) -> Access:
+    scheme, _, key = authorization.partition(b" ")
+    return keys.access(key.strip()) if scheme.lower() == b"bearer" else "anyone"
+
+
+def count_latency(node: Node, spent_s: float, decisions: int = 1) -> None:
+    node.counters[_BUCKETS[bisect_left(LATENCY_BOUNDS_S, spent_s)]] += decisions
+    node.counters["latency_us", ""] += int(spent_s * 1e6) * decisions
 
 
 def error_response(error: Exception) -> Response:
@@ -166,7 +173,7 @@ async def _body(receive: Receive, limit: int) -> bytes:
             return b"".join(parts)
 
 
-def _decoded(decode: Callable[[bytes], Any], body: bytes) -> Any:
+def decoded(decode: Callable[[bytes], Any], body: bytes) -> Any:
     try:
         return decode(body if body or decode is bytes else b"{}")
     except msgspec.ValidationError as error:

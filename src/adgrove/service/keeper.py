@@ -128,8 +128,8 @@ def is_due(db: Transaction, row: catalog.PlacementRow, now_s: float) -> bool:
     if row.pinned or abs(now_s - last.time_us / US) < row.settings.retrain_interval_s:
         return False
     needed = max(FEWEST_NEW_DECISIONS, int(_NEW_SHARE * last.rows_used))
-    settled_us = log.settled_us(now_s)
-    return log.count_closed(db, row.id, last.until_us, settled_us, needed) >= needed
+    closed_us = log.settled_us(now_s - row.settings.click_window_s)
+    return log.count_between(db, row.id, last.until_us, closed_us, needed) >= needed
 
 
 def _serve_training(location: Location, pipe: Connection) -> None:

@@ -11,6 +11,7 @@ import uvloop
 from adgrove.engine.market import warm_up
 from adgrove.service.app import App
 from adgrove.service.config import Config, Keys
+from adgrove.service.lane import protocol_for
 from adgrove.service.node import Node
 from adgrove.service.processes import become_child
 
@@ -32,7 +33,7 @@ async def _serve(config: Config, keys: Keys, listener: socket.socket, ready: Con
         node.start_chores()
         settings = uvicorn.Config(
             App(node, keys),
-            http="httptools",
+            http=protocol_for(node, keys),
             ws="none",
             lifespan="off",
             interface="asgi3",

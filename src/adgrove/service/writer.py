@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
 from adgrove.store import holds, journal
@@ -42,25 +43,25 @@ class Writer:
     ) -> None:
         self._store, self._clock, self._complete = store, clock, complete
         self._loop = asyncio.get_running_loop()
-        self._thread = ThreadPoolExecutor(1, "writer")
+        self._batches: SimpleQueue[Batch | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._write_all, name="writer", daemon=True)
+        self._thread.start()
         self._batch = Batch()
         self._busy = False
         self._stored_lineups: set[int] = set()
         self.is_failing = False
 
     def check_room(self) -> None:
-        if len(self._batch.waiting) + len(self._batch.outcomes) >= MAX_QUEUED:
+        if len(self._batch.decisions) + len(self._batch.outcomes) >= MAX_QUEUED:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
 
-    def log(
-        self, decision: Decision, served: journal.Served, lineup: Lineup
-    ) -> "asyncio.Future[None]":
+    def add(self, decision: Decision, served: journal.Served, lineup: Lineup) -> None:
+        """Call `flush` next, before giving way to other tasks."""
         batch = self._batch
         batch.decisions.append(decision)
         batch.entry.served.append(served)
         if lineup.id not in self._stored_lineups:
             batch.lineups.add(lineup)
-        return self.flush()
 
     def flush(self) -> "asyncio.Future[None]":
         """Return a future that ends once everything handed over so far is durable."""
@@ -75,7 +76,8 @@ class Writer:
         return done
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._batches.put(None)
+        self._thread.join()
 
     def _wake(self) -> None:
         if not self._busy:
@@ -85,13 +87,16 @@ class Writer:
     def _start(self) -> None:
         batch, self._batch = self._batch, Batch()
         self._complete(batch)
-        self._thread.submit(self._write, batch)
+        self._batches.put(batch)
 
-    def _write(self, batch: Batch) -> None:
-        try:
-            self._loop.call_soon_threadsafe(self._finish, batch, self._commit(batch), None)
-        except Exception as error:
-            self._loop.call_soon_threadsafe(self._finish, batch, [], error)
+    def _write_all(self) -> None:
+        while batch := self._batches.get():
+            try:
+                results = self._commit(batch)
+            except Exception as error:
+                self._loop.call_soon_threadsafe(self._finish, batch, [], error)
+            else:
+                self._loop.call_soon_threadsafe(self._finish, batch, results, None)
 
     def _commit(self, batch: Batch) -> list[Any]:
         results: list[Any] = []

@@ -68,13 +68,11 @@ def closed(db: Transaction, placement: str, now_us: int) -> Iterator[list[Decisi
         yield list(map(Decision._make, load_part(db, part).reverse().iter_rows()))
 
 
-def count_closed(db: Transaction, placement: str, after_us: int, now_us: int, most: int) -> int:
-    """Count the recent ones after a time, up to `most`."""
-    sql = (
-        "SELECT count(*) FROM (SELECT 1 FROM decisions WHERE placement = ? AND time_us > ? "
-        "AND time_us <= ? AND closes_us <= ? LIMIT ?) AS some_rows"
-    )
-    return int(db.one(sql, placement, after_us, now_us, now_us, most)[0])
+def count_between(db: Transaction, placement: str, after_us: int, until_us: int, most: int) -> int:
+    """Count recent decisions, up to `most`."""
+    sql = "SELECT 1 FROM decisions WHERE placement = ? AND time_us > ? AND time_us <= ? LIMIT ?"
+    counted = f"SELECT count(*) FROM ({sql}) AS some_rows"
+    return int(db.one(counted, placement, after_us, until_us, most)[0])
 
 
 def outcomes_of(db: Transaction, decisions: Sequence[Decision]) -> Outcomes:

@@ -6,6 +6,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ _PRAGMAS = (
     "synchronous = FULL",
     "secure_delete = ON",
     f"journal_size_limit = {64 << 20}",
+    "temp_store = MEMORY",
     "cache_size = -16000",
 )
 
@@ -49,12 +51,13 @@ class _Connection:
 
     def insert(self, table: str, rows: Sequence[Iterable[Any]], on_conflict: str = "") -> None:
         # Many rows to a statement, since `executemany` waits for the GIL after each row.
+        # OR ROLLBACK spares each statement a journal of its own.
         ending = f" ON CONFLICT {on_conflict}" if on_conflict else ""
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[start : start + _ROWS_AT_ONCE]
             values = list(chain.from_iterable(part))
-            marks = ",".join([f"({','.join('?' * (len(values) // len(part)))})"] * len(part))
-            self.sqlite.execute(f"INSERT INTO {table} VALUES {marks}{ending}", values)
+            marks = _marks(len(part), len(values) // len(part))
+            self.sqlite.execute(f"INSERT OR ROLLBACK INTO {table} VALUES {marks}{ending}", values)
 
     def close(self) -> None:
         self.sqlite.close()
@@ -132,8 +135,9 @@ class SqliteStore:
             try:
                 yield connection
             finally:
-                with suppress(sqlite3.Error):
-                    connection.sqlite.rollback()
+                if connection.sqlite.in_transaction:
+                    with suppress(sqlite3.Error):
+                        connection.sqlite.rollback()
                 self._idle.append(connection)
         except (sqlite3.Error, OSError) as error:
             raise StoreUnavailable(f"The store {self.path} failed: {error}.") from error
@@ -180,6 +184,11 @@ def _copy(source: sqlite3.Connection, path: Path) -> None:
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", error)
         raise AdgroveError(f"Cannot write {path}: {cause}.") from error
+
+
+@cache
+def _marks(rows: int, columns: int) -> str:
+    return ",".join([f"({','.join('?' * columns)})"] * rows)
 
 
 def _check_ours(sqlite: sqlite3.Connection, path: Path) -> None:

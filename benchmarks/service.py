@@ -1,0 +1,266 @@
+"""Time `adgrove serve` under wrk on loopback, beside FastAPI with Vowpal Wabbit.
+
+Usage: python benchmarks/service.py [peer] [offers] [keywords] [clicks] [retraining] [million]
+
+It needs Linux, two cores and wrk. All of a server's processes share one core, and wrk has another.
+Visitors are simulated. The store goes in the temporary folder, which must be on a real disk.
+"""
+
+import json
+import os
+import re
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import numpy as np
+import psutil
+
+import adgrove
+
+KEY = "benchmark"
+SECONDS, ROUNDS, CONNECTIONS = 4, 3, 32
+TRAINING_ROWS = 20_000
+SERVER_CORE, LOAD_CORE = map(str, sorted(os.sched_getaffinity(0))[:2])
+LUA = """
+local requests, at = {}, 0
+init = function()
+  for body in io.lines("%s") do
+    requests[#requests + 1] = wrk.format("POST", nil, nil, body)
+  end
+end
+request = function()
+  at = at %% #requests + 1
+  return requests[at]
+end
+"""
+
+
+class Load(NamedTuple):
+    rate: float
+    p50_ms: float
+    p99_ms: float
+    requests: int
+
+    def cells(self):
+        return f"{self.rate:,.0f} | {self.p50_ms:.1f} | {self.p99_ms:.1f}"
+
+
+def contexts(count, seed):
+    """Return contexts of 8 numbers, 8 categories and 4 switches."""
+    rng = np.random.default_rng(seed)
+    columns = {f"number{n}": rng.normal(size=count).round(3) for n in range(8)}
+    columns |= {
+        f"kind{n}": np.char.add("v", rng.integers(3 + 6 * n, size=count).astype(str))
+        for n in range(8)
+    }
+    columns |= {f"switch{n}": rng.random(count) < 0.3 for n in range(4)}
+    rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def events(offers):
+    """Return a randomly served log in which each offer suits other visitors."""
+    rng, log = np.random.default_rng(0), []
+    for context in contexts(TRAINING_ROWS, 0):
+        n = int(rng.integers(offers))
+        suits = context[f"number{n % 8}"] > 0.5 and context[f"kind{n % 2}"] != "v0"
+        chance = 0.02 + 0.15 * suits + 0.03 * context[f"switch{n % 4}"]
+        log.append((context, f"ad{n}", int(rng.random() < chance), 1 / offers))
+    return log
+
+
+def decisions(count=5_000, **fields):
+    """Return request bodies. A field's value is a function of the request's number."""
+    return [
+        {"placement": "p", "context": context} | {name: of(n) for name, of in fields.items()}
+        for n, context in enumerate(contexts(count, 1))
+    ]
+
+
+class Server:
+    def __init__(self, folder, command):
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            port = spare.getsockname()[1]
+        self.folder, self.url = folder, f"http://127.0.0.1:{port}"
+        self.command = ["taskset", "-c", SERVER_CORE, sys.executable, *command(str(port))]
+        headers = {"authorization": f"Bearer {KEY}"}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=300, trust_env=False)
+
+    def start(self):
+        keys = {"ADGROVE_API_KEY": KEY, "ADGROVE_ADMIN_KEY": KEY}
+        self.process = subprocess.Popen(
+            self.command, env=os.environ | keys, stderr=subprocess.DEVNULL
+        )
+        while self.process.poll() is None:
+            with suppress(httpx.TransportError):
+                return self.http.get("/healthz")
+            time.sleep(0.05)
+        raise SystemExit(f"The server did not start: {self.command}")
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
+    def call(self, method, path, body=None, **options):
+        return (
+            self.http.request(method, f"/v1/{path}", json=body, **options).raise_for_status().json()
+        )
+
+    def memory_mb(self):
+        parent = psutil.Process(self.process.pid)
+        return sum(own.memory_full_info().pss for own in [parent, *parent.children(True)]) / 1e6
+
+    def load(self, bodies, seconds=SECONDS, route="decisions"):
+        (self.folder / "bodies").write_text("\n".join(map(json.dumps, bodies)))
+        (self.folder / "load.lua").write_text(LUA % (self.folder / "bodies"))
+        command = ["taskset", "-c", LOAD_CORE, "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s"]
+        command += ["-H", f"Authorization: Bearer {KEY}", "-H", "Content-Type: application/json"]
+        command += ["--latency", "-s", str(self.folder / "load.lua"), f"{self.url}/v1/{route}"]
+        text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        if "Non-2xx" in text or "Socket errors" in text:
+            raise SystemExit(f"Some requests failed:\n{text}")
+        found = (
+            re.search(rf"{share}%\s+([\d.]+)(\w+)\n", text) for share in (r"\n\s+50", r"\n\s+99")
+        )
+        p50, p99 = (float(own[1]) * {"us": 1e-3, "ms": 1, "s": 1e3}[own[2]] for own in found)
+        rate, requests = (
+            re.search(r"Requests/sec:\s+(\S+)", text),
+            re.search(r"(\d+) requests", text),
+        )
+        return Load(float(rate[1]), p50, p99, int(requests[1]))
+
+
+@contextmanager
+def started(command):
+    with tempfile.TemporaryDirectory() as name:
+        server = Server(Path(name), lambda port: command(port, Path(name)))
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@contextmanager
+def service(offers=10, bids=lambda n: {"bid": f"{0.3 + n % 10 / 100:.2f}"}, **settings):
+    """Serve paid offers with a trained default model, and budgets that last."""
+    policy = adgrove.Policy([f"ad{n}" for n in range(offers)], seed=0)
+    policy.learn(*zip(*events(offers), strict=True))
+
+    def command(port, folder):
+        return ["-m", "adgrove", "serve", "--data", str(folder / "data"), "--port", port]
+
+    with started(command) as server:
+        server.call("PUT", "placements/p", settings)
+        for n in range(offers):
+            server.call("PUT", f"advertisers/a{n}", {"daily_budget": "9000000"})
+            server.call("PUT", f"placements/p/offers/ad{n}", {"advertiser": f"a{n}", **bids(n)})
+        server.call("PUT", "placements/p/model", content=policy.to_bytes())
+        yield server
+        request = {"placement": "p", "query": "word 1"}
+        assert server.call("POST", "decisions", request)["offers"], "The budgets ran out."
+
+
+def median(loads):
+    return Load(*map(statistics.median, zip(*loads, strict=True)))
+
+
+def print_loads(rows):
+    print("| | Requests a second | p50, ms | p99, ms |\n|---|---:|---:|---:|")
+    for name, load in rows.items():
+        print(f"| {name} | {load.cells()} |")
+
+
+def peer():
+    def command(port, folder):
+        (folder / "events").write_text(json.dumps(events(10)[: TRAINING_ROWS // 4]))
+        return [str(Path(__file__).with_name("service_peer.py")), port, str(folder / "events")]
+
+    bodies, visiting = decisions(), decisions(30_000, visitor=lambda n: f"visitor-{n}")
+    with service() as ours, started(command) as theirs:
+        runs = {"adgrove": (ours, bodies), "adgrove, with visitor ids": (ours, visiting)}
+        runs["FastAPI with Vowpal Wabbit"] = (theirs, bodies)
+        loads = {name: [] for name in runs}
+        for _ in range(ROUNDS):
+            for name, (server, own) in runs.items():
+                loads[name].append(server.load(own, SECONDS - 1))
+                stored = ours.call("GET", "placements/p/stats")["decisions"]  # Drains the journal.
+        assert stored >= sum(load.requests for own in list(loads.values())[:2] for load in own)
+    rows = {name: median(own) for name, own in loads.items()}
+    print_loads(rows)
+    *own, rival = rows.values()
+    print(f"\nRatios to the peer: {', '.join(f'{load.rate / rival.rate:.2f}x' for load in own)}")
+
+
+def offers():
+    with service(1000) as server:
+        print_loads({"1,000 paid offers": server.load(decisions())})
+
+
+def keywords():
+    def bids(n):
+        return {"bids": {f"word {(n * 1000 + k) % 20_000}": "0.30" for k in range(10_000)}}
+
+    with service(bids=bids) as server:
+        bodies = decisions(query=lambda n: f"Word {1000 + n * 7 % 18_000}")
+        print_loads({"100,000 keyword bids": server.load(bodies)})
+
+
+def clicks():
+    with service() as server:
+        tokens = [
+            {"token": offer["token"]}
+            for body in decisions(4_000, slots=lambda _: 10)
+            for offer in server.call("POST", "decisions", body)["offers"]
+        ]
+        load = server.load(tokens, 2, "clicks")
+        assert load.requests < len(tokens), "Some clicks were repeats."
+        print_loads({"Billed clicks": load})
+
+
+def retraining():
+    with service(click_window_s=1) as server:
+        server.call("POST", "placements/p/rollback", {"version": 1})
+        for body in decisions(2_000):
+            offer = server.call("POST", "decisions", body)["offers"][0]
+            if body["context"]["number0"] > 0.5:
+                server.call("POST", "clicks", {"token": offer["token"]})
+        rows = {"Before retraining": server.load(decisions())}
+        server.call("POST", "placements/p/train")
+        time.sleep(1.5)
+        rows["During retraining"] = server.load(decisions())
+        assert len(server.call("GET", "placements/p/models")["versions"]) == 1, "It ended early."
+        print_loads(rows)
+
+
+def million():
+    print("| Decisions | Memory of all processes, MB |\n|---:|---:|")
+    with service() as server:
+        bodies, count = decisions(), 0
+        while count < 1_000_000:
+            count += server.load(bodies, 20).requests
+            print(f"| {count:,} | {server.memory_mb():.0f} |", flush=True)
+        server.process.kill()
+        server.process.wait()
+        started_s = time.perf_counter()
+        server.start()
+        server.call("POST", "decisions", bodies[0])
+        print(f"\nFrom kill -9 to the next decision: {time.perf_counter() - started_s:.1f} s.")
+        size = sum(file.stat().st_size for file in (server.folder / "data").iterdir())
+        print(f"The store takes {size / count:.0f} bytes a decision.")
+
+
+SECTIONS = {own.__name__: own for own in (peer, offers, keywords, clicks, retraining, million)}
+
+if __name__ == "__main__":
+    for section in sys.argv[1:] or SECTIONS:
+        SECTIONS[section]()
+        print()
