@@ -22,8 +22,10 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Write a simulated log of randomly served offers."""
+    from adgrove.runtime.files import require_writable
     from adgrove.simulation.campaign import Campaign, write_log
 
+    require_writable(output)
     campaign = Campaign(offers, variables, click_rate=click_rate, personal=personal, seed=seed)
     log = campaign.log(rows)
     write_log(log, output)
