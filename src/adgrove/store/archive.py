@@ -149,7 +149,7 @@ def _erase_archived(store: Store, part: Sequence[Any], visitor: bytes) -> int:
     sql = f"SELECT parquet FROM archive WHERE {log.PART}"
     with store.read() as db:
         row = db.one(sql, *part)
-    if not row or not (log.read_part(row[0], ["visitor"])["visitor"] == visitor).any():
+    if not row or log.read_part(row[0], ["visitor"]).filter(visitor=visitor).is_empty():
         return 0
     with store.write("archive") as db:
         if not (row := db.one(sql, *part)):

@@ -1,0 +1,258 @@
+"""Every test takes its store from `location`.
+
+`site` is a worker in this process, called through ASGI, on a clock that the test moves.
+`serve` starts the real program on a free loopback port.
+"""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from datetime import datetime
+from typing import NamedTuple
+
+import httpx
+import psutil
+import pytest
+
+from adgrove.service.app import App
+from adgrove.service.config import Keys
+from adgrove.service.node import Node
+from adgrove.service.training import retrain
+from adgrove.store.opening import Location
+
+KEYS = Keys("api-key-for-tests", "admin-key-for-tests")
+
+
+@pytest.fixture
+def location(tmp_path):
+    return Location(tmp_path / "data")
+
+
+@pytest.fixture
+def store(location):
+    with closing(location.open(create=True)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def where(location):
+    """The command-line options that name the store."""
+    return ["--data", str(location.data), *(["--db", location.url] if location.url else [])]
+
+
+class Clock:
+    def __init__(self):
+        self.set("2025-06-02T08:00:00Z")
+
+    def __call__(self):
+        return self.now_s
+
+    def set(self, text):
+        self.now_s = datetime.fromisoformat(text).timestamp()
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    content: bytes
+
+    def json(self):
+        return json.loads(self.content)
+
+    @property
+    def message(self):
+        return self.json()["error"]["message"]
+
+
+class Site:
+    def __init__(self, store, clock, loop, seed=0):
+        self.store, self.clock, self.run = store, clock, loop.run_until_complete
+        self.node = self.run(self._new_node(seed))
+        self.app = App(self.node, KEYS)
+
+    async def _new_node(self, seed):
+        node = Node(self.store, self.clock, seed)
+        await node.load()
+        return node
+
+    async def send(self, method, path, body=None, key=KEYS.admin, headers=()):
+        content = (
+            body if isinstance(body, bytes) else json.dumps(body).encode() * (body is not None)
+        )
+        given = dict(headers) | ({"authorization": f"Bearer {key}"} if key else {})
+        scope = {"type": "http", "method": method, "path": path, "query_string": b""}
+        scope["headers"] = [(name.encode(), value.encode()) for name, value in given.items()]
+        sent = []
+
+        async def receive():
+            return {"type": "http.request", "body": content}
+
+        async def send(message):
+            sent.append(message)
+
+        await self.app(scope, receive, send)
+        received = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
+        return Answer(sent[0]["status"], received, sent[1]["body"])
+
+    def call(self, *request, **options):
+        return self.run(self.send(*request, **options))
+
+    def ok(self, method, path, body=None):
+        answer = self.call(method, f"/v1/{path}", body)
+        assert answer.status < 300, answer.content
+        return answer.json()
+
+    def post_all(self, path, bodies):
+        """Send them all at once."""
+
+        async def together():
+            return await asyncio.gather(*(self.send("POST", f"/v1/{path}", b) for b in bodies))
+
+        answers = self.run(together())
+        assert {answer.status for answer in answers} <= {200}
+        return [answer.json() for answer in answers]
+
+    def place(self, offers, **settings):
+        """Make the placement `p`. Offers are names, or a dict of their settings."""
+        self.ok("PUT", "placements/p", settings)
+        for name in offers:
+            self.ok(
+                "PUT", f"placements/p/offers/{name}", offers[name] if type(offers) is dict else {}
+            )
+
+    def advertise(self, name, budget, pacing="asap", **settings):
+        body = {"daily_budget": budget, "pacing": pacing, **settings}
+        return self.ok("PUT", f"advertisers/{name}", body)
+
+    def decide(self, **fields):
+        return self.ok("POST", "decisions", {"placement": "p", **fields})
+
+    def shown(self, **fields):
+        return [offer["offer"] for offer in self.decide(**fields)["offers"]]
+
+    def token(self, **fields):
+        return self.decide(**fields)["offers"][0]["token"]
+
+    def click(self, token):
+        return tuple(self.ok("POST", "clicks", {"token": token}).values())
+
+    def visit(self, requests, chance, rng):
+        """Decide for each request, and click with `chance(request, offer, slot)`."""
+        answers = self.post_all("decisions", [{"placement": "p", **own} for own in requests])
+        clicks = [
+            {"token": offer["token"]}
+            for request, answer in zip(requests, answers, strict=True)
+            for slot, offer in enumerate(answer["offers"])
+            if rng.random() < chance(request, offer["offer"], slot)
+        ]
+        self.post_all("clicks", clicks)
+        return answers
+
+    def wait(self, seconds):
+        """Move the clock, and do what a worker does in the background."""
+        self.run(self.node.exchange())
+        self.clock.now_s += seconds
+        self.run(self.node.catalog.sync())
+        self.run(self.node.exchange())
+
+    def train(self):
+        self.wait(3600)
+        retrain(self.store, "p", self.clock())
+        self.wait(0)
+        return self.ok("GET", "placements/p/models")
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def new_site(store, clock):
+    sites, loop = [], asyncio.new_event_loop()
+
+    def start(seed=0, store=store):
+        sites.append(Site(store, clock, loop, seed))
+        return sites[-1]
+
+    yield start
+    for site in sites:
+        site.node.writer.close()
+    loop.run_until_complete(loop.shutdown_default_executor())
+    loop.close()
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
+
+
+class Server:
+    keys = KEYS
+
+    def __init__(self, command, log, environment):
+        self.log = log
+        with log.open("w") as file:
+            self.process = subprocess.Popen(
+                command, stderr=file, env=os.environ | environment, start_new_session=True
+            )
+        while not (found := re.search(r"Serving on (\S+)\n", log.read_text())):
+            assert self.process.poll() is None, log.read_text()
+            time.sleep(0.02)
+        self.url = found[1]
+        self.port = int(self.url.rpartition(":")[2])
+        headers = {"authorization": f"Bearer {KEYS.admin}"}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+
+    def ok(self, method, path, body=None):
+        return self.http.request(method, f"/v1/{path}", json=body).raise_for_status().json()
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def workers(self):
+        found = []
+        for child in self.children():
+            with suppress(psutil.Error):
+                if any(link.status == psutil.CONN_LISTEN for link in child.net_connections()):
+                    found.append(child)
+        return found
+
+    def kill(self):
+        self.http.close()
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+@pytest.fixture
+def serve(where, tmp_path):
+    servers = []
+
+    def start(*options, program=("-m", "adgrove"), keys=KEYS):
+        command = [sys.executable, *program, "serve", *where, "--port", "0", *map(str, options)]
+        environment = {"ADGROVE_API_KEY": keys.api, "ADGROVE_ADMIN_KEY": keys.admin}
+        servers.append(Server(command, tmp_path / f"server-{len(servers)}.log", environment))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+def eventually():
+    def wait_for(condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return result
+
+    return wait_for

@@ -1,0 +1,127 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from adgrove.service import dataset
+from adgrove.store import archive, log, rollups, tally
+
+DAY_S = 86_400
+
+
+@pytest.fixture
+def history(site, monkeypatch):
+    """Three days of 100 decisions. Returns their answers."""
+    monkeypatch.setattr(archive, "_PART_DECISIONS", 40)
+    site.advertise("x", "1000")
+    site.place({"ad": {"advertiser": "x", "bid": "0.30", "url": "https://shop.example"}, "h": {}})
+    rng, answers = np.random.default_rng(0), []
+    for day in range(3):
+        site.wait(DAY_S * bool(day))
+        visitors = [f"visitor/{n % 10}" for n in range(100)]
+        requests = [
+            {"slots": 2, "visitor": own, "context": {"tag": f"tag-of-{own[-1]}!"}}
+            for own in visitors
+        ]
+        answers += site.visit(requests, lambda *_: 0.3, rng)
+    site.wait(7200)
+    tally.fold(site.store)
+    return answers
+
+
+def tidy(site, retention_days=None):
+    for _ in archive.tidy(site.store, site.clock(), retention_days):
+        pass
+
+
+def count(site, table):
+    with site.store.read() as db:
+        return db.one(f"SELECT count(*) FROM {table}")[0]
+
+
+def exported(site, tmp_path):
+    dataset.export(site.store, "p", tmp_path / "log.parquet", site.clock())
+    return pl.read_parquet(tmp_path / "log.parquet")
+
+
+def test_archiving_changes_nothing_that_can_be_read(site, history, tmp_path):
+    def everything():
+        return [site.ok("GET", f"decisions/{own['id']}") for own in history[::7]]
+
+    before, decisions = exported(site, tmp_path), everything()
+    tidy(site)
+    assert (count(site, "decisions"), count(site, "archive")) == (100, 6)
+    assert exported(site, tmp_path).equals(before)
+    assert everything() == decisions
+    tokens = [{"token": own["offers"][0]["token"]} for own in history[:100]]
+    assert {own["status"] for own in site.post_all("clicks", tokens)} == {"duplicate", "expired"}
+    assert site.call("GET", f"/v1/go/{tokens[0]['token']}").status == 302
+    assert site.train()["versions"][0]["report"]["rows"] == 600
+
+
+def test_an_open_click_window_keeps_a_decision_out_of_the_archive(site):
+    site.place("a", click_window_s=5 * DAY_S)
+    token = site.token()
+    site.place("a", click_window_s=60)
+    site.token()
+    site.wait(3 * DAY_S)
+    tidy(site, retention_days=1)
+    assert (count(site, "decisions"), count(site, "archive")) == (1, 0)
+    assert site.click(token) == ("free", "0")
+
+
+def test_retention_never_touches_billing(site, history, tmp_path):
+    def billing():
+        with site.store.read() as db:
+            paid = db.rows("SELECT * FROM clicks WHERE advertiser IS NOT NULL")
+            return sorted(paid), site.ok("GET", "advertisers/x/statement")
+
+    before, bills = exported(site, tmp_path), billing()
+    tidy(site, retention_days=2)
+    assert exported(site, tmp_path).equals(before.tail(400))
+    site.wait(60 * DAY_S)
+    tidy(site, retention_days=2)
+    assert [count(site, own) for own in ("decisions", "archive", "visitors")] == [0, 0, 0]
+    assert billing() == bills
+    assert site.ok("GET", "placements/p/stats")["decisions"] == 300
+
+
+def test_a_visitor_is_stored_only_as_a_hash_and_can_be_erased(site, history, location, tmp_path):
+    def stored():
+        return b"".join(file.read_bytes() for file in location.data.glob("adgrove.db*"))
+
+    bills, hashed = site.ok("GET", "advertisers/x/statement"), site.node.signer.visitor("visitor/3")
+    assert b"visitor/" not in stored()
+    tidy(site)
+    assert site.ok("DELETE", "visitors/visitor/3") == {"decisions": 30}
+    assert hashed not in stored()
+    assert b"tag-of-3!" not in stored()
+    for own in (history[3], history[203]):
+        logged = site.ok("GET", f"decisions/{own['id']}")
+        assert logged["visitor"] is logged["context"] is None
+    assert exported(site, tmp_path).height == 540
+    assert site.ok("GET", "advertisers/x/statement") == bills
+
+
+def test_an_erasure_during_archiving_is_not_undone(site, history, monkeypatch):
+    hashed, pack = site.node.signer.visitor("visitor/3"), archive._parquet
+
+    def erase_then_pack(frame):
+        monkeypatch.setattr(archive, "_parquet", pack)
+        archive.erase_visitor(site.store, hashed)
+        return pack(frame)
+
+    monkeypatch.setattr(archive, "_parquet", erase_then_pack)
+    tidy(site)
+    with site.store.read() as db:
+        visitors = [own.visitor for part in log.closed(db, "p", 2**60) for own in part]
+    assert (len(visitors), visitors.count(None)) == (300, 30)
+
+
+def test_rollups_by_time_add_up(site, history):
+    bill = site.ok("GET", "advertisers/x")
+    with site.store.read() as db:
+        for span_s in tally.SPANS_S:
+            points = rollups.traffic_over_time(db, "p", span_s, 0)
+            assert sum(point.traffic.shown for point in points if point.offer == "ad") == 300
+        spend = rollups.spend_through_day(db, "x", bill["date"])
+    assert sum(point.billed_micros for point in spend) == 300_000 * bill["clicks_today"] > 0
