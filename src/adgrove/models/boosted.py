@@ -5,11 +5,12 @@ Both stop early on held-out rows, so an offer gets trees of its own only for how
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from adgrove.features import Rows
-from adgrove.models.link import from_margins, to_margins
+from adgrove.models.link import from_margins, surprise, to_margins
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Bools, Floats, Ints
@@ -21,10 +22,19 @@ from adgrove.trees.grower import Growth, candidate_count
 
 MOST_ROUNDS = 400
 _FEWEST_EVENTS = 40
-_LEARNING_RATE = 0.1
-_SHARED_DEPTH, _OWN_DEPTH = 6, 4
+_GAIN_BY_CHANCE = 0.8  # What stopping at the best round gains on one fold of pure noise.
 _FEWEST_LEAF_ROWS = 5
-_DRAWN_SHARE = 0.5
+_DRAWN_SHARE = 0.35
+_AMOUNT_LAMBDA = 8.0  # Amounts have a hessian of 1 for each row, and clicks one near their rate.
+
+
+class _Stage(NamedTuple):
+    depth: int
+    learning_rate: float
+    reg_lambda: float
+
+
+_SHARED, _OWN = _Stage(6, 0.07, 2.0), _Stage(4, 0.15, 5.0)
 
 
 def fit_boosted_offers(
@@ -40,26 +50,32 @@ def fit_boosted_offers(
 
     The first output is the shared part, and each offer's own part follows.
     """
-    plan = Boosting(rounds, _LEARNING_RATE, data.are_clicks)
+    lambda_scale = 1.0 if data.are_clicks else _AMOUNT_LAMBDA * len(data) / max(data.events(), 1)
     bases = to_margins(rates.mean, data.are_clicks)
     margins = bases[data.offers]
     no_trees = Ensemble.assemble([], binning, 0.0, 1.0)
 
-    def fit_stage(rows: Rows, index: slice | Ints, depth: int, threads: int) -> Ensemble:
+    def fit_stage(rows: Rows, index: slice | Ints, stage: _Stage, threads: int) -> Ensemble:
         binned, targets = binning.apply(rows, threads), data.rewards[index]
         offsets = margins[index].copy()
         drawn = math.ceil(_DRAWN_SHARE * candidate_count(binned))
-        # Amounts have a hessian of 1 for each row, and clicks one near their rate.
-        reg_lambda = 5.0 if data.are_clicks else 20.0 * len(data) / data.events()
-        growth = Growth(drawn, _FEWEST_LEAF_ROWS, depth, 0.5, reg_lambda)
+        growth = Growth(drawn, _FEWEST_LEAF_ROWS, stage.depth, 0.5, stage.reg_lambda * lambda_scale)
+        plan = Boosting(rounds, stage.learning_rate, data.are_clicks)
         masks = [fold[index] for fold in folds]
         fits = in_threads(
             lambda held: fit_boosted(binned, targets, binning, growth, plan, seed, held, offsets),
             masks,
             threads,
         )
-        chosen = np.argmax(masks, axis=0)
-        margins[index] = np.choose(chosen, [fit.margins for fit in fits])
+        fitted = np.choose(np.argmax(masks, axis=0), [fit.margins for fit in fits])
+        held = np.any(masks, axis=0)
+        before, after = (
+            surprise(targets[held], own[held], data.are_clicks, data.variance)
+            for own in (offsets, fitted)
+        )
+        if before - after < _GAIN_BY_CHANCE * (1 + len(masks)):
+            return no_trees
+        margins[index] = fitted
         if not data.is_worth_refitting:
             return fits[0].ensemble
         best = replace(plan, rounds=int(1.15 * np.median([f.ensemble.tree_count for f in fits])))
@@ -69,10 +85,10 @@ def fit_boosted_offers(
         index = data.by_offer[offer]
         if len(index) == len(data) or data.events(index) < _FEWEST_EVENTS:
             return no_trees
-        return fit_stage(data.rows.take(index), index, _OWN_DEPTH, 1)
+        return fit_stage(data.rows.take(index), index, _OWN, 1)
 
     has_enough = data.events() >= _FEWEST_EVENTS
-    shared = fit_stage(data.rows, slice(None), _SHARED_DEPTH, threads) if has_enough else no_trees
+    shared = fit_stage(data.rows, slice(None), _SHARED, threads) if has_enough else no_trees
     own = in_threads(fit_own, range(data.offer_count), threads, "Boosting offers")
     ensemble = replace(Ensemble.join([shared, *own]), bases=np.append(0.0, bases))
     return ensemble, from_margins(margins, data.are_clicks)

@@ -20,10 +20,14 @@ from adgrove.runtime.threads import in_threads, one_blas_thread, thread_count
 from adgrove.trees.binning import Binning
 
 _FEWEST_ROWS = 10
+# These begin at rates that have seen every row, which must not pass for skill.
+_START_FROM_RATES = ("boosted", "logistic")
 _ROWS_FOR_BLEND = 150_000
 _BLEND_TREES = 40  # A blend needs fewer trees than a forest alone, since other parts steady it.
 _BLEND_TREES_IN_ALL = 8_000
 _BLEND_PRIOR_ROWS = 10.0
+_BLEND_ROUNDS = 4
+_LEAST_VARIANCE = 0.05
 _LEAST_WEIGHT = 0.03  # A part with less is not worth its time in serving.
 
 
@@ -45,7 +49,9 @@ def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, F
     fitted = in_threads(lambda name: fitters[name](), names, threads, "Fitting the model")
     parts = {name: part for name, (part, _) in zip(names, fitted, strict=True)}
     gaps = np.column_stack([held_out for _, held_out in fitted])
-    gaps = (np.clip(gaps, 0, 1) if data.are_clicks else gaps) - base[:, None]
+    gaps = np.clip(gaps, 0, 1) if data.are_clicks else gaps
+    for column, name in zip(gaps.T, names, strict=True):
+        column -= rates.mean[data.offers] if name in _START_FROM_RATES else base
     if settings.name == "auto":
         smooth_alone = Model(*known, _alone("smooth"), smooth=parts["smooth"])
         weights = _blend(data, base, gaps, _targeting(smooth_alone, data), settings.seed)
@@ -100,15 +106,19 @@ def _blend(data: Observations, base: Floats, gaps: Floats, targeting: float, see
     yet misjudge those offers, so there the smooth model keeps up to half of the weight.
     """
     checked = _blend_rows(data, seed)
-    departures = gaps[checked] / math.sqrt(data.variance)
-    misses = (data.rewards - base)[checked] / math.sqrt(data.variance)
+    gaps, base, misses = gaps[checked], base[checked], (data.rewards - base)[checked]
     smooth = _alone("smooth")
-    gram = departures.T @ departures + _BLEND_PRIOR_ROWS * np.eye(len(PARTS))
-    moments = departures.T @ misses + _BLEND_PRIOR_ROWS * smooth
-    factor = np.linalg.cholesky(gram)
     lowest, highest = smooth * min(targeting, 0.5), np.full(len(PARTS), 1.5)
-    for _ in range(2):  # Again without the parts that hardly count.
+    variances = np.full(len(base), data.variance)
+    for done in range(_BLEND_ROUNDS):
+        gram = gaps.T / variances @ gaps + _BLEND_PRIOR_ROWS * np.eye(len(PARTS))
+        moments = gaps.T @ (misses / variances) + _BLEND_PRIOR_ROWS * smooth
+        factor = np.linalg.cholesky(gram)
         target = np.linalg.solve(factor, moments)
         weights = lsq_linear(factor.T, target, (lowest, highest), method="bvls").x
-        highest = np.where(weights < _LEAST_WEIGHT, lowest + 1e-9, highest)
+        if done == _BLEND_ROUNDS - 2:  # The last round is without the parts that hardly count.
+            highest = np.where(weights < _LEAST_WEIGHT, lowest + 1e-9, highest)
+        if data.are_clicks:  # Weighing rows by their variance makes the fit tend to the log loss's.
+            rates = base + gaps @ weights
+            variances = np.maximum(rates * (1 - rates), _LEAST_VARIANCE * data.variance)
     return np.where(weights < 1e-6, 0.0, weights)

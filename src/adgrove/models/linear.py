@@ -18,6 +18,7 @@ from adgrove.runtime.jit import summing_kernel
 
 _PRIOR_SIZES = (0.02, 0.06, 0.2, 0.6, 2.0)  # Standard deviations of a weight, tried in order.
 _FEWEST_EVENTS = 12
+_GAIN_BY_CHANCE = 1.5  # In held-out log likelihood.
 _OWN_WEIGHTS = 500_000  # Over all offers. Beyond it, rarer flags have shared weights only.
 _WIDEST_Z = 6.0
 _STEPS = 25
@@ -101,7 +102,8 @@ def _fit_stage(
         return loss, margins
 
     best = fits = [zeros] * len(folds)
-    (best_loss, margins), best_size = check(fits), 0.0
+    null_loss, margins = check(fits)
+    best_loss, best_size = null_loss, 0.0
     for size in _PRIOR_SIZES:
         pairs = zip(fits, folds, strict=True)
         fits = [_solve(design, ~held, start, size, curvature) for start, held in pairs]
@@ -109,8 +111,10 @@ def _fit_stage(
         if loss >= best_loss:
             break
         best, best_loss, best_size, margins = fits, loss, size, latest
+    if null_loss - best_loss < _GAIN_BY_CHANCE:
+        return zeros, design.offsets
     weights, in_no_fold = np.mean(best, axis=0), ~np.any(folds, axis=0)
-    if refit and best_size:
+    if refit:
         weights = _solve(design, np.ones_like(in_no_fold), weights, best_size, curvature)
     _loss(design, np.flatnonzero(in_no_fold), best[0], zeros.copy(), margins)
     return weights, margins
