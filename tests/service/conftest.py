@@ -77,7 +77,7 @@ class Site:
         self.app = App(self.node, KEYS)
 
     async def _new_node(self, seed):
-        node = Node(self.store, self.clock, seed)
+        node = Node(self.store, self.clock, 1000 + seed)  # Apart from the tests' own draws.
         await node.load()
         return node
 
@@ -176,6 +176,8 @@ def clock():
 @pytest.fixture
 def new_site(store, clock):
     sites, loop = [], asyncio.new_event_loop()
+    with store.write() as db:  # So that visitors fall in the same groups on every run.
+        db.insert("secrets", [("signing", "fixed")])
 
     def start(seed=0, store=store):
         sites.append(Site(store, clock, loop, seed))

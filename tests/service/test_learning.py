@@ -266,7 +266,8 @@ def test_evaluate_on_a_budgeted_export_agrees_with_the_truth(site, rng, run, whe
         site.train()
     assert site.ok("GET", "advertisers/a")["billed_today"] == "250.00"
     eligible = [site.ok("GET", f"decisions/{name}")["offers"][0]["eligible"] for name in uniform]
-    truth = np.mean([np.mean([rates[offer] for offer in own]) for own in eligible])
+    scored = eligible[len(eligible) // 5 :]  # The first fifth is only learned from.
+    truth = np.mean([np.mean([rates[offer] for offer in own]) for own in scored])
     assert {len(own) for own in eligible} == {2, 3}
     output = tmp_path / "log.csv"
     assert (

@@ -1,7 +1,6 @@
 """A worker's copy of the catalog, laid out for decisions. Each placement is swapped in whole."""
 
 import asyncio
-import copy
 import hashlib
 import logging
 import math
@@ -15,10 +14,8 @@ import msgspec
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.offers import Offer, OfferBook
 from adgrove.engine.market import Market
-from adgrove.engine.offers import OfferList
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
-from adgrove.explore import Explorer
 from adgrove.features.request import Drift
 from adgrove.money import to_micros
 from adgrove.service.tokens import packed
@@ -177,10 +174,4 @@ def serving_policy(policy: Policy | None, names: list[str], settings: PlacementS
     explorer = changes.explorer_of(settings)
     if policy and policy.explorer.name == explorer.name == "adaptive-softmax":
         explorer = msgspec.structs.replace(explorer, epsilon=policy.explorer.epsilon)
-    return with_offers(policy or Policy(names, threads=1), names, explorer)
-
-
-def with_offers(policy: Policy, names: list[str], explorer: Explorer) -> Policy:
-    twin = copy.copy(policy)
-    twin._serving = type(policy._serving)(OfferList(names), policy._serving.learned, explorer)
-    return twin
+    return (policy or Policy(names, threads=1)).with_offers(names, explorer)

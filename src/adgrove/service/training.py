@@ -15,7 +15,7 @@ from adgrove.errors import AdgroveError
 from adgrove.service import quality
 from adgrove.service.contexts import context_table
 from adgrove.service.dataset import closed_rows
-from adgrove.service.live import serving_policy, with_offers
+from adgrove.service.live import serving_policy
 from adgrove.store import catalog, versions
 from adgrove.store.backend import Store, Transaction
 from adgrove.store.records import to_us
@@ -150,8 +150,5 @@ def _adapted(job: _Job, policy: Policy, rows: pl.DataFrame) -> Policy:
         return policy
     live = serving_policy(job.live, list(job.attributes), job.row.settings)
     old, new = (quality.estimates(own, rows) for own in (live, policy))
-    return with_offers(
-        policy,
-        list(job.attributes),
-        live.explorer.adapted(np.array(list(old)), np.array(list(new))),
-    )
+    explorer = live.explorer.adapted(np.array(list(old)), np.array(list(new)))
+    return policy.with_offers(policy.offers, explorer)
