@@ -40,7 +40,6 @@ def serve(
     from adgrove.store.opening import Location
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    say("Starting. The first start after installing compiles kernels, which takes a minute.")
     config = Config(Location(data, db), host, port, workers, retention_days, seed)
     with suppress(KeyboardInterrupt), running(config) as service:
         if service.keys.file:

@@ -16,6 +16,7 @@ from adgrove.tables import write_table
 from adgrove.tables.exports import CONTEXT
 
 _MOST_TRAINING_BYTES = 1 << 30
+_MOST_READ = 20  # Decisions for each row wanted, since empty and unconfirmed ones give none.
 _COLUMNS = {
     "time_us": pl.Int64,
     "worker": pl.Int64,
@@ -37,11 +38,14 @@ def closed_rows(
     db: Transaction, placement: catalog.PlacementRow, now_s: float, newest: int | None = None
 ) -> pl.DataFrame:
     """Return all rows or the `newest` so many, in order of time."""
-    parts, count, size = [pl.DataFrame(schema=_COLUMNS)], 0, 0.0
+    parts, count, size, read = [pl.DataFrame(schema=_COLUMNS)], 0, 0.0, 0
     for decisions in log.closed(db, placement.id, log.settled_us(now_s)):
         parts.append(_rows(db, decisions, placement.settings.goal))
         count, size = count + parts[-1].height, size + parts[-1].estimated_size()
-        if newest and (count >= newest or size > _MOST_TRAINING_BYTES):
+        read += len(decisions)
+        if newest and (
+            count >= newest or size > _MOST_TRAINING_BYTES or read > _MOST_READ * newest
+        ):
             break
     return pl.concat(parts).sort("time_us", "worker", "slot").tail(newest or count)
 

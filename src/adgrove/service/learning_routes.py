@@ -1,6 +1,5 @@
 """Models, training and lift."""
 
-import asyncio
 from collections import Counter
 from typing import Annotated
 
@@ -70,7 +69,7 @@ class Stats(Struct):
 async def put_model(node: Node, placement: str, body: bytes) -> Models:
     """Make a file from `adgrove train` the live model."""
     await node.read(catalog.placement, placement)
-    file, report = await asyncio.to_thread(_checked, body)
+    file, report = await node.run_long(_checked, body)
 
     def upload(db: Transaction) -> None:
         version = versions.add(db, placement, "uploaded", report, file, to_us(node.clock()))

@@ -51,6 +51,7 @@ class Node:
         self.decider = Decider(self.catalog, self.signer, self.writer, clock, seed)
         self._budgets = BudgetSync(store, self.accounts, self.decider.worker, clock)
         self._shared_s = 0.0
+        self._long_work = asyncio.Lock()
         self._chores: list[asyncio.Task[None]] = []
 
     async def load(self) -> None:
@@ -95,6 +96,11 @@ class Node:
         result, revision = await asyncio.to_thread(run)
         self.catalog.wanted_revision = max(self.catalog.wanted_revision, revision)
         return result
+
+    async def run_long(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Run slow work in turn, so that it never takes all the threads that decisions rely on."""
+        async with self._long_work:
+            return await asyncio.to_thread(work, *arguments)
 
     async def update_rollups(self) -> None:
         with suppress(StoreUnavailable):  # Reports still work on a full disk.

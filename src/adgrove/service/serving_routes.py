@@ -1,6 +1,5 @@
 """Decisions and their outcomes."""
 
-import asyncio
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -83,7 +82,7 @@ async def get_decision(node: Node, decision: str) -> LoggedDecision:
 async def erase_visitor(node: Node, visitor: str) -> Erased:
     """Erase a visitor's hash and contexts from the log. Bills stay."""
     hashed = node.signer.visitor(visitor)
-    return Erased(await asyncio.to_thread(archive.erase_visitor, node.store, hashed))
+    return Erased(await node.run_long(archive.erase_visitor, node.store, hashed))
 
 
 def iso_time(time_us: int) -> str:

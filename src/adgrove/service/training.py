@@ -95,7 +95,10 @@ def _train(job: _Job) -> tuple[bytes, Report]:
     rows, names = job.rows, list(job.attributes)
     contexts, notes = context_table(rows["context"])
     unseen = (rows["time_us"] > (job.live_version.report.until_us if job.live_version else 0)).sum()
-    held_out = min(max(int(unseen), _FEWEST_ROWS), int(_HELD_OUT_SHARE * len(rows)), _MOST_HELD_OUT)
+    # Half of them, or the candidate would learn from the same rows as the live model.
+    held_out = min(
+        max(int(unseen) // 2, _FEWEST_ROWS), int(_HELD_OUT_SHARE * len(rows)), _MOST_HELD_OUT
+    )
     test = rows.tail(held_out)
     policy = _fitted(job, rows.head(-held_out), contexts.head(-held_out))
     predicted, rewards = quality.predictions(policy, test), test["reward"].to_numpy()

@@ -1,6 +1,7 @@
 """One HTTP worker process."""
 
 import gc
+import logging
 import socket
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -21,6 +22,7 @@ _KEEP_ALIVE_S = 75  # Longer than proxies keep an idle connection, so that they 
 
 def run(config: Config, keys: Keys, listener: socket.socket, ready: Connection) -> None:
     become_child()
+    logging.getLogger("adgrove").setLevel(logging.INFO)  # To explain the wait of a first start.
     with suppress(KeyboardInterrupt):
         warm_up()
         uvloop.run(_serve(config, keys, listener, ready))
