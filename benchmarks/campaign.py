@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 import adgrove
-from adgrove.cli.figures import lift_text, reward_text
 from adgrove.evaluation.accuracy import auc_by_offer, auc_by_trees
 from adgrove.evaluation.guards import check_log
 from adgrove.evaluation.replaying import POLICIES, replay_log
 from adgrove.models import ModelSettings, fit_model
+from adgrove.reports.figures import lift_text, reward_text
 from adgrove.simulation.campaign import Campaign
 from adgrove.tables import LogColumns, read_log
 

@@ -6,6 +6,7 @@ Names load on first use, so that importing the package, and `adgrove --help`, st
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from adgrove.display import Displayed
 from adgrove.errors import AdgroveError as AdgroveError
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from adgrove.engine.policy import Choices as Choices
     from adgrove.engine.policy import Policy as Policy
     from adgrove.evaluation.study import evaluate as evaluate
+    from adgrove.reports.pages import write_report as write_report
     from adgrove.simulation.market import simulate_market as simulate_market
     from adgrove.training import train as train
     from adgrove.trees.estimators import BoostedClassifier as BoostedClassifier
@@ -43,8 +45,11 @@ _MODULES = {
     "match": "budgets.edge_file",
     "read_bids": "budgets.bid_file",
     "simulate_market": "simulation.market",
+    "write_report": "reports.pages",
 }
 __all__ = ["AdgroveError", *_MODULES]
+
+Displayed.draw = lambda result: importlib.import_module("adgrove.reports.pages").fragment(result)
 
 
 def __getattr__(name: str) -> Any:

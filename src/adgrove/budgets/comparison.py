@@ -15,6 +15,7 @@ from adgrove.budgets.optimum import upper_bound
 from adgrove.budgets.query_file import Queries, read_queries
 from adgrove.budgets.rules import Auction
 from adgrove.budgets.stream import ADVERTISER, COST, NOBODY, PRICE
+from adgrove.display import Displayed
 from adgrove.errors import AdgroveError
 from adgrove.money import MICROS, format_micros
 from adgrove.runtime.arrays import Floats, Ints
@@ -42,7 +43,7 @@ class RuleResult:
 
 
 @dataclass(frozen=True, eq=False)
-class Allocation:
+class Allocation(Displayed):
     queries: int
     without_bidder: int
     advertisers: list[str]

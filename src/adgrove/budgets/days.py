@@ -39,5 +39,9 @@ def day_at(now_s: float, timezone: str, last_day: Day | None = None) -> Day:
     return Day(today.isoformat(), start_s, _midnight_s(today + timedelta(days=1), zone))
 
 
+def day_named(name: str, timezone: str) -> Day:
+    return day_at(_midnight_s(date.fromisoformat(name), zone_named(timezone)), timezone)
+
+
 def _midnight_s(day: date, zone: ZoneInfo) -> float:
     return datetime.combine(day, time(), zone).timestamp()

@@ -32,7 +32,7 @@ ACCOUNT = np.dtype(
 Record: TypeAlias = Any  # One row of an array of accounts.
 
 # An even schedule ends here, so that a quiet end of the period does not strand the budget.
-_FINISH = 0.9
+FINISH = 0.9
 _HEAD_START = 0.02
 
 
@@ -93,7 +93,7 @@ def msvv_shade(left: float, budget: float) -> float:
 @inlined
 def scheduled_left(budget: float, progress: float) -> float:
     """Return what an even schedule has left, `progress` of the way through the period."""
-    return budget * (1 - progress / _FINISH)
+    return budget * (1 - progress / FINISH)
 
 
 @inlined

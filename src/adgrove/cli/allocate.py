@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from adgrove.cli.figures import Report, save_report
 from adgrove.cli.options import AsJson, Seed
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
 from adgrove.money import format_rounded, to_micros
+from adgrove.runtime.files import require_writable
 
 if TYPE_CHECKING:
     from adgrove.budgets.comparison import Allocation
@@ -65,6 +67,7 @@ def allocate(
         Path | None,
         typer.Option(metavar="FILE", help="Write one rule's ad for each query and slot."),
     ] = None,
+    report: Report = None,
     slots: Slots = 1,
     position_weights: PositionWeights = "1",
     pricing: Pricing = "bid",
@@ -106,14 +109,10 @@ def allocate(
     names = [name.lower() for name in algorithm or (["paced"] if assignments else ALGORITHMS)]
     if assignments and len(set(names)) > 1:
         raise AdgroveError("--assignments takes one --algorithm.")
-    for source in filter(None, (bids, queries, budgets)):
-        if (
-            assignments
-            and assignments.exists()
-            and source.exists()
-            and assignments.samefile(source)
-        ):
-            raise AdgroveError(f"--assignments would overwrite the input file {source}.")
+    for output in filter(None, (assignments, report)):
+        require_writable(output, [bids, queries, budgets])
+    if assignments and report and assignments.resolve() == report.resolve():
+        raise AdgroveError("--assignments and --report name the same file.")
     auction = auction_from(position_weights, pricing, reserve)
     options = BidOptions(
         *(advertiser, keyword, bid, budget, click_rate),
@@ -133,6 +132,8 @@ def allocate(
     )
     if assignments and (table := result.algorithms[names[0]].assignments) is not None:
         write_table(table, assignments)
+    if report:
+        save_report(result, report, bids, queries)
     if as_json:
         print_json(result.to_dict())
     else:

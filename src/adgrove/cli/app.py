@@ -5,6 +5,7 @@ import sys
 import typer
 
 from adgrove.cli.allocate import allocate
+from adgrove.cli.demo import demo
 from adgrove.cli.evaluate import evaluate
 from adgrove.cli.match import match
 from adgrove.cli.output import reporting, say
@@ -22,6 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
 app.command()(evaluate)
 app.command()(replay)
 app.command()(train)

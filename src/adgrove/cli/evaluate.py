@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.figures import UNKNOWN, Keep, lift_text, reward_text
+from adgrove.cli.figures import Keep, Report, save_report
 from adgrove.cli.options import AsJson, Seed, Threads
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
+from adgrove.reports.figures import UNKNOWN, lift_text, reward_text
+from adgrove.runtime.files import require_writable
 
 if TYPE_CHECKING:
     from adgrove.evaluation.results import Evaluation
@@ -42,6 +44,7 @@ def evaluate(
     estimator: Annotated[
         _Estimator, typer.Option(help="Doubly robust, self-normalized or inverse propensity.")
     ] = _Estimator.dr,
+    report: Report = None,
     seed: Seed = 0,
     threads: Threads = -1,
     as_json: AsJson = False,
@@ -50,9 +53,13 @@ def evaluate(
     from adgrove.evaluation.study import evaluate_log
     from adgrove.tables import read_log
 
+    if report:
+        require_writable(report, [log])
     costs = _costs(cost or [])
     decisions = read_log(log, columns, reading)
     result = evaluate_log(decisions, keep or (), costs, value, estimator.value, seed, threads)
+    if report:
+        save_report(result, report, log)
     if as_json:
         print_json(result.to_dict())
         return

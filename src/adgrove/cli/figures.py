@@ -1,13 +1,14 @@
-"""Estimates as text, for the commands that judge a log."""
+"""What the commands that judge data share."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from adgrove.evaluation.intervals import Estimate
+from adgrove.cli.output import say
 
-UNKNOWN = "-"
+if TYPE_CHECKING:
+    from adgrove.reports.pages import Result
 
 Keep = Annotated[
     list[str] | None,
@@ -17,20 +18,13 @@ Keep = Annotated[
         rich_help_panel="Columns of the log",
     ),
 ]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Also write a self-contained page.")
+]
 
 
-def reward_text(estimate: "Estimate | None", measure: str, sign: str = "") -> str:
-    if measure == "rate":
-        return _with_interval(estimate, f"{sign}.2%")
-    is_large = estimate is not None and abs(estimate.value) >= 100
-    return _with_interval(estimate, f"{sign},.1f" if is_large else f"{sign}.4g")
+def save_report(result: "Result", path: Path, *sources: Path) -> None:
+    from adgrove.reports.pages import write_report
 
-
-def lift_text(estimate: "Estimate | None") -> str:
-    return _with_interval(estimate, "+.1%")
-
-
-def _with_interval(estimate: "Estimate | None", style: str) -> str:
-    if estimate is None:
-        return UNKNOWN
-    return f"{estimate.value:{style}} [{estimate.low:{style}}, {estimate.high:{style}}]"
+    write_report(result, path, " and ".join(source.name for source in sources))
+    say(f"Wrote the report to {path}.")

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.figures import Keep, lift_text, reward_text
+from adgrove.cli.figures import Keep, Report, save_report
 from adgrove.cli.options import AsJson, Seed, Threads
 from adgrove.cli.output import print_json, print_table
 from adgrove.cli.reading import reads_files
+from adgrove.reports.figures import lift_text, reward_text
+from adgrove.runtime.files import require_writable
 
 if TYPE_CHECKING:
     from adgrove.tables import LogColumns, ReadOptions
@@ -21,6 +23,7 @@ def replay(
     reading: "ReadOptions",
     keep: Keep = None,
     runs: Annotated[int, typer.Option(help="Times to play the log for each policy.")] = 4,
+    report: Report = None,
     seed: Seed = 0,
     threads: Threads = -1,
     as_json: AsJson = False,
@@ -29,7 +32,11 @@ def replay(
     from adgrove.evaluation.replaying import replay_log
     from adgrove.tables import read_log
 
+    if report:
+        require_writable(report, [log])
     result = replay_log(read_log(log, columns, reading), runs, keep or (), seed, threads)
+    if report:
+        save_report(result, report, log)
     if as_json:
         print_json(result.to_dict())
         return

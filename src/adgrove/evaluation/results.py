@@ -5,12 +5,13 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from adgrove.display import Displayed
 from adgrove.evaluation.intervals import Estimate
 
 VerdictName: TypeAlias = Literal["personalize", "best_offer", "too_little_data"]
 
 
-class _Result:
+class _Result(Displayed):
     def to_dict(self) -> dict[str, Any]:
         """Return plain values that JSON can hold. What the data cannot support is None."""
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))

@@ -10,11 +10,12 @@ from starlette import routing
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from adgrove.service import catalog_routes, learning_routes, metrics, openapi, serving_routes
 from adgrove.service.config import Keys
+from adgrove.service.dashboard.routes import Dashboard
 from adgrove.service.endpoints import Endpoint, Route, problem
 from adgrove.service.node import Node
 from adgrove.store.backend import StoreUnavailable
@@ -74,9 +75,9 @@ class App:
             routing.Route(path, endpoints[path], methods=[route.method for route in routes])
             for path, routes in by_path.items()
         ]
-        home = routing.Route("/", RedirectResponse("docs"), methods=["GET"])
         self._rest = Starlette(
-            routes=[*routed, home], exception_handlers={HTTPException: _no_route}
+            routes=[*routed, *Dashboard(node, keys).routes],
+            exception_handlers={HTTPException: _no_route},
         )
         self._rest.router.redirect_slashes = False
 

@@ -24,7 +24,7 @@ from adgrove.store.schema import count_up
 from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 from adgrove.tables import offer_name
 
-Settings = TypeVar("Settings", AdvertiserSettings, PlacementSettings, OfferSettings)
+Settings = TypeVar("Settings", bound=msgspec.Struct)
 
 MAX_PAYLOAD_BYTES = 64 << 10
 _LONGEST_ID = 200
@@ -41,7 +41,7 @@ def from_form(kind: type[Settings], fields: Mapping[str, Any]) -> Settings:
 
 
 def put_advertiser(db: Transaction, name: str, settings: AdvertiserSettings, now_s: float) -> None:
-    _check_id(name)
+    check_id(name)
     budget = _micros(settings.daily_budget, "daily_budget")
     with about("timezone"):
         zone_named(settings.timezone)
@@ -55,7 +55,7 @@ def put_advertiser(db: Transaction, name: str, settings: AdvertiserSettings, now
 
 
 def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> None:
-    _check_id(name)
+    check_id(name)
     with about("model"):
         ModelSettings(settings.model)
     with about("explore"):
@@ -79,7 +79,7 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
 
 
 def put_offer(db: Transaction, placement: str, name: str, settings: OfferSettings) -> None:
-    _check_id(name)
+    check_id(name)
     if offer_name(name) != name:
         raise Refusal(f"Logs read the id {name!r} as {offer_name(name)!r}. Use that.", "id")
     goal, timezone = catalog.placement(db, placement).settings.goal, "UTC"
@@ -151,7 +151,7 @@ def auction_of(settings: PlacementSettings) -> Auction:
     return Auction(settings.position_weights, settings.pricing, to_micros(settings.reserve))
 
 
-def _check_id(name: str) -> None:
+def check_id(name: str) -> None:
     if not (0 < len(name) <= _LONGEST_ID and name.isprintable() and name == name.strip()):
         rule = f"1 to {_LONGEST_ID} printable characters, with no space at either end"
         raise Refusal(f"An id must be {rule}, not {name[:_LONGEST_ID]!r}.", "id")

@@ -1,0 +1,65 @@
+"""`adgrove demo`."""
+
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adgrove.cli.options import AsJson
+from adgrove.cli.output import print_json, print_table, print_text, say
+from adgrove.reports.figures import lift_text, number_text
+
+if TYPE_CHECKING:
+    from adgrove.demo.session import Outcome
+
+
+def demo(
+    visitors: Annotated[int, typer.Option(min=1, max=10_000_000, help="How many come.")] = 12_000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(min=0, help="Fixes the visitors. Timing still moves the figures a little."),
+    ] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Watch the service learn from simulated visitors, and open its dashboard."""
+    say("Starting the service on a temporary store.")
+    import msgspec
+
+    from adgrove.demo.session import started
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with started(port, seed) as running:
+        running.set_up(visitors)
+        say(f"\nThe dashboard, already signed in:\n{running.link}\n")
+        outcome = running.run(visitors)
+        if as_json:
+            print_json(msgspec.to_builtins(outcome))
+        else:
+            _print_outcome(outcome)
+        if sys.stdout.isatty():
+            say(f"\nThe dashboard stays up until you press Ctrl-C:\n{running.link}")
+            with suppress(KeyboardInterrupt):
+                threading.Event().wait()
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    rows = [
+        [name, spend.daily_budget, spend.billed, spend.waived]
+        for name, spend in outcome.advertisers.items()
+    ]
+    header = ["Advertiser", "Budget", "Billed", "Waived"]
+    print_table("Sponsored listings (simulated)", header, rows)
+    lift = outcome.lift_over_control
+    print_text(
+        f"\nHome page (simulated)\n"
+        f"Click rate, personalized  {number_text(outcome.personalized_rate, 'rate')}\n"
+        f"Click rate, control       {number_text(outcome.control_rate, 'rate')}\n"
+        f"Lift over control         "
+        f"{f'{lift_text(lift)}, a 95% interval' if lift else 'too few clicks to tell'}\n\n"
+        f"{outcome.visitors:,} simulated visitors got {outcome.decisions:,} decisions and made "
+        f"{outcome.clicks:,} clicks. A real site's lift will differ."
+    )

@@ -1,0 +1,153 @@
+"""One run of the demo, from an empty store to its results."""
+
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import httpx
+import msgspec
+
+from adgrove.client import Client
+from adgrove.demo import shop
+from adgrove.demo.crowd import Crowd
+from adgrove.engine.policy import Policy
+from adgrove.errors import AdgroveError
+from adgrove.reports.figures import lift_text
+from adgrove.service.config import Config
+from adgrove.service.dashboard.sessions import Sessions
+from adgrove.service.learning_routes import Models, Stats
+from adgrove.service.lift import Estimate
+from adgrove.service.supervisor import Service, running
+from adgrove.store.opening import Location
+
+_WAVES = 10
+_TRAFFIC_S = 40
+_FEWEST_VISITORS_PER_S = 300
+_MOST_VISITORS_PER_S = 1_000
+_CONNECTIONS = 4
+_TIMEOUT_S = 60
+_LONGEST_TRAINING_S = 600
+_log = logging.getLogger("adgrove")
+
+
+class Spend(msgspec.Struct):
+    daily_budget: str
+    billed: str
+    waived: str
+
+
+class Outcome(msgspec.Struct):
+    """The rates and the lift are the home page's. The counts take in the search page too."""
+
+    visitors: int
+    decisions: int
+    clicks: int
+    personalized_rate: float | None
+    control_rate: float | None
+    lift_over_control: Estimate | None
+    advertisers: dict[str, Spend]
+    simulated: bool = True
+
+
+class Demo:
+    def __init__(self, service: Service, admin: httpx.Client, session: str, seed: int) -> None:
+        self._service, self._admin, self._seed = service, admin, seed
+        options = {"next": f"/placements/{shop.HOME}?live=1", "session": session}
+        self.link = f"{service.url}/sign-in?{urlencode(options, safe='/=?')}"
+
+    def set_up(self, visitors: int) -> None:
+        for path, body in shop.catalog(visitors, time.time()):
+            self._call("PUT", path, body)
+
+    def run(self, visitors: int) -> Outcome:
+        people, wave = shop.visitors(visitors, self._seed), max(-(-visitors // _WAVES), 300)
+        pace = min(max(visitors / _TRAFFIC_S, _FEWEST_VISITORS_PER_S), _MOST_VISITORS_PER_S)
+        with (
+            Client(self._service.url, self._service.keys.api, timeout_s=_TIMEOUT_S) as client,
+            ThreadPoolExecutor(_CONNECTIONS) as pool,
+        ):
+            crowd = Crowd(client, pool, pace)
+            for sent in range(0, visitors, wave):
+                if sent == wave:
+                    crowd.finish_clicking()
+                    self._wait_for_a_model()
+                crowd.send(islice(people, wave))
+                self._say_progress(min(sent + wave, visitors), visitors)
+            crowd.finish_clicking()
+        return self._outcome(visitors)
+
+    def _wait_for_a_model(self) -> None:
+        """Otherwise a slow machine would have served everyone before it had learned anything."""
+        _log.info("Waiting for the first model.")
+        deadline_s = time.monotonic() + _LONGEST_TRAINING_S
+        while not (models := self._models()).live:
+            if models.training.startswith("Training failed") or time.monotonic() > deadline_s:
+                raise AdgroveError(f"The demo's first model did not arrive. {models.training}")
+            time.sleep(0.25)
+
+    def _say_progress(self, sent: int, visitors: int) -> None:
+        lift, version = self._stats(shop.HOME).lift.lift_over_control, self._models().live
+        _log.info(
+            f"{sent:>{len(f'{visitors:,}')},} of {visitors:,} visitors, "
+            f"{f'model version {version}' if version else 'no model yet'}, "
+            f"lift {lift_text(lift) if lift else 'not known yet'}"
+        )
+
+    def _outcome(self, visitors: int) -> Outcome:
+        home, search = self._stats(shop.HOME), self._stats(shop.SEARCH)
+        spend = {
+            own["id"]: Spend(own["daily_budget"], own["billed_today"], own["waived_today"])
+            for own in self._call("GET", "advertisers")["advertisers"]
+        }
+        return Outcome(
+            *(visitors, home.decisions + search.decisions, home.clicks + search.clicks),
+            personalized_rate=home.lift.personalized.per_decision,
+            control_rate=home.lift.control.per_decision,
+            lift_over_control=home.lift.lift_over_control,
+            advertisers=spend,
+        )
+
+    def _stats(self, placement: str) -> Stats:
+        return msgspec.convert(self._call("GET", f"placements/{placement}/stats"), Stats)
+
+    def _models(self) -> Models:
+        return msgspec.convert(self._call("GET", f"placements/{shop.HOME}/models"), Models)
+
+    def _call(self, method: str, path: str, body: object = None) -> Any:
+        try:
+            response = self._admin.request(method, f"{self._service.url}/v1/{path}", json=body)
+            return response.raise_for_status().json()
+        except httpx.HTTPError as error:
+            raise AdgroveError(f"The demo's service failed: {error}") from error
+
+
+@contextmanager
+def started(port: int, seed: int) -> Iterator[Demo]:
+    """Serve on loopback from a temporary store, which is deleted when the block ends."""
+    with ExitStack() as stack:
+        location = Location(Path(stack.enter_context(tempfile.TemporaryDirectory("", "adgrove-"))))
+        threading.Thread(target=_compile_training, daemon=True).start()
+        service = stack.enter_context(running(Config(location, port=port, seed=seed)))
+        with closing(location.open()) as store:
+            session = Sessions(store, service.keys.admin).new(time.time())
+        headers = {"authorization": f"Bearer {service.keys.admin}"}
+        admin = httpx.Client(headers=headers, timeout=_TIMEOUT_S, trust_env=False)
+        yield Demo(service, stack.enter_context(admin), session, seed)
+
+
+def _compile_training() -> None:
+    """On a first run, compile the trainer's kernels while the service compiles its own."""
+    people = list(shop.visitors(1_000, 0))
+    offers = ["tent-sale", "welcome-10"] * (len(people) // 2)
+    clicks = [
+        own.luck[0] < shop.click_rate(own, at) for own, at in zip(people, offers, strict=True)
+    ]
+    Policy(offers[:2], threads=1).learn([own.context for own in people], offers, clicks)

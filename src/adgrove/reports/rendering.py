@@ -1,0 +1,30 @@
+"""Templates. Whatever they are given is escaped, so users' text stays text."""
+
+import functools
+
+import jinja2
+
+from adgrove.money import format_rounded
+from adgrove.reports.figures import lift_text, number_text, reward_text
+
+
+@functools.cache
+def templates(*packages: str) -> jinja2.Environment:
+    """Return the templates of the reports, and those of these packages."""
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, (*packages, "adgrove.reports")))),
+        autoescape=True,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters.update(
+        count="{:,.0f}".format,
+        figure=number_text,
+        lift=lift_text,
+        money=format_rounded,
+        reward=reward_text,
+        share="{:.1%}".format,
+    )
+    return environment

@@ -1,0 +1,105 @@
+"""Advertisers: today's spend, each day's course, and statements."""
+
+import asyncio
+import io
+from itertools import accumulate
+from typing import Any
+from urllib.parse import quote
+
+import polars as pl
+from markupsafe import Markup
+from starlette.responses import Response
+
+from adgrove.budgets.days import Day, day_named, zone_named
+from adgrove.budgets.rules import FINISH
+from adgrove.money import MICROS, format_micros
+from adgrove.reports import axes, charts
+from adgrove.reports.charts import Point, Series
+from adgrove.service.dashboard.visit import Visit
+from adgrove.store import catalog, ledger, rollups
+from adgrove.store.backend import Transaction
+from adgrove.store.tally import SPEND_SPAN_S
+from adgrove.tables import write_csv
+
+_MOST_POINTS = 96
+_COLUMNS = ("advertiser", "date", "budget", "billed", "waived", "clicks")
+
+
+async def overview(visit: Visit) -> Response:
+    return await visit.show("advertisers.html", **await visit.node.read(_overview, visit))
+
+
+async def spend(visit: Visit, advertiser: str) -> Response:
+    return await visit.show("advertiser.html", **await visit.node.read(_spend, visit, advertiser))
+
+
+async def statement(visit: Visit, advertiser: str) -> Response:
+    await visit.node.read(catalog.advertiser, advertiser, True)
+    bills = await visit.node.read(ledger.statement, advertiser)
+    name = f"attachment; filename*=UTF-8''statement-{quote(advertiser, safe='')}.csv"
+    text = await asyncio.to_thread(_csv, advertiser, bills)
+    return Response(text, media_type="text/csv", headers={"content-disposition": name})
+
+
+def _csv(advertiser: str, bills: list[ledger.Bill]) -> str:
+    rows = [(advertiser, own.date, *map(format_micros, own[1:4]), own.clicks) for own in bills]
+    text = io.StringIO()
+    write_csv(pl.DataFrame(rows, _COLUMNS, orient="row"), text)
+    return text.getvalue()
+
+
+def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
+    paged, now_s = visit.paged(catalog.advertisers(db), lambda row: row.id), visit.node.clock()
+    bills = {row.id: ledger.bill(db, row.id, row.day(now_s).date) for row in paged.items}
+    return {"paged": paged, "bills": bills}
+
+
+def _spend(db: Transaction, visit: Visit, advertiser: str) -> dict[str, Any]:
+    row, now_s = catalog.advertiser(db, advertiser), visit.node.clock()
+    day = today = row.day(now_s)
+    bills = {bill.date: bill for bill in ledger.statement(db, advertiser)}
+    bills[today.date] = ledger.bill(db, advertiser, today.date)
+    if (date := visit.option("date")) in bills and date != today.date:
+        day = day_named(date, row.settings.timezone)
+    bill, steps = bills[day.date], rollups.spend_through_day(db, advertiser, day.date)
+    is_kept = steps or not bill.clicks or day == today  # Old days keep only their totals.
+    return {
+        "row": row,
+        "bill": bill,
+        "is_today": day == today,
+        "chart": is_kept and _chart(row, day, bill, steps, now_s),
+        "paged": visit.paged(sorted(bills.values(), reverse=True), lambda bill: bill.date),
+    }
+
+
+def _chart(
+    row: catalog.AdvertiserRow,
+    day: Day,
+    bill: ledger.Bill,
+    steps: list[rollups.SpendPoint],
+    now_s: float,
+) -> Markup:
+    budget, until_s = bill.budget_micros / MICROS, min(now_s, day.end_s)
+    billed = _running([(s.start_s, s.billed_micros) for s in steps], day, until_s)
+    series = [Series("Billed", billed)]
+    if bill.waived_micros:
+        waived = _running([(s.start_s, s.waived_micros) for s in steps], day, until_s)
+        series.append(Series("Waived", waived))
+    series.append(Series("Budget", [(day.start_s, budget), (day.end_s, budget)], "limit"))
+    finish_s = day.start_s + FINISH * (day.end_s - day.start_s)
+    series.append(Series("Even pace", [(day.start_s, 0), (finish_s, budget)], "guide"))
+    x = axes.times(day.start_s, day.end_s, zone_named(row.settings.timezone))
+    y = axes.numbers("Amount so far", charts.heights(series), "money")
+    return charts.lines("Spend through the day", x, y, series)
+
+
+def _running(steps: list[tuple[int, int]], day: Day, until_s: float) -> list[Point]:
+    """Return the total so far. A click after midnight counts at the end of its ad's day."""
+    totals = [0.0, *(micros / MICROS for micros in accumulate(step[1] for step in steps))]
+    stride, points = len(steps) // _MOST_POINTS + 1, {day.start_s: 0.0}
+    for first in range(0, len(steps), stride):
+        last = min(first + stride, len(steps))
+        start_s, end_s = steps[first][0], steps[last - 1][0] + SPEND_SPAN_S
+        points[max(min(start_s, until_s), day.start_s)] = totals[first]
+        points[max(min(end_s, until_s), day.start_s)] = totals[last]
+    return list((points | {until_s: totals[-1]}).items())

@@ -1,0 +1,151 @@
+"""Creating, editing and pausing placements, offers and advertisers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import NODEFAULT, structs
+from starlette.responses import Response
+
+from adgrove.errors import AdgroveError
+from adgrove.service.dashboard import fields, forms
+from adgrove.service.dashboard.visit import Visit, done
+from adgrove.service.messages import check_nesting
+from adgrove.store import catalog, changes
+from adgrove.store.backend import StoreUnavailable, Transaction
+from adgrove.store.refusals import Conflict, NotFound
+from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
+
+
+@dataclass(frozen=True)
+class _Editor:
+    noun: str
+    kind: Any  # The class of its settings.
+    fields: Sequence[forms.Field]
+    find: Callable[[Transaction, str], Any]
+    put: Callable[[Transaction, str, Any], None]
+    page_of: Callable[[str | None], tuple[str, ...]]  # Where saving, or canceling, leads.
+
+
+async def edit_placement(visit: Visit, placement: str | None = None) -> Response:
+    editor = _Editor(
+        "placement",
+        PlacementSettings,
+        fields.PLACEMENT,
+        catalog.placement,
+        changes.put_placement,
+        lambda name: ("placements", name) if name else (),
+    )
+    return await _edit(visit, editor, placement)
+
+
+async def edit_advertiser(visit: Visit, advertiser: str | None = None) -> Response:
+    editor = _Editor(
+        "advertiser",
+        AdvertiserSettings,
+        fields.ADVERTISER,
+        catalog.advertiser,
+        lambda db, name, settings: changes.put_advertiser(db, name, settings, visit.node.clock()),
+        lambda name: ("advertisers", name) if name else ("advertisers",),
+    )
+    return await _edit(visit, editor, advertiser)
+
+
+async def edit_offer(visit: Visit, placement: str, offer: str | None = None) -> Response:
+    def put(db: Transaction, name: str, settings: OfferSettings) -> None:
+        check_nesting(settings.payload, "payload")
+        check_nesting(settings.attributes, "attributes")
+        changes.put_offer(db, placement, name, settings)
+
+    def options(db: Transaction) -> tuple[list[str], int]:
+        catalog.placement(db, placement)
+        bids = catalog.offer(db, placement, offer).settings.bids if offer else None
+        return [row.id for row in catalog.advertisers(db)], len(bids or {})
+
+    advertisers, bids = await visit.node.read(options)
+    editor = _Editor(
+        "offer",
+        OfferSettings,
+        fields.of_offer(advertisers, bids),
+        lambda db, name: catalog.offer(db, placement, name),
+        put,
+        lambda _: ("placements", placement),
+    )
+    note = f"Its {bids:,} keyword bids are too many for a form. They stay, and the API edits them."
+    return await _edit(visit, editor, offer, note * (bids > fields.MOST_BIDS_IN_A_FORM))
+
+
+async def pause_placement(visit: Visit, placement: str) -> Response:
+    return done(await _pause(visit, changes.pause_placement, placement), "placements", placement)
+
+
+async def pause_advertiser(visit: Visit, advertiser: str) -> Response:
+    what = await _pause(visit, changes.pause_advertiser, advertiser)
+    return done(what, "advertisers", advertiser)
+
+
+async def pause_offer(visit: Visit, placement: str, offer: str) -> Response:
+    return done(await _pause(visit, changes.pause_offer, placement, offer), "placements", placement)
+
+
+async def _pause(visit: Visit, change: Callable[..., None], *names: str) -> str:
+    paused = visit.form.get("paused") == "True"
+    await visit.node.change(change, *names, paused)
+    return "paused" if paused else "resumed"
+
+
+async def _edit(visit: Visit, editor: _Editor, name: str | None, note: str = "") -> Response:
+    asked = editor.fields if name else [fields.ID, *editor.fields]
+    texts = forms.written(asked, await visit.node.read(_values, editor, name))
+    errors = {}
+    if visit.request.method == "POST":
+        texts |= visit.form
+        try:
+            if not (errors := await visit.node.change(_save, editor, name, asked, visit.form)):
+                return done("saved", *editor.page_of(name or visit.form["id"].strip()))
+        except StoreUnavailable:
+            errors = {"": "The store cannot be written, so nothing was saved. Try again."}
+        except AdgroveError as error:
+            errors = forms.blame(asked, error)
+    return await visit.show(
+        "edit.html",
+        400 if errors else 200,
+        noun=editor.noun,
+        name=name,
+        note=note,
+        back=editor.page_of(name),
+        fields=asked,
+        texts=texts,
+        errors=errors,
+    )
+
+
+def _values(db: Transaction, editor: _Editor, name: str | None) -> dict[str, Any]:
+    if name:
+        return structs.asdict(editor.find(db, name).settings)
+    return {f.name: f.default for f in structs.fields(editor.kind) if f.default is not NODEFAULT}
+
+
+def _save(
+    db: Transaction,
+    editor: _Editor,
+    name: str | None,
+    asked: Sequence[forms.Field],
+    form: dict[str, str],
+) -> dict[str, str]:
+    values, errors = forms.read(asked, form, _values(db, editor, name))
+    if errors:
+        return errors
+    if name is None:
+        changes.check_id(name := values.pop("id"))
+        _require_new(db, editor, name)
+    editor.put(db, name, changes.from_form(editor.kind, values))
+    return {}
+
+
+def _require_new(db: Transaction, editor: _Editor, name: str) -> None:
+    try:
+        editor.find(db, name)
+    except NotFound:
+        return
+    raise Conflict(f"The {editor.noun} {name!r} already exists. Choose another name.", "id")

@@ -1,0 +1,82 @@
+"""A placement's model versions, their quality, and rolling back."""
+
+from typing import Any
+
+from markupsafe import Markup
+from starlette.responses import Response
+
+from adgrove.reports import axes, charts
+from adgrove.reports.charts import Bar, Series
+from adgrove.service.dashboard.placements import learning
+from adgrove.service.dashboard.visit import Visit, done, whole_number
+from adgrove.store import catalog, rollups, versions
+from adgrove.store.backend import Transaction
+
+_VARIABLES_SHOWN = 10
+
+
+async def history(visit: Visit, placement: str) -> Response:
+    return await visit.show("models.html", **await visit.node.read(_history, visit, placement))
+
+
+async def roll_back(visit: Visit, placement: str) -> Response:
+    version = whole_number(visit.form.get("version", "")) or 0
+    await visit.node.change(versions.roll_back, placement, version)
+    return done("pinned", "placements", placement, "models")
+
+
+async def unpin(visit: Visit, placement: str) -> Response:
+    await visit.node.change(versions.unpin, placement)
+    return done("unpinned", "placements", placement, "models")
+
+
+async def train(visit: Visit, placement: str) -> Response:
+    await visit.node.change(versions.request_training, placement)
+    return done("training", "placements", placement, "models")
+
+
+def _history(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
+    row, listed = catalog.placement(db, placement), versions.newest(db, placement)
+    values: dict[str, Any] = {
+        "row": row,
+        "standing": learning(db, row),
+        "training": versions.training(db, placement),
+        "paged": visit.paged(listed, lambda own: str(own.version)),
+        "chosen": None,
+    }
+    if number := whole_number(visit.option("version")) or row.model:
+        chosen = versions.find(db, placement, number)
+        served, drift = rollups.drift(db, placement, number)
+        values |= {
+            "chosen": chosen,
+            "charts": [_importance(chosen.report), _calibration(chosen.report)],
+            "served": served,
+            "drift": [
+                [variable, *(f"{own[kind]:,}" for kind in ("missing", "unseen"))]
+                for variable, own in sorted(drift.items(), key=lambda d: -sum(d[1].values()))
+            ],
+        }
+    return values
+
+
+def _importance(report: versions.Report) -> Markup:
+    ranked = sorted(report.importance.items(), key=lambda pair: -pair[1])[:_VARIABLES_SHOWN]
+    rows = [Bar(name, f"{share:.1%}", share) for name, share in ranked if share > 0]
+    if not rows:
+        return Markup()
+    return charts.bars("Important variables", "Share of the importance", rows, "rate")
+
+
+def _calibration(report: versions.Report) -> Markup:
+    if not report.calibration:
+        return Markup()
+    points = [(group.predicted, group.observed) for group in report.calibration]
+    unit: axes.Unit = "rate" if report.predicts_clicks else "amount"
+    what = "click rate" if report.predicts_clicks else "amount"
+    x = axes.numbers(f"Predicted {what}", [predicted for predicted, _ in points], unit)
+    series = [
+        Series("Observed", points),
+        Series("Perfect", [(x.low, x.low), (x.high, x.high)], "guide"),
+    ]
+    y = axes.numbers(f"Observed {what}", charts.heights(series), unit)
+    return charts.lines("Calibration on held-out rows", x, y, series)

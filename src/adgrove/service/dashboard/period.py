@@ -1,0 +1,119 @@
+"""A placement's recent traffic, step by step, and its charts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from adgrove.reports import axes, charts
+from adgrove.reports.charts import Series
+from adgrove.store import glances
+from adgrove.store.backend import Transaction
+from adgrove.store.records import DAY_S
+from adgrove.store.rollups import Traffic, TrafficPoint
+from adgrove.store.tally import ALL_OFFERS
+
+
+class View(NamedTuple):
+    step: str
+    span_s: int
+    steps: int
+
+
+VIEWS = {
+    "10 minutes": View("10 seconds", 10, 60),
+    "48 hours": View("hour", 3600, 48),
+    "60 days": View("day", DAY_S, 60),
+}
+
+
+class Period(NamedTuple):
+    name: str
+    steps: range  # The start of each.
+
+    @property
+    def edges(self) -> list[int]:
+        return [*self.steps, self.steps[-1] + self.steps.step]
+
+    @property
+    def axis(self) -> axes.Axis:
+        return axes.times(self.steps[0], self.edges[-1])
+
+
+def periods(db: Transaction, placement: str) -> dict[str, Period]:
+    """Each ends with the last traffic, and starts no earlier than the first."""
+    found = {}
+    for name, (_, span_s, count) in VIEWS.items():
+        if extent := glances.traffic_extent(db, placement, span_s):
+            first_s = max(extent[0], extent[1] - (count - 1) * span_s)
+            found[name] = Period(name, range(first_s, extent[1] + 1, span_s))
+    return found
+
+
+def most_telling(found: Mapping[str, Period]) -> Period | None:
+    """Return the longest period that has enough steps to show a course, or else the finest."""
+    enough = [period for period in found.values() if len(period.steps) >= 3]
+    return enough[-1] if enough else next(iter(found.values()), None)
+
+
+def totals(points: Iterable[TrafficPoint]) -> defaultdict[str, Traffic]:
+    by_offer = defaultdict(list)
+    for point in points:
+        by_offer[point.offer].append(point.traffic)
+    sums = {offer: Traffic(*map(sum, zip(*own, strict=True))) for offer, own in by_offer.items()}
+    return defaultdict(Traffic, sums)
+
+
+def traffic_chart(period: Period, points: Sequence[TrafficPoint]) -> Markup:
+    counts = _shown(period, points, ALL_OFFERS)
+    y = axes.numbers(f"Decisions per {VIEWS[period.name].step}", counts, "count")
+    return charts.stack("Traffic", period.axis, y, period.edges, {"Decisions": counts})
+
+
+def reward_chart(period: Period, points: Sequence[TrafficPoint], goal: str) -> Markup:
+    series = [
+        Series(name, sorted(_reward(period, point, goal) for point in own))
+        for name, control in (("Personalized", False), ("Control", True))
+        if (own := [point for point in points if point.control == control and point.traffic.shown])
+    ]
+    if goal == "amount":
+        y = axes.numbers("Amount per decision", charts.heights(series))
+        return charts.lines("Amount against control", period.axis, y, series)
+    y = axes.numbers("Clicks per decision", charts.heights(series), "rate")
+    return charts.lines("Click rate against control", period.axis, y, series)
+
+
+def share_chart(
+    db: Transaction, placement: str, period: Period, shown: Mapping[str, int]
+) -> Markup:
+    """`shown` holds each offer's total in the period."""
+    leaders = sorted(shown, key=lambda offer: -shown[offer])[: charts.COLORS]
+    points = glances.traffic_at(db, placement, period.steps, leaders)
+    layers = {offer: _shown(period, points, offer) for offer in sorted(leaders)}
+    sums = [sum(step) for step in zip(*layers.values(), strict=True)]
+    if others := len(shown) - len(leaders):
+        every = glances.shown_by_step(db, placement, period.steps)
+        whole = [float(every.get(start_s, 0)) for start_s in period.steps]
+        # No id can end in a space, so this name is no offer's.
+        layers[f"{others:,} more "] = [all_ - led for all_, led in zip(whole, sums, strict=True)]
+        sums = whole
+    shares = {
+        offer: [count / (total or 1) for count, total in zip(counts, sums, strict=True)]
+        for offer, counts in layers.items()
+    }
+    y = axes.numbers("Share of the offers shown", [1], "rate")
+    return charts.stack("Each offer's share", period.axis, y, period.edges, shares)
+
+
+def _shown(period: Period, points: Iterable[TrafficPoint], offer: str) -> list[float]:
+    counts = dict.fromkeys(period.steps, 0.0)
+    for point in points:
+        if point.offer == offer:
+            counts[point.start_s] += point.traffic.shown
+    return list(counts.values())
+
+
+def _reward(period: Period, point: TrafficPoint, goal: str) -> charts.Point:
+    earned = point.traffic.amount if goal == "amount" else point.traffic.clicks
+    return point.start_s + period.steps.step / 2, earned / point.traffic.shown

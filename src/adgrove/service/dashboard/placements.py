@@ -1,0 +1,177 @@
+"""The list of placements, and each one's results."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from markupsafe import Markup
+from starlette.responses import Response
+
+from adgrove.money import format_rounded, to_micros
+from adgrove.reports import charts
+from adgrove.reports.figures import lift_text
+from adgrove.service.dashboard import period as recent
+from adgrove.service.dashboard.visit import Visit, moment
+from adgrove.service.keeper import FEWEST_NEW_DECISIONS
+from adgrove.service.lift import Lift, lift_of
+from adgrove.store import catalog, glances, versions
+from adgrove.store.backend import Transaction
+from adgrove.store.records import US
+from adgrove.store.settings import OfferSettings
+from adgrove.store.tally import ALL_OFFERS
+
+MEASURES = {"clicks": "Click rate", "amount": "Amount", "billed": "Billed value"}
+_UNTRAINED = versions.Training().outcome
+
+
+async def overview(visit: Visit) -> Response:
+    return await visit.show("placements.html", **await visit.node.read(_overview, visit))
+
+
+async def results(visit: Visit, placement: str) -> Response:
+    return await visit.show("placement.html", **await visit.node.read(_results, visit, placement))
+
+
+def learning(db: Transaction, row: catalog.PlacementRow) -> str:
+    """Say where learning stands."""
+    if row.model:
+        live = versions.find(db, row.id, row.model)
+        origin = f"trained on {live.report.rows:,} rows" if live.source == "trained" else "uploaded"
+        pinned = " It is pinned, so training will not replace it." if row.pinned else ""
+        made = moment(live.created_us / US)
+        return f"Model version {row.model} is live, {origin} at {made}.{pinned}"
+    start = "There is no model yet, so every visitor is treated alike."
+    if (outcome := versions.training(db, row.id).outcome) != _UNTRAINED:
+        return f"{start} {outcome}"
+    return (
+        f"{start} The first is trained once {FEWEST_NEW_DECISIONS} decisions are past their "
+        f"click window of {_duration(row.settings.click_window_s)}."
+    )
+
+
+def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
+    paged = visit.paged(catalog.placements(db), lambda row: row.id)
+    lifts = {row.id: lift_of(db, row.id) for row in paged.items}
+    return {"paged": paged, "lifts": lifts, "measures": MEASURES, "commands": _first_steps(visit)}
+
+
+def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
+    row = catalog.placement(db, placement)
+    lifts = [lift_of(db, placement, row.settings.goal)]
+    if is_paid := catalog.has_paid_offers(db, placement):
+        lifts.append(lift_of(db, placement, "billed"))
+    periods = recent.periods(db, placement)
+    period = periods.get(visit.option("last")) or recent.most_telling(periods)
+    shown = glances.shown_by_offer(db, placement, period.steps) if period else {}
+    shown = {offer: count for offer, count in shown.items() if count and offer != ALL_OFFERS}
+    values = {
+        "row": row,
+        "is_paid": is_paid,
+        "proof": _proof(lifts[-1], row),
+        "standing": learning(db, row),
+        "lifts": lifts,
+        "lift_chart": _lift_chart(lifts),
+        "periods": periods,
+        "period": period,
+        "command": _script(visit, _decide(visit, placement)),
+        **_offers(db, visit, placement, period, shown),
+    }
+    if period:
+        points = glances.traffic_at(db, placement, period.steps, [ALL_OFFERS])
+        values["charts"] = [
+            recent.reward_chart(period, points, row.settings.goal),
+            shown and recent.share_chart(db, placement, period, shown),
+            recent.traffic_chart(period, points),
+        ]
+    return values
+
+
+def _offers(
+    db: Transaction,
+    visit: Visit,
+    placement: str,
+    period: recent.Period | None,
+    shown: Mapping[str, int],
+) -> dict[str, Any]:
+    ranked = sorted(glances.offer_ids(db, placement), key=lambda offer: -shown.get(offer, 0))
+    paged = visit.paged(ranked, str)
+    names = [ALL_OFFERS, *paged.items]
+    points = glances.traffic_at(db, placement, period.steps, names) if period else []
+    offers = {name: catalog.offer(db, placement, name).settings for name in paged.items}
+    return {
+        "paged": paged,
+        "offers": offers,
+        "bids": {name: _bids(settings) for name, settings in offers.items()},
+        "states": {name: _state(db, own, visit.node.clock()) for name, own in offers.items()},
+        "totals": recent.totals(points),
+        "all_shown": sum(shown.values()),
+    }
+
+
+def _bids(settings: OfferSettings) -> str:
+    flat = [format_rounded(to_micros(settings.bid))] if settings.bid else []
+    count = len(settings.bids or {})
+    return " + ".join(flat + [f"{count:,} keyword{'s' * (count > 1)}"] * bool(count))
+
+
+def _state(db: Transaction, settings: OfferSettings, now_s: float) -> str:
+    owner = catalog.advertiser(db, settings.advertiser).settings if settings.advertiser else None
+    starts_s, ends_s = catalog.flight(settings, owner.timezone if owner else "UTC")
+    if settings.paused:
+        return "paused"
+    if owner and owner.paused:
+        return "advertiser paused"
+    return "not started" if now_s < starts_s else "ended" if now_s >= ends_s else ""
+
+
+def _proof(lift: Lift, row: catalog.PlacementRow) -> str:
+    estimate, measure = lift.lift_over_control, MEASURES[lift.measure].lower()
+    if not row.settings.control:
+        return "With no control group, lift cannot be measured."
+    if estimate is None:
+        return "It is too early to compare with the control group."
+    if estimate.low > 0:
+        return f"The {measure} is {estimate.value:.0%} above the control group's."
+    if estimate.high < 0:
+        return f"The {measure} is {-estimate.value:.0%} below the control group's."
+    return f"So far the {measure} does not clearly differ from the control group's."
+
+
+def _lift_chart(lifts: list[Lift]) -> Markup:
+    rows = [
+        charts.interval(MEASURES[own.measure], lift_text(estimate), estimate)
+        for own in lifts
+        if (estimate := own.lift_over_control)
+    ]
+    return charts.bars("Lift over control", "Lift", rows, "rate") if rows else Markup()
+
+
+def _duration(seconds: float) -> str:
+    size, unit = next((u for u in ((3600, "h"), (60, "min")) if seconds >= u[0]), (1, "s"))
+    return f"{seconds / size:.4g} {unit}"
+
+
+def _first_steps(visit: Visit) -> str:
+    offers = (f"placements/home/offers/{offer}" for offer in ("shoes", "hats"))
+    puts = [_curl(visit, "PUT", path, "{}", "ADMIN") for path in ("placements/home", *offers)]
+    return _script(visit, *puts, _decide(visit, "home"))
+
+
+def _script(visit: Visit, *commands: str) -> str:
+    keys = [f"source {shlex.quote(str(visit.keys.file.absolute()))}"] if visit.keys.file else []
+    return "\n".join([*keys, *commands])
+
+
+def _decide(visit: Visit, placement: str) -> str:
+    body = json.dumps({"placement": placement, "context": {"country": "FR"}}, ensure_ascii=False)
+    return _curl(visit, "POST", "decisions", body, "API")
+
+
+def _curl(visit: Visit, method: str, path: str, body: str, key: str) -> str:
+    """The key stays out of the page: the shell fills it in."""
+    base = visit.request.base_url.replace(scheme="https" if visit.is_https else "http")
+    return (
+        f"curl -X {method} {shlex.quote(f'{base}v1/{path}')} "
+        f'-H "Authorization: Bearer $ADGROVE_{key}_KEY" -d {shlex.quote(body)}'
+    )

@@ -1,0 +1,78 @@
+"""Trying a decision, which is neither logged nor billed."""
+
+import json
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from adgrove.errors import AdgroveError
+from adgrove.service.dashboard import forms
+from adgrove.service.dashboard.forms import Field
+from adgrove.service.dashboard.visit import Visit
+from adgrove.service.messages import DecisionRequest, Standing
+from adgrove.store import catalog, glances
+from adgrove.store.changes import from_form
+
+_FIELDS = [
+    Field("context", "Context", forms.JSON, "What is known of the visitor, as a JSON object."),
+    Field("query", "Query", help="What the visitor searched for, if anything."),
+]
+REASONS = {
+    "shown": "Shown",
+    "outranked": "Lost the draw",
+    "behind_paid_offers": "Paid offers come first",
+    "not_eligible": "Not eligible",
+    "no_bid": "No bid on this query",
+    "below_reserve": "Its bid is below the reserve",
+    "advertiser_inactive": "Its advertiser is paused",
+    "budget_spent": "Today's budget cannot pay for a click",
+    "budget_held": "The rest of the budget is held for late clicks",
+    "ahead_of_pace": "Its spend is ahead of the even pace",
+    "advertiser_already_shown": "Its advertiser already has a slot",
+    "paused": "Paused",
+    "not_started": "Not started yet",
+    "ended": "Ended",
+}
+
+
+async def play(visit: Visit, placement: str) -> Response:
+    row = await visit.node.read(catalog.placement, placement)
+    standings, errors = None, dict[str, str]()
+    if visit.request.method == "POST":
+        texts = visit.form
+        values, errors = forms.read(_FIELDS, texts, {})
+        try:
+            standings = None if errors else await _trial(visit, placement, values)
+        except AdgroveError as error:
+            errors = forms.blame(_FIELDS, error, "context")
+    else:
+        texts = _example(await visit.node.read(glances.last_context, placement))
+    return await visit.show(
+        "playground.html",
+        400 if errors else 200,
+        row=row,
+        fields=_FIELDS,
+        texts=texts,
+        errors=errors,
+        standings=standings,
+        reasons=REASONS,
+    )
+
+
+async def _trial(
+    visit: Visit, placement: str, values: dict[str, Any]
+) -> list[tuple[str, Standing]]:
+    request = from_form(DecisionRequest, {**values, "placement": placement})
+    standings = await visit.node.trial(request)
+    return sorted(
+        standings.items(),
+        key=lambda pair: (pair[1].reason != "shown", -pair[1].probability, -(pair[1].score or 0)),
+    )
+
+
+def _example(logged: str | None) -> dict[str, str]:
+    """Start from the latest visitor, which shows the keys that the site really sends."""
+    context = msgspec.json.decode(logged or "{}")
+    query = context.pop("query") if isinstance(context.get("query"), str) else ""
+    return {"context": json.dumps(context, ensure_ascii=False), "query": query}

@@ -1,0 +1,38 @@
+"""Being signed in. A session is a signed text, so any worker can check it without the store."""
+
+import hmac
+import secrets
+
+from adgrove.store.backend import Store
+from adgrove.store.schema import secret
+
+LIFETIME_S = 12 * 3600
+
+
+class Sessions:
+    """A change of the admin key ends every session."""
+
+    def __init__(self, store: Store, admin_key: str) -> None:
+        self._key = f"{secret(store, 'dashboard')}{admin_key}".encode()
+        # Browsers share cookies between the ports of a host, so each store names its own.
+        self.cookie = f"adgrove-{self._signature('cookie')[:8]}"
+
+    def new(self, now_s: float) -> str:
+        claim = f"{int(now_s) + LIFETIME_S}-{secrets.token_hex(8)}"
+        return f"{claim}-{self._signature(f'session {claim}')}"
+
+    def is_valid(self, session: str, now_s: float) -> bool:
+        claim, _, signature = session.rpartition("-")
+        is_ours = same(signature, self._signature(f"session {claim}"))
+        return is_ours and now_s < int(claim.partition("-")[0])
+
+    def form_token(self, session: str) -> str:
+        """Return what a form must send back, which a page of another site cannot know."""
+        return self._signature(f"form {session}")
+
+    def _signature(self, text: str) -> str:
+        return hmac.digest(self._key, text.encode(), "sha256").hex()[:32]
+
+
+def same(given: str, wanted: str) -> bool:
+    return hmac.compare_digest(given.encode(), wanted.encode())
