@@ -1,8 +1,9 @@
 """A short, dense description of a visitor, for the smooth model.
 
 Numbers are put on one scale, halfway between their value and their rank, and joined with the common
-flags. The description is a constant, the leading principal components of those columns, and
-Gaussian bumps around k-means centers (Nyström's approximation to an RBF kernel).
+flags. Columns that seem to matter are enlarged. The description is a constant, the leading
+principal components of those columns, and Gaussian bumps around k-means centers (Nyström's
+approximation to an RBF kernel).
 """
 
 from typing import NamedTuple
@@ -11,12 +12,15 @@ import numpy as np
 from scipy import linalg
 
 from adgrove.features import Rows
+from adgrove.models.observations import Observations
+from adgrove.models.relevance import column_sizes
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.jit import summing_kernel
 
 CONSTANT, LINEAR, BUMPS = range(3)
 
 _SAMPLE_ROWS = 4_000
+_CELLS_FOR_RELEVANCE = 12_000_000
 _QUANTILES = np.linspace(0.01, 0.99, 17)
 _MOST_FLAGS = 256
 _FLAG_SIZE = 1.4
@@ -41,16 +45,25 @@ def groups_of(basis: Basis) -> Ints:
     return np.repeat([CONSTANT, LINEAR, BUMPS], [1, len(basis.center), len(basis.bump_center)])
 
 
-def fit_basis(rows: Rows, width: int, seed: int) -> Basis:
+def fit_basis(data: Observations, width: int, seed: int) -> Basis:
     """Fit a description with at most `width` entries beside the constant."""
-    sample = rows.take(np.random.default_rng(seed).permutation(len(rows))[:_SAMPLE_ROWS])
-    knots, levels, flag_slots, columns = _common_scale(sample, _MOST_FLAGS)
+    shuffled = np.random.default_rng(seed).permutation(len(data))
+    most = _CELLS_FOR_RELEVANCE // (data.rows.number_count + 40)
+    data = data if len(data) <= most else data.take(np.sort(shuffled[:most]))
+    sample = data.rows.take(shuffled[shuffled < len(data)][:_SAMPLE_ROWS])
+    knots, levels = _common_scale(sample.numbers)
+    numbers, shares = _levels(knots, levels, data.rows.numbers), data.rows.flag_totals() / len(data)
+    variances = np.append(numbers.var(axis=0), _FLAG_SIZE**2 * shares * (1 - shares))
+    sizes = column_sizes(data, numbers, variances)
+    common = np.argsort(-(variances * sizes**2)[len(knots) :], kind="stable")[:_MOST_FLAGS]
+    flag_slots = np.full(sample.flag_count, -1, np.int32)
+    flag_slots[common] = len(knots) + np.arange(len(common))
+    sizes = np.append(sizes[: len(knots)], _FLAG_SIZE * sizes[len(knots) + common])
+    columns = _columns(sample, knots, levels, common)
     mean = columns.mean(axis=0)
-    variances, directions = _leading(np.cov(columns.T, bias=True), width * 3 // 5, 1e-6)
-    projection = directions / np.sqrt(variances.sum())
+    variances, directions = _leading(np.cov((columns * sizes).T, bias=True), width * 3 // 5, 1e-6)
+    projection = sizes[:, None] * directions / np.sqrt(variances.sum())
     points = (columns - mean) @ projection
-    projection[len(knots) :] *= _FLAG_SIZE
-    mean[len(knots) :] /= _FLAG_SIZE
     wanted = min(width - len(variances), _MOST_BUMPS, len(points) // 2) if len(variances) else 0
     landmarks = _k_means(points, wanted)
     strengths, mixing = _leading(_bumps(landmarks, landmarks), len(landmarks), 1e-4)
@@ -61,26 +74,29 @@ def fit_basis(rows: Rows, width: int, seed: int) -> Basis:
     return Basis(knots, levels, flag_slots, *(np.array(part, "f4", order="C") for part in parts))
 
 
-def standardized(rows: Rows, most_flags: int) -> Floats:
+def standardized(rows: Rows) -> Floats:
     """Return the rows as centered, dense columns with a total variance of 1."""
-    columns = _common_scale(rows, most_flags)[-1]
+    common = np.argsort(-rows.flag_totals(), kind="stable")[:_MOST_FLAGS]
+    columns = _columns(rows, *_common_scale(rows.numbers), common)
+    columns[:, rows.number_count :] *= _FLAG_SIZE
     return np.asarray((columns - columns.mean(axis=0)) / (np.sqrt(columns.var(axis=0).sum()) or 1))
 
 
-def _common_scale(rows: Rows, most_flags: int) -> tuple[Floats, Floats, Ints, Floats]:
-    """Return knots, levels and flag slots, and the columns that they make of `rows`."""
-    knots, levels = np.zeros((2, rows.number_count, len(_QUANTILES)), np.float32)
-    for column, ordered in enumerate(np.sort(rows.numbers, axis=0).T):
+def _common_scale(numbers: Floats) -> tuple[Floats, Floats]:
+    """Return each number's knots, and their levels."""
+    knots, levels = np.zeros((2, numbers.shape[1], len(_QUANTILES)), np.float32)
+    for column, ordered in enumerate(np.sort(numbers, axis=0).T):
         present = np.clip(ordered[~np.isnan(ordered)], -1e37, 1e37)
         if len(present):
             knots[column] = own = present[(_QUANTILES * len(present)).astype(int)]
             ranks = np.searchsorted(present, own) + np.searchsorted(present, own, "right")
             levels[column] = (_z_scores(own.astype(float)) + _z_scores(ranks)) / 2
-    common = np.argsort(-rows.flag_totals(), kind="stable")[:most_flags]
-    flag_slots = np.full(rows.flag_count, -1, np.int32)
-    flag_slots[common] = rows.number_count + np.arange(len(common))
-    flags = _FLAG_SIZE * rows.flag_matrix()[:, common].toarray()
-    return knots, levels, flag_slots, np.hstack([_levels(knots, levels, rows.numbers), flags])
+    return knots, levels
+
+
+def _columns(rows: Rows, knots: Floats, levels: Floats, flags: Ints) -> Floats:
+    numbers = _levels(knots, levels, rows.numbers)
+    return np.hstack([numbers, rows.flag_matrix()[:, flags].toarray()], dtype=float)
 
 
 def _z_scores(values: Floats | Ints) -> Floats:
@@ -129,7 +145,7 @@ def _level(knots: Floats, levels: Floats, column: int, value: float) -> float:
 
 @summing_kernel
 def _levels(knots: Floats, levels: Floats, numbers: Floats) -> Floats:
-    scaled = np.empty(numbers.shape)
+    scaled = np.empty(numbers.shape, np.float32)
     for row in range(len(numbers)):
         for column in range(numbers.shape[1]):
             scaled[row, column] = _level(knots, levels, column, numbers[row, column])

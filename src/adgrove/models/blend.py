@@ -23,6 +23,7 @@ class Blend(NamedTuple):
     linear: Linear
     basis: Basis
     smooth_weights: Floats
+    leading: Ints
     covariances: Floats
 
 
@@ -67,7 +68,7 @@ def _estimate(
     if len(blend.smooth_weights):
         description = np.empty(blend.smooth_weights.shape[1], np.float32)
         describe(blend.basis, numbers, flags, description)
-        _smooth_estimates(blend.smooth_weights, blend.covariances, description, smooth, spread)
+        _smooth_estimates(blend, description, smooth, spread)
     for offer, rate in enumerate(rates):
         total = rate
         if weights[_BOOSTED]:
@@ -110,9 +111,8 @@ def _linear_margins(linear: Linear, numbers: Floats, flags: Ints, margins: Float
 
 
 @summing_kernel
-def _smooth_estimates(
-    weights: Floats, covariances: Floats, description: Floats, mean: Floats, spread: Floats
-) -> None:
+def _smooth_estimates(blend: Blend, description: Floats, mean: Floats, spread: Floats) -> None:
+    weights, covariances = blend.smooth_weights, blend.covariances
     for offer in range(len(mean)):
         total = 0.0
         for entry in range(len(description)):
@@ -121,12 +121,15 @@ def _smooth_estimates(
     if len(spread) == 0:
         return
     # With all products of two entries in one vector, a variance is one long dot product.
-    products, size = np.empty(covariances.shape[1], np.float32), np.uint64(0)
-    for row in range(len(description)):
-        value = description[row]
-        for column in range(np.uint64(row + 1)):
-            products[size + column] = value * description[column]
-        size += np.uint64(row + 1)
+    products, size = np.empty(covariances.shape[1], np.float32), np.uint64(len(description))
+    for entry in range(len(description)):
+        products[entry] = description[entry] ** 2
+    leading = np.empty(len(blend.leading), np.float32)
+    for row, entry in enumerate(blend.leading):
+        value = leading[row] = description[entry]
+        for column in range(np.uint64(row)):
+            products[size + column] = value * leading[column]
+        size += np.uint64(row)
     for offer in range(len(spread)):
         variance = np.float32(0)
         for place in range(len(products)):

@@ -1,5 +1,6 @@
 """A fitted model: each offer's rate, plus the weighted departures of its parts from that rate."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -115,7 +116,10 @@ class Model:
             shapes += [(components, bumps), (bumps, mixed), (mixed,)]
             expected += zip(basis, ["f4", "f4", "i4"] + ["f4"] * 5, shapes, strict=True)
             expected.append((smooth.weights, "f8", (offers, entries)))
-            expected.append((smooth.covariances, "f4", (offers, entries * (entries + 1) // 2)))
+            leading = smooth.leading.size
+            expected.append((smooth.leading, "i8", (leading,)))
+            expected.append((smooth.covariances, "f4", (offers, entries + math.comb(leading, 2))))
+            sound &= bool(((smooth.leading >= 0) & (smooth.leading < entries)).all())
         for array, kind, shape in expected:
             sound &= array.dtype == kind and array.shape == shape and bool(np.isfinite(array).all())
         missing = [getattr(self, part) is None for part in PARTS]
@@ -153,6 +157,7 @@ class Model:
             self.logistic or _NO_LINEAR,
             smooth.basis,
             smooth.weights,
+            smooth.leading,
             smooth.covariances,
         )
 
@@ -164,4 +169,4 @@ def _empty(*kinds: str) -> list[Array]:
 
 _NO_LINEAR = Linear(*_empty("f8x1", "f8x1", "f8x1", "f8x1", "i4x1", "f8x2"))
 _NO_BASIS = Basis(*_empty("f4x2", "f4x2", "i4x1", "f4x2", "f4x1", "f4x2", "f4x2", "f4x1"))
-_NO_SMOOTH = Smooth(_NO_BASIS, *_empty("f8x2", "f4x2"))
+_NO_SMOOTH = Smooth(_NO_BASIS, *_empty("f8x2", "i8x1", "f4x2"))

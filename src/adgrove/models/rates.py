@@ -15,7 +15,6 @@ PRIOR_OFFERS = 2.0
 
 _ROUNDS = 12
 _HEAVIEST_WEIGHT = 50.0
-_ATTRIBUTE_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -85,4 +84,4 @@ def _design(data: Observations) -> Floats:
     ones = np.ones((data.offer_count, 1))
     if data.attributes is None:
         return ones
-    return np.hstack([ones, standardized(data.attributes, _ATTRIBUTE_COLUMNS)])
+    return np.hstack([ones, standardized(data.attributes)])

@@ -28,6 +28,7 @@ _STRENGTHS = np.array([PRIOR_OFFERS, 1.0, 1.0])
 _ROUNDS = 3
 _WIDEST = 160
 _COVARIANCE_CELLS = 1_200_000  # Over all offers. With very many, the description gets shorter.
+_LEADING = np.array([1, 20, 36])
 _SHARED_WEIGHTS = 1_000
 _CHUNK_ROWS = 8_192
 
@@ -36,7 +37,10 @@ _CHUNK_ROWS = 8_192
 class Smooth:
     basis: Basis
     weights: Floats  # offers x entries
-    covariances: Floats  # Each offer's lower triangle, row by row, doubled off the diagonal.
+    # Serving reads every offer's covariance, so only the leading entries keep their covariances
+    # with each other, and the others keep their variance alone.
+    leading: Ints
+    covariances: Floats  # For each offer: the diagonal, then twice the leading lower triangle.
 
 
 class _Posterior(NamedTuple):
@@ -49,7 +53,7 @@ class _Posterior(NamedTuple):
 def fit_smooth(data: Observations, rates: Rates, seed: int, checked: Ints) -> tuple[Smooth, Floats]:
     """Also return exact leave-one-out predictions for the `checked` rows."""
     width = min(_WIDEST, max(3, int((_COVARIANCE_CELLS / data.offer_count) ** 0.5)))
-    basis = fit_basis(data.rows, width, seed)
+    basis = fit_basis(data, width, seed)
     groups, tried = groups_of(basis), np.flatnonzero(rates.rows)
     # In units of the effect size, so that the algebra is the same for clicks and for amounts.
     targets = (data.rewards - rates.prior[data.offers]) / data.effect_size
@@ -81,9 +85,15 @@ def fit_smooth(data: Observations, rates: Rates, seed: int, checked: Ints) -> tu
             held_out[index] = data.rewards[index] - data.effect_size * missed
     weights *= data.effect_size
     weights[:, 0] += rates.prior
-    rows, columns = np.tril_indices(len(groups))
-    packed = covariances[:, rows, columns] * np.where(rows == columns, 1, 2) * data.effect_size**2
-    return Smooth(basis, weights, np.array(packed, np.float32, order="C")), held_out
+    return Smooth(basis, weights, *_packed(covariances * data.effect_size**2, groups)), held_out
+
+
+def _packed(covariances: Floats, groups: Ints) -> tuple[Ints, Floats]:
+    ranks = np.arange(len(groups)) - np.searchsorted(groups, groups)
+    leading = np.flatnonzero(ranks < _LEADING[groups])
+    rows, columns = leading[np.array(np.tril_indices(len(leading), -1))]
+    parts = [np.einsum("aii->ai", covariances), 2 * covariances[:, rows, columns]]
+    return leading, np.array(np.hstack(parts), np.float32, order="C")
 
 
 def _described(basis: Basis, data: Observations, index: Ints) -> Iterator[tuple[Ints, Floats]]:
@@ -101,7 +111,7 @@ def _directions(data: Observations, tried: Ints, most: int) -> Floats:
     common = np.full((data.offer_count, 1), len(tried) ** -0.5)
     if data.attributes is None:
         return common
-    columns = standardized(data.attributes, 256)
+    columns = standardized(data.attributes)
     columns -= columns[tried].mean(axis=0)
     _, sizes, axes = np.linalg.svd(columns[tried], full_matrices=False)
     kept = np.flatnonzero(sizes > 0.1 * sizes.max(initial=1e-6))[: most - 1]
