@@ -276,3 +276,15 @@ def test_evaluate_on_a_budgeted_export_agrees_with_the_truth(site, rng, run, whe
     )
     estimate = run("evaluate", output, "--json").json()["policies"]["random"]["reward"]
     assert estimate["low"] < truth < estimate["high"] < estimate["low"] + 0.06
+
+
+def test_a_model_from_train_on_an_export_serves_first_slot_rates(site, rng, run, tmp_path):
+    site.place("ab", explore="random")
+    requests = [own | {"slots": 2} for own in by_country(2000, rng)]
+    site.visit(requests, lambda request, offer, slot: taste(request, offer, slot) / 5**slot, rng)
+    model = tmp_path / "model.adgrove"
+    assert run("train", export(site, tmp_path / "log.csv"), "--output", model).status == 0
+    assert site.call("PUT", "/v1/placements/p/model", model.read_bytes()).status == 200
+    answer = site.decide(context={"country": "FR"}, explain=True)
+    assert answer["explain"]["a"]["rate"] == pytest.approx(0.5, abs=0.07)
+    assert site.ok("GET", f"decisions/{answer['id']}")["context"] == {"country": "FR"}
