@@ -35,6 +35,12 @@ def allocate(run, tmp_path):
         (BIDS, "query,time\n" + "y,2026-03-01 10:00\n" * 4 + "x,2026-03-01 09:00\n" * 4),
         (BIDS, "Searches\nTime;Query\n" + "9:30;x\n" * 4 + "10:15:20;y\n" * 4),
         (BIDS, "query\ttime\n" + "x\t1700000000\n" * 4 + "y\t1700000000.5\n" * 4),
+        (BIDS.removeprefix(HEADER), QUERIES),
+        (BIDS.replace("bid,budget", "Bid (USD),Budget (€)"), QUERIES),
+        (BIDS, "y,2026-03-01 10:00\n" * 4 + "x,2026-03-01 09:00\n" * 4),
+        (BIDS, "10:00\ty\n" * 4 + "9:00\tx\n" * 4),
+        (BIDS, "date,time,query\n" + "2026-03-02,08:00,y\n" * 4 + "2026-03-01,09:00,x\n" * 4),
+        (BIDS, "time,query\n" + "23:50,x\n" * 4 + "00:10,y\n" * 4),
     ],
 )
 def test_files_as_people_save_them(allocate, bids, queries):
@@ -45,6 +51,15 @@ def test_files_as_people_save_them(allocate, bids, queries):
     assert (balance["revenue"], balance["ratio"], balance["unfilled"]) == (6, 0.75, 2)
     assert balance["spend"] == {"A": 2, "B": 4}
     assert balance["revenue_over_time"][-1] == 6
+
+
+@pytest.mark.parametrize(
+    ("column", "rate"),
+    [("CTR (%)", "2.5"), ("ctr %", "2.5%"), ("Clickthrough rate", "0.025"), ("pCTR", "2.5%")],
+)
+def test_click_rates_under_typed_headers(allocate, column, rate):
+    result = allocate(f"{HEADER[:-1]},{column}\nA,x,1,4,{rate}\n", QUERIES, "--json").json()
+    assert result["algorithms"]["greedy"]["revenue"] == 0.1
 
 
 def test_the_table_for_people(allocate):
@@ -97,6 +112,7 @@ def test_the_public_keyword_report(run, public_data, tmp_path):
     [
         (BIDS + "C,x,-1,4\n", "line 5, column 'bid': the bid -1 is negative"),
         (BIDS + "C,x,cheap,4\n", "line 5, column 'bid': 'cheap' is not a number"),
+        (BIDS + "C,x,5%,4\n", "line 5, column 'bid': the bid 5% is not an amount"),
         (BIDS + "C,x,1e30,4\n", "line 5, column 'bid'"),
         (BIDS + "C,x,1,\n", "line 5, column 'advertiser': advertiser 'C' has no budget"),
         (BIDS + "C,x,1,-4\n", "line 5, column 'budget': the budget -4 is negative"),

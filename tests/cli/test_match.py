@@ -10,6 +10,7 @@ PAIRS = [("1", "a"), ("1", "c"), ("2", "b"), ("3", "b"), ("3", "d"), ("4", "a")]
         ("% a comment\n% 6 4\n", "{}\t{}\r\n"),
         ("# a comment\n", "{}  {} 0.5\n\n"),
         ("Arriving,Waiting\n", "{},{}\n"),
+        ("boy,girl\n", "{},{}\n"),
         ("waiting;arriving\n", "{1};{0}\n"),
     ],
 )
@@ -28,3 +29,8 @@ def test_a_vertex_without_a_partner_is_an_error(run, tmp_path, text):
     result = run("match", tmp_path / "edges.txt")
     assert result.status == 2
     assert "edges.txt" in result.err
+
+
+def test_a_short_line_is_named(run, tmp_path):
+    (tmp_path / "edges.txt").write_text("1 a\n2\n")
+    assert "line 2" in run("match", tmp_path / "edges.txt").err

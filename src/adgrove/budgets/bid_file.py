@@ -1,8 +1,9 @@
 """Reading bids and budgets from a table, such as a Google Ads keyword report."""
 
 import logging
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -18,10 +19,12 @@ KEEPS = ("highest", "lowest", "first", "last")
 _NAMES = {
     "advertiser": spellings("advertiser", "advertiser id", "advertiser name", "bidder", "campaign"),
     "keyword": spellings("keyword", "keywords", "search keyword", "keyword text", "query"),
-    "bid": spellings("bid", "bid value", "bid amount", "bid ($)", "max. cpc", "max cpc"),
-    "budget": spellings("budget", "daily budget", "total budget", "budget ($)"),
-    "click_rate": (*spellings("click rate", "ctr", "click through rate"), "click-through rate"),
+    "bid": spellings("bid", "bid value", "bid amount", "max. cpc", "max cpc"),
+    "budget": spellings("budget", "daily budget", "total budget"),
+    "click_rate": spellings("click rate", "ctr", "click through rate", "click probability", "pctr"),
 }
+# A currency or a sign in brackets, or anything that is neither a letter nor a digit.
+_DRESSING = re.compile(r"\((?:[a-z]{3}|\W)\)$|[ _](?:usd|eur|gbp)$|[\W_]")
 _log = logging.getLogger("adgrove")
 
 
@@ -54,12 +57,14 @@ def read_bids(
 ) -> Bids:
     """Read a file, a frame or a list of dicts with one row for each advertiser and keyword."""
     options, reading = options or BidOptions(), reading or ReadOptions()
-    names = {role: _candidates(role, options, reading) for role in _NAMES}
-    table, columns = _read(source, names, reading)
+    table, columns = _read(source, _candidates(options, reading), reading)
+    if table.options.header is False and reading.header is None:
+        _log.info(f"{table.name} has no header, so its columns count as: {', '.join(_NAMES)}.")
+        return read_bids(source, options, replace(reading, header=False))
     optional = {"click_rate", "budget"} | ({"bid"} if options.default_bid is not None else set())
     for role in _NAMES:
         if role not in columns and (role not in optional or getattr(options, role)):
-            raise _no_column(table, role, names[role][0])
+            raise _no_column(table, role, getattr(options, role) or _NAMES[role][0])
     if table.frame.is_empty():
         raise AdgroveError(f"{table.name} has no bids.")
     if len(table.header) > len(columns):
@@ -92,10 +97,12 @@ def as_bids(bids: Bids | Source) -> Bids:
     return bids if isinstance(bids, Bids) else read_bids(bids)
 
 
-def _candidates(role: str, options: BidOptions, reading: ReadOptions) -> tuple[str, ...]:
-    if named := getattr(options, role):
-        return (named,)
-    return (str(list(_NAMES).index(role) + 1),) if reading.header is False else _NAMES[role]
+def _candidates(options: BidOptions, reading: ReadOptions) -> dict[str, tuple[str, ...]]:
+    names = {}
+    for place, (role, usual) in enumerate(_NAMES.items(), 1):
+        named = getattr(options, role) or (str(place) if reading.header is False else None)
+        names[role] = (named,) if named else usual
+    return names
 
 
 def _read(
@@ -104,7 +111,20 @@ def _read(
     every = [name for candidates in names.values() for name in candidates]
     table = read_table(source, expect=every, text=every, only=every, options=reading)
     found = {role: first_present(table, candidates) for role, candidates in names.items()}
+    # Such as `Bid (USD)` and `CTR %`, which were left unread.
+    dressed = {
+        role: (name,)
+        for name in reversed(table.header)
+        for role, candidates in names.items()
+        if not found[role] and name not in every and _bare(name) in map(_bare, candidates)
+    }
+    if dressed:
+        return _read(source, {**names, **dressed}, reading)
     return table, {role: name for role, name in found.items() if name}
+
+
+def _bare(name: str) -> str:
+    return _DRESSING.sub("", fold_name(name))
 
 
 def _no_column(table: Table, role: str, name: str) -> AdgroveError:
@@ -135,6 +155,7 @@ def _micros(table: Table, column: str | None, what: str) -> pl.Series:
     if column is None:
         return pl.repeat(None, table.frame.height, dtype=pl.Int64, eager=True)
     text = table.decimals(column)
+    refuse(table, _has_percent_sign(table, column), column, f"the {what} {{}} is not an amount.")
     rough = text.cast(pl.Float64)
     refuse(table, rough < 0, column, f"the {what} {{}} is negative.")
     refuse(table, rough > MAX_UNITS, column, f"the {what} {{}} is above {MAX_UNITS:,}.")
@@ -143,6 +164,10 @@ def _micros(table: Table, column: str | None, what: str) -> pl.Series:
     if cut := (nanos % 1000 != 0).sum():
         _log.info(f"{table.name}: {cut:,} of the {what}s were cut to six decimal places.")
     return nanos // 1000
+
+
+def _has_percent_sign(table: Table, column: str) -> pl.Series:
+    return table.column(column).cast(pl.String).str.contains("%", literal=True).fill_null(False)
 
 
 def _bids(table: Table, column: str | None, default: Amount | None) -> pl.Series:
@@ -157,6 +182,9 @@ def _bids(table: Table, column: str | None, default: Amount | None) -> pl.Series
 def _click_rates(table: Table, column: str | None, default: float | None) -> pl.Series:
     if column is None or not (rates := table.numbers(column)).count():
         return pl.Series(np.full(table.frame.height, 1.0 if default is None else float(default)))
+    if "%" in column and not (signed := _has_percent_sign(table, column)).all():
+        _log.info(f"{table.name}: the numbers in {column!r} count as percentages.")
+        rates = rates.zip_with(signed, rates / 100)
     refuse(table, rates < 0, column, "the click rate {} is negative.")
     refuse(table, rates > 1, column, "the click rate {} is above 1. Write 2.5% or 0.025.")
     if default is not None:

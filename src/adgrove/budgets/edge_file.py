@@ -1,5 +1,6 @@
 """Reading a bipartite graph as pairs of an arriving and a waiting vertex."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
@@ -13,6 +14,7 @@ from adgrove.errors import AdgroveError
 from adgrove.tables import ReadOptions, Source, Table, fold_name, read_table
 
 _HEADERS = [("arriving", "waiting"), ("source", "target"), ("from", "to"), ("left", "right")]
+_log = logging.getLogger("adgrove")
 
 
 def match(
@@ -37,7 +39,11 @@ def read_graph(
     if table.frame.is_empty():
         raise AdgroveError(f"{table.name} has no edges.")
     if table.frame.width < 2:
-        raise AdgroveError(f"{table.name} needs an arriving and a waiting vertex on each line.")
+        words = table.frame.to_series().cast(pl.String).str.count_matches(r"[^\s,;]+")
+        row = (words != 2).fill_null(True).arg_max() or 0
+        raise AdgroveError(f"{table.where(row)}: expected an arriving and a waiting vertex.")
+    if len(table.header) > 2:
+        _log.info(f"{table.name}: using only two of its {len(table.header)} columns.")
     named = all(map(table.find, _HEADERS[0]))
     left, right = _HEADERS[0] if named else table.frame.columns[:2]
     arriving, arrival = numbered(required_text(table, left, "arriving vertex"))
@@ -69,8 +75,19 @@ def _file(path: str | PathLike[str], reading: ReadOptions) -> Table:
         return table
     first = tuple(fold_name(cell or "") for cell in table.frame.row(0))
     if not (reading.header or first in _HEADERS or first[::-1] == _HEADERS[0]):
-        return table
+        if not _words_over_numbers(table.frame):
+            return table
+        _log.info(
+            f"{table.name}: the first row is taken as a header. If it is not, give --no-header."
+        )
     frame: pl.DataFrame = table.frame[1:]
     if first[::-1] == _HEADERS[0]:
         frame = frame.select(numbers[::-1])
     return replace(table, frame=frame, lines=None if table.lines is None else table.lines[1:])
+
+
+def _words_over_numbers(frame: pl.DataFrame) -> bool:
+    numeric = frame.select(pl.all().cast(pl.String).str.contains(r"^\d+$"))
+    return (
+        frame.height > 2 and not any(numeric.row(0)) and any(column[1:].all() for column in numeric)
+    )

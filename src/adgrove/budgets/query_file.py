@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple
@@ -19,6 +19,14 @@ _QUERY = spellings("query", "queries", "search term", "search query", "keyword")
 _TIME = spellings("time", "time stamp", "date time", "date")
 _NOT_LINES = re.compile(r"\.(xls[xmb]?|ods|parquet|jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _TITLE_LINES = 20
+_DAY_S = 86_400
+_MOMENT = r'"?(?:\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d)[-+\d:.TZ APM]*"?'
+_TEXT = r'(?:"[^"]*"|[^,;\t]*)'
+# The lines of a table with no header, by the numbers of its query and time columns.
+_TIMED_LINES = {
+    ("1", "2"): re.compile(rf"{_TEXT}[,;\t] *{_MOMENT}"),
+    ("2", "1"): re.compile(rf"{_MOMENT}[,;\t] *{_TEXT}"),
+}
 
 
 class Queries(NamedTuple):
@@ -31,11 +39,10 @@ class Queries(NamedTuple):
 
 def read_queries(source: Source | Iterable[str], reading: ReadOptions | None = None) -> Queries:
     """Read a file, a frame, a list of dicts or a list of texts."""
-    # Only the bids can do without a header: a stream that has none is read by lines.
+    # These two options are meant for the bids.
     reading = replace(reading or ReadOptions(), header=None, sheet=None)
     if isinstance(source, str | PathLike):
-        lines = _lines_unless_table(source)
-        queries = _from_table(source, reading) if lines is None else Queries(*numbered(lines), None)
+        queries = _from_file(source, reading)
     elif hasattr(source, "columns") or not isinstance(source, Iterable):
         queries = _from_table(source, reading)
     else:
@@ -53,6 +60,16 @@ def _as_frame(texts: Iterable[str]) -> pl.DataFrame:
         return pl.Series("query", texts, pl.String).to_frame()
     except TypeError:
         raise AdgroveError("Every query must be text.") from None
+
+
+def _from_file(path: str | PathLike[str], reading: ReadOptions) -> Queries:
+    lines = _lines_unless_table(path)
+    if lines is None:
+        return _from_table(path, reading)
+    for (query, time), pattern in _TIMED_LINES.items():
+        if len(lines) and all(map(pattern.fullmatch, lines.head(_TITLE_LINES))):
+            return _from_table(path, replace(reading, header=False), (query,), (time,))
+    return Queries(*numbered(lines), None)
 
 
 def _lines_unless_table(path: str | PathLike[str]) -> pl.Series | None:
@@ -73,10 +90,12 @@ def _lines_unless_table(path: str | PathLike[str]) -> pl.Series | None:
     return lines
 
 
-def _from_table(source: Source, reading: ReadOptions) -> Queries:
-    names = (*_QUERY, *_TIME)
-    table = read_table(source, expect=names, text=_QUERY, only=names, options=reading)
-    column, clock = first_present(table, _QUERY), first_present(table, _TIME)
+def _from_table(
+    source: Source, reading: ReadOptions, query: Sequence[str] = _QUERY, time: Sequence[str] = _TIME
+) -> Queries:
+    names = (*query, *time)
+    table = read_table(source, expect=names, text=query, only=names, options=reading)
+    column, clock = first_present(table, query), first_present(table, time)
     if column is None:
         raise table.no_column("query")
     texts, places = numbered(table.column(column).cast(pl.String).fill_null(""))
@@ -99,10 +118,27 @@ def _seconds(table: Table, column: str) -> Floats:
         for form in ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"):
             times = times.fill_null(values.str.to_time(form, strict=False))
         refuse(table, times.is_null() & values.is_not_null(), column, "'{}' is not a time of day.")
-        seconds = times.cast(pl.Int64) / 1e9
+        seconds = _with_days(table, times.cast(pl.Int64) / 1e9)
     elif not values.dtype.is_temporal() and table.converted(first, to_numbers).count():
         seconds = table.numbers(column)
     else:
-        seconds = table.times(column).cast(pl.Datetime("us")).dt.epoch("us") / 1e6
+        seconds = _epoch_s(table, column)
     refuse(table, ~seconds.is_finite().fill_null(False), column, "the time is missing.")
     return seconds.to_numpy()
+
+
+def _epoch_s(table: Table, column: str) -> pl.Series:
+    return table.times(column).cast(pl.Datetime("us")).dt.epoch("us") / 1e6
+
+
+def _with_days(table: Table, time_of_day_s: pl.Series) -> pl.Series:
+    """Add the `date` column or, where the times run on past one midnight, a day."""
+    if date := table.find("date"):
+        day_s = _epoch_s(table, date)
+        refuse(table, day_s.is_null(), date, "the date is missing.")
+        return day_s // _DAY_S * _DAY_S + time_of_day_s
+    steps_s = time_of_day_s.diff().fill_null(0)
+    midnights = steps_s < -_DAY_S / 2
+    if (steps_s < 0).sum() == midnights.sum() == 1 and steps_s.sum() < 0:
+        return time_of_day_s + midnights.cum_sum() * _DAY_S
+    return time_of_day_s
