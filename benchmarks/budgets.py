@@ -41,6 +41,13 @@ def best_time(work, repeats=2):
     return min(times)
 
 
+def timed(bids, queries, late_pace):
+    """Spread the queries over a day whose last two hours have `late_pace` of the usual traffic."""
+    hours = np.linspace(0, 22 + 2 * late_pace, len(queries.places))
+    hours = np.where(hours < 22, hours, 22 + (hours - 22) / late_pace)
+    return bids, queries._replace(seconds=hours * 3600)
+
+
 def revenue(data):
     fundings = {"tight": 0.5, "even": 1, "loose": 2}
 
@@ -54,6 +61,8 @@ def revenue(data):
     groups = {f"{name} budgets": drawn([funding], 20) for name, funding in fundings.items()}
     groups["all three"] = drawn(fundings.values(), 20)
     groups |= {order: drawn(fundings.values(), 10, order) for order in ("drifting", "sorted")}
+    groups["steady, with times"] = [timed(*instance, 1) for instance in groups["all three"]]
+    groups["falling, with times"] = [timed(*instance, 0.2) for instance in groups["all three"]]
     groups["triangular"] = [triangular_instance(100, 200)]
     if data:
         groups["public"] = [(data / "adwords/bids.csv", data / "adwords/queries.txt")]

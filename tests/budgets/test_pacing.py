@@ -65,3 +65,19 @@ def test_spend_is_spread_and_survives_a_fall_in_traffic(bids_of, budget, rival_b
     won = (result.algorithms["paced"].assignments["advertiser"] == "tight").fill_null(False)
     assert 0.97 * budget <= won.sum() <= budget
     assert 0.4 * budget <= won.to_numpy()[hours < 12].sum() <= 0.65 * budget
+
+
+def test_tight_budgets_end_with_small_remainders():
+    msvv, paced = shortfalls([random_instance(funding=0.5, seed=seed) for seed in range(4)])
+    assert paced <= 0.6 * msvv
+
+
+def test_a_fall_in_traffic_strands_little_when_nearly_every_budget_binds():
+    shares = []
+    for seed in range(4):
+        bids, queries = random_instance(funding=0.92, seed=seed)
+        hours = np.linspace(0, 22.4, len(queries.places))
+        hours = np.where(hours < 22, hours, 22 + (hours - 22) * 5)
+        result = allocate(bids, queries._replace(seconds=hours * 3600), "paced")
+        shares.append(result.algorithms["paced"].ratio)
+    assert np.mean(shares) >= 0.99

@@ -50,6 +50,19 @@ def test_a_dollar_of_thirty_cent_clicks(rng, at_once, charges, pacing):
     assert seen == charges
 
 
+@pytest.mark.parametrize(("dollars", "clicks"), [(1, 3), (10, 5), (150, 11)])
+def test_even_pacing_allows_a_few_clicks_just_after_midnight(rng, dollars, clicks):
+    offers, policy = [Offer("ad", "a", 300_000)], taught({"ad": 0.001})
+    market = market_of(offers, {"a": dollars * DOLLAR}, policy, pacing="even")
+    billed = 0
+    for request in range(1, 601):
+        if market.decide({}, request / 10, rng).shown and request % 40 == 0:
+            billed += 300_000
+            market.book.accounts.set_billed("a", TODAY, billed)
+            market.book.accounts.replan(request / 10)
+    assert billed == clicks * 300_000
+
+
 def test_every_reason_for_losing(rng):
     offers = [
         Offer("best", "rich", 9 * DOLLAR),

@@ -10,7 +10,7 @@ from adgrove.budgets import stream
 from adgrove.budgets.bid_file import as_bids
 from adgrove.budgets.bids import Bids
 from adgrove.budgets.pacing import StreamPacer
-from adgrove.budgets.rules import ACCOUNT, Auction
+from adgrove.budgets.rules import ACCOUNT, FIRST_PRICE, Auction
 from adgrove.budgets.stream import NOBODY
 from adgrove.errors import AdgroveError, suggest
 from adgrove.money import to_decimal
@@ -36,7 +36,7 @@ class Allocator:
     """Gives queries to advertisers as they come, and keeps the budgets.
 
     `paced` needs a clock. Give either `horizon`, the number of queries expected in the period, or
-    with each query its `progress`, the share of the period that has passed.
+    with each query its `progress`, the share of the period's time that has passed.
     """
 
     def __init__(
@@ -68,7 +68,8 @@ class Allocator:
         self._seen = np.zeros(len(bids.keywords))
         self._pacer = None
         if self._rule == stream.PACED:
-            self._pacer = StreamPacer(self._accounts, self._bids.demand, self._weights)
+            prices = self._bids.bid_micros if self._reserve == FIRST_PRICE else None
+            self._pacer = StreamPacer(self._accounts, self._bids.demand, self._weights, prices)
             self._seen = self._pacer.seen
         self._placed_at = np.full(len(bids.advertisers), -1)
         self._progress = 0.0
@@ -125,7 +126,7 @@ class Allocator:
         pacer, clock, done = self._pacer, self._clock(len(keywords), progress), 0
         while done < len(keywords):
             if self.queries >= pacer.due_queries or clock[done] >= pacer.due_progress:
-                pacer.replan(self.queries, float(clock[done]))
+                pacer.replan(self.queries, float(clock[done]), timed=progress is not None)
             stop = min(
                 done + pacer.due_queries - self.queries, int(clock.searchsorted(pacer.due_progress))
             )

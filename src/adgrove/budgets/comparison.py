@@ -107,7 +107,7 @@ def allocate(
         name: Allocator(
             bids,
             name,
-            horizon=horizon,
+            horizon=len(queries.places) if horizon is None else horizon,
             slots=slots,
             auction=auction,
             draw_clicks=draw_clicks,
@@ -128,7 +128,7 @@ def allocate(
     results = {}
     for name, allocator in tracked(allocators.items(), "Allocating", len(allocators)):
         run = _Run(allocator, slots, keep=assignments)
-        run.serve(keywords, clock, stops)
+        run.serve(keywords, clock if _is_timed(queries, period_s) else None, stops)
         table = _assignments(np.concatenate(run.shown), bids, queries) if assignments else None
         results[name] = run.result(bound.micros, table)
     return Allocation(
@@ -151,14 +151,18 @@ def _count_without_bidder(queries: Queries, keywords: Ints) -> int:
     return count
 
 
+def _is_timed(queries: Queries, period_s: float | None) -> bool:
+    return queries.seconds is not None and bool(period_s or queries.seconds[-1])
+
+
 def _clock(queries: Queries, horizon: int | None, period_s: float | None) -> Floats:
     """Return the share of the period that has passed at each query."""
     if period_s is not None and not 0 < period_s < np.inf:
         raise AdgroveError("The period must be longer than 0.")
-    if queries.seconds is not None and (length_s := period_s or queries.seconds[-1]):
+    if queries.seconds is not None and _is_timed(queries, period_s):
         if horizon is not None:
             _log.info("The queries have times, so the clock follows them and not the horizon.")
-        return queries.seconds / length_s
+        return queries.seconds / (period_s or float(queries.seconds[-1]))
     if period_s is not None:
         raise AdgroveError("A period in time needs queries with a time column. Give --horizon.")
     return np.arange(len(queries.places)) / (horizon or len(queries.places))
@@ -173,11 +177,12 @@ class _Run:
         self._revenue_micros = [0]
         self.shown: list[Ints] = []
 
-    def serve(self, keywords: Ints, clock: Floats, stops: list[int]) -> None:
+    def serve(self, keywords: Ints, clock: Floats | None, stops: list[int]) -> None:
         for stop in stops[1:]:
             while (start := self._allocator.queries) < stop:
                 piece = slice(start, min(start + self._piece, stop))
-                shown = self._allocator.assign_numbered(keywords[piece], clock[piece])
+                progress = None if clock is None else clock[piece]
+                shown = self._allocator.assign_numbered(keywords[piece], progress)
                 filled = shown[:, :, ADVERTISER] != NOBODY
                 self._ads += int(np.count_nonzero(filled))
                 self._unfilled += len(shown) - int(np.count_nonzero(filled[:, 0]))

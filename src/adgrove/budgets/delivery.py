@@ -76,8 +76,8 @@ def _paid_standing(account: Record, bid: int, now_s: float) -> int:
     if _unclaimed(account) <= 0:
         return _HELD
     progress = (now_s - account["day_start_s"]) / (account["day_end_s"] - account["day_start_s"])
-    resting = account["throttled"] and is_ahead(_unclaimed(account), account["budget"], progress)
-    return _AHEAD if resting and not account["asap"] else PAID
+    ahead = is_ahead(_unclaimed(account), account["budget"], bid, progress)
+    return _AHEAD if ahead and account["throttled"] and not account["asap"] else PAID
 
 
 @inlined

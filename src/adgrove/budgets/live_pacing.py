@@ -10,7 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.budgets.pacing import FIRST_PLAN_QUERIES, TRUSTED, adopt_plan, allowances, forecast
+from adgrove.budgets.pacing import (
+    FIRST_PLAN_QUERIES,
+    TRUSTED,
+    adopt_plan,
+    allowances,
+    forecast,
+    relied_on,
+)
 from adgrove.budgets.planner import Demand, sharpened, solve_shades
 from adgrove.budgets.rules import ACCOUNT
 from adgrove.runtime.arrays import Array, Floats, Ints
@@ -67,6 +74,7 @@ class LivePacer:
         length_s = np.maximum(live["day_end_s"] - live["day_start_s"], 1)
         progress = np.clip((now_s - live["day_start_s"]) / length_s, 0, 1)
         allowance = allowances(accounts, progress) * _DAY_S / length_s * live["active"]
+        allowance /= relied_on(progress)
         # Nothing holds back an advertiser who is in a hurry, or of whom little has been seen.
         unplanned = np.bincount(demand.advertiser, minlength=len(live)) < FIRST_PLAN_QUERIES
         allowance[(allowance > 0) & (unplanned | (live["asap"] == 1))] = np.inf

@@ -12,7 +12,8 @@ import numpy as np
 
 from adgrove.budgets.planner import UNWANTED, Demand, sharpened, solve_shades
 from adgrove.budgets.rules import msvv_shade, scheduled_left
-from adgrove.runtime.arrays import Array, Floats
+from adgrove.budgets.stream import LAST_COINS
+from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import kernel
 
 FIRST_PLAN_QUERIES = 32
@@ -24,6 +25,9 @@ _CLEAR_DRIFT = 0.2
 # The most that a binding budget's shade is scaled, up or down, to meet the even schedule.
 _MAX_STEER = 1.5
 _MAX_STEP = 0.02
+# A clock of time does not say how many queries remain, so plans do not count on the last of them.
+_DOUBTFUL_END = 0.04
+_LEAST_RELIED_ON = 0.3
 _MARK_GROWTH = 1.15
 # A plan may visit this many bids, or more where it follows many queries.
 _FREE_VISITS = 100_000
@@ -43,6 +47,12 @@ def forecast(seen: Floats, recent: Floats, queries_per_period: float) -> Forecas
     if lean:
         traffic += recent * (lean * queries_per_period / recent_total)
     return Forecast(traffic, max(0.0, 1 - (drift / _WILD_DRIFT) ** 2))
+
+
+def relied_on(progress: Floats | float) -> Floats:
+    """Return the share of the traffic forecast for the remaining time that a plan counts on."""
+    remaining = np.maximum(1 - progress, _DOUBTFUL_END)
+    return np.asarray(np.maximum(1 - _DOUBTFUL_END / remaining, _LEAST_RELIED_ON))
 
 
 @kernel
@@ -93,10 +103,31 @@ def adopt_plan(
         account["shade"] = account["correction"] * msvv_shade(account["left"], account["budget"])
 
 
+@kernel
+def _choose_coins(
+    accounts: Array, starts: Ints, bidder: Ints, worth: Floats, bid: Ints, coming: Floats
+) -> None:
+    """Find each advertiser's lowest bid that is charged whole and has enough queries `coming`."""
+    for index in range(len(accounts)):
+        accounts[index]["coin"] = 0
+    for keyword in range(len(coming)):
+        if coming[keyword] < 1:
+            continue
+        for entry in range(starts[keyword], starts[keyword + 1]):
+            account = accounts[bidder[entry]]
+            enough = coming[keyword] >= min(account["left"] / bid[entry], LAST_COINS)
+            if enough and worth[entry] == bid[entry] and not 0 < account["coin"] < bid[entry]:
+                account["coin"] = bid[entry]
+
+
 class StreamPacer:
     """Counts a stream's queries, and replans when the clock or the count says so."""
 
-    def __init__(self, accounts: Array, demand: Demand, weights: Floats) -> None:
+    def __init__(
+        self, accounts: Array, demand: Demand, weights: Floats, prices: Ints | None
+    ) -> None:
+        """`prices` has each bid's price for a click, where that is known in advance."""
+        self._prices = prices
         self._accounts, self._demand, self._weights = accounts, demand, weights
         self._pull = sharpened(demand.starts, demand.worth)
         self._log_shade = np.zeros(len(accounts))
@@ -107,8 +138,8 @@ class StreamPacer:
         self.due_queries = FIRST_PLAN_QUERIES
         self.due_progress = math.inf
 
-    def replan(self, queries: int, progress: float) -> None:
-        """Plan after `queries` queries, `progress` of the way through the period."""
+    def replan(self, queries: int, progress: float, timed: bool) -> None:
+        """Plan after `queries` queries, `progress` of the way through a period of time or count."""
         step = min(_MAX_STEP, max((1 - progress) / 10, _MAX_STEP / 10))
         fresh, self._planned_queries = queries - self._planned_queries, queries
         self.due_queries, self.due_progress = 2 * queries, progress + step
@@ -118,6 +149,7 @@ class StreamPacer:
         if progress <= mark.progress or not self.seen.any():
             return
         pace = min(queries / progress, (queries - mark.queries) / (progress - mark.progress))
+        pace *= float(relied_on(progress)) if timed else 1
         expected = forecast(self.seen, self.seen - mark.seen, pace * self.seen.sum() / queries)
         visits = _FREE_VISITS + _VISITS_PER_QUERY * fresh
         rounds = min(max(visits // (len(self._pull) + 1), 4), 30)
@@ -137,6 +169,9 @@ class StreamPacer:
         )
         pace = np.minimum(spend, allowance)
         adopt_plan(self._accounts, self._log_shade, pace, clocks, expected.trust, step)
+        if self._prices is not None:
+            coming = expected.traffic * (1 - progress)
+            _choose_coins(self._accounts, *self._demand, self._prices, coming)
 
 
 class _Mark(NamedTuple):

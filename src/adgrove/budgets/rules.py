@@ -25,6 +25,7 @@ ACCOUNT = np.dtype(
         ("shade", np.float64),  # What multiplies bid x click rate in the ranking.
         ("correction", np.float64),  # What the plan makes of MSVV's shade. 1 without a plan.
         ("throttled", np.int64),  # 1 if it sits out while it is ahead of the even schedule.
+        ("coin", np.int64),  # The bid, in micros, to spend the last of the budget with, or 0.
         ("won", np.float64),  # Bid x click rate of the ads shown, in micros.
         ("paid", np.float64),  # Price x click rate of the same ads.
     ]
@@ -34,6 +35,8 @@ Record: TypeAlias = Any  # One row of an array of accounts.
 # An even schedule ends here, so that a quiet end of the period does not strand the budget.
 FINISH = 0.9
 _HEAD_START = 0.02
+# So that the first few clicks of a small budget do not stop it for hours.
+_HEAD_START_CLICKS = 5
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,9 @@ def scheduled_left(budget: float, progress: float) -> float:
 
 
 @inlined
-def is_ahead(left: float, budget: float, progress: float) -> bool:
-    return left < scheduled_left(budget, progress) - budget * _HEAD_START
+def is_ahead(left: float, budget: float, bid: int, progress: float) -> bool:
+    head_start = max(budget * _HEAD_START, bid * _HEAD_START_CLICKS)
+    return left < scheduled_left(budget, progress) - head_start
 
 
 @inlined

@@ -11,15 +11,20 @@ from adgrove.budgets.rules import (
     second_price,
 )
 from adgrove.runtime.arrays import Array, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel
+from adgrove.runtime.jit import inlined, lean_kernel
 
 GREEDY, BALANCE, MSVV, PACED = range(4)
 NOBODY = -1
 # The columns of the result, for each query and slot.
 ADVERTISER, PRICE, COST = range(3)
+# The end of a budget, in its `coin`, over which bids are chosen to leave little remainder.
+LAST_COINS = 24
+# Beyond this many bids, waiting for memory takes longer than choosing.
+_CACHED_BIDS = 50_000
+_FETCHED_QUERIES = 64
 
 
-@kernel
+@lean_kernel
 def serve(
     starts: Ints,
     bidder: Ints,
@@ -37,14 +42,19 @@ def serve(
     placed_at: Ints,
     served: int,
     shown: Ints,
-) -> None:
+) -> float:
     """Fill `shown` for each of `keywords`, charge `accounts`, and count the keywords in `seen`.
 
     `reserve` is `FIRST_PRICE` where winners pay their bids. `luck` holds a uniform number for each
     query and slot to draw clicks with, or nothing to charge expected costs. `placed_at` holds the
     number of the last query that showed each advertiser, and `served` that of the first one here.
+    The result means nothing: it keeps the compiler from dropping the reads of `_fetch`.
     """
+    fetched = 0.0
     for query in range(len(keywords)):
+        if len(bid) > _CACHED_BIDS and query % _FETCHED_QUERIES == 0:
+            coming = keywords[query : query + _FETCHED_QUERIES]
+            fetched += _fetch(starts, bidder, worth, bid, rate, accounts, coming)
         keyword = keywords[query]
         for slot in range(len(weights)):
             shown[query, slot, ADVERTISER] = NOBODY
@@ -60,7 +70,7 @@ def serve(
                 if slot:
                     able &= placed_at[bidder[entry]] != served + query
                 if account["throttled"]:
-                    able &= not is_ahead(account["left"], account["budget"], progress[query])
+                    able &= not _sits_out(account, bid[entry], progress[query])
                 score = account["left"] if rule == BALANCE else worth[entry] * account["shade"]
                 score = score if able else -1.0
                 winner = int(np.int64(entry)) if score > best else winner
@@ -83,6 +93,40 @@ def serve(
             shown[query, slot, ADVERTISER] = bidder[winner]
             shown[query, slot, PRICE] = price
             shown[query, slot, COST] = cost
+    return fetched
+
+
+@inlined
+def _sits_out(account: Record, bid: int, progress: float) -> bool:
+    """Say whether an advertiser with traffic to spare waits: for the schedule, or a better fit."""
+    left, coin = account["left"], account["coin"]
+    if is_ahead(left, account["budget"], bid, progress):
+        return True
+    return bool(left < LAST_COINS * coin and (left - bid) % coin > left % coin)
+
+
+@inlined
+def _fetch(
+    starts: Ints,
+    bidder: Ints,
+    worth: Floats,
+    bid: Ints,
+    rate: Floats,
+    accounts: Array,
+    keywords: Ints,
+) -> float:
+    """Read what these queries will need. No read waits for a choice, so cache misses overlap."""
+    total = 0.0
+    for keyword in keywords:
+        first, last = starts[max(keyword, 0)], starts[keyword + 1] - 1
+        if first <= last:
+            total += worth[first] + worth[last] + rate[first] + rate[last]
+            total += bid[first] + bid[last] + bidder[first] + bidder[last]
+    left = 0
+    for keyword in keywords:
+        for entry in range(np.uint64(starts[max(keyword, 0)]), np.uint64(starts[keyword + 1])):
+            left += accounts[np.uint64(bidder[entry])]["left"]
+    return total + left
 
 
 @inlined
