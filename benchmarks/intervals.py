@@ -1,6 +1,6 @@
 """How often `evaluate`'s 95% intervals hold the truth, on simulated logs.
 
-    python benchmarks/coverage.py [--logs N] [--first SEED] [SECTION]...
+    python benchmarks/intervals.py [--logs N] [--first SEED] [SECTION]...
 
 A section is a way of serving offers. Its logs cycle through three truths (pure noise, one best
 offer, and tastes that differ) and two click rates. A policy's true value is the mean, over the
