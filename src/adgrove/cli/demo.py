@@ -2,18 +2,17 @@
 
 import signal
 import sys
-import threading
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from adgrove.cli.options import AsJson
 from adgrove.cli.output import print_json, print_table, print_text, say
+from adgrove.cli.serve import wait_for_ctrl_c
 from adgrove.reports.figures import lift_text, number_text
 
 if TYPE_CHECKING:
-    from adgrove.demo.session import Outcome
+    from adgrove.demo.tour import Outcome
 
 
 def demo(
@@ -29,7 +28,7 @@ def demo(
     say("Starting the service on a temporary store.")
     import msgspec
 
-    from adgrove.demo.session import started
+    from adgrove.demo.tour import started
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with started(port, seed) as running:
@@ -42,8 +41,7 @@ def demo(
             _print_outcome(outcome)
         if sys.stdout.isatty():
             say(f"\nThe dashboard stays up until you press Ctrl-C:\n{running.link}")
-            with suppress(KeyboardInterrupt):
-                threading.Event().wait()
+            wait_for_ctrl_c()
 
 
 def _print_outcome(outcome: "Outcome") -> None:

@@ -1,7 +1,6 @@
 """`adgrove serve`, `export`, `backup` and `restore`."""
 
 import signal
-import threading
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -45,8 +44,13 @@ def serve(
         if service.keys.file:
             say(f"The keys are in {service.keys.file}.")
         say(f"Serving on {service.url}")
-        with suppress(KeyboardInterrupt):
-            threading.Event().wait()
+        wait_for_ctrl_c()
+
+
+def wait_for_ctrl_c() -> None:
+    with suppress(KeyboardInterrupt):
+        while True:  # One endless wait would sleep through a signal that another thread took.
+            time.sleep(0.1)
 
 
 def export(

@@ -29,10 +29,10 @@ _LISTINGS = {
     ),
     "road-racer": _Listing("northpeak", {"running shoes": "0.30"}, "running shoes"),
     "summit-boot": _Listing("northpeak", {"boots": "0.30", "tent": "0.30"}, "boots"),
-    "dome-tent": _Listing("tiny-tents", {"tent": "0.50", "boots": "0.25"}, "tent"),
+    "dome-tent": _Listing("tiny-tents", {"tent": "0.50"}, "tent"),
 }
 _QUERIES = ("running shoes", "boots", "tent")
-_BUDGETS_PER_1000_VISITORS = {"fleetfoot": 12, "northpeak": 20, "tiny-tents": 5}
+_BUDGETS_PER_1000_VISITORS = {"fleetfoot": 10, "northpeak": 20, "tiny-tents": 3}
 
 
 class Visitor(NamedTuple):

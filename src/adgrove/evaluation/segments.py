@@ -52,11 +52,11 @@ def explain(schema: Schema, rows: Rows, probe: Ints, gains: Floats) -> Explanati
 
 def _leaves(tree: Any, columns: Ints, labels: list[str], rows: Rows) -> dict[str, Bools]:
     flags, found = rows.flag_matrix(), {}
-    waiting: list[tuple[int, list[str], Bools]] = [(0, [], np.ones(len(rows), bool))]
+    waiting: list[tuple[int, dict[str, Bools], Bools]] = [(0, {}, np.ones(len(rows), bool))]
     while waiting:
-        node, words, members = waiting.pop()
+        node, tests, members = waiting.pop()
         if tree.children_left[node] < 0:
-            found[" and ".join(words) or "everyone"] = members
+            found[_rule(tests, members)] = members
             continue
         column = columns[tree.feature[node]]
         if column < rows.number_count:
@@ -65,9 +65,19 @@ def _leaves(tree: Any, columns: Ints, labels: list[str], rows: Rows) -> dict[str
         else:
             left = flags[:, [column - rows.number_count]].toarray()[:, 0] == 0
             sides = [_negated(labels[column]), labels[column]]
-        waiting.append((tree.children_left[node], [*words, sides[0]], members & left))
-        waiting.append((tree.children_right[node], [*words, sides[1]], members & ~left))
+        waiting.append((tree.children_left[node], {**tests, sides[0]: left}, members & left))
+        waiting.append((tree.children_right[node], {**tests, sides[1]: ~left}, members & ~left))
     return found
+
+
+def _rule(tests: dict[str, Bools], members: Bools) -> str:
+    """Leave out each test that the others make needless, as `age > 40` does `age > 30`."""
+    needed = dict(tests)
+    for text in tests:
+        others = [passed for own, passed in needed.items() if own != text]
+        if others and np.array_equal(np.logical_and.reduce(others), members):
+            del needed[text]
+    return " and ".join(needed) or "everyone"
 
 
 def _number_split(

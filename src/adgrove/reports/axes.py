@@ -49,8 +49,6 @@ def times(start_s: float, end_s: float, zone: tzinfo = UTC) -> Axis:
     length_s = end_s - start_s
     step_s = next((s for s in _TIME_STEPS if length_s / s < _MOST_STEPS), 28 * _DAY_S)
     short = "%H:%M:%S" if step_s < 60 else "%H:%M" if step_s < _DAY_S else "%b %d"
-    if length_s > 1.1 * _DAY_S and step_s < _DAY_S:
-        short = "%a %H:%M"
 
     def written(at_s: float, style: str = "%Y-%m-%d %H:%M:%S") -> str:
         return datetime.fromtimestamp(at_s, zone).strftime(style)
@@ -59,6 +57,8 @@ def times(start_s: float, end_s: float, zone: tzinfo = UTC) -> Axis:
     into_day_s = start.hour * _HOUR_S + start.minute * 60 + start.second
     first_s = int(start_s) + -into_day_s % min(step_s, _DAY_S)
     ticks = {float(at): written(at, short) for at in range(first_s, int(end_s) + 1, step_s)}
+    if length_s > 1.1 * _DAY_S:
+        ticks |= {at: written(at, "%b %d") for at, text in ticks.items() if text == "00:00"}
     return Axis(f"{'Time' if step_s < _DAY_S else 'Day'} ({zone})", start_s, end_s, ticks, written)
 
 

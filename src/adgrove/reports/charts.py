@@ -16,7 +16,7 @@ from adgrove.reports.rendering import templates
 
 Point: TypeAlias = tuple[float, float]
 
-COLORS = 6  # Those of Okabe and Ito, which the color-blind can tell apart. Any more are gray.
+COLORS = 6  # Those of Okabe and Ito, which the color-blind can tell apart.
 _MOST_DOTS = 16
 
 
@@ -63,7 +63,7 @@ def stack(
     for place, (name, values) in enumerate(layers.items()):
         above = [base + value for base, value in zip(below, values, strict=True)]
         outline = _placed([*_steps(edges, above), *reversed(_steps(edges, below))], x, y)
-        marks.append(_Mark(name, f"area c{min(place, COLORS)}", f"{_path(outline)}Z", []))
+        marks.append(_Mark(name, f"area c{place}", f"{_path(outline)}Z", []))
         below = above
     columns = {name: dict(zip(edges, values, strict=False)) for name, values in layers.items()}
     return _plot(title, x, y, marks, columns)

@@ -1,8 +1,12 @@
 """Templates. Whatever they are given is escaped, so users' text stays text."""
 
 import functools
+import itertools
+import re
+from collections.abc import Sequence
 
 import jinja2
+from markupsafe import Markup
 
 from adgrove.money import format_rounded
 from adgrove.reports.figures import lift_text, number_text, reward_text
@@ -22,9 +26,16 @@ def templates(*packages: str) -> jinja2.Environment:
     environment.filters.update(
         count="{:,.0f}".format,
         figure=number_text,
+        labeled=_labeled,
         lift=lift_text,
         money=format_rounded,
         reward=reward_text,
         share="{:.1%}".format,
     )
     return environment
+
+
+def _labeled(rows: Markup, header: Sequence[str]) -> Markup:
+    """Give each cell its column's name, which a phone shows in place of the header."""
+    openings = itertools.cycle([Markup('<td data-label="{}"').format(name) for name in header[1:]])
+    return Markup(re.sub("<td", lambda _: str(next(openings)), rows))

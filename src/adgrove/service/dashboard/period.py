@@ -85,25 +85,23 @@ def reward_chart(period: Period, points: Sequence[TrafficPoint], goal: str) -> M
 
 
 def share_chart(
-    db: Transaction, placement: str, period: Period, shown: Mapping[str, int]
+    db: Transaction, placement: str, period: Period, offers: Sequence[str], among: int
 ) -> Markup:
-    """`shown` holds each offer's total in the period."""
-    leaders = sorted(shown, key=lambda offer: -shown[offer])[: charts.COLORS]
-    points = glances.traffic_at(db, placement, period.steps, leaders)
-    layers = {offer: _shown(period, points, offer) for offer in sorted(leaders)}
-    sums = [sum(step) for step in zip(*layers.values(), strict=True)]
-    if others := len(shown) - len(leaders):
-        every = glances.shown_by_step(db, placement, period.steps)
-        whole = [float(every.get(start_s, 0)) for start_s in period.steps]
-        # No id can end in a space, so this name is no offer's.
-        layers[f"{others:,} more "] = [all_ - led for all_, led in zip(whole, sums, strict=True)]
-        sums = whole
+    """Draw the first of these offers, as many as there are colors."""
+    drawn = sorted(offers[: charts.COLORS])
+    points = glances.traffic_at(db, placement, period.steps, drawn)
+    every = glances.shown_by_step(db, placement, period.steps)
     shares = {
-        offer: [count / (total or 1) for count, total in zip(counts, sums, strict=True)]
-        for offer, counts in layers.items()
+        offer: [
+            count / (every.get(start_s) or 1)
+            for start_s, count in zip(period.steps, _shown(period, points, offer), strict=True)
+        ]
+        for offer in drawn
     }
-    y = axes.numbers("Share of the offers shown", [1], "rate")
-    return charts.stack("Each offer's share", period.axis, y, period.edges, shares)
+    tops = [sum(step) for step in zip(*shares.values(), strict=True)]
+    y = axes.numbers("Share of the offers shown", tops, "rate")
+    title = "Each offer's share" if len(drawn) == among else f"{len(drawn)} of {among:,} offers"
+    return charts.stack(title, period.axis, y, period.edges, shares)
 
 
 def _shown(period: Period, points: Iterable[TrafficPoint], offer: str) -> list[float]:

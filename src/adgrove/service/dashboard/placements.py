@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from markupsafe import Markup
@@ -65,7 +65,7 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
     period = periods.get(visit.option("last")) or recent.most_telling(periods)
     shown = glances.shown_by_offer(db, placement, period.steps) if period else {}
     shown = {offer: count for offer, count in shown.items() if count and offer != ALL_OFFERS}
-    values = {
+    values: dict[str, Any] = {
         "row": row,
         "is_paid": is_paid,
         "proof": _proof(lifts[-1], row),
@@ -79,9 +79,12 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
     }
     if period:
         points = glances.traffic_at(db, placement, period.steps, [ALL_OFFERS])
+        # A search in the list below also picks the offers to draw.
+        listed = values["paged"].items if visit.option("find") else _by_traffic(shown, shown)
+        drawn = [offer for offer in listed if offer in shown]
         values["charts"] = [
             recent.reward_chart(period, points, row.settings.goal),
-            shown and recent.share_chart(db, placement, period, shown),
+            drawn and recent.share_chart(db, placement, period, drawn, len(shown)),
             recent.traffic_chart(period, points),
         ]
     return values
@@ -94,8 +97,7 @@ def _offers(
     period: recent.Period | None,
     shown: Mapping[str, int],
 ) -> dict[str, Any]:
-    ranked = sorted(glances.offer_ids(db, placement), key=lambda offer: -shown.get(offer, 0))
-    paged = visit.paged(ranked, str)
+    paged = visit.paged(_by_traffic(glances.offer_ids(db, placement), shown), str)
     names = [ALL_OFFERS, *paged.items]
     points = glances.traffic_at(db, placement, period.steps, names) if period else []
     offers = {name: catalog.offer(db, placement, name).settings for name in paged.items}
@@ -107,6 +109,10 @@ def _offers(
         "totals": recent.totals(points),
         "all_shown": sum(shown.values()),
     }
+
+
+def _by_traffic(offers: Iterable[str], shown: Mapping[str, int]) -> list[str]:
+    return sorted(offers, key=lambda offer: (-shown.get(offer, 0), offer))
 
 
 def _bids(settings: OfferSettings) -> str:

@@ -15,6 +15,7 @@ from adgrove.service.dashboard.sessions import LIFETIME_S, Sessions, same
 from adgrove.service.dashboard.visit import Visit
 from adgrove.service.endpoints import MAX_BODY_BYTES, Forbidden, access_of
 from adgrove.service.node import Node
+from adgrove.store import sign_outs
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.refusals import NotFound, Refusal
 
@@ -80,7 +81,7 @@ class Dashboard:
     async def _checked(self, visit: Visit, handler: Handler, is_private: bool) -> Response:
         request, is_post = visit.request, visit.request.method == "POST"
         if is_private:
-            if (session := self._session(request)) is None:
+            if (session := await self._session(request)) is None:
                 query = "" if is_post or visit.here() == "/" else urlencode({"next": visit.here()})
                 return RedirectResponse("/sign-in" + (query and f"?{query}"), 303)
             visit.form_token = self._sessions.form_token(session)
@@ -94,25 +95,27 @@ class Dashboard:
             raise NotFound("The address has a character that cannot be printed.")
         return await handler(visit, **request.path_params)
 
-    def _session(self, request: Request) -> str | None:
+    async def _session(self, request: Request) -> str | None:
         """A script may send the admin key instead, as it does to the API."""
         session = request.cookies.get(self._sessions.cookie, "")
-        if self._sessions.is_valid(session, self._node.clock()):
+        is_valid = self._sessions.is_valid(session, self._node.clock())
+        if is_valid and not await self._node.read(
+            sign_outs.has_ended, self._sessions.form_token(session)
+        ):
             return session
         authorization = request.headers.get("authorization", "").encode("latin-1")
         return "key" if access_of(self._keys, authorization) == "admin" else None
 
     async def _sign_in(self, visit: Visit) -> Response:
-        now_s, session = self._node.clock(), visit.option("session")  # As in the demo's link.
+        now_s = self._node.clock()
         if visit.request.method == "POST":
             access = self._keys.access(visit.form.get("key", "").strip().encode())
             if access != "admin":
                 error = "That is the API key." if access == "api" else "That is not the admin key."
                 return await visit.show("sign_in.html", 403, error=error)
-            session = self._sessions.new(now_s)
-        if not self._sessions.is_valid(session, now_s):
+        elif not self._sessions.is_valid(visit.option("ticket"), now_s, "ticket"):
             return await visit.show("sign_in.html", error="")
-        wanted = visit.option("next")
+        wanted, session = visit.option("next"), self._sessions.new(now_s)
         response = RedirectResponse(wanted if _OWN_PAGE.fullmatch(wanted) else "/", 303)
         response.set_cookie(
             self._sessions.cookie, session, LIFETIME_S, httponly=True, secure=visit.is_https
@@ -120,6 +123,8 @@ class Dashboard:
         return response
 
     async def _sign_out(self, visit: Visit) -> Response:
+        now_s = int(self._node.clock())
+        await self._node.change(sign_outs.add, visit.form_token, now_s, now_s - LIFETIME_S)
         response = RedirectResponse("/sign-in", 303)
         response.delete_cookie(self._sessions.cookie)
         return response

@@ -1,10 +1,14 @@
-"""Being signed in. A session is a signed text, so any worker can check it without the store."""
+"""Being signed in. A session is a signed text, so any worker can check it."""
 
 import hmac
 import secrets
+from typing import Literal, TypeAlias
 
 from adgrove.store.backend import Store
 from adgrove.store.schema import secret
+
+Kind: TypeAlias = Literal["session", "ticket"]
+"""A ticket goes in a link, as the demo's, and signs in whoever follows it."""
 
 LIFETIME_S = 12 * 3600
 
@@ -17,13 +21,13 @@ class Sessions:
         # Browsers share cookies between the ports of a host, so each store names its own.
         self.cookie = f"adgrove-{self._signature('cookie')[:8]}"
 
-    def new(self, now_s: float) -> str:
+    def new(self, now_s: float, kind: Kind = "session") -> str:
         claim = f"{int(now_s) + LIFETIME_S}-{secrets.token_hex(8)}"
-        return f"{claim}-{self._signature(f'session {claim}')}"
+        return f"{claim}-{self._signature(f'{kind} {claim}')}"
 
-    def is_valid(self, session: str, now_s: float) -> bool:
+    def is_valid(self, session: str, now_s: float, kind: Kind = "session") -> bool:
         claim, _, signature = session.rpartition("-")
-        is_ours = same(signature, self._signature(f"session {claim}"))
+        is_ours = same(signature, self._signature(f"{kind} {claim}"))
         return is_ours and now_s < int(claim.partition("-")[0])
 
     def form_token(self, session: str) -> str:

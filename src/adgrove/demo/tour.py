@@ -58,9 +58,9 @@ class Outcome(msgspec.Struct):
 
 
 class Demo:
-    def __init__(self, service: Service, admin: httpx.Client, session: str, seed: int) -> None:
+    def __init__(self, service: Service, admin: httpx.Client, ticket: str, seed: int) -> None:
         self._service, self._admin, self._seed = service, admin, seed
-        options = {"next": f"/placements/{shop.HOME}?live=1", "session": session}
+        options = {"next": f"/placements/{shop.HOME}?live=1", "ticket": ticket}
         self.link = f"{service.url}/sign-in?{urlencode(options, safe='/=?')}"
 
     def set_up(self, visitors: int) -> None:
@@ -137,10 +137,10 @@ def started(port: int, seed: int) -> Iterator[Demo]:
         threading.Thread(target=_compile_training, daemon=True).start()
         service = stack.enter_context(running(Config(location, port=port, seed=seed)))
         with closing(location.open()) as store:
-            session = Sessions(store, service.keys.admin).new(time.time())
+            ticket = Sessions(store, service.keys.admin).new(time.time(), "ticket")
         headers = {"authorization": f"Bearer {service.keys.admin}"}
         admin = httpx.Client(headers=headers, timeout=_TIMEOUT_S, trust_env=False)
-        yield Demo(service, stack.enter_context(admin), session, seed)
+        yield Demo(service, stack.enter_context(admin), ticket, seed)
 
 
 def _compile_training() -> None:

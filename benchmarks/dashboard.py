@@ -1,0 +1,174 @@
+"""Time the dashboard's pages over a large store, and decisions while pages load.
+
+Usage: python benchmarks/dashboard.py [pages] [decisions]
+
+The store is simulated and written by bulk SQL: 10 million decisions over 60 days on one placement
+with 500 paid offers, and rollups in which every offer has traffic in every step that is kept. It
+takes about 2 GB in the temporary folder, and is deleted afterwards. Training and archiving are held
+off, so that the decisions stay in their table.
+"""
+
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import msgspec
+import numpy as np
+
+from adgrove import Policy
+from adgrove.service import quality
+from adgrove.service.config import Config
+from adgrove.service.supervisor import running
+from adgrove.simulation.campaign import Campaign
+from adgrove.store import catalog, changes, ledger, versions
+from adgrove.store.opening import Location
+from adgrove.store.records import DAY_S, US, Lineup, Slot
+from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
+
+DECISIONS, OFFERS, ADVERTISERS, DAYS, VERSIONS = 10_000_000, 500, 50, 60, 30
+KEPT_STEPS = {10: 720, 3600: 35 * 24, DAY_S: DAYS}
+CONTEXT = '{"device":"phone","age":31}'
+LOADS, SECONDS = 7, 3
+COUNTING = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < ?)"
+PAGES = {
+    "Placements": "/",
+    "Results, 10 minutes": "/placements/shop?last=10 minutes",
+    "Results, 48 hours": "/placements/shop?last=48 hours",
+    "Results, 60 days": "/placements/shop?last=60 days",
+    "Models": "/placements/shop/models",
+    "Playground, a trial": "/placements/shop/playground",
+    "Offer form": "/placements/shop/offers/offer_1",
+    "Advertisers": "/advertisers",
+    "One advertiser": "/advertisers/advertiser_0",
+    "Statement as CSV": "/advertisers/advertiser_0/statement.csv",
+}
+
+
+def fill(store, decisions):
+    now_s, campaign = int(time.time()), Campaign(OFFERS, 12)
+    with store.write("books") as db:
+        add_catalog(db, campaign.offer_names, now_s)
+        add_models(db, campaign, now_s)
+        add_rollups(db, decisions, now_s)
+    slots = msgspec.json.encode([Slot("offer_1", 0.002, 0, None, None, 0, 0.03, 1.0, b"\x80")])
+    lineup, gap_us = Lineup.of(campaign.offer_names), DAYS * DAY_S * US // decisions
+    with store.write() as db:
+        db.insert("lineups", [lineup])
+    for first in range(0, decisions, 50_000):
+        start_us = (now_s - DAYS * DAY_S) * US + first * gap_us
+        with store.write() as db:
+            db.run(
+                f"{COUNTING} INSERT INTO decisions SELECT ? + i * ?, 1, 'shop', ?, NULL, "
+                "i % 20 = 0, 1, 1, 0, ?, ?, ? FROM n",
+                *(50_000, start_us, gap_us, start_us, lineup.id, slots.decode(), CONTEXT),
+            )
+
+
+def add_catalog(db, offers, now_s):
+    changes.put_placement(db, "shop", PlacementSettings())
+    names = [f"advertiser_{number}" for number in range(ADVERTISERS)]
+    for name in names:
+        changes.put_advertiser(db, name, AdvertiserSettings("5000.00"), now_s - DAYS * DAY_S)
+        for days_ago in range(DAYS):
+            day = catalog.advertiser(db, name).day(now_s - days_ago * DAY_S)
+            minutes = range(int(day.start_s), int(min(day.end_s, now_s)), 60)
+            ledger.charge(db, name, day.date, 3 * US * len(minutes))
+            if days_ago < 2:
+                db.insert("spend", [(name, day.date, at, 10, 3 * US, 0) for at in minutes])
+    for number, offer in enumerate(offers):
+        changes.put_offer(db, "shop", offer, OfferSettings(names[number % ADVERTISERS], "0.30"))
+
+
+def add_models(db, campaign, now_s):
+    log, policy = campaign.log(10_000), Policy(campaign.offer_names, seed=0, threads=1)
+    policy.learn(log.drop("offer", "click"), log["offer"], log["click"])
+    predicted = policy.predict(log.drop("offer", "click")).mean(axis=1)
+    report = quality.measured(predicted, log["click"].to_numpy(), "clicks")
+    report.rows, report.importance, file = len(log), policy.importance, policy.to_bytes()
+    for _ in range(VERSIONS):
+        version = versions.add(db, "shop", "trained", report, file, now_s * US)
+    versions.make_live(db, "shop", version, pinned=False)
+
+
+def add_rollups(db, decisions, now_s):
+    for span_s, steps in KEPT_STEPS.items():
+        each = decisions * span_s / (DAYS * DAY_S * OFFERS)
+        db.run(
+            f"{COUNTING} INSERT INTO traffic SELECT 'shop', ?, ? + i * ?, id, control, "
+            "1 + CAST(? * share * (1.5 + abs(random() % 100) / 100.0) / 2 AS INT), 0, "
+            "CAST(? * share * (0.04 - control * 0.01) + abs(random() % 100) / 100.0 AS INT), "
+            "0, 0, 300000, 0 FROM n CROSS JOIN (SELECT id FROM offers ORDER BY id) "
+            "CROSS JOIN (SELECT 0 AS control, 0.95 AS share UNION SELECT 1, 0.05)",
+            *(steps, span_s, (now_s // span_s - steps + 1) * span_s, span_s, each, each),
+        )
+    db.run(
+        "INSERT INTO traffic SELECT 'shop', span_s, start_s, '', control, sum(shown), 0, "
+        "sum(clicks), 0, 0, sum(billed_micros), 0 FROM traffic GROUP BY span_s, start_s, control"
+    )
+    for control, share, rate in ((0, 0.95, 0.04), (1, 0.05, 0.03)):
+        idle, clicked = np.array([1, 1, 0, 0, 0]), np.array([1, 1, 1, 0, 0.3])
+        moments = (1 - rate) * np.outer(idle, idle) + rate * np.outer(clicked, clicked)
+        text = msgspec.json.encode((decisions * share * moments).tolist()).decode()
+        db.insert("lift", [("shop", 1, control, text)])
+
+
+def timed(call):
+    started = time.perf_counter()
+    response = call().raise_for_status()
+    return 1000 * (time.perf_counter() - started), response
+
+
+def load(http, path):
+    if not path.endswith("playground"):
+        return timed(lambda: http.get(path))
+    token = http.get(path).text.split('name="form_token" value="')[1].partition('"')[0]
+    return timed(lambda: http.post(path, data={"form_token": token, "context": CONTEXT}))
+
+
+def pages(http):
+    print("| Page | First load, ms | Median, ms | Size, kB |\n|---|---|---|---|")
+    for name, path in PAGES.items():
+        first, response = load(http, path)
+        median = statistics.median(load(http, path)[0] for _ in range(LOADS))
+        print(f"| {name} | {first:.0f} | {median:.0f} | {len(response.content) / 1000:.0f} |")
+
+
+def decisions(http):
+    print("| Meanwhile | Decisions | Median, ms | p99, ms | Slowest, ms |\n|---|---|---|---|---|")
+    for name, paths in (("Nothing", []), ("Every page in turn, without a pause", PAGES.values())):
+        until_s, times = time.monotonic() + SECONDS, []
+
+        def browse(paths=paths, until_s=until_s):
+            while paths and time.monotonic() < until_s:
+                for path in paths:
+                    load(http, path)
+
+        (browser := threading.Thread(target=browse)).start()
+        while time.monotonic() < until_s:
+            times.append(timed(lambda: http.post("/v1/decisions", json={"placement": "shop"}))[0])
+        browser.join()
+        figures = " | ".join(f"{ms:.1f}" for ms in np.percentile(times, [50, 99, 100]))
+        print(f"| {name} | {len(times):,} | {figures} |")
+
+
+def main(sections):
+    with tempfile.TemporaryDirectory() as folder:
+        location = Location(Path(folder))
+        with closing(location.open(create=True)) as store:
+            fill(store, DECISIONS)
+            store.leads()
+            with running(Config(location, port=0)) as service:
+                headers = {"authorization": f"Bearer {service.keys.admin}"}
+                with httpx.Client(base_url=service.url, headers=headers, trust_env=False) as http:
+                    for section in sections or ("pages", "decisions"):
+                        {"pages": pages, "decisions": decisions}[section](http)
+                        print()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

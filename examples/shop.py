@@ -1,0 +1,84 @@
+"""A tiny shop whose banner the decision service chooses. The keys never leave the server.
+
+adgrove serve                     # in one shell
+source adgrove-data/keys.env      # in another
+python examples/shop.py           # then open http://127.0.0.1:8080
+"""
+
+import argparse
+import os
+import secrets
+from contextlib import suppress
+from html import escape
+from urllib.parse import quote, urlencode
+
+import httpx
+import uvicorn
+from starlette.applications import Starlette
+from starlette.responses import HTMLResponse
+from starlette.routing import Route
+
+from adgrove import AdgroveError
+from adgrove.client import Client
+
+PLACEMENT = "shop-banner"
+BANNERS = {"shoes": "New running shoes", "hats": "Hats at half price", "tents": "Tents for two"}
+FALLBACK = "shoes"
+PAGE = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">
+<title>The shop</title>
+<body style="font: 18px system-ui; margin: 3em auto; max-width: 30em; padding: 0 1em">
+<h1>The shop</h1><p><a href="{link}">{text}</a></p></html>"""
+
+
+def set_up(service, admin_key):
+    """Create the placement and its offers, unless they are there already."""
+    headers = {"authorization": f"Bearer {admin_key}"}
+    with httpx.Client(base_url=f"{service}/v1", headers=headers, trust_env=False) as admin:
+        placement = f"placements/{PLACEMENT}"
+        if admin.get(placement).is_success:
+            return
+        admin.put(placement, json={}).raise_for_status()
+        for offer, title in BANNERS.items():
+            admin.put(f"{placement}/offers/{offer}", json={"payload": title}).raise_for_status()
+
+
+def shop(client):
+    def home(request):
+        visitor = request.cookies.get("visitor", "")[:32] or secrets.token_hex(16)
+        context = {
+            "phone": "Mobile" in request.headers.get("user-agent", ""),
+            "language": request.headers.get("accept-language", "")[:2],
+            "returning": "visitor" in request.cookies,
+        }
+        # If the service is down, the shop stays up and shows the fallback.
+        offers = client.decide(PLACEMENT, context, visitor=visitor, fallback=FALLBACK).offers
+        link, title = "/", "Welcome"
+        for shown in offers:  # None while every offer is paused.
+            link = f"/products/{quote(shown.offer)}?{urlencode({'token': shown.token or ''})}"
+            title = shown.payload or BANNERS.get(shown.offer, shown.offer)
+        response = page(link, title)
+        response.set_cookie("visitor", visitor, httponly=True)
+        return response
+
+    def product(request):
+        with suppress(AdgroveError):  # A lost click must not cost a customer.
+            client.click(request.query_params.get("token") or None)
+        return page("/", f"You are looking at {request.path_params['offer']}. Back to the shop")
+
+    return Starlette(routes=[Route("/", home), Route("/products/{offer}", product)])
+
+
+def page(link, text):
+    return HTMLResponse(PAGE.format(link=escape(link), text=escape(str(text))))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--service", default="http://127.0.0.1:8000")
+    parser.add_argument("--port", type=int, default=8080)
+    options = parser.parse_args()
+    if not {"ADGROVE_ADMIN_KEY", "ADGROVE_API_KEY"} <= os.environ.keys():
+        parser.error("Load the keys first: source adgrove-data/keys.env")
+    set_up(options.service, os.environ["ADGROVE_ADMIN_KEY"])
+    with Client(options.service) as decisions:
+        uvicorn.run(shop(decisions), port=options.port)

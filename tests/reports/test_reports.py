@@ -1,0 +1,102 @@
+import html
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+
+import adgrove
+
+NASTY = '<script>alert("x")</script>'
+
+
+@pytest.fixture
+def log(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "<b>log.csv"
+    likes, shown = rng.random((2, 1500)) < 0.5
+    columns = {
+        "offer": np.where(shown, NASTY, "plain"),
+        "click": (rng.random(1500) < np.where(likes == shown, 0.5, 0.1)).astype(int),
+        "<img src=x>": np.where(likes, "<i>", "b"),
+        "age": rng.integers(18, 80, 1500),
+    }
+    pl.DataFrame(columns).write_csv(path)
+    return [path, "--offer", "offer", "--reward", "click"]
+
+
+@pytest.fixture
+def market(tmp_path):
+    bids, queries = tmp_path / "bids.csv", tmp_path / "queries.txt"
+    rows = [(NASTY, "x", 1.0, 2), (NASTY, "y", 1.0, 2), ("b", "x", 0.9, 1.8)]
+    pl.DataFrame(rows, ["advertiser", "keyword", "bid", "budget"], orient="row").write_csv(bids)
+    queries.write_text("x\nx\ny\ny\n")
+    return [bids, queries]
+
+
+@pytest.fixture
+def reported(run, tmp_path):
+    """Run a command, and return its JSON and the words of its report."""
+
+    def report(*command):
+        result = run(*command, "--report", tmp_path / "report.html", "--json").json()
+        page = (tmp_path / "report.html").read_text()
+        assert not re.search(r"<(script|img|b|i)\b|https?:|url\(|@import", page)
+        body = page.partition("<header>")[2]
+        return result, " ".join(html.unescape(re.sub("<.*?>", " ", body)).split())
+
+    return report
+
+
+def test_evaluate_leads_with_the_verdict_and_holds_the_papers_table_and_figures(reported, log):
+    result, words = reported("evaluate", *log)
+    assert words.startswith(f"Personalizing pays {result['summary']}")
+    aucs = result["offers"][NASTY]["auc"]
+    assert " ".join(f"{aucs[m]:.3f}" for m in ("logistic", "forest", "boosted", "auto")) in words
+    for point in result["auc_by_trees"]:
+        assert f"{point['trees']} {point['neglect']:.2%}" in words
+        assert f"{point['trees']} {point['auc']:.4g}" in words
+    assert result["auc_by_trees"]
+    assert result["segments"][0]["rule"] in words
+    assert "<b>log.csv" in words
+
+
+def test_replay_shows_each_policys_lift(reported, log):
+    result, words = reported("replay", *log, "--runs", 1)
+    assert words.startswith("Learning beats random offers")
+    for name in result["policies"].keys() - {"random"}:
+        assert f"{name} {result['policies'][name]['lift_over_random']['value']:+.1%} [" in words
+
+
+def test_allocate_shows_revenue_and_spend_by_rule(reported, market):
+    _, words = reported("allocate", *market, "--algorithm", "greedy", "--algorithm", "msvv")
+    assert words.startswith("msvv earns the most: 2.90")
+    assert "greedy 2.00 (52.6%)" in words
+    assert "b 1.80 0.00 0.90" in words
+    assert f"{NASTY} 2.00 2.00 2.00" in words
+
+
+@pytest.mark.parametrize("command", ["evaluate", "replay"])
+def test_a_log_with_no_clicks_has_a_report_too(reported, tmp_path, command):
+    (path := tmp_path / "log.csv").write_text("offer,click\n" + "a,0\nb,0\n" * 100)
+    _, words = reported(command, path, "--offer", "offer", "--reward", "click")
+    assert words.startswith("Too little data")
+
+
+def test_a_report_never_replaces_an_input(run, log, market):
+    for command in (["evaluate", *log], ["replay", *log], ["allocate", *market]):
+        before = command[1].read_bytes()
+        done = run(*command, "--report", command[1])
+        assert (done.status, command[1].read_bytes()) == (2, before)
+        assert "also an input" in done.err
+
+
+def test_a_notebook_gets_a_fragment(market):
+    shown = adgrove.allocate(*market)._repr_html_()
+    assert "<svg" in shown
+    assert "<html" not in shown
+    assert "<script" not in shown
+
+
+def test_only_results_have_reports(tmp_path):
+    with pytest.raises(adgrove.AdgroveError, match="evaluate, replay or allocate"):
+        adgrove.write_report({}, tmp_path / "report.html")

@@ -1,0 +1,65 @@
+import html
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import polars as pl
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_the_shop_reports_clicks_hides_its_keys_and_outlives_the_service(
+    serve, eventually, tmp_path
+):
+    server, log = serve(), tmp_path / "shop.log"
+    keys = {"ADGROVE_API_KEY": server.keys.api, "ADGROVE_ADMIN_KEY": server.keys.admin}
+    command = [sys.executable, EXAMPLES / "shop.py", "--service", server.url, "--port", "0"]
+    with log.open("w") as file:
+        shop = subprocess.Popen(command, stderr=file, env=os.environ | keys)
+    try:
+        url = eventually(lambda: re.search(r"running on (http\S+)", log.read_text()), 30)[1]
+        with httpx.Client(base_url=url, trust_env=False) as visitor:
+            home = visitor.get("/").text
+            link = html.unescape(re.search('href="(.*?)"', home)[1])
+            assert visitor.get(link).is_success
+            assert not any(key in home for key in keys.values())
+            stats = server.ok("GET", "placements/shop-banner/stats")
+            assert (stats["decisions"], stats["clicks"]) == (1, 1)
+            server.kill()
+            assert "New running shoes" in visitor.get("/").text
+            assert visitor.get(link).is_success
+    finally:
+        shop.kill()
+        shop.wait()
+
+
+@pytest.fixture(params=["public", "simulated"])
+def open_bandit_log(request, tmp_path):
+    if request.param == "public":
+        return request.getfixturevalue("public_data") / "logs" / "obd_random_men.csv.gz"
+    rng, path = np.random.default_rng(0), tmp_path / "men.csv"
+    columns = {
+        "timestamp": ["2019-11-24 00:03:13.442536+00:00"] * 900,
+        "item_id": rng.integers(3, size=900),
+        "click": (np.arange(900) % 100 == 0).astype(int),
+        "propensity_score": [1 / 3] * 900,
+        "user_feature_0": rng.choice(["a", "b"], 900),
+    }
+    pl.DataFrame(columns).write_csv(path)
+    return path
+
+
+def test_the_open_bandit_example_finds_too_little_data(
+    open_bandit_log, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["open_bandit.py", str(open_bandit_log)])
+    runpy.run_path(str(EXAMPLES / "open_bandit.py"), run_name="__main__")
+    assert capsys.readouterr().out.startswith("Too little data")
+    assert "<h1>Too little data" in (tmp_path / "open-bandit.html").read_text()
