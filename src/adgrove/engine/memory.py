@@ -90,8 +90,10 @@ def _stacked(old: pl.DataFrame, old_rows: int, new: Table) -> pl.DataFrame:
     if not above:
         return pl.DataFrame()
     lacking = pl.Series([None]).clear(new.frame.height)
-    parts = [pl.DataFrame(above), pl.DataFrame({name: below.get(name, lacking) for name in above})]
-    return pl.concat(parts, how="vertical_relaxed", rechunk=False)
+    added = pl.DataFrame({name: below.get(name, lacking) for name in above})
+    # A frame may share memory with arrays that the caller goes on to reuse. Joining chunks copies.
+    added = pl.concat([added, added.head(1)], rechunk=True).head(added.height)
+    return pl.concat([pl.DataFrame(above), added], how="vertical_relaxed", rechunk=False)
 
 
 def _alike(old: pl.Series, new: pl.Series, table: Table) -> tuple[pl.Series, pl.Series]:

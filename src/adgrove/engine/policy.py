@@ -236,6 +236,7 @@ class Policy:
         if not is_due(memory):
             self._memory = memory
             return
+        memory = replace(memory, contexts=memory.contexts.rechunk())
         self._fit(serving.offers, self._windowed(memory), serving.explorer)
         if serving.explorer.name == "adaptive-softmax":
             self._adapt(serving, table.frame.tail(_ROWS_TO_GAUGE_CHANGE).to_dicts() or [{}])

@@ -128,7 +128,9 @@ def _add_thompson(means: Floats, spreads: Floats, traffic: float, shares: Floats
     logs, rises = np.full(len(means), -50.0), np.empty(len(means))
     reached = 0.0
     for step in range(_THOMPSON_STEPS + 1):
-        level, log_total, rise_total = low + (high - low) * step / _THOMPSON_STEPS, 0.0, 1e-300
+        # Steps are finest near `low`, the only place where a narrow posterior can matter.
+        level = low + (high - low) * (step / _THOMPSON_STEPS) ** 3
+        log_total, rise_total = 0.0, 1e-300
         for place, mean in enumerate(means):
             above = (level - mean) / max(spreads[place], 1e-300)
             log = 0.0

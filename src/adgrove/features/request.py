@@ -15,14 +15,13 @@ import numpy as np
 from adgrove.errors import AdgroveError
 from adgrove.features.variables import (
     NO_FLAG,
-    Category,
     Dense,
     Number,
     Sparse,
     Switch,
     Tags,
     Unreadable,
-    Variable,
+    is_blank,
 )
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import fold_name
@@ -75,21 +74,20 @@ class RequestEncoder:
 
     def _numbers(self, context: Mapping[str, Any], drift: Drift | None) -> "array[float]":
         values = list(map(context.get, self._dense_columns, repeat(np.nan)))
+        lenient = drift is not None
         for position, part in self._times:
-            values[position] = _encoded(
-                part, values[position], None if drift is None else Counter()
-            )
+            values[position] = float(_encoded(part, values[position], lenient))
         try:
             numbers = array("f", values)
         except (TypeError, OverflowError):
             for position, value in enumerate(values):
                 if type(value) is not float:
-                    values[position] = _encoded(self._dense[position], value, drift)
+                    values[position] = _encoded(self._dense[position], value, lenient)
             numbers = array("f", values)
         if drift is not None and (total := sum(numbers)) != total:
             for column, number in dict(zip(self._dense_columns, numbers, strict=True)).items():
                 if number != number:
-                    drift[column, "missing"] += 1
+                    drift[column, "missing" if is_blank(context.get(column)) else "unseen"] += 1
         return numbers
 
     def _flags(self, context: Mapping[str, Any], drift: Drift | None) -> "array[int]":
@@ -113,16 +111,18 @@ class RequestEncoder:
 
     def _unusual_flag(self, position: int, value: Any, drift: Drift | None) -> int:
         variable, first = self._single[position]
-        text = spell(value)
         if isinstance(variable, Switch):
-            code = NO_FLAG if text is None else _encoded(variable, value, drift)
-            flag = NO_FLAG if code == NO_FLAG else first + int(code)
+            number = _encoded(Number(variable.column), value, drift is not None)
+            is_known, is_missing = number == number, is_blank(value)
+            flag = self._tables[position][number > 0.5] if is_known else NO_FLAG
         else:
-            flag = (
-                self._tables[position].get(text, NO_FLAG) if text else first + len(variable.values)
+            text = spell(value)
+            is_known, is_missing = text in self._tables[position], not text
+            flag = self._tables[position].get(
+                text, NO_FLAG if text else first + len(variable.values)
             )
-        if drift is not None and (not text or (flag == NO_FLAG and isinstance(variable, Category))):
-            drift[variable.column, "unseen" if text else "missing"] += 1
+        if drift is not None and not is_known:
+            drift[variable.column, "missing" if is_missing else "unseen"] += 1
         return flag
 
 
@@ -132,15 +132,12 @@ def _usual_flags(variable: Sparse, first: int) -> dict[Any, int]:
     return {value: first + code for code, value in enumerate(variable.values)}
 
 
-def _encoded(variable: Dense | Switch, value: Any, drift: Drift | None) -> float:
+def _encoded(variable: Dense, value: Any, lenient: bool) -> float:
     try:
         return variable.encode_one(value)
     except Unreadable as kind:
-        if drift is None:
-            raise AdgroveError(_complaint(variable, value, str(kind))) from None
-        drift[variable.column, "unseen"] += 1
-        return variable.encode_one(None)
-
-
-def _complaint(variable: Variable, value: Any, kind: str) -> str:
-    return f"The context's {variable.column!r} is {shown(value)}, which is not {kind}."
+        if lenient:
+            return np.nan
+        raise AdgroveError(
+            f"The context's {variable.column!r} is {shown(value)}, which is not {kind}."
+        ) from None

@@ -8,9 +8,9 @@ import polars as pl
 from msgspec import Struct
 
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.tables import Table, to_lists, to_numbers, to_times
+from adgrove.tables import Table, to_booleans, to_lists, to_numbers, to_times
 from adgrove.tables.cells import MISSING_WORDS, is_missing, spell
-from adgrove.tables.convert import to_text
+from adgrove.tables.convert import BOOLEAN_WORDS, to_text
 
 NO_FLAG = -1
 LARGEST_NUMBER = 3e38  # Near the limit of float32.
@@ -49,7 +49,7 @@ class TimePart(Struct, frozen=True, tag="time"):
         return (times.hour() if self.part == "hour" else times.weekday()).cast(float).to_numpy()
 
     def encode_one(self, value: Any) -> float:
-        if _is_blank(value):
+        if is_blank(value):
             return np.nan
         moment = _moment(value)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
@@ -75,10 +75,6 @@ class Switch(Struct, frozen=True, tag="switch"):
         is_on = values if values.dtype == bool else values > 0.5
         rows = np.flatnonzero(values == values if self.can_be_missing else is_on)
         return rows.astype(np.int32), (~is_on[rows]).view(np.int8)
-
-    def encode_one(self, value: Any) -> int:
-        number = _number(value)
-        return 0 if number > 0.5 else 1 if self.can_be_missing and number <= 0.5 else NO_FLAG
 
 
 class Category(Struct, frozen=True, tag="category"):
@@ -164,21 +160,24 @@ def _numbers(table: Table, column: str) -> Any:
     if values.dtype.is_integer() or values.dtype.is_float():
         array = values.to_numpy()
         return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
+    if values.dtype == pl.String and to_booleans(values).null_count() == values.null_count():
+        return to_booleans(values).cast(pl.Float32).to_numpy()
     is_plain = values.dtype == pl.Boolean and not values.has_nulls()
     return (values if is_plain else table.numbers(column)).to_numpy()
 
 
-def _is_blank(value: Any) -> bool:
+def is_blank(value: Any) -> bool:
     return value.strip().lower() in MISSING_WORDS if isinstance(value, str) else is_missing(value)
 
 
 def _number(value: Any) -> float:
-    if _is_blank(value):
+    if is_blank(value):
         return np.nan
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return float(_converted(value, to_numbers, "a number"))
+        word = BOOLEAN_WORDS.get(str(value).strip().lower())
+        return float(_converted(value, to_numbers, "a number") if word is None else word)
 
 
 def _moment(value: Any) -> datetime:

@@ -8,7 +8,7 @@ import numpy as np
 from adgrove.models.basis import Basis, describe
 from adgrove.models.linear import Linear, z_score
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.runtime.jit import summing_kernel
+from adgrove.runtime.jit import summing_kernel, undispatched
 
 PARTS = ("boosted", "logistic", "forest", "smooth")  # The slowest to fit comes first.
 _BOOSTED, _LOGISTIC, _FOREST, _SMOOTH = range(4)
@@ -27,6 +27,7 @@ class Blend(NamedTuple):
     covariances: Floats
 
 
+@undispatched
 @summing_kernel
 def estimate_row(
     blend: Blend, numbers: Floats, flags: Ints, scores: Floats

@@ -103,14 +103,15 @@ def _fit_stage(
 
     best = fits = [zeros] * len(folds)
     null_loss, margins = check(fits)
-    best_loss, best_size = null_loss, 0.0
+    best_loss, best_size = math.inf, 0.0
     for size in _PRIOR_SIZES:
         pairs = zip(fits, folds, strict=True)
         fits = [_solve(design, ~held, start, size, curvature) for start, held in pairs]
         loss, latest = check(fits)
-        if loss >= best_loss:
+        if loss > best_loss + _GAIN_BY_CHANCE / 3:
             break
-        best, best_loss, best_size, margins = fits, loss, size, latest
+        if loss < best_loss:
+            best, best_loss, best_size, margins = fits, loss, size, latest
     if null_loss - best_loss < _GAIN_BY_CHANCE:
         return zeros, design.offsets
     weights, in_no_fold = np.mean(best, axis=0), ~np.any(folds, axis=0)
@@ -130,7 +131,7 @@ def _curvature(design: _Design, zeros: Floats) -> Floats:
 
 def _solve(design: _Design, used: Bools, start: Floats, size: float, curvature: Floats) -> Floats:
     penalty = np.full(start.shape, size**-2)
-    penalty[:, design.numbers.shape[1] - 1] = 0.25  # Intercepts are nearly free.
+    penalty[:, design.numbers.shape[1] - 1] /= 25  # Intercepts must offset the uncentered flags.
     step, rows = 1 / np.sqrt(curvature + penalty), np.flatnonzero(used)
     margins = np.empty(len(used))
 
@@ -141,7 +142,7 @@ def _solve(design: _Design, used: Bools, start: Floats, size: float, curvature: 
         return float(loss), (gradient * step).ravel()
 
     # Stop once a step gains a small part of what one parameter could gain by chance.
-    options = {"maxiter": _STEPS, "maxcor": 6, "ftol": 0.05 / max(len(rows) / 10, 100)}
+    options = {"maxiter": _STEPS, "maxcor": 6, "ftol": 0.01 / max(len(rows) / 10, 100)}
     found = minimize(
         objective, (start / step).ravel(), method="L-BFGS-B", jac=True, options=options
     )  # type: ignore[call-overload]

@@ -86,14 +86,16 @@ class Model:
 
     def check(self, like: Rows) -> None:
         """Refuse arrays that would send a kernel out of bounds on rows shaped `like` these."""
-        offers, numbers, flags = len(self.rates.mean), like.number_count, like.flag_count
+        rates = self.rates
+        offers, numbers, flags = len(rates.mean), like.number_count, like.flag_count
         expected: list[tuple[Array, str, tuple[int, ...]]] = [
             (self.weights, "f8", (len(PARTS),)),
             (self.column_variables, "i8", (numbers + flags,)),
-            (self.rates.rows, "i8", (offers,)),
-            *((array, "f8", (offers,)) for array in (self.rates.mean, self.rates.spread)),
+            (rates.rows, "i8", (offers,)),
+            *((array, "f8", (offers,)) for array in (rates.mean, rates.spread, rates.prior)),
         ]
         sound = self.number_count == numbers
+        sound &= np.array_equal(self.column_variables, like.column_variables)
         for trees, outputs in ((self.forest, offers), (self.boosted, offers + 1)):
             if trees:
                 trees.check()

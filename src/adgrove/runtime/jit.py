@@ -51,6 +51,24 @@ def inlined(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def undispatched(compiled: Function) -> Function:
+    """Wrap a kernel that gets the same types on every call, to skip working them out each time.
+
+    For named tuples of many arrays, that takes longer than a small kernel runs.
+    """
+    if numba.config.DISABLE_JIT:
+        return compiled
+    entry_point = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry_point
+        if entry_point is None:
+            entry_point = cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
+        return entry_point(*arguments)
+
+    return cast(Function, call)
+
+
 def _cached(compiled: Any, function: Function) -> Function:
     if numba.config.DISABLE_JIT:
         return function

@@ -15,7 +15,7 @@ from numba.extending import lower_builtin, type_callable
 
 from adgrove.runtime.arrays import Array
 
-MASK_WORDS = 8
+MASK_WORDS = 16
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _PAIR, _MASK = ir.VectorType(_I64, 2), ir.VectorType(_I64, MASK_WORDS)
@@ -30,13 +30,13 @@ def add_pair(pairs: Array, index: Any, first: Any, second: Any) -> None:
 def split_mask(live: Array, top: Any, tests: Array, test: Any, flip: Any) -> int:
     """Leave in `live[top]` the bits that pass a test, and move the others to `live[top + 1]`.
 
-    `flip` is 1 to negate the test. The result's low byte has a bit for each word with a bit that
-    passed, and its second byte likewise for those that did not.
+    `flip` is 1 to negate the test. The result has a bit for each word of `live[top]` that is not
+    empty, and above those a bit for each such word of `live[top + 1]`.
     """
     passing = ~tests[test] if flip else tests[test]
     live[top + 1] = live[top] & ~passing
     live[top] &= passing
-    return int(np.packbits(live[top : top + 2] != 0, bitorder="little").view("<u2")[0])
+    return sum(1 << int(word) for word in np.flatnonzero(live[top : top + 2]))
 
 
 def prefetch(array: Array, index: Any) -> None:
@@ -108,8 +108,9 @@ def _split_mask(builder: Any, live: Any, top: Any, tests: Any, test: Any, flip: 
     occupied = _I64(0)
     for side, mask in enumerate([passed, builder.xor(rows, passed)]):
         builder.store(mask, live(builder.add(top, _I64(side)), _MASK), align=8)
-        words = builder.bitcast(builder.icmp_unsigned("!=", mask, ir.Constant(_MASK, None)), _I8)
-        occupied = builder.or_(occupied, builder.shl(builder.zext(words, _I64), _I64(8 * side)))
+        lanes = builder.icmp_unsigned("!=", mask, ir.Constant(_MASK, None))
+        words = builder.zext(builder.bitcast(lanes, ir.IntType(MASK_WORDS)), _I64)
+        occupied = builder.or_(occupied, builder.shl(words, _I64(MASK_WORDS * side)))
     return occupied
 
 

@@ -14,15 +14,16 @@ import numpy as np
 
 from adgrove.features.rows import Rows
 from adgrove.runtime.arrays import Array, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel, lean_kernel
+from adgrove.runtime.jit import inlined, kernel, lean_kernel, undispatched
 from adgrove.runtime.threads import in_threads
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.intrinsics import MASK_WORDS, lowest_bit, prefetch, split_mask
 from adgrove.trees.splitting import LEAF
 
 BLOCK_ROWS = 64 * MASK_WORDS
-_BLOCKS_PER_TASK = 16
-_FEWEST_BATCH_ROWS = 12  # Fewer rows are faster one by one.
+_EVERY_WORD = (1 << MASK_WORDS) - 1
+_BLOCKS_PER_TASK = 8
+_FEWEST_BATCH_ROWS = 64  # Fewer rows are faster one by one.
 _NODES_AHEAD = 8
 _ALL_ROWS = np.empty((0, 0), np.uint64)
 
@@ -70,8 +71,8 @@ class Scorer:
         )
 
     def score_one(self, numbers: Floats, flags: Ints) -> Floats:
-        """Return every output for one row."""
-        return _score_one(self._packed, numbers, flags)
+        """Return every output for one row, given as in `Rows`: contiguous float32 and int32."""
+        return _SCORE_ONE[self._packed.words.itemsize](self._packed, numbers, flags)
 
     def score(self, rows: Rows, threads: int = 1, masks: Array = _ALL_ROWS) -> Floats:
         """Return rows x outputs. With `masks`, a bitset for each tree, a tree skips other rows."""
@@ -106,6 +107,9 @@ def _score_one(trees: Packed, numbers: Floats, flags: Ints) -> Floats:
     _evaluate_tests(trees, numbers, flags, outcomes)
     _walk_together(trees, outcomes.view(np.uint8), nodes, scores)
     return scores
+
+
+_SCORE_ONE = {word_bytes: undispatched(_score_one) for word_bytes in (4, 8)}
 
 
 @lean_kernel
@@ -232,18 +236,18 @@ def _walk_masks(
 ) -> None:
     """Add one tree's leaves to the totals of the rows in `live[0]`."""
     words, top = trees.words, 0
-    node, occupied = np.uint64(root), (1 << MASK_WORDS) - 1
+    node, occupied = np.uint64(root), _EVERY_WORD
     while True:
         test, jump = _test_and_jump(words, node)
         while jump and occupied:
             sides = split_mask(live, top, tests, test >> np.uint64(1), test & np.uint64(1))
-            pending[top, 0], pending[top, 1] = node + jump, sides & 0xFF
-            if sides & 0xFF:
+            pending[top, 0], pending[top, 1] = node + jump, sides & _EVERY_WORD
+            if sides & _EVERY_WORD:
                 top += 1
             else:
                 for word in range(MASK_WORDS):
                     live[top, word] = live[top + 1, word]
-            node, occupied = node + np.uint64(1), sides >> 8
+            node, occupied = node + np.uint64(1), sides >> MASK_WORDS
             test, jump = _test_and_jump(words, node)
         value = np.float64(trees.values[node])
         while occupied:

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.utils.estimator_checks import check_estimator
+
+from adgrove import BoostedClassifier, BoostedRegressor, ForestRegressor
+from adgrove.trees.binning import Binning
+from adgrove.trees.forest import fit_forest, tree_count
+from adgrove.trees.grower import Growth
+from adgrove.trees.matrices import MatrixLayout
+
+
+def test_tree_count_is_the_smallest_that_meets_the_rule():
+    assert (tree_count(800), tree_count(340)) == (259, 170)
+    assert tree_count(1) == tree_count(9, 9) == 1
+    for variables in range(2, 1200, 7):
+        missed, count = 1 - int(variables**0.5) / variables, tree_count(variables)
+        assert missed**count < 1e-4 * (1 + 1e-9)
+        assert missed ** (count - 1) > 1e-4 * (1 - 1e-9)
+    assert tree_count(100, 90) == 5  # 0.1^4 is not below 1e-4.
+
+
+def test_the_rule_is_the_default():
+    X = np.random.default_rng(0).random((30, 340))
+    assert ForestRegressor().fit(X, X[:, 0]).n_estimators_ == 170
+
+
+def test_is_as_accurate_as_scikit_learns_forest(mixed):
+    (X, y), (new_X, new_y) = mixed(3000), mixed(3000, seed=1)
+    settings = {"n_estimators": 60, "max_features": "sqrt", "min_samples_leaf": 8}
+    ours = ForestRegressor(**settings, random_state=0, oob_score=True).fit(X, y)
+    theirs = RandomForestRegressor(**settings, random_state=0).fit(X, y)
+    assert ours.score(new_X, new_y) == pytest.approx(theirs.score(new_X, new_y), abs=0.02)
+    assert ours.oob_score_ == pytest.approx(ours.score(new_X, new_y), abs=0.03)
+    assert set(np.argsort(-ours.feature_importances_)[:3]) == {0, 1, 9}
+
+
+def test_out_of_bag_averages_only_trees_that_missed_the_row(mixed, plain_walk):
+    X, y = mixed(1100)
+    rows = MatrixLayout.fit(X).encode(X)
+    forest = fit_forest(rows, y, Binning.fit(rows), Growth(3, 20), 6, seed=0)
+    missed = np.unpackbits(forest.left_out.view(np.uint8), axis=1, bitorder="little")[:, : len(y)].T
+    assert missed.mean() == pytest.approx(np.exp(-1), abs=0.02)
+    leaves = np.ma.masked_array(plain_walk(forest.ensemble, rows), missed == 0)
+    np.testing.assert_allclose(forest.out_of_bag(rows), y.min() + leaves.mean(1).filled(np.nan))
+
+
+def test_leaves_hold_the_least_number_of_distinct_rows(mixed, plain_walk):
+    X, y = mixed()
+    rows = MatrixLayout.fit(X).encode(X)
+    forest = fit_forest(rows, y, Binning.fit(rows), Growth(3, 15), 1, seed=0)
+    seen = np.unpackbits(forest.left_out.view(np.uint8), bitorder="little")[: len(y)] == 0
+    assert np.unique(plain_walk(forest.ensemble, rows)[seen], return_counts=True)[1].min() == 15
+
+
+@pytest.mark.parametrize("kind", [ForestRegressor, BoostedRegressor])
+def test_threads_do_not_change_the_result(mixed, kind):
+    X, y = mixed(260_000)
+    one, three = (kind(4, n_jobs=jobs, random_state=0, max_depth=5).fit(X, y) for jobs in (1, 3))
+    np.testing.assert_array_equal(one.predict(X), three.predict(X))
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_sparse_and_dense_agree_and_neither_is_changed(mixed, form):
+    X, y = mixed(2000, missing=0)
+    X[:, 3] *= np.random.default_rng(0).random(len(X)) < 0.015  # Rare, of both signs.
+    y += X[:, 3]
+    matrix, before = form(X), X.copy()
+    dense, other = (ForestRegressor(5, min_samples_leaf=1, random_state=0) for _ in range(2))
+    np.testing.assert_array_equal(dense.fit(X, y).predict(X), other.fit(matrix, y).predict(matrix))
+    assert dense.feature_importances_.argmax() == 3
+    np.testing.assert_array_equal(X, before)
+    np.testing.assert_array_equal(matrix.toarray(), before)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("kind", [ForestRegressor, BoostedRegressor, BoostedClassifier])
+def test_passes_scikit_learns_checks(kind):
+    assert {check["status"] for check in check_estimator(kind())} <= {"passed", "skipped"}
