@@ -18,15 +18,14 @@ DEMO = [sys.executable, "-m", "adgrove", "demo"]
 
 
 def test_it_learns_fills_a_budget_and_exits(tmp_path):
-    command = [*DEMO, "--visitors", "4000", "--json"]
+    command = [*DEMO, "--json"]
     environment = os.environ | {"TMPDIR": str(tmp_path), "ADGROVE_ADMIN_KEY": "a-real-secret"}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
     assert done.returncode == 0, done.stderr
-    result, people = json.loads(done.stdout), list(shop.visitors(4000, 0))
-    assert result["decisions"] == 4000 + sum(bool(person.query) for person in people)
+    result, people = json.loads(done.stdout), list(shop.visitors(12_000, 0))
+    assert result["decisions"] == 12_000 + sum(bool(person.query) for person in people)
     assert result["simulated"] is True
-    # So few visitors show the gain, but cannot be relied on to prove it.
-    assert result["lift_over_control"]["value"] > 0
+    assert result["lift_over_control"]["low"] > 0
     left = [
         Decimal(a["daily_budget"]) - Decimal(a["billed"]) for a in result["advertisers"].values()
     ]

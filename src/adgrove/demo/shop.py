@@ -32,7 +32,7 @@ _LISTINGS = {
     "dome-tent": _Listing("tiny-tents", {"tent": "0.50"}, "tent"),
 }
 _QUERIES = ("running shoes", "boots", "tent")
-_BUDGETS_PER_1000_VISITORS = {"fleetfoot": 10, "northpeak": 20, "tiny-tents": 3}
+_BUDGETS_PER_1000_VISITORS = {"fleetfoot": 10, "northpeak": 20, "tiny-tents": 2}
 
 
 class Visitor(NamedTuple):

@@ -35,6 +35,7 @@ _MOST_VISITORS_PER_S = 1_000
 _CONNECTIONS = 4
 _TIMEOUT_S = 60
 _LONGEST_TRAINING_S = 600
+_COMPILER = "compiler"
 _log = logging.getLogger("adgrove")
 
 
@@ -134,8 +135,10 @@ def started(port: int, seed: int) -> Iterator[Demo]:
     """Serve on loopback from a temporary store, which is deleted when the block ends."""
     with ExitStack() as stack:
         location = Location(Path(stack.enter_context(tempfile.TemporaryDirectory("", "adgrove-"))))
-        threading.Thread(target=_compile_training, daemon=True).start()
+        compiling = threading.Thread(target=_compile_training, name=_COMPILER, daemon=True)
+        compiling.start()
         service = stack.enter_context(running(Config(location, port=port, seed=seed)))
+        compiling.join()
         with closing(location.open()) as store:
             ticket = Sessions(store, service.keys.admin).new(time.time(), "ticket")
         headers = {"authorization": f"Bearer {service.keys.admin}"}
@@ -145,6 +148,7 @@ def started(port: int, seed: int) -> Iterator[Demo]:
 
 def _compile_training() -> None:
     """On a first run, compile the trainer's kernels while the service compiles its own."""
+    _log.addFilter(lambda note: note.threadName != _COMPILER)  # The service announces the wait.
     people = list(shop.visitors(1_000, 0))
     offers = ["tent-sale", "welcome-10"] * (len(people) // 2)
     clicks = [

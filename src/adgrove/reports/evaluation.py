@@ -71,7 +71,8 @@ def _gains(result: Evaluation) -> Markup:
     if not any(gains.values()):
         return Markup()
     unit: axes.Unit = "rate" if result.measure == "rate" else "amount"
-    return charts.bars("Gain over the best single offer", "Gain for each visitor", rows, unit)
+    label = "Gain in percentage points" if unit == "rate" else "Gain for each visitor"
+    return charts.bars("Gain over the best single offer", label, rows, unit)
 
 
 def _rewards(ranked: Sequence[tuple[str, OfferResult]], measure: str) -> Markup:

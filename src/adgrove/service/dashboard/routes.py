@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeAlias
 from urllib.parse import parse_qsl, urlencode
 
@@ -124,7 +125,8 @@ class Dashboard:
 
     async def _sign_out(self, visit: Visit) -> Response:
         now_s = int(self._node.clock())
-        await self._node.change(sign_outs.add, visit.form_token, now_s, now_s - LIFETIME_S)
+        with suppress(StoreUnavailable):  # On a full disk, at least this browser forgets it.
+            await self._node.change(sign_outs.add, visit.form_token, now_s, now_s - LIFETIME_S)
         response = RedirectResponse("/sign-in", 303)
         response.delete_cookie(self._sessions.cookie)
         return response
