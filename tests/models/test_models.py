@@ -77,7 +77,8 @@ def test_auto_falls_back_to_the_best_offer_where_a_forest_chases_noise():
     assert share_of_best(predict(data, "forest"), no_tastes) < 0.95
 
 
-def test_logistic_agrees_with_scikit_learn():
+def test_logistic_agrees_with_scikit_learn_at_its_penalty(monkeypatch):
+    monkeypatch.setattr("adgrove.models.linear._PRIOR_SIZES", (1.0,))
     data = observe(linear, 20_000)
     columns = np.hstack([data.rows.numbers, data.rows.flag_matrix().toarray()])
     new = SCHEMA.encode(NEW)
@@ -85,7 +86,7 @@ def test_logistic_agrees_with_scikit_learn():
         own = data.offers == offer
         theirs = LogisticRegression().fit(columns[own], data.rewards[own])
         expected = theirs.predict_proba(np.hstack([new.numbers, new.flag_matrix().toarray()]))
-        assert np.abs(ours - expected[:, 1]).mean() < 0.002
+        assert np.abs(ours - expected[:, 1]).mean() < 0.001
 
 
 def test_the_smooth_posterior_is_that_of_one_large_regression():

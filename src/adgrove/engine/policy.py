@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from os import PathLike
@@ -200,6 +200,15 @@ class Policy:
     ) -> tuple[Floats, Floats]:
         """Return each offer's expected reward and its uncertainty. `drift` is the encoder's."""
         return self._serving.estimate_one(context, drift)
+
+    def estimate_each(
+        self, contexts: Sequence[Mapping[str, Any]], drift: Drift | None = None
+    ) -> tuple[Floats, Floats]:
+        """Like `estimate_one`, for a few requests that wait together, as rows x offers."""
+        serving = self._serving
+        encoded = serving.learned.schema.request_encoder.encode_each(contexts, drift)
+        mean, spread = serving.learned.model.estimate_each(*encoded)
+        return mean.take(serving.outputs, axis=1), spread.take(serving.outputs, axis=1)
 
     def learn(
         self,

@@ -54,12 +54,33 @@ class RequestEncoder:
         A value of the wrong kind is an error. With `drift`, which a live service passes, it is
         counted there and treated as missing, so that the visitor still gets an offer.
         """
+        numbers, flags = self._encode(context, drift)
+        return np.frombuffer(numbers, _FLOAT32), np.frombuffer(flags, _INT32)
+
+    def encode_each(
+        self, contexts: Sequence[Mapping[str, Any]], drift: Drift | None = None
+    ) -> tuple[Floats, Ints, Ints]:
+        """Return numbers, starts and flags, as in `Rows`."""
+        numbers, starts, flags = array("f"), array("q", [0]), array("i")
+        for context in contexts:
+            try:
+                own_numbers, own_flags = self._encode(context, drift)
+            except AdgroveError as error:
+                raise AdgroveError(f"Row {len(starts)}: {error}") from None
+            numbers += own_numbers
+            flags += own_flags
+            starts.append(len(flags))
+        table = np.frombuffer(numbers, _FLOAT32).reshape(len(contexts), len(self._dense))
+        return table, np.frombuffer(starts, np.int64), np.frombuffer(flags, _INT32)
+
+    def _encode(
+        self, context: Mapping[str, Any], drift: Drift | None
+    ) -> "tuple[array[float], array[int]]":
         if type(context) is not dict and not isinstance(context, Mapping):
             raise AdgroveError(f"A context is a dict, not {type(context).__name__}.")
         if not context.keys() >= self._columns:
             context = dict(self._matched(context, ""))
-        numbers, flags = self._numbers(context, drift), self._flags(context, drift)
-        return np.frombuffer(numbers, _FLOAT32), np.frombuffer(flags, _INT32)
+        return self._numbers(context, drift), self._flags(context, drift)
 
     def _matched(self, context: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         """Match keys whatever their case, and nested keys by their dotted names."""

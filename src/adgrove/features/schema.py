@@ -1,15 +1,13 @@
 """Which columns a model reads, and how. It is saved with the model."""
 
-from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from adgrove.errors import AdgroveError
 from adgrove.features.discovery import CONSTANT, ID, discover
 from adgrove.features.request import RequestEncoder
 from adgrove.features.rows import Rows
@@ -72,7 +70,7 @@ class Schema(Struct, frozen=True, dict=True):
     def encode(self, source: Source | Table) -> Rows:
         """Encode contexts. A table must have every column, and a dict may leave any out."""
         if isinstance(source, list | tuple):
-            return self._encode_records(source)
+            return Rows(*self.request_encoder.encode_each(source), *self._owners)
         table = source if isinstance(source, Table) else self.read(source)
         numbers = np.empty((table.frame.height, len(self._dense)), np.float32)
         for position, variable in enumerate(self._dense):
@@ -85,17 +83,6 @@ class Schema(Struct, frozen=True, dict=True):
         for (rows, codes), first in zip(by_variable, self._first_flags, strict=True):
             _place_flags(rows, codes.astype(np.int32) + first, starts[1:], flags)
         return Rows(numbers, starts[:-1], flags, *self._owners)
-
-    def _encode_records(self, records: Sequence[Mapping[str, Any]]) -> Rows:
-        numbers = np.empty((len(records), len(self._dense)), np.float32)
-        flags: list[Ints] = [np.empty(0, np.int32)]
-        for row, record in enumerate(records):
-            try:
-                numbers[row], own_flags = self.request_encoder.encode(record)
-            except AdgroveError as error:
-                raise AdgroveError(f"Row {row + 1}: {error}") from None
-            flags.append(own_flags)
-        return Rows(numbers, np.cumsum([*map(len, flags)]), np.concatenate(flags), *self._owners)
 
     @cached_property
     def _dense(self) -> list[Dense]:

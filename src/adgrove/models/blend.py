@@ -37,6 +37,7 @@ def estimate_row(
     return mean, spread
 
 
+@undispatched
 @summing_kernel
 def estimate_rows(
     blend: Blend,

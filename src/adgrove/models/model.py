@@ -52,6 +52,14 @@ class Model:
         scores = self._scorer.score_one(numbers, flags) if self._scorer else _NO_SCORES
         return estimate_row(self._blend, numbers, flags, scores)
 
+    def estimate_each(self, numbers: Floats, starts: Ints, flags: Ints) -> tuple[Floats, Floats]:
+        """Like `estimate`, with less overhead for a few rows."""
+        shape, scorer = (len(numbers), len(self.rates.mean)), self._scorer
+        mean, spread = np.empty(shape), np.empty(shape)
+        scores = scorer.score_each(numbers, starts, flags) if scorer else np.empty((len(mean), 0))
+        estimate_rows(self._blend, numbers, starts, flags, scores, mean, spread)
+        return mean, spread
+
     def only(self, name: str) -> Self:
         """Return one part as a model of its own. With too few rows for parts, that is the rates."""
         weights = [part == name and getattr(self, part) is not None for part in PARTS]

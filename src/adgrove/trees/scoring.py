@@ -74,14 +74,17 @@ class Scorer:
         """Return every output for one row, given as in `Rows`: contiguous float32 and int32."""
         return _SCORE_ONE[self._packed.words.itemsize](self._packed, numbers, flags)
 
+    def score_each(self, numbers: Floats, starts: Ints, flags: Ints) -> Floats:
+        """Score a few rows, one by one."""
+        scores = np.empty((len(numbers), len(self._packed.bases)))
+        _SCORE_EACH[self._packed.words.itemsize](self._packed, numbers, starts, flags, scores)
+        return scores
+
     def score(self, rows: Rows, threads: int = 1, masks: Array = _ALL_ROWS) -> Floats:
         """Return rows x outputs. With `masks`, a bitset for each tree, a tree skips other rows."""
-        scores = np.empty((len(rows), len(self._packed.bases)))
         if len(rows) < _FEWEST_BATCH_ROWS and masks is _ALL_ROWS:
-            for row, numbers in enumerate(rows.numbers):
-                flags = rows.flags[rows.starts[row] : rows.starts[row + 1]]
-                scores[row] = self.score_one(numbers, flags)
-            return scores
+            return self.score_each(rows.numbers, rows.starts, rows.flags)
+        scores = np.empty((len(rows), len(self._packed.bases)))
         step = BLOCK_ROWS * min(_BLOCKS_PER_TASK, len(rows) // (BLOCK_ROWS * threads) + 1)
 
         def score_from(start: int) -> None:
@@ -109,7 +112,16 @@ def _score_one(trees: Packed, numbers: Floats, flags: Ints) -> Floats:
     return scores
 
 
+@kernel
+def _score_each(trees: Packed, numbers: Floats, starts: Ints, flags: Ints, scores: Floats) -> None:
+    for row in range(len(numbers)):
+        own = _score_one(trees, numbers[row], flags[starts[row] : starts[row + 1]])
+        for output, score in enumerate(own):
+            scores[row, output] = score
+
+
 _SCORE_ONE = {word_bytes: undispatched(_score_one) for word_bytes in (4, 8)}
+_SCORE_EACH = {word_bytes: undispatched(_score_each) for word_bytes in (4, 8)}
 
 
 @lean_kernel
