@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo example test lint bench
+.PHONY: demo example test lint
 
 demo: .venv/has-run
 	$(BIN)/adgrove demo
@@ -20,8 +20,6 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-
-bench: .venv/has-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

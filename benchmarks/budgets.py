@@ -3,7 +3,6 @@
 python benchmarks/budgets.py [--data FOLDER] [SECTION]...
 """
 
-import argparse
 import math
 import os
 import subprocess
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from sections import print_table, run_sections
 
 from adgrove import Policy, simulate_market
 from adgrove.budgets.accounts import Accounts, Advertiser
@@ -24,12 +24,6 @@ from adgrove.budgets.comparison import allocate
 from adgrove.budgets.offers import Offer, OfferBook
 from adgrove.engine.market import Market, warm_up
 from adgrove.simulation.market_instances import random_instance, triangular_instance
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print()
 
 
 def best_time(work, repeats=2):
@@ -198,12 +192,5 @@ def market(_):
     print_table(["Pacing", "Revenue over the optimum", "Waived over billed"], rows)
 
 
-SECTIONS = {section.__name__: section for section in (files, revenue, speed, decisions, market)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
-    parser.add_argument("--data", type=Path, help="The folder of public data sets.")
-    arguments = parser.parse_args()
-    for section in arguments.sections or SECTIONS:
-        SECTIONS[section](arguments.data)
+    run_sections(__doc__, files, revenue, speed, decisions, market)

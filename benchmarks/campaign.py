@@ -12,6 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from sections import print_table
 
 import adgrove
 from adgrove.evaluation.accuracy import auc_by_offer, auc_by_trees
@@ -32,13 +33,6 @@ PUBLIC = {
     "obd_random_men": OPEN_BANDIT,
     "obd_bts_men": OPEN_BANDIT,
 }
-
-
-def table(header, rows):
-    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
-    for row in rows:
-        print("| " + " | ".join(row) + " |", flush=True)
-    print()
 
 
 def simulated(rows):
@@ -64,9 +58,11 @@ def auc(arguments):
         for name, own in (scores | {"true rates": rates[test]}).items()
     }
     lines = [[name, *(f"{x:.3f}" for x in [*own, np.mean(own)])] for name, own in aucs.items()]
-    table(["AUC", *log.offer_names, "mean"], lines)
+    print_table(["AUC", *log.offer_names, "mean"], lines)
     curve = auc_by_trees(checked, models["forest"], test, seed=0)
-    table(["Trees", *(str(p.trees) for p in curve)], [["AUC", *(f"{p.auc:.3f}" for p in curve)]])
+    print_table(
+        ["Trees", *(str(p.trees) for p in curve)], [["AUC", *(f"{p.auc:.3f}" for p in curve)]]
+    )
 
 
 def replay(arguments, policies):
@@ -89,7 +85,7 @@ def replay(arguments, policies):
         ]
         for name, policy in result.policies.items()
     ]
-    table(["Policy", "Replayed rate", "True rate", "Lift over random", "True lift"], lines)
+    print_table(["Policy", "Replayed rate", "True rate", "Lift over random", "True lift"], lines)
 
 
 def public(arguments):
@@ -102,7 +98,7 @@ def public(arguments):
         return [name, f"{result.rows:,}", result.verdict, result.best_offer, *lifts, seconds]
 
     header = ["Log", "Rows", "Verdict", "Best offer", "auto over it", "forest over it", "Seconds"]
-    table(header, map(line, PUBLIC))
+    print_table(header, map(line, PUBLIC))
 
 
 if __name__ == "__main__":
