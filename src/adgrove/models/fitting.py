@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from adgrove.models.boosted import MOST_ROUNDS, fit_boosted_offers
-from adgrove.models.forests import fit_forests, usual_tree_count
+from adgrove.models.forests import fit_forests
 from adgrove.models.linear import fit_linear
 from adgrove.models.model import PARTS, Model
 from adgrove.models.observations import Observations
@@ -23,8 +23,6 @@ _FEWEST_ROWS = 10
 # These begin at rates that have seen every row, which must not pass for skill.
 _START_FROM_RATES = ("boosted", "logistic")
 _ROWS_FOR_BLEND = 150_000
-_BLEND_TREES = 40  # A blend needs fewer trees than a forest alone, since other parts steady it.
-_BLEND_TREES_IN_ALL = 8_000
 _BLEND_PRIOR_ROWS = 20.0
 _BLEND_ROUNDS = 4
 _LEAST_VARIANCE = 0.05
@@ -71,14 +69,11 @@ def _fitters(
     seed, threads = settings.seed, thread_count(settings.threads)
     folds = data.held_out_folds(seed)
     binning = Binning.fit(data.rows, min_leaf_rows=2)
-    trees = usual_tree_count(data.rows.variable_count)
-    if settings.name == "auto":
-        trees = min(_BLEND_TREES, max(8, _BLEND_TREES_IN_ALL // data.offer_count))
     rounds = (settings.name == "boosted" and settings.trees) or MOST_ROUNDS
     return {
         "boosted": lambda: fit_boosted_offers(data, rates, binning, folds, rounds, seed, threads),
         "logistic": lambda: fit_linear(data, rates, folds),
-        "forest": lambda: fit_forests(data, rates, binning, settings.trees or trees, seed, threads),
+        "forest": lambda: fit_forests(data, rates, binning, settings),
         "smooth": lambda: fit_smooth(data, rates, seed, _blend_rows(data, seed)),
     }
 

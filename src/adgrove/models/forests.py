@@ -6,14 +6,16 @@ import numpy as np
 
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates, held_out_rates
+from adgrove.models.settings import ModelSettings
 from adgrove.runtime.arrays import Floats
-from adgrove.runtime.threads import in_threads
+from adgrove.runtime.threads import in_threads, thread_count
 from adgrove.trees.binning import Binning
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.forest import fit_forest, tree_count
 from adgrove.trees.grower import Growth
 
 _FEWEST_TREES = 100  # With few variables the paper's rule gives too few for stable scores.
+_BLEND_TREES, _BLEND_TREES_IN_ALL, _BLEND_LEAF_SCALE = 40, 8_000, 0.25
 _ROWS_TO_SHARE = 20_000  # With more rows for each offer, threads share one forest at a time.
 
 
@@ -22,10 +24,15 @@ def usual_tree_count(variables: int) -> int:
 
 
 def fit_forests(
-    data: Observations, rates: Rates, binning: Binning, trees: int, seed: int, threads: int
+    data: Observations, rates: Rates, binning: Binning, settings: ModelSettings
 ) -> tuple[Ensemble, Floats]:
     """Return an ensemble with an output for each offer, and each row's out-of-bag prediction."""
-    held_out = held_out_rates(rates, data)
+    held_out, threads = held_out_rates(rates, data), thread_count(settings.threads)
+    trees, leaf_scale = usual_tree_count(data.rows.variable_count), 1.0
+    if settings.name == "auto":  # Other parts steady a blend, so its forest is there for detail.
+        trees = min(_BLEND_TREES, max(8, _BLEND_TREES_IN_ALL // data.offer_count))
+        leaf_scale = _BLEND_LEAF_SCALE
+    trees = settings.trees or trees
     drawn = max(1, math.isqrt(data.rows.variable_count))
     # Leaves grow as clicks get rarer, and with the log, which also bounds the model's size.
     rarity = data.mean if data.are_clicks else max(data.events(), 1) / len(data) / 5
@@ -34,11 +41,11 @@ def fit_forests(
 
     def fit_one(offer: int) -> Ensemble:
         index = data.by_offer[offer]
-        growth = Growth(drawn, max(fewest, int(data.events(index) ** 0.5 / 4)))
+        growth = Growth(drawn, max(fewest, int(leaf_scale * data.events(index) ** 0.5)))
         if len(index) < max(2 * growth.min_rows, 10):
             return Ensemble.assemble([], binning, rates.mean[offer], 1.0)
-        rows = data.rows.take(index)
-        forest = fit_forest(rows, data.rewards[index], binning, growth, trees, seed + offer, inner)
+        rows, seed = data.rows.take(index), settings.seed + offer
+        forest = fit_forest(rows, data.rewards[index], binning, growth, trees, seed, inner)
         out_of_bag = forest.out_of_bag(rows, inner)
         held_out[index] = np.where(np.isnan(out_of_bag), held_out[index], out_of_bag)
         return forest.ensemble
