@@ -4,6 +4,7 @@ Usual values go through `map` and dict look-ups alone, which run at C speed. Onl
 handled one by one.
 """
 
+import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,6 +45,12 @@ class RequestEncoder:
         self._single = [(v, first) for v, first in placed if not isinstance(v, Tags)]
         self._single_columns = [variable.column for variable, _ in self._single]
         self._tables = [_usual_flags(variable, first) for variable, first in self._single]
+        # The same as bytes, so that one join makes a row's flags. Drift must see missing values.
+        self._packed = [{value: _bytes(f) for value, f in own.items()} for own in self._tables]
+        self._packed_with_missing = [
+            {**own, None: _bytes(self._unusual_flag(position, None, None))}
+            for position, own in enumerate(self._packed)
+        ]
         self._tags = [(v, _usual_flags(v, first)) for v, first in placed if isinstance(v, Tags)]
         self._columns = {variable.column for variable in (*dense, *sparse)}
         self._by_folded = {fold_name(column): column for column in self._columns}
@@ -78,7 +85,7 @@ class RequestEncoder:
     ) -> "tuple[array[float], array[int]]":
         if type(context) is not dict and not isinstance(context, Mapping):
             raise AdgroveError(f"A context is a dict, not {type(context).__name__}.")
-        if not context.keys() >= self._columns:
+        if not (self._columns.issuperset(context) or context.keys() >= self._columns):
             context = dict(self._matched(context, ""))
         return self._numbers(context, drift), self._flags(context, drift)
 
@@ -112,23 +119,23 @@ class RequestEncoder:
         return numbers
 
     def _flags(self, context: Mapping[str, Any], drift: Drift | None) -> "array[int]":
-        values = list(map(context.get, self._single_columns))
+        tables: list[Any] = self._packed_with_missing if drift is None else self._packed
+        found: list[Any] = [None] * len(tables)
         try:
-            found: list[Any] = list(map(dict.get, self._tables, values))
-        except TypeError:  # A list cannot be looked up.
-            found = [None] * len(values)
-        if None in found:
-            for position, flag in enumerate(found):
-                if flag is None:
-                    found[position] = self._unusual_flag(position, values[position], drift)
-        flags = [flag for flag in found if flag != NO_FLAG]
+            found = list(map(dict.get, tables, map(context.get, self._single_columns)))
+            flags = array("i", b"".join(found))
+        except TypeError:  # Some value is not in its table, or is a list and cannot be looked up.
+            for position, packed in enumerate(found):
+                if packed is None:
+                    value = context.get(self._single_columns[position])
+                    found[position] = _bytes(self._unusual_flag(position, value, drift))
+            flags = array("i", b"".join(found))
         for variable, table in self._tags:
             tags = variable.spellings(context.get(variable.column))
-            flags += [table[tag] for tag in tags if tag in table]
+            flags = array("i", sorted([*flags, *(table[tag] for tag in tags if tag in table)]))
             if drift is not None and not table.keys() >= tags:
                 drift[variable.column, "missing" if tags == {None} else "unseen"] += 1
-            flags.sort()
-        return array("i", flags)
+        return flags
 
     def _unusual_flag(self, position: int, value: Any, drift: Drift | None) -> int:
         variable, first = self._single[position]
@@ -151,6 +158,10 @@ def _usual_flags(variable: Sparse, first: int) -> dict[Any, int]:
     if isinstance(variable, Switch):  # These keys also match 1, 0, 1.0 and 0.0.
         return {True: first, False: first + 1 if variable.can_be_missing else NO_FLAG}
     return {value: first + code for code, value in enumerate(variable.values)}
+
+
+def _bytes(flag: int) -> bytes:
+    return b"" if flag == NO_FLAG else flag.to_bytes(4, sys.byteorder)
 
 
 def _encoded(variable: Dense, value: Any, lenient: bool) -> float:
