@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 HOME, SEARCH = "home", "search"
 CLICK_WINDOW_S = 3
+CLICK_DELAYS_S = (0.2, 1.5)  # The shortest and the longest.
 
 _BANNERS = ("free-shipping", "new-in-running", "tent-sale", "install-the-app", "welcome-10")
 _SECTIONS = ("running", "camping", "gifts")
@@ -71,7 +72,7 @@ def visitors(count: int, seed: int) -> Iterator[Visitor]:
             "country": rng.choice(_COUNTRIES),
         }
         query = rng.choice(_QUERIES) if rng.random() < _SEARCHING else None
-        luck, delay_s = (rng.random(), rng.random()), rng.uniform(0.2, CLICK_WINDOW_S / 2)
+        luck, delay_s = (rng.random(), rng.random()), rng.uniform(*CLICK_DELAYS_S)
         yield Visitor(f"visitor-{number}", context, query, luck, delay_s)
 
 

@@ -26,6 +26,8 @@ from adgrove.service.dashboard.sessions import Sessions
 from adgrove.service.learning_routes import Models, Stats
 from adgrove.service.lift import Estimate
 from adgrove.service.supervisor import Service, running
+from adgrove.store import holds
+from adgrove.store.backend import Store
 from adgrove.store.opening import Location
 
 _WAVES = 10
@@ -137,13 +139,21 @@ def started(port: int, seed: int) -> Iterator[Demo]:
         location = Location(Path(stack.enter_context(tempfile.TemporaryDirectory("", "adgrove-"))))
         compiling = threading.Thread(target=_compile_training, name=_COMPILER, daemon=True)
         compiling.start()
+        store = stack.enter_context(closing(location.open(create=True)))
+        _expect_quick_clicks(store)
         service = stack.enter_context(running(Config(location, port=port, seed=seed)))
         compiling.join()
-        with closing(location.open()) as store:
-            ticket = Sessions(store, service.keys.admin).new(time.time(), "ticket")
+        ticket = Sessions(store, service.keys.admin).new(time.time(), "ticket")
         headers = {"authorization": f"Bearer {service.keys.admin}"}
         admin = httpx.Client(headers=headers, timeout=_TIMEOUT_S, trust_env=False)
         yield Demo(service, stack.enter_context(admin), ticket, seed)
+
+
+def _expect_quick_clicks(store: Store) -> None:
+    """A new store expects clicks to take a minute, and would hold budgets back all demo long."""
+    long_ago_us = 1  # As if a worker had once seen this shop's clicks.
+    with store.write() as db:
+        holds.share(db, holds.Shared(0, long_ago_us, sum(shop.CLICK_DELAYS_S) / 2, []))
 
 
 def _compile_training() -> None:
