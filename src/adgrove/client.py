@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, Self, TypeVar
 
@@ -149,9 +150,20 @@ class Client:
 
 def _encoded(body: dict[str, Any]) -> bytes:
     try:
-        return msgspec.json.encode(body, enc_hook=lambda value: value.tolist())  # NumPy's values.
+        return msgspec.json.encode(body, enc_hook=_plain)
     except (TypeError, AttributeError) as error:
         raise AdgroveError(f"The request has a value that JSON cannot hold: {error}.") from error
+
+
+def _plain(value: Any) -> Any:
+    """Convert NumPy's and pandas' values."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if hasattr(value, "dtype") and value.dtype.kind == "M":  # Finer times would become integers.
+        value = value.astype("datetime64[us]")
+    return value.tolist()
 
 
 def _decoded(response: httpx.Response, kind: type[Answer]) -> Answer:

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,7 +8,8 @@ import adgrove
 from adgrove.service import dataset
 from adgrove.service.contexts import context_table
 from adgrove.service.keeper import is_due
-from adgrove.store import catalog, versions
+from adgrove.service.training import retrain
+from adgrove.store import archive, catalog, versions
 from adgrove.tables import read_log
 
 
@@ -84,6 +87,43 @@ def test_only_closed_windows_are_learned_from(site, rng):
     assert site.train()["versions"][0]["report"]["rows"] == 300
     site.wait(10)
     assert not due()
+
+
+def test_a_quiet_site_learns_from_its_archived_days(site, rng):
+    site.place("ab")
+    due = []
+    for _ in range(3):
+        site.visit(by_country(20, rng), taste, rng)
+        site.wait(86_400)
+        list(archive.tidy(site.store, site.clock()))
+        with site.store.read() as db:
+            assert db.one("SELECT count(*) FROM decisions") == (0,)
+            due.append(is_due(db, catalog.placement(db, "p"), site.clock()))
+    assert due == [False, False, True]
+    assert site.train()["versions"][0]["report"]["rows"] == 60
+    site.wait(3600)
+    with site.store.read() as db:
+        assert not is_due(db, catalog.placement(db, "p"), site.clock())
+
+
+def test_decisions_that_showed_nothing_add_no_version(site, rng):
+    site.place("ab", model="rates")
+    site.visit(by_country(100, rng), taste, rng)
+    site.train()
+    for requests, count in (([{"eligible": []}] * 100, 1), (by_country(100, rng), 2)):
+        site.visit(requests, taste, rng)
+        site.wait(3600)
+        retrain(site.store, "p", site.clock(), is_requested=False)
+        assert len(site.ok("GET", "placements/p/models")["versions"]) == count
+
+
+def test_a_stray_list_leaves_numbers_as_numbers():
+    records = [{"age": n + 0.5, "seen": [n], "kind": "a"} for n in range(50)]
+    records.append({"age": [1, 2], "seen": 3, "kind": ["a", "b"]})
+    table, notes = context_table(pl.Series(map(json.dumps, records)))
+    assert table["age"].to_list() == [*(n + 0.5 for n in range(50)), None]
+    assert (table["seen"][1].to_list(), table["kind"][-1].to_list()) == (["1"], ["a", "b"])
+    assert notes == ["Context 'age' holds numbers, so 1 other values are missing."]
 
 
 def test_later_slots_are_corrected_for_position(site, rng):

@@ -9,13 +9,19 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
+from http.client import HTTPConnection
 
 import httpx
+import numpy as np
+import pandas as pd
 import pytest
 
+from adgrove import Policy
 from adgrove.client import Client, Refused, Unavailable
 from adgrove.errors import AdgroveError
 from adgrove.service.config import Keys
+
+OFFERS_HTTP_2 = "connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\nhttp2-settings: AA\r\n"
 
 
 def shop(server, **settings):
@@ -54,6 +60,10 @@ def test_the_client_and_a_graceful_stop(serve, store):
     assert (
         client.reward(second.token, Decimal("9.99")) == client.confirm(second.token) == "recorded"
     )
+    noon = "2030-01-02T12:00:00"
+    sent = {"a": pd.Timestamp(noon), "b": np.datetime64(noon, "ns"), "c": pd.NA, "d": pd.NaT}
+    logged = server.ok("GET", f"decisions/{client.decide('p', sent | {'e': np.int8(3)}).id}")
+    assert logged["context"] == {"a": noon, "b": noon, "c": None, "d": None, "e": 3}
     with pytest.raises(Refused, match="no placement 'q'"):
         client.decide("q", fallback="b")
 
@@ -70,7 +80,7 @@ def test_the_client_and_a_graceful_stop(serve, store):
         answered = sum(pool.map(decide_until_stopped, [True, False, False, False]))
     assert server.process.wait() == 0
     with store.read() as db:
-        assert db.one("SELECT count(*) FROM decisions")[0] == 1 + answered
+        assert db.one("SELECT count(*) FROM decisions")[0] == 2 + answered
     (fallback,) = client.decide("p", fallback="b").offers
     assert (fallback.offer, client.click(fallback.token).status) == ("b", "ignored")
     client.close()
@@ -108,7 +118,9 @@ def test_pipelined_split_and_chunked_requests_are_answered_in_order(serve):
         (plain(body).replace(server.keys.api, "wrong"), 401),
         (f"{head}transfer-encoding: chunked\r\n\r\n{len(body):x}\r\n{body}\r\n0\r\n\r\n", 200),
         (plain(body), 200),
+        (plain(body, OFFERS_HTTP_2), 200),
         (plain(body), 200),
+        (plain(body).replace(f"Bearer {server.keys.api}", ""), 401),
         (plain(body, "connection: close\r\n"), 200),
     ]
     for is_pipelined in (True, False):
@@ -124,6 +136,93 @@ def test_pipelined_split_and_chunked_requests_are_answered_in_order(serve):
     endless = (b" " * 65536 for _ in range(20))
     with suppress(httpx.WriteError):
         assert server.http.post("/v1/decisions", content=endless).status_code == 413
+
+
+def test_ordinary_kinds_of_http(serve):
+    server = shop(serve())
+
+    def exchange(*parts):
+        """Send each part after the one before it is answered. Return the statuses and the body."""
+        with socket.create_connection(("127.0.0.1", server.port), 30) as link:
+            received = b""
+            for part in parts:
+                link.sendall(part.encode())
+                received += link.recv(65536)
+            with suppress(ConnectionResetError):
+                received += link.makefile("rb").read()
+        statuses = list(map(int, re.findall(rb"HTTP/1.1 (\d+)", received)))
+        return statuses, json.loads(received.rpartition(b"\r\n\r\n")[2])
+
+    def head(line, body, more=""):
+        key = f"authorization: Bearer {server.keys.admin}"
+        return f"{line}\r\n{key}\r\n{more}content-length: {len(body)}\r\n\r\n"
+
+    body, closing = '{"placement": "p"}', "connection: close\r\n"
+    old = exchange(head("POST /v1/decisions HTTP/1.0", body) + body)
+    asks = head("POST /v1/decisions HTTP/1.1", body, f"Expect: 100-continue\r\n{closing}")
+    waited = exchange(asks, body)
+    assert (old[0], waited[0]) == ([200], [100, 200])
+    assert old[1]["offers"][0]["offer"] == waited[1]["offers"][0]["offer"] == "a"
+    body = '{"control": 0.5}'
+    as_java = head("PUT /v1/placements/p HTTP/1.1", body, OFFERS_HTTP_2 + closing)
+    assert exchange(as_java + body)[1]["control"] == 0.5
+    assert exchange("Hello\r\n\r\n")[1]["error"]["code"] == "malformed"
+    with (
+        pytest.raises(ConnectionError),
+        socket.create_connection(("127.0.0.1", server.port)) as link,
+    ):
+        for part in [b"GET /healthz HTTP/1.1\r\ncookie: ", *[b"x" * 65536] * 1000]:
+            link.sendall(part)
+
+
+def test_requests_decided_together_get_their_own_probabilities(serve):
+    server, rng = serve(), np.random.default_rng(0)
+    contexts = [{"n": n % 7, "query": f"q{n % 3}"} for n in range(2100)]
+    offers = rng.choice(["c", "a", "b"], len(contexts))
+    clicks = ["abc"[own["n"] % 3] == offer for own, offer in zip(contexts, offers, strict=True)]
+    policy = Policy(["c", "a", "b"], "logistic", "softmax", threads=1)
+    policy.learn(contexts, offers, clicks)
+    for placement in "pq":
+        server.ok("PUT", f"placements/{placement}", {"control": 0, "explore": "softmax"})
+        for offer in "abc":
+            server.ok("PUT", f"placements/{placement}/offers/{offer}", {})
+    server.http.put("/v1/placements/p/model", content=policy.to_bytes()).raise_for_status()
+    server.ok("POST", "decisions", {"placement": "p"})
+    bodies = [
+        {"placement": "ppq"[n % 3], "context": {"n": own["n"]}, "query": own["query"].upper()}
+        for n, own in enumerate(contexts[:21])
+    ]
+    links = [HTTPConnection("127.0.0.1", server.port, timeout=30) for _ in range(len(bodies) + 1)]
+    (worker,) = server.workers()
+    for link in links:
+        link.request("GET", "/healthz")
+        link.getresponse().read()
+    worker.suspend()  # So that they all arrive together.
+    for link, body in zip(links, [*bodies, {"slots": 0}], strict=True):
+        headers = {"authorization": f"Bearer {server.keys.api}"}
+        link.request("POST", "/v1/decisions", json.dumps(body), headers)
+    worker.resume()
+    *answers, refusal = [json.load(link.getresponse()) for link in links]
+    for link in links:
+        link.close()
+    assert refusal["error"]["code"] == "invalid"
+    for body, context, answer in zip(bodies, contexts, answers, strict=False):
+        (shown,) = answer["offers"]
+        chances = policy.probabilities([context])[0] if body["placement"] == "p" else [1 / 3] * 3
+        assert shown["probability"] == pytest.approx(chances["cab".index(shown["offer"])], 1e-4)
+        assert server.ok("GET", f"decisions/{answer['id']}")["context"] == context
+
+
+def test_two_workers_stop_at_the_last_whole_bid(serve):
+    server = serve("--workers", 2)
+    server.ok("PUT", "advertisers/x", {"daily_budget": "1.00"})
+    server.ok("PUT", "placements/p", {})
+    server.ok("PUT", "placements/p/offers/a", {"advertiser": "x", "bid": "0.30"})
+    charges = []
+    for _ in range(40):  # Either worker may take a new connection.
+        with Client(server.url, server.keys.api, timeout_s=30) as client:
+            charges += [client.click(shown.token).charged for shown in client.decide("p").offers]
+    assert charges == [Decimal("0.30")] * 3
 
 
 def test_training_runs_in_the_background_and_a_killed_trainer_changes_nothing(serve, eventually):

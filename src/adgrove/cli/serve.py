@@ -61,9 +61,11 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a placement's decisions whose click window has closed."""
+    from adgrove.runtime.files import require_writable
     from adgrove.service import dataset
     from adgrove.store.opening import Location
 
+    require_writable(output)
     with closing(Location(data, db).open()) as store:
         rows = dataset.export(store, placement, output, time.time())
     _report(as_json, f"Wrote {rows:,} rows to {output}.", rows=rows)

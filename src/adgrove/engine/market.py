@@ -6,7 +6,7 @@ It does no I/O, and is handed its clock and its randomness. Nothing vetoes an of
 so each logged probability is the true one.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,15 @@ class Decision(NamedTuple):
     scores: dict[str, Score] | None = None
 
 
+class Estimate(NamedTuple):
+    """What the model expects of each of the book's offers, for one request."""
+
+    context: Mapping[str, Any]  # With the query.
+    key: str | None  # The query's `keyword_key`.
+    mean: Floats
+    spread: Floats
+
+
 class Market:
     """One placement's offers, policy and auction. Build a new one when the offers change."""
 
@@ -91,16 +100,55 @@ class Market:
         `control` draws uniformly from the same offers. `drift` goes to `Policy.estimate_one`.
         Without `hold` this is a trial, which leaves the holds and the pacing as they were.
         """
+        return self.decide_on(
+            self.estimate(context, query, drift),
+            now_s,
+            rng,
+            slots=slots,
+            eligible=eligible,
+            control=control,
+            explain=explain,
+            hold=hold,
+        )
+
+    def estimate(
+        self, context: Mapping[str, Any], query: str | None, drift: Drift | None
+    ) -> Estimate:
+        """The first half of `decide`. No budget affects it, so it can be done ahead."""
+        context, key = _with_query(context, query)
+        mean, spread = self.policy.estimate_one(context, drift)
+        return Estimate(context, key, mean[self._columns], spread[self._columns])
+
+    def estimate_each(
+        self, requests: Sequence[tuple[Mapping[str, Any], str | None]], drift: Drift | None
+    ) -> list[Estimate]:
+        """Like `estimate`, for several pairs of a context and a query, in less time."""
+        contexts, keys = zip(*(_with_query(*request) for request in requests), strict=True)
+        means, spreads = (
+            np.ascontiguousarray(table[:, self._columns])
+            for table in self.policy.estimate_each(contexts, drift)
+        )
+        return list(map(Estimate, contexts, keys, means, spreads))
+
+    def decide_on(
+        self,
+        estimate: Estimate,
+        now_s: float,
+        rng: np.random.Generator,
+        *,
+        slots: int,
+        eligible: Iterable[str] | None,
+        control: bool,
+        explain: bool,
+        hold: bool,
+    ) -> Decision:
+        """The second half of `decide`."""
+        context, key, mean, spread = estimate
         book, accounts = self.book, self.book.accounts
         weights = self._weights.get(slots) or self._weights.setdefault(
             slots, self.auction.weights(slots)
         )
-        key = None if query is None else keyword_key(query)
-        if key:
-            context = _with_query(context, key)
         bids, allowed = book.bids_on(key), book.allowed(eligible)
-        mean, spread = self.policy.estimate_one(context, drift)
-        mean, spread = mean[self._columns], spread[self._columns]
         untried = self.policy.untried[self._columns]
 
         accounts.advance(now_s)
@@ -163,9 +211,12 @@ class Market:
         }
 
 
-def _with_query(context: Mapping[str, Any], key: str) -> dict[str, Any]:
+def _with_query(
+    context: Mapping[str, Any], query: str | None
+) -> tuple[Mapping[str, Any], str | None]:
+    key = None if query is None else keyword_key(query)
     try:
-        return {**context, QUERY: key}
+        return {**context, QUERY: key} if key else context, key
     except TypeError:
         raise AdgroveError(f"A context is a dict, not {type(context).__name__}.") from None
 
@@ -177,4 +228,5 @@ def warm_up() -> None:
     market = Market(OfferBook([Offer("o", "a", 1)], accounts), Policy(["o"]))
     for _ in range(FIRST_PLAN_QUERIES):
         market.decide({}, 0.0, rng)
+    market.estimate_each([({}, None)], None)
     accounts.replan(1.0)

@@ -1,24 +1,51 @@
 """Keeping one worker's accounts in step with the ledger and with the other workers' holds."""
 
 import asyncio
+import secrets
 from collections import Counter
 from collections.abc import Callable
+from ctypes import c_int64
 from datetime import UTC, datetime
 
 from adgrove.budgets.accounts import Accounts
+from adgrove.service.tokens import WORKER_BITS
 from adgrove.store import holds, ledger
 from adgrove.store.backend import Store
+from adgrove.store.outcomes import Click
 from adgrove.store.records import DAY_S, US, Slot, to_us
 
 _ACTIVE_S = 5.0
+_LAST_CLICKS = 10
 
 
 class BudgetSync:
+    """Workers poll the ledger, which is too slow for a budget's last few clicks. So after each of
+    those the `bell`, which a machine's workers share, changes, and they read it before deciding.
+    """
+
     def __init__(
-        self, store: Store, accounts: Accounts, worker: int, clock: Callable[[], float]
+        self, store: Store, accounts: Accounts, clock: Callable[[], float], bell: c_int64
     ) -> None:
-        self._store, self._accounts, self._worker, self._clock = store, accounts, worker, clock
+        self._store, self._accounts, self._clock, self._bell = store, accounts, clock, bell
+        self.worker = secrets.randbits(WORKER_BITS)
         self._active_workers = 1
+        self._heard = bell.value
+        self._catching_up = asyncio.Lock()
+
+    def is_behind(self) -> bool:
+        return self._heard != self._bell.value
+
+    async def catch_up(self) -> None:
+        async with self._catching_up:
+            if self.is_behind():
+                await self.poll()
+
+    def note(self, click: Click) -> None:
+        if click.bill:
+            self._accounts.set_billed(*click.bill)
+            self._accounts.note_click_delay(click.delay_s)
+            if click.left_micros < _LAST_CLICKS * click.charged_micros:
+                self._bell.value = secrets.randbits(63)
 
     async def restore(self) -> None:
         """Take up the click delay, and the holds that a killed worker had no time to share."""
@@ -30,7 +57,9 @@ class BudgetSync:
                 self._accounts.restore_hold(*held, time_us / US, self._clock())
 
     async def poll(self) -> None:
+        rung = self._bell.value
         bills, workers = await asyncio.to_thread(self._read)
+        self._heard = rung
         now_s, accounts = self._clock(), self._accounts
         accounts.advance(now_s)
         for bill in bills:
@@ -49,14 +78,14 @@ class BudgetSync:
 
     def shared(self, time_us: int) -> holds.Shared:
         own = [(*key, micros) for key, micros in self._accounts.holds(self._clock()).items()]
-        return holds.Shared(self._worker, time_us, self._accounts.click_delay_s, own)
+        return holds.Shared(self.worker, time_us, self._accounts.click_delay_s, own)
 
     def _read(self) -> tuple[list[tuple[str, str, int]], list[holds.Shared]]:
         now_s = self._clock()
         earliest = datetime.fromtimestamp(now_s - 2 * DAY_S, UTC).date().isoformat()
         with self._store.read() as db:
             workers = holds.shared_since(db, to_us(now_s - self._accounts.hold_window_s))
-            others = [other for other in workers if other.worker != self._worker]
+            others = [other for other in workers if other.worker != self.worker]
             return ledger.billed_since(db, earliest), others
 
     def _read_unshared(self) -> tuple[float, list[tuple[int, Slot]]]:

@@ -34,6 +34,7 @@ def context_table(texts: pl.Series) -> tuple[pl.DataFrame, list[str]]:
     spellings: dict[str, str] = {}
     names = {key: spellings.setdefault(fold_name(key), key) for key, _ in kept}
     parts: defaultdict[str, list[pl.Series]] = defaultdict(list)
+    lists: Counter[str] = Counter()
     for records in _records(texts, len(names)):
         if len(spellings) < len(counts):
             records = [{names[k]: v for k, v in own.items() if k in names} for own in records]
@@ -41,7 +42,9 @@ def context_table(texts: pl.Series) -> tuple[pl.DataFrame, list[str]]:
         for name in spellings.values():
             absent = pl.Series(name, [None]).clear(len(records))
             parts[name].append(frame.get_column(name, default=absent))
-    columns = [_by_majority(_joined(parts.pop(name)), notes) for name in sorted(parts)]
+            if isinstance(parts[name][-1].dtype, pl.List):
+                lists[name] += sum(type(own.get(name)) is list for own in records)
+    columns = [_by_majority(_joined(parts.pop(name)), lists[name], notes) for name in sorted(parts)]
     return frame_of(columns, len(texts)), notes
 
 
@@ -90,18 +93,24 @@ def _joined(parts: list[pl.Series]) -> pl.Series:
     return pl.concat(parts, rechunk=True)
 
 
-def _by_majority(column: pl.Series, notes: list[str]) -> pl.Series:
-    """Where text is nearly all numbers or times, read the rest as missing, as serving does."""
-    if column.dtype != pl.String or not (present := column.count()):
+def _by_majority(column: pl.Series, lists: int, notes: list[str]) -> pl.Series:
+    """Where values are nearly all numbers or times, read the rest as missing, as serving does.
+
+    `lists` counts the values that were sent as lists. Even one makes a list of every other.
+    """
+    present, texts = column.count(), column
+    if isinstance(column.dtype, pl.List) and lists <= (1 - _MOSTLY) * present:
+        texts = as_lists(column).list.join(" and ")
+    if texts.dtype != pl.String or not present:
         return column
-    sample = column.drop_nulls().gather_every(max(present // _SAMPLE, 1))
+    sample = texts.drop_nulls().gather_every(max(present // _SAMPLE, 1))
     if sample.str.contains(r"^0[0-9]").any() and not sample.str.contains("[-/:]").any():
         return column  # Codes, such as 01234.
     for convert, kind in ((to_numbers, "numbers"), (to_times, "times")):
         try:
             if convert(sample, _PROGRAM_VALUES).count() < _MOSTLY * len(sample):
                 continue
-            converted = convert(column, _PROGRAM_VALUES).alias(column.name)
+            converted = convert(texts, _PROGRAM_VALUES).alias(column.name)
         except ValueError:
             continue
         if lost := present - converted.count():

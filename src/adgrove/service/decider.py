@@ -1,11 +1,10 @@
 """Making and logging a decision, in steps that a group of requests can take together."""
 
 import random
-import secrets
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from adgrove.engine import market
 from adgrove.money import format_micros
 from adgrove.service import tokens
+from adgrove.service.budget_sync import BudgetSync
 from adgrove.service.live import LiveCatalog, LivePlacement
 from adgrove.service.messages import (
     DecisionAnswer,
@@ -28,26 +28,37 @@ from adgrove.store.records import US, Decision, Slot
 
 _FEW_BRACKETS = 8
 _FEW_BYTES = 20_000
+_NOTHING_SHOWN = market.Decision({}, [], {}, {})
 
 _encode = msgspec.json.Encoder().encode
 _money = lru_cache(4096)(format_micros)
 _id_ending = lru_cache(4096)(tokens.id_ending)
 
 
-class Drawn(NamedTuple):
+class Pending(msgspec.Struct, gc=False):
+    """A decision on its way through `begin`, `draw` and `log`."""
+
     live: LivePlacement
-    made: market.Decision
+    request: DecisionRequest
     now_s: float
-    visitor: bytes | None
-    control: int
-    context: bytes
-    explain: bool
+    visitor: bytes | None = None
+    control: bool = False
+    is_trial: bool = False
+    context: bytes = b""  # JSON.
+    estimate: market.Estimate | None = None
+    made: market.Decision = _NOTHING_SHOWN
+
+    def question(self) -> tuple[dict[str, Any], str | None]:
+        """Return the context and the query for the model."""
+        defaults, context = self.live.defaults, self.request.context
+        return defaults | context if defaults else context, self.request.query
 
 
 class Decider:
     def __init__(
         self,
         live: LiveCatalog,
+        budgets: BudgetSync,
         signer: tokens.Signer,
         writer: Writer,
         clock: Callable[[], float],
@@ -57,7 +68,7 @@ class Decider:
         self._rng = np.random.default_rng(seed)
         self._coin = random.Random(seed)
         self._last_us = 0
-        self.worker = secrets.randbits(tokens.WORKER_BITS)
+        self._budgets, self.worker = budgets, budgets.worker
         self.has_news = False  # Whether there are holds or counts that the store lacks.
 
     def current(self, request: DecisionRequest) -> LivePlacement | None:
@@ -67,6 +78,7 @@ class Decider:
             live is None
             or live.row.deleted
             or self._catalog.revision < self._catalog.wanted_revision
+            or self._budgets.is_behind()
             or not live.valid_s[0] <= self._clock() < live.valid_s[1]
             or not live.listings
             or (request.eligible and not live.listings.keys() >= set(request.eligible))
@@ -75,6 +87,7 @@ class Decider:
         return live
 
     async def refreshed(self, request: DecisionRequest) -> LivePlacement:
+        await self._budgets.catch_up()
         await self._catalog.sync()
         known = {
             name: live for name, live in self._catalog.placements.items() if not live.row.deleted
@@ -86,9 +99,9 @@ class Decider:
                 raise catalog.unknown("offer", name, list(live.listings))
         return live
 
-    def draw(self, live: LivePlacement, request: DecisionRequest) -> Drawn:
+    def begin(self, live: LivePlacement, request: DecisionRequest) -> Pending:
         self._writer.check_room()
-        context, now_s = _encode(request.context), self._clock()
+        context = _encode(request.context)
         if len(context) > _FEW_BYTES or context.count(b"{") + context.count(b"[") > _FEW_BRACKETS:
             check_nesting(request.context, "context")
         if request.visitor in (None, ""):
@@ -96,15 +109,35 @@ class Decider:
         else:
             visitor = self._signer.visitor(str(request.visitor))
             control = live.is_control(visitor)
-        made = self._run(live, request, now_s, control, True)
-        if made.context is not request.context:
-            context = _encode(made.context)
-        return Drawn(live, made, now_s, visitor, int(control), context, request.explain)
+        return Pending(live, request, self._clock(), visitor, control, False, context)
 
-    def log(self, drawn: Drawn) -> DecisionAnswer:
+    def draw(self, pending: Pending) -> Pending:
+        live, request = pending.live, pending.request
+        if live.market:
+            estimate = pending.estimate or live.market.estimate(
+                *pending.question(), Counter() if pending.is_trial else live.drift
+            )
+            if estimate.key:
+                pending.context = _encode(request.context | {market.QUERY: estimate.key})
+            eligible = request.eligible
+            if eligible and live.resting:
+                eligible = [name for name in eligible if name not in live.resting]
+            pending.made = live.market.decide_on(
+                estimate,
+                pending.now_s,
+                self._rng,
+                slots=request.slots,
+                eligible=eligible,
+                control=pending.control,
+                explain=request.explain,
+                hold=not pending.is_trial,
+            )
+        return pending
+
+    def log(self, pending: Pending) -> DecisionAnswer:
         """Hand a decision to the writer. Its answer must wait for the writer's next `flush`."""
-        live, made, now_s, visitor, control, context, explain = drawn
-        row, time_us = live.row, self.next_us(now_s)
+        live, made, now_s, visitor = pending.live, pending.made, pending.now_s, pending.visitor
+        row, time_us, control = live.row, self.next_us(now_s), int(pending.control)
         name = tokens.decision_id(time_us, _id_ending(self.worker, row.id))
         slots, offers, names = [], [], []
         for offer, slot, chance, price, advertiser, date, hold, rate, weight, rivals in made.shown:
@@ -126,47 +159,36 @@ class Decider:
             int(row.settings.confirm_shown),
             live.lineup.id,
             _encode(slots).decode(),
-            context.decode(),
+            pending.context.decode(),
         )
         served = Served(row.id, time_us, row.experiment, control, visitor, names)
         self._writer.add(decision, served, live.lineup)
         live.decisions += 1
         self.has_news = True
-        return DecisionAnswer(name, offers, _standings(live, made) if explain else None)
+        standings = _standings(live, made) if pending.request.explain else None
+        return DecisionAnswer(name, offers, standings)
 
     def trial(self, live: LivePlacement, request: DecisionRequest) -> dict[str, Standing]:
         check_nesting(request.context, "context")
         explained = msgspec.structs.replace(request, explain=True)
-        return _standings(live, self._run(live, explained, self._clock(), False, False))
+        pending = Pending(live, explained, self._clock(), is_trial=True)
+        return _standings(live, self.draw(pending).made)
 
     def next_us(self, now_s: float) -> int:
         self._last_us = max(int(now_s * US), self._last_us + 1)
         return self._last_us
 
-    def _run(
-        self, live: LivePlacement, request: DecisionRequest, now_s: float, control: bool, hold: bool
-    ) -> market.Decision:
-        if live.market is None:
-            return market.Decision(request.context, [], {}, {})
-        eligible, context = request.eligible, request.context
-        if eligible and live.resting:
-            eligible = [name for name in eligible if name not in live.resting]
-        added = live.defaults.keys() - context.keys() if live.defaults else None
-        made = live.market.decide(
-            live.defaults | context if added else context,
-            now_s,
-            self._rng,
-            query=request.query,
-            slots=request.slots,
-            eligible=eligible,
-            control=control,
-            explain=request.explain,
-            drift=live.drift if hold else Counter(),
-            hold=hold,
-        )
-        if added:
-            return made._replace(context={k: v for k, v in made.context.items() if k not in added})
-        return made
+
+def estimate_together(group: Iterable[Pending]) -> None:
+    """Do the model's part of `draw` ahead, in one call for each placement with several requests."""
+    by_placement = defaultdict(list)
+    for pending in group:
+        by_placement[pending.live].append(pending)
+    for live, own in by_placement.items():
+        if live.market and len(own) > 1:
+            estimates = live.market.estimate_each([one.question() for one in own], live.drift)
+            for pending, estimate in zip(own, estimates, strict=True):
+                pending.estimate = estimate
 
 
 @lru_cache(256)

@@ -81,13 +81,13 @@ class Keeper:
             with self._store.write("books") as db:
                 started = versions.training(db, placement)._replace(time_us=to_us(time.time()))
                 versions.note_training(db, placement, started._replace(requested=0))
-            failure = self._run_trainer(placement)
+            failure = self._run_trainer(placement, bool(started.requested))
             if self._stopping.is_set():
                 return
             if failure:
                 self._note_failure(placement, failure)
 
-    def _run_trainer(self, placement: str) -> str | None:
+    def _run_trainer(self, placement: str, is_requested: bool) -> str | None:
         """Return why training failed, if it did."""
         if self._trainer is None or not self._trainer[0].is_alive():
             self._end_trainer()
@@ -98,7 +98,7 @@ class Keeper:
             self._trainer = (process, ours)
         pipe = self._trainer[1]
         try:
-            pipe.send(placement)
+            pipe.send((placement, is_requested))
             while not pipe.poll(0.1):
                 if self._stopping.is_set():
                     return None
@@ -142,11 +142,11 @@ def _serve_training(location: Location, pipe: Connection) -> None:
     store = location.open()
     while True:
         try:
-            placement = pipe.recv()
+            placement, is_requested = pipe.recv()
         except EOFError:
             return
         try:
-            retrain(store, placement, time.time())
+            retrain(store, placement, time.time(), is_requested)
         except Exception as error:
             pipe.send(f"{type(error).__name__}: {error}")
         else:

@@ -155,7 +155,8 @@ class LiveCatalog:
         except AdgroveError as error:
             logging.getLogger("adgrove").warning(str(error))
             return (old.model, old.policy) if old else (0, None)
-        policy.estimate_one({}, Counter())  # So that no request waits for its kernels.
+        policy.estimate_one({}, Counter())  # So that no request waits for their kernels.
+        policy.estimate_each([{}], Counter())
         return row.model, policy
 
 

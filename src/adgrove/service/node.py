@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from ctypes import c_int64
 from typing import Any, TypeVar
 
 from adgrove.budgets.accounts import Accounts
@@ -40,7 +41,11 @@ class Node:
     """Build it and call it on the event loop. It answers only after the store has committed."""
 
     def __init__(
-        self, store: Store, clock: Callable[[], float] = time.time, seed: Any = None
+        self,
+        store: Store,
+        clock: Callable[[], float] = time.time,
+        seed: Any = None,
+        bell: c_int64 | None = None,
     ) -> None:
         self.store, self.clock = store, clock
         self.signer = tokens.Signer(secret(store, "signing"))
@@ -48,8 +53,8 @@ class Node:
         self.catalog = LiveCatalog(store, self.accounts, clock)
         self.writer = Writer(store, clock, self._complete)
         self.counters: Counter[tuple[str, str]] = Counter()  # Not yet in the store.
-        self.decider = Decider(self.catalog, self.signer, self.writer, clock, seed)
-        self._budgets = BudgetSync(store, self.accounts, self.decider.worker, clock)
+        self._budgets = BudgetSync(store, self.accounts, clock, c_int64() if bell is None else bell)
+        self.decider = Decider(self.catalog, self._budgets, self.signer, self.writer, clock, seed)
         self._shared_s = 0.0
         self._long_work = asyncio.Lock()
         self._chores: list[asyncio.Task[None]] = []
@@ -109,8 +114,9 @@ class Node:
             await asyncio.to_thread(tally.fold, self.store)
 
     async def decide(self, request: DecisionRequest) -> DecisionAnswer:
-        live = self.decider.current(request) or await self.decider.refreshed(request)
-        answer = self.decider.log(self.decider.draw(live, request))
+        decider = self.decider
+        live = decider.current(request) or await decider.refreshed(request)
+        answer = decider.log(decider.draw(decider.begin(live, request)))
         await self.writer.flush()
         return answer
 
@@ -123,9 +129,7 @@ class Node:
         key, slot, _ = self.signer.read(token)
         click = await self.writer.record(lambda books: outcomes.click(books, key, slot))
         self.counters["clicks", click.status] += 1
-        if click.bill:
-            self.accounts.set_billed(*click.bill)
-            self.accounts.note_click_delay(click.delay_s)
+        self._budgets.note(click)
         return click
 
     async def invalid_click(self, token: str) -> None:

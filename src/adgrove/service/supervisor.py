@@ -5,10 +5,11 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from ctypes import c_int64
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from adgrove.errors import AdgroveError
 from adgrove.service.config import Config, Keys
@@ -48,6 +49,7 @@ class _Workers:
         self._config, self._keys, self._listener = config, keys, listener
         self._workers: list[_Worker] = []
         self._started = 0
+        self._bell = CONTEXT.RawValue(c_int64)
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
@@ -74,7 +76,8 @@ class _Workers:
         config = replace(self._config, seed=None if seed is None else seed + self._started)
         self._started += 1
         ready, signal = CONTEXT.Pipe(duplex=False)
-        process = CONTEXT.Process(target=_work, args=(config, self._keys, self._listener, signal))
+        arguments = (config, self._keys, self._listener, self._bell, signal)
+        process = CONTEXT.Process(target=_work, args=arguments)
         with signal:
             process.start()
         return _Worker(process, ready)
@@ -92,10 +95,10 @@ class _Workers:
                     self._workers[place] = self._new()
 
 
-def _work(config: Config, keys: Keys, listener: socket.socket, ready: Connection) -> None:
+def _work(*arguments: Any) -> None:
     from adgrove.service.worker import run  # Late, so that the supervisor never loads Numba.
 
-    run(config, keys, listener, ready)
+    run(*arguments)
 
 
 def _gets_ready(worker: _Worker) -> bool:

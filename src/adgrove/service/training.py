@@ -38,10 +38,15 @@ class _Job:
     live_version: versions.Version | None
 
 
-def retrain(store: Store, placement: str, now_s: float) -> None:
+def retrain(store: Store, placement: str, now_s: float, is_requested: bool = True) -> None:
+    """Unless it `is_requested`, the same rows are not learned twice, which would only crowd out
+    the versions that one can roll back to. Decisions that showed nothing give no rows.
+    """
     with store.read() as db:
-        job = _read(db, placement, now_s)
+        job, last = _read(db, placement, now_s), versions.training(db, placement)
     file, report = None, Report(verdict="Too few decisions have a closed click window to train on.")
+    if last.rows_used and not (is_requested or (job.rows["time_us"] > last.until_us).any()):
+        return
     if job.rows.height >= _FEWEST_ROWS:
         file, report = _train(job)
     with store.write("books") as db:

@@ -4,6 +4,7 @@ import gc
 import logging
 import socket
 from contextlib import closing, suppress
+from ctypes import c_int64
 from multiprocessing.connection import Connection
 
 import uvicorn
@@ -12,25 +13,29 @@ import uvloop
 from adgrove.engine.market import warm_up
 from adgrove.service.app import App
 from adgrove.service.config import Config, Keys
-from adgrove.service.lane import protocol_for
 from adgrove.service.node import Node
 from adgrove.service.processes import become_child
+from adgrove.service.protocol import protocol_for
 
 _GRACE_S = 10
 _KEEP_ALIVE_S = 75  # Longer than proxies keep an idle connection, so that they close it first.
 
 
-def run(config: Config, keys: Keys, listener: socket.socket, ready: Connection) -> None:
+def run(
+    config: Config, keys: Keys, listener: socket.socket, bell: c_int64, ready: Connection
+) -> None:
     become_child()
     logging.getLogger("adgrove").setLevel(logging.INFO)  # To explain the wait of a first start.
     with suppress(KeyboardInterrupt):
         warm_up()
-        uvloop.run(_serve(config, keys, listener, ready))
+        uvloop.run(_serve(config, keys, listener, bell, ready))
 
 
-async def _serve(config: Config, keys: Keys, listener: socket.socket, ready: Connection) -> None:
+async def _serve(
+    config: Config, keys: Keys, listener: socket.socket, bell: c_int64, ready: Connection
+) -> None:
     with closing(config.location.open()) as store:
-        node = Node(store, seed=config.seed)
+        node = Node(store, seed=config.seed, bell=bell)
         await node.load()
         node.start_chores()
         settings = uvicorn.Config(

@@ -28,8 +28,8 @@ def set_budget(db: Transaction, advertiser: str, date: str, budget_micros: int) 
     )
 
 
-def charge(db: Transaction, advertiser: str, date: str, price_micros: int) -> tuple[int, int]:
-    """Bill one click. Return what it is charged, and the day's new total."""
+def charge(db: Transaction, advertiser: str, date: str, price_micros: int) -> tuple[int, int, int]:
+    """Bill one click. Return what it is charged, the day's new total, and the budget."""
     before = bill(db, advertiser, date)
     charged, waived = split_charge(price_micros, before.budget_micros, before.billed_micros)
     if not before.clicks:
@@ -39,7 +39,7 @@ def charge(db: Transaction, advertiser: str, date: str, price_micros: int) -> tu
         "clicks = clicks + 1 WHERE advertiser = ? AND date = ?",
         *(charged, waived, advertiser, date),
     )
-    return charged, before.billed_micros + charged
+    return charged, before.billed_micros + charged, before.budget_micros
 
 
 def bill(db: Transaction, advertiser: str, date: str) -> Bill:

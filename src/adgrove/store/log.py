@@ -69,10 +69,12 @@ def closed(db: Transaction, placement: str, now_us: int) -> Iterator[list[Decisi
 
 
 def count_between(db: Transaction, placement: str, after_us: int, until_us: int, most: int) -> int:
-    """Count recent decisions, up to `most`."""
+    """Count decisions, up to `most` recent ones. An archived part counts if all of it is later."""
     sql = "SELECT 1 FROM decisions WHERE placement = ? AND time_us > ? AND time_us <= ? LIMIT ?"
     counted = f"SELECT count(*) FROM ({sql}) AS some_rows"
-    return int(db.one(counted, placement, after_us, until_us, most)[0])
+    (recent,) = db.one(counted, placement, after_us, until_us, most)
+    sql = "SELECT coalesce(sum(decisions), 0) FROM archive WHERE placement = ? AND first_us > ?"
+    return int(recent + db.one(sql, placement, after_us)[0])
 
 
 def outcomes_of(db: Transaction, decisions: Sequence[Decision]) -> Outcomes:

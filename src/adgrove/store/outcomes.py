@@ -28,6 +28,7 @@ class Click(NamedTuple):
     charged_micros: int = 0
     bill: tuple[str, str, int] | None = None  # The advertiser, the date and the day's new total.
     delay_s: float = 0.0
+    left_micros: int = 0  # Of the day's budget.
 
 
 def click(books: Books, key: Key, slot: int) -> Click:
@@ -39,10 +40,12 @@ def click(books: Books, key: Key, slot: int) -> Click:
     event, price = Event.of(decision, shown.offer), shown.price_micros
     result = Click("free")
     if shown.advertiser is not None and shown.date is not None:
-        charged, total = ledger.charge(books.db, shown.advertiser, shown.date, price)
+        charged, total, budget = ledger.charge(books.db, shown.advertiser, shown.date, price)
         status: ClickStatus = "billed" if charged else "over_budget" if price else "free"
         delay_s = (books.now_us - key.time_us) / US
-        result = Click(status, charged, (shown.advertiser, shown.date, total), delay_s)
+        result = Click(
+            status, charged, (shown.advertiser, shown.date, total), delay_s, budget - total
+        )
         event.advertiser, event.date, event.received_us = shown.advertiser, shown.date, books.now_us
         event.billed_micros, event.waived_micros = charged, price - charged
     sale = (shown.offer, shown.advertiser, shown.date, price, result.charged_micros)
