@@ -1,8 +1,8 @@
 """Two scorers for one ensemble, which give the same sums.
 
-One row: each distinct test is evaluated once into a byte table. A node is one word, a test and a
-jump. In each round every tree runs on to its next jump and prefetches where that lands, so that
-the trees' cache misses overlap.
+One row: each distinct test is evaluated once into a byte table. In each round every tree looks
+along its next few nodes for the first test that passes, jumps, and prefetches where it lands. No
+step branches, so the trees' cache misses overlap.
 
 A batch: each test is a bit mask over a block of rows, and a tree is walked once for the whole
 block, with a mask of the rows that are still on the path.
@@ -24,14 +24,14 @@ BLOCK_ROWS = 64 * MASK_WORDS
 _EVERY_WORD = (1 << MASK_WORDS) - 1
 _BLOCKS_PER_TASK = 8
 _FEWEST_BATCH_ROWS = 64  # Fewer rows are faster one by one.
-_NODES_AHEAD = 8
+_NODES_AT_ONCE = 6
 _ALL_ROWS = np.empty((0, 0), np.uint64)
 
 
 class Packed(NamedTuple):
     """An ensemble as the kernels read it."""
 
-    # The low half of a word is 2 * test + negated, and the high half is the jump. A leaf has the
+    # Two for each node, of 16 bits if they fit: 2 * test + negated, and the jump. A leaf has the
     # test after the last, which always passes, and jumps nowhere.
     words: Array
     values: Floats
@@ -49,16 +49,16 @@ class Scorer:
     def __init__(self, ensemble: Ensemble) -> None:
         tests, numbers = len(ensemble.test_columns), ensemble.number_count
         is_small = max(2 * tests, ensemble.node_jumps.max(initial=0)) < 2**16
-        word, half = (np.uint32, 16) if is_small else (np.uint64, 32)
-        words: Array = ensemble.node_jumps.astype(word)
-        words <<= half
-        words |= np.where(ensemble.node_tests == LEAF, 2 * tests, ensemble.node_tests).astype(word)
+        size = len(ensemble.node_tests)
+        words = np.zeros((size + _NODES_AT_ONCE, 2), np.uint16 if is_small else np.uint32)
+        words[:size, 0] = np.where(ensemble.node_tests == LEAF, 2 * tests, ensemble.node_tests)
+        words[:size, 1] = ensemble.node_jumps
         number_tests = np.searchsorted(ensemble.test_columns, np.arange(numbers + 1))
         flag_tests = np.full(ensemble.flag_count, tests + 1)
         of_flags = np.arange(number_tests[-1], tests)
         flag_tests[ensemble.test_columns[of_flags] - numbers] = of_flags
         self._packed = Packed(
-            words,
+            words.ravel(),
             ensemble.node_values,
             ensemble.tree_starts,
             ensemble.output_starts,
@@ -98,15 +98,14 @@ class Scorer:
 
 @inlined
 def _test_and_jump(words: Array, node: np.uint64) -> tuple[np.uint64, np.uint64]:
-    half, word = np.uint64(4 * words.itemsize), np.uint64(words[node])
-    return word & ((np.uint64(1) << half) - np.uint64(1)), word >> half
+    return np.uint64(words[node + node]), np.uint64(words[node + node + np.uint64(1)])
 
 
 @kernel
 def _score_one(trees: Packed, numbers: Floats, flags: Ints) -> Floats:
     outcomes = np.empty(len(trees.thresholds) + 2, np.uint16)
     scores = np.empty(len(trees.bases))
-    nodes = np.empty((3, len(trees.tree_starts)), np.uint64)
+    nodes = np.empty((4, len(trees.tree_starts)), np.uint64)
     _evaluate_tests(trees, numbers, flags, outcomes)
     _walk_together(trees, outcomes.view(np.uint8), nodes, scores)
     return scores
@@ -120,8 +119,8 @@ def _score_each(trees: Packed, numbers: Floats, starts: Ints, flags: Ints, score
             scores[row, output] = score
 
 
-_SCORE_ONE = {word_bytes: undispatched(_score_one) for word_bytes in (4, 8)}
-_SCORE_EACH = {word_bytes: undispatched(_score_each) for word_bytes in (4, 8)}
+_SCORE_ONE = {word_bytes: undispatched(_score_one) for word_bytes in (2, 4)}
+_SCORE_EACH = {word_bytes: undispatched(_score_each) for word_bytes in (2, 4)}
 
 
 @lean_kernel
@@ -143,25 +142,38 @@ def _evaluate_tests(trees: Packed, numbers: Floats, flags: Ints, outcomes: Array
     outcomes[len(trees.thresholds)] = passes
 
 
+@inlined
+def _advance(words: Array, passes: Array, node: np.uint64) -> tuple[np.uint64, bool]:
+    """Take the first jump among the next nodes, or pass them all. Say if that may not be a leaf."""
+    passed = np.uint64(1)
+    for ahead in range(_NODES_AT_ONCE - 1, -1, -1):
+        test, _ = _test_and_jump(words, node + np.uint64(ahead))
+        passed += passed + np.uint64(passes[test])
+    first = lowest_bit(passed)
+    node += np.uint64(first)
+    _, jump = _test_and_jump(words, node)
+    node += jump if first < _NODES_AT_ONCE else np.uint64(0)
+    prefetch(words, node + node)
+    prefetch(words, node + node + np.uint64(2 * _NODES_AT_ONCE))
+    return node, bool(jump) | (first == _NODES_AT_ONCE)
+
+
 @lean_kernel
 def _walk_together(trees: Packed, passes: Array, nodes: Array, scores: Floats) -> None:
-    words, reached, walking = trees.words, nodes[0], nodes[1]
+    words, reached, walking, places, moving = trees.words, nodes[0], nodes[1], nodes[2], nodes[3]
     count = len(trees.tree_starts) - 1
     for tree in range(count):
-        reached[tree], walking[tree] = trees.tree_starts[tree], tree
+        walking[tree], places[tree] = tree, trees.tree_starts[tree]
     while count:
-        still = 0
-        for tree in walking[:count]:
-            node = reached[tree]
-            test, jump = _test_and_jump(words, node)
-            while not passes[test]:
-                node += np.uint64(1)
-                test, jump = _test_and_jump(words, node)
-            prefetch(words, node + jump)
-            prefetch(words, node + jump + np.uint64(_NODES_AHEAD))
-            reached[tree], walking[still] = node + jump, tree
-            still += bool(jump)
-        count = still
+        for _ in range(2):  # Two rounds, and then the trees at a leaf drop out.
+            for slot in range(count):
+                places[slot], moving[slot] = _advance(words, passes, places[slot])
+        still = np.uint64(0)
+        for slot in range(count):
+            tree, node = walking[slot], places[slot]
+            reached[tree], walking[still], places[still] = node, tree, node
+            still += moving[slot]
+        count = np.int64(still)  # type: ignore[assignment]
     for output in range(len(scores)):
         total = 0.0
         for leaf in reached[trees.output_starts[output] : trees.output_starts[output + 1]]:
