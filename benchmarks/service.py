@@ -22,11 +22,12 @@ from typing import NamedTuple
 import httpx
 import numpy as np
 import psutil
+from sections import print_table, run_sections
 
 import adgrove
 
 KEY = "benchmark"
-SECONDS, ROUNDS, CONNECTIONS = 4, 3, 32
+SECONDS, ROUNDS, CONNECTIONS = 4, 5, 32
 TRAINING_ROWS = 20_000
 SERVER_CORE, LOAD_CORE = map(str, sorted(os.sched_getaffinity(0))[:2])
 LUA = """
@@ -50,7 +51,7 @@ class Load(NamedTuple):
     requests: int
 
     def cells(self):
-        return f"{self.rate:,.0f} | {self.p50_ms:.1f} | {self.p99_ms:.1f}"
+        return f"{self.rate:,.0f}", f"{self.p50_ms:.1f}", f"{self.p99_ms:.1f}"
 
 
 def contexts(count, seed):
@@ -174,38 +175,47 @@ def median(loads):
 
 
 def print_loads(rows):
-    print("| | Requests a second | p50, ms | p99, ms |\n|---|---:|---:|---:|")
-    for name, load in rows.items():
-        print(f"| {name} | {load.cells()} |")
+    header = ["", "Requests a second", "p50, ms", "p99, ms"]
+    print_table(header, [(name, *load.cells()) for name, load in rows.items()])
 
 
-def peer():
+def rival(kind):
     def command(port, folder):
         (folder / "events").write_text(json.dumps(events(10)[: TRAINING_ROWS // 4]))
-        return [str(Path(__file__).with_name("service_peer.py")), port, str(folder / "events")]
+        return [
+            str(Path(__file__).with_name("service_peer.py")),
+            port,
+            str(folder / "events"),
+            kind,
+        ]
 
+    return started(command)
+
+
+def peer(_):
     bodies, visiting = decisions(), decisions(30_000, visitor=lambda n: f"visitor-{n}")
-    with service() as ours, started(command) as theirs:
+    with service() as ours, rival("tuned") as tuned, rival("plain") as plain:
         runs = {"adgrove": (ours, bodies), "adgrove, with visitor ids": (ours, visiting)}
-        runs["FastAPI with Vowpal Wabbit"] = (theirs, bodies)
+        runs |= {"The peer, tuned": (tuned, bodies), "The peer, plain": (plain, bodies)}
         loads = {name: [] for name in runs}
         for _ in range(ROUNDS):
             for name, (server, own) in runs.items():
-                loads[name].append(server.load(own, SECONDS - 1))
+                loads[name].append(server.load(own, 2))
                 stored = ours.call("GET", "placements/p/stats")["decisions"]  # Drains the journal.
         assert stored >= sum(load.requests for own in list(loads.values())[:2] for load in own)
     rows = {name: median(own) for name, own in loads.items()}
     print_loads(rows)
-    *own, rival = rows.values()
-    print(f"\nRatios to the peer: {', '.join(f'{load.rate / rival.rate:.2f}x' for load in own)}")
+    own = list(rows.values())[:2]
+    for name, other in list(rows.items())[2:]:
+        print(f"{name}: {' and '.join(f'{load.rate / other.rate:.2f}x' for load in own)}")
 
 
-def offers():
+def offers(_):
     with service(1000) as server:
         print_loads({"1,000 paid offers": server.load(decisions())})
 
 
-def keywords():
+def keywords(_):
     def bids(n):
         return {"bids": {f"word {(n * 1000 + k) % 20_000}": "0.30" for k in range(10_000)}}
 
@@ -214,7 +224,7 @@ def keywords():
         print_loads({"100,000 keyword bids": server.load(bodies)})
 
 
-def clicks():
+def clicks(_):
     with service() as server:
         tokens = [
             {"token": offer["token"]}
@@ -226,7 +236,7 @@ def clicks():
         print_loads({"Billed clicks": load})
 
 
-def retraining():
+def retraining(_):
     with service(click_window_s=1) as server:
         server.call("POST", "placements/p/rollback", {"version": 1})
         for body in decisions(2_000):
@@ -241,26 +251,22 @@ def retraining():
         print_loads(rows)
 
 
-def million():
-    print("| Decisions | Memory of all processes, MB |\n|---:|---:|")
+def million(_):
     with service() as server:
-        bodies, count = decisions(), 0
+        bodies, count, rows = decisions(), 0, []
         while count < 1_000_000:
             count += server.load(bodies, 20).requests
-            print(f"| {count:,} | {server.memory_mb():.0f} |", flush=True)
+            rows.append((f"{count:,}", f"{server.memory_mb():.0f}"))
+        print_table(["Decisions", "Memory of all processes, MB"], rows)
         server.process.kill()
         server.process.wait()
         started_s = time.perf_counter()
         server.start()
         server.call("POST", "decisions", bodies[0])
-        print(f"\nFrom kill -9 to the next decision: {time.perf_counter() - started_s:.1f} s.")
+        print(f"From kill -9 to the next decision: {time.perf_counter() - started_s:.1f} s.")
         size = sum(file.stat().st_size for file in (server.folder / "data").iterdir())
         print(f"The store takes {size / count:.0f} bytes a decision.")
 
 
-SECTIONS = {own.__name__: own for own in (peer, offers, keywords, clicks, retraining, million)}
-
 if __name__ == "__main__":
-    for section in sys.argv[1:] or SECTIONS:
-        SECTIONS[section]()
-        print()
+    run_sections(__doc__, peer, offers, keywords, clicks, retraining, million)

@@ -1,8 +1,12 @@
 """The peer of `service.py`: FastAPI with Vowpal Wabbit. It logs nothing and has no budgets.
 
-Usage: python benchmarks/service_peer.py PORT EVENTS.json
+Usage: python benchmarks/service_peer.py PORT EVENTS.json tuned|plain
+
+The plain one passes the offers as text, as is usual. The tuned one parses them once, which gives
+the same probabilities in less time.
 """
 
+import gc
 import json
 import random
 import sys
@@ -33,7 +37,7 @@ def shared_line(context):
     )
 
 
-def build(events):
+def build(events, is_tuned):
     offers = sorted({offer for _, offer, _, _ in events})
     actions = [f"|A {offer}" for offer in offers]
     model = vowpalwabbit.Workspace("--cb_explore_adf --epsilon 0.05 -q UA --quiet")
@@ -43,25 +47,31 @@ def build(events):
             for name, action in zip(offers, actions, strict=True)
         ]
         model.learn([shared_line(context), *lines])
-    app = FastAPI()
+    app, parsed = FastAPI(), model.parse(actions)
 
     @app.post("/v1/decisions")
     async def decide(request: Request) -> Answer:
-        chances = model.predict([shared_line(request.context), *actions])
+        shared = shared_line(request.context)
+        chances = model.predict(
+            [model.example(shared), *parsed] if is_tuned else [shared, *actions]
+        )
         (pick,) = random.choices(range(len(offers)), chances)
         return Answer(offer=offers[pick], probability=chances[pick])
 
+    gc.collect()
+    gc.freeze()
     return app
 
 
 if __name__ == "__main__":
     uvicorn.run(
-        build(json.loads(Path(sys.argv[2]).read_text())),
+        build(json.loads(Path(sys.argv[2]).read_text()), sys.argv[3] == "tuned"),
         port=int(sys.argv[1]),
         loop="uvloop",
         http="httptools",
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        date_header=False,
         log_level="warning",
     )

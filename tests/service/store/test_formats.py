@@ -1,0 +1,71 @@
+"""Stores that released versions wrote."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import polars as pl
+
+from adgrove.service import dataset
+from adgrove.store.opening import FILE_NAME, Location
+
+ARCHIVED = "063692268a8000aaee2b417582cA"
+CLICKED = "0636ba62394000aaee2b417582cA.0.YWQ.6b28134d1f5ecbad9f539869b79d17bd"
+UNCLICKED = "0636ba62394002aaee2b417582cA.0.YWQ.f40b7dad88524c1e591d84aadd329fe6"
+
+
+def old_store(folder):
+    folder.mkdir()
+    with closing(sqlite3.connect(folder / FILE_NAME)) as database:
+        database.executescript(Path(__file__).with_name("format_1.sql").read_text())
+    return closing(Location(folder).open())
+
+
+def test_format_1_opens_whole(new_site, clock, tmp_path):
+    clock.set("2025-06-04T08:01:00Z")
+    with old_store(tmp_path / "old") as store:
+        site = new_site(store=store)
+        offers = site.ok("GET", "placements/p/offers")["offers"]
+        assert [(own["id"], own["bids"], own["attributes"]) for own in offers] == [
+            ("ad", {"red hats": "0.40"}, None),
+            ("house", None, {"kind": "hat"}),
+        ]
+        archived = site.ok("GET", f"decisions/{ARCHIVED}")
+        assert archived["context"] == {"n": 1, "query": "red hats"}
+        outcomes = [(own["eligible"], own["charged"], own["amount"]) for own in archived["offers"]]
+        assert outcomes == [(["ad"], "0.40", "0.00"), (["house"], "0.00", "9.99")]
+        assert [site.click(CLICKED), site.click(UNCLICKED)] == [
+            ("duplicate", "0"),
+            ("billed", "0.20"),
+        ]
+        days = site.ok("GET", "advertisers/x/statement")["days"]
+        assert [(day["date"], day["billed"], day["waived"]) for day in days] == [
+            ("2025-06-02", "0.40", "0.00"),
+            ("2025-06-04", "0.50", "0.10"),
+        ]
+        stats = site.ok("GET", "placements/p/stats")
+        assert (stats["decisions"], stats["clicks"], stats["offers"]["ad"]["confirmed"]) == (
+            3,
+            3,
+            1,
+        )
+        assert stats["lift"]["personalized"]["visitors"] == 2
+        models = site.ok("GET", "placements/p/models")
+        assert (models["training"], models["versions"][0]["report"]["auc"]) == ("Trained.", 0.6)
+        dataset.export(store, "p", tmp_path / "log.parquet", clock() + 3600)
+        log = pl.read_parquet(tmp_path / "log.parquet").select("offer", "reward", "context.n")
+        assert log.rows() == [("ad", 1, 1), ("house", 0, 1), ("ad", 1, 2), ("ad", 1, 3)]
+        assert site.ok("DELETE", "visitors/u") == {"decisions": 2}
+        assert site.shown() == ["house"]
+
+
+def test_a_new_store_has_the_tables_of_a_migrated_one(tmp_path):
+    """It fails if a released migration is edited."""
+    sql = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    with (
+        old_store(tmp_path / "old") as old,
+        closing(Location(tmp_path / "new").open(create=True)) as new,
+        old.read() as migrated,
+        new.read() as fresh,
+    ):
+        assert migrated.rows(sql) == fresh.rows(sql)
