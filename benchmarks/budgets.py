@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from sections import print_table, run_sections
+from sections import best_time, print_table, run_sections
 
 from adgrove import Policy, simulate_market
 from adgrove.budgets.accounts import Accounts, Advertiser
@@ -24,15 +24,6 @@ from adgrove.budgets.comparison import allocate
 from adgrove.budgets.offers import Offer, OfferBook
 from adgrove.engine.market import Market, warm_up
 from adgrove.simulation.market_instances import random_instance, triangular_instance
-
-
-def best_time(work, repeats=2):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def timed(bids, queries, late_pace):

@@ -1,7 +1,17 @@
 """What the benchmarks share: named sections that print Markdown tables."""
 
 import argparse
+import time
 from pathlib import Path
+
+
+def best_time(work, repeats=2):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def print_table(header, rows):

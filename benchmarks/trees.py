@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import lightgbm
@@ -17,7 +17,7 @@ import polars as pl
 import xgboost
 from scipy import sparse
 from scipy.special import expit
-from sections import print_table, run_sections
+from sections import best_time, print_table, run_sections
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import roc_auc_score
 
@@ -45,20 +45,11 @@ def table(kind):
     return X[:ROWS], y[:ROWS].astype(int), X[ROWS:], y[ROWS:].astype(int)
 
 
-def seconds(work, repeats=1):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def fit_row(name, model, kind, ours=None):
     X, y, test_X, test_y = table(kind)
     model.fit(X[:2000], y[:2000])  # Loads compiled code.
     X = X.tocsc() if name == "scikit-learn" and kind == "sparse" else X
-    taken = seconds(lambda: model.fit(X, y)) / model.n_estimators
+    taken = best_time(lambda: model.fit(X, y), 1) / model.n_estimators
     is_classifier = hasattr(model, "classes_")
     scores = model.predict_proba(test_X)[:, 1] if is_classifier else model.predict(test_X)
     ratio = f"{taken / float(ours[2]) * 1e3:.1f}x" if ours else ""
@@ -103,9 +94,22 @@ def threads(_):
         X, y, *_ = table(kind)
         models = [ForestRegressor(255, min_samples_leaf=LEAF_ROWS, n_jobs=jobs) for jobs in (1, 2)]
         ForestRegressor(1).fit(X[:100], y[:100])
-        one, two = (seconds(lambda: model.fit(X, y), 2) for model in models)  # noqa: B023
+        one, two = (best_time(partial(model.fit, X, y), 2) for model in models)
         rows.append([kind, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x"])
     print_table(["Columns", "255 trees on one thread, s", "On two, s", "Gain"], rows)
+
+
+def growth(_):
+    rows = []
+    for kind in ("sparse", "dense"):
+        X, y, *_ = table(kind)
+        stack = sparse.vstack if kind == "sparse" else np.vstack
+        large = stack([X] * 10), np.random.default_rng(0).permutation(np.tile(y, 10))
+        small = X, large[1][: len(y)]  # Shuffled clicks, so that the copies of a row differ.
+        for model in (ForestRegressor(10, min_samples_leaf=LEAF_ROWS), BoostedClassifier(30)):
+            usual, tenfold = (best_time(partial(model.fit, *data), 2) for data in (small, large))
+            rows.append([kind, type(model).__name__, f"{tenfold / usual:.1f}x"])
+    print_table(["Columns", "Model", "Time for ten times the rows"], rows)
 
 
 def scoring(_):
@@ -131,7 +135,7 @@ def scoring_rows(kind):
     singles = [(row.numbers[0], row.flags) for row in (rows.take([at]) for at in range(300))]
 
     def their_time(parts):
-        return seconds(lambda: [m.predict(p, num_threads=1) for p in parts for m in theirs], 2)
+        return best_time(lambda: [m.predict(p, num_threads=1) for p in parts for m in theirs], 2)
 
     for label, count, our_work, their_forms in [
         (
@@ -142,7 +146,7 @@ def scoring_rows(kind):
         ),
         ("4,096", 4096, lambda: scorer.score(layout.encode(batch)), [[form] for form in forms]),
     ]:
-        we, they = seconds(our_work, 3) / count, min(map(their_time, their_forms)) / count
+        we, they = best_time(our_work, 3) / count, min(map(their_time, their_forms)) / count
         yield [kind, label, f"{we * 1e6:.1f}", f"{they * 1e6:.0f}", f"{they / we:.1f}x"]
 
 
@@ -172,7 +176,7 @@ def choosing(_):
 
     visitors = campaign.visitors(2000, np.random.default_rng(1)).to_dicts()
     we, they = (
-        seconds(lambda: list(map(choose, visitors)), 3) / len(visitors)  # noqa: B023
+        best_time(lambda: list(map(choose, visitors)), 3) / len(visitors)  # noqa: B023
         for choose in (policy.choose_one, with_lightgbm)
     )
     print_table(
@@ -204,4 +208,4 @@ def commands(_):
 
 if __name__ == "__main__":
     # `commands` comes first, since a child's peak memory starts from its parent's.
-    run_sections(__doc__, commands, forest, boosting, threads, scoring, choosing)
+    run_sections(__doc__, commands, forest, boosting, threads, growth, scoring, choosing)

@@ -40,8 +40,8 @@ def column_sizes(data: Observations, levels: Floats, variances: Floats) -> Float
     moments = (weighted @ flags)[seen.row, seen.col] if seen.nnz else seen.data
     of_flags = evidence(moments, seen.data, seen.data, seen.row)
     total = np.append(of_numbers.sum(axis=0), np.bincount(seen.col, of_flags, flags.shape[1]))
-    offers = max(np.count_nonzero(counts >= _FEWEST_ROWS), 1)
+    offers = max(int((counts >= _FEWEST_ROWS).sum()), 1)
     chance = offers + 2 * math.sqrt(offers) * math.log(max(len(total) / _FEW_COLUMNS, 1))
     excess = np.maximum(total - chance, 0)
     usual = excess @ variances / (variances.sum() or 1)
-    return np.sqrt(1 + _MOST_GAIN * excess / (usual + offers))
+    return np.asarray(np.sqrt(1 + _MOST_GAIN * excess / (usual + offers)))
