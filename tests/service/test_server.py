@@ -175,6 +175,34 @@ def test_ordinary_kinds_of_http(serve):
             link.sendall(part)
 
 
+def test_a_repeated_head_is_read_as_the_parser_reads_it(serve):
+    server, body = shop(serve()), '{"placement": "p"}'
+    head = f"POST /v1/decisions HTTP/1.1\r\nauthorization: Bearer {server.keys.api}\r\n"
+    known = f"{head}content-length: {len(body)}\r\n\r\n{body}"
+    carrier = f"{head}content-length: {len(known)}\r\n\r\n"
+    steps = [
+        ([known], [200]),
+        ([known], [200]),
+        ([known.replace('"p"', '"q"')], [404]),
+        ([known.replace(server.keys.api, server.keys.api[::-1])], [401]),
+        ([known[:-4], known[-4:]], [200]),
+        ([known + known], [200, 200]),
+        ([carrier, known], [400]),
+        ([known], [200]),
+    ]
+    with socket.create_connection(("127.0.0.1", server.port), 30) as link:
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        received, expected = b"", []
+        for parts, statuses in steps:
+            for part in parts:
+                link.sendall(part.encode())
+                server.http.get("/healthz")  # By its answer, the worker has read the part.
+            expected += statuses
+            while received.count(b"HTTP/1.1") < len(expected):
+                received += link.recv(65536)
+    assert list(map(int, re.findall(rb"HTTP/1.1 (\d+)", received))) == expected
+
+
 def test_requests_decided_together_get_their_own_probabilities(serve):
     server, rng = serve(), np.random.default_rng(0)
     contexts = [{"n": n % 7, "query": f"q{n % 3}"} for n in range(2100)]

@@ -1,6 +1,7 @@
 """Uvicorn's HTTP protocol, with a turning into the fast lane for plain decisions.
 
-Uvicorn's parser reads every request, and uvicorn serves each one that is at all unusual.
+Uvicorn's parser reads requests, and uvicorn serves each one that is at all unusual. A caller's
+heads mostly repeat byte for byte, so one that the parser has found plain is not parsed again.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from adgrove.service.node import Node
 
 MAX_HEAD_BYTES = 64 << 10
 _SMALL_BODY_BYTES = 64 << 10
+_SMALL_HEAD_BYTES, _MOST_HEADS = 1024, 4096
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%s\r\n%s"
 _CLOSE = b"connection: close\r\n"
 
@@ -29,8 +31,8 @@ class _Exchange:
     keep_alive = True
     message_event = asyncio.Event()  # Uvicorn sets it, and nothing here waits for it.
 
-    def __init__(self, protocol: "_Protocol") -> None:
-        self.protocol, self.body = protocol, b""
+    def __init__(self, protocol: "_Protocol", body: bytes = b"") -> None:
+        self.protocol, self.body = protocol, body
 
     def answer(self, body: bytes) -> None:
         self._send(_OK % (len(body), b"" if self.keep_alive else _CLOSE, body))
@@ -53,6 +55,7 @@ class _Exchange:
 class _Protocol(HttpToolsProtocol):
     lane: Lane
     keys: Keys
+    plain_heads: dict[bytes, int]  # The length of each one's body. All connections share it.
     cycle: Any
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -61,10 +64,30 @@ class _Protocol(HttpToolsProtocol):
         self._idle_timer: asyncio.TimerHandle | None = None
         self._admitted = b""  # The last valid authorization on this connection.
         self._head_bytes: int | None = None  # None outside a request's head.
+        self._is_between_requests = True
 
     def data_received(self, data: bytes) -> None:
         if self.timeout_keep_alive_task:
             self._unset_keepalive_if_required()
+        if not self._is_between_requests:
+            return self._parse(data)
+        head, _, body = data.partition(b"\r\n\r\n")
+        if self.plain_heads.get(head) == len(body) and self._is_free():
+            self.cycle = _Exchange(self, body)
+            return self.lane.enter(self.cycle)
+        self._exchange = None
+        self._parse(data)
+        if self._is_between_requests and self._exchange and self._exchange.body == body:
+            self._remember(head, len(body))
+        return None
+
+    def _remember(self, head: bytes, body_bytes: int) -> None:
+        if len(self.plain_heads) >= _MOST_HEADS:
+            self.plain_heads.clear()
+        if len(head) <= _SMALL_HEAD_BYTES:
+            self.plain_heads[head] = body_bytes
+
+    def _parse(self, data: bytes) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         while data:
@@ -81,6 +104,7 @@ class _Protocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         self.url, self.headers, self._exchange, self._head_bytes = b"", [], None, 0
+        self._is_between_requests = False
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers.append((name.lower(), value))
@@ -106,6 +130,8 @@ class _Protocol(HttpToolsProtocol):
             super().on_body(body)
 
     def on_message_complete(self) -> None:
+        # After a request that closes the connection, the parser drops whatever follows.
+        self._is_between_requests = self.parser.should_keep_alive()
         if self._exchange:
             self.lane.enter(self._exchange)
         elif not self.parser.should_upgrade():
@@ -137,11 +163,14 @@ class _Protocol(HttpToolsProtocol):
             parser.get_method() == b"POST"
             and parser.should_keep_alive()
             and parser.get_http_version() == "1.1"
-            and not (b"expect" in headers or self.flow.write_paused)
-            and (self.cycle is None or self.cycle.response_complete)
+            and b"expect" not in headers
+            and self._is_free()
             and 0 < int(headers.get(b"content-length", 0)) <= _SMALL_BODY_BYTES
             and self._admits(headers.get(b"authorization", b""))
         )
+
+    def _is_free(self) -> bool:
+        return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
 
     def _admits(self, authorization: bytes) -> bool:
         if not compare_digest(authorization, self._admitted):
@@ -171,4 +200,4 @@ class _Protocol(HttpToolsProtocol):
 
 
 def protocol_for(node: Node, keys: Keys) -> type[HttpToolsProtocol]:
-    return type("Protocol", (_Protocol,), {"lane": Lane(node), "keys": keys})
+    return type("Protocol", (_Protocol,), {"lane": Lane(node), "keys": keys, "plain_heads": {}})
