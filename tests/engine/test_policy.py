@@ -234,3 +234,25 @@ def test_keeps_its_own_copy_of_the_callers_arrays():
 def test_bad_settings(arguments, message):
     with pytest.raises(AdgroveError, match=message):
         Policy(**{"offers": OFFERS} | arguments)
+
+
+@pytest.mark.parametrize("model", ["auto", "forest", "boosted"])
+def test_amounts_work_up_to_their_limit_and_are_refused_past_it(model):
+    contexts, offers = [{"n": n % 3} for n in range(600)], ["a", "b"] * 300
+    policy = Policy(["a", "b"], model)
+    policy.learn(contexts, offers, [1e18 * (n % 3 == 0) for n in range(600)])
+    assert policy.predict([{"n": 0}]) == pytest.approx(1e18, rel=0.1)
+    assert policy.probabilities(contexts).sum(axis=1) == pytest.approx(1)
+    with pytest.raises(AdgroveError, match=r"row 1: .* at most 1e\+18"):
+        policy.learn(contexts[:1], ["a"], [1e300])
+
+
+def test_attributes_as_a_table_are_refused():
+    with pytest.raises(AdgroveError, match="map each offer to a dict"):
+        Policy(["a"], attributes=pl.DataFrame({"offer": ["a"]}))
+
+
+def test_an_offer_is_the_same_however_its_accents_are_encoded():
+    policy = Policy(["caf\u00e9", "tea"])
+    policy.learn([{}], ["cafe\u0301"], [1])
+    assert policy.untried.tolist() == [False, True]

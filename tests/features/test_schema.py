@@ -122,3 +122,51 @@ def test_drift_is_counted_and_not_refused(schema):
         ("tags", "unseen"): 1,
         ("seen", "unseen"): 1,
     }
+
+
+def test_other_spellings_of_a_known_value_count_as_it(schema):
+    clean = records(1)[0] | {"country": "FR", "store_id": 3, "tags": ["red", "new"]}
+    typed = clean | {"country": " fr", "store_id": "3.0", "tags": ["RED", "Red", "new"]}
+    rows = [typed, clean | {"store_id": "NA"}]
+    expected = dense(schema.encode([clean, clean | {"store_id": None}]))
+    np.testing.assert_array_equal(dense(schema.encode(rows)), expected)
+    np.testing.assert_array_equal(dense(schema.encode(pl.DataFrame(rows[:1]))), expected[:1])
+    np.testing.assert_array_equal(dense(schema.encode(pl.DataFrame(rows[1:]))), expected[1:])
+    drift = Counter()
+    schema.request_encoder.encode(typed | {"age": 30}, drift)
+    assert not drift
+
+
+def test_spellings_that_training_kept_apart_stay_apart():
+    schema = Schema.fit(pl.DataFrame({"code": ["ab", "AB"] * 5}))
+    asked = pl.DataFrame({"code": ["AB", "ab", "Ab"]})
+    for source in (asked, asked.to_dicts()):
+        assert dense(schema.encode(source)).tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 0]]
+
+
+def test_durations_fractions_as_text_and_pandas_codes():
+    steps = np.arange(100)
+    frame = pd.DataFrame(
+        {
+            "away": pd.to_timedelta(steps * 90, unit="s"),
+            "basket": [f"{step / 4}" if step else "" for step in steps],
+            "region": pd.Categorical(steps % 3 + 7),
+            "version": np.where(steps % 2, "1.1", "1.10"),
+        }
+    )
+    schema = Schema.fit(read_table(frame).frame)
+    rows = frame.to_dict("records")
+    assert described(schema, rows[5]) == {
+        "away": 450,
+        "basket": 1.25,
+        "region = 9": 1,
+        "version = 1.1": 1,
+    }
+    np.testing.assert_array_equal(dense(schema.encode(frame)), dense(schema.encode(rows)))
+
+
+def test_accents_and_apostrophes_match_however_they_are_encoded():
+    schema = Schema.fit(pl.DataFrame({"area": ["C\u00f4te d'Or", "Jura"] * 5}))
+    asked = pl.DataFrame({"area": ["CO\u0302TE D\u2019OR"]})
+    for source in (asked, asked.to_dicts()):
+        assert dense(schema.encode(source)).tolist() == [[1, 0, 0]]

@@ -117,6 +117,10 @@ class Policy:
         self._seed, self._window = _whole("seed", seed, 0), _whole("window", window, 1)
         self._settings = ModelSettings(model, trees, threads, self._seed or 0)
         self._rng = np.random.default_rng(self._seed)
+        if not isinstance(attributes, Mapping | None):
+            raise AdgroveError(
+                f"attributes must map each offer to a dict, not be a {type(attributes).__name__}."
+            )
         described = (attributes or {}).items()
         self._attributes = {
             listed.names[listed.place(key)]: portable(own) for key, own in described

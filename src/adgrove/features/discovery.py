@@ -7,7 +7,7 @@ import polars as pl
 
 from adgrove.features.variables import Category, Number, Switch, Tags, TimePart, Variable, each_tag
 from adgrove.tables import Table
-from adgrove.tables.convert import to_text
+from adgrove.tables.convert import to_text, unread
 
 CONSTANT = "constant"
 ID = "id"
@@ -15,6 +15,7 @@ ID = "id"
 _MOST_VALUES = 50_000  # Of a category or a list of tags. Rarer values count as unseen.
 _FEW_VALUES = 64
 _FEWEST_ROWS_FOR_ID = 20
+_ROWS_TO_GLANCE_AT = 20
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|uuid|guid)$|^id[\W_])|[a-z]I[Dd]$")
 
 
@@ -29,7 +30,22 @@ def discover(table: Table, column: str) -> list[Variable] | str:
         return [part for part in parts if len(np.unique(part.encode(table))) > 1] or CONSTANT
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         return _numeric(values.fill_nan(None) if values.dtype.is_float() else values)
-    return _text(to_text(values))
+    if _are_measurements(text := to_text(values)):
+        return [Number(column)]
+    return _text(text)
+
+
+def _are_measurements(text: pl.Series) -> bool:
+    """Whether text holds many different fractions, as from `csv.DictReader` or a web form.
+
+    Whole numbers written as text may be codes, and a few fractions may be versions.
+    """
+    start = text.head(_ROWS_TO_GLANCE_AT)
+    if unread(start, start.cast(pl.Float64, strict=False)).any():
+        return False
+    numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
+    is_varied = numbers.n_unique() > _FEW_VALUES and not _is_whole(numbers)
+    return is_varied and not unread(text, numbers).any()
 
 
 def _numeric(values: pl.Series) -> list[Variable] | str:

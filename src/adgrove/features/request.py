@@ -16,12 +16,14 @@ import numpy as np
 from adgrove.errors import AdgroveError
 from adgrove.features.variables import (
     NO_FLAG,
+    Category,
     Dense,
     Number,
     Sparse,
     Switch,
     Tags,
     Unreadable,
+    fold_value,
     is_blank,
 )
 from adgrove.runtime.arrays import Floats, Ints
@@ -51,7 +53,9 @@ class RequestEncoder:
             {**own, None: _bytes(self._unusual_flag(position, None, None))}
             for position, own in enumerate(self._packed)
         ]
-        self._tags = [(v, _usual_flags(v, first)) for v, first in placed if isinstance(v, Tags)]
+        self._tags = [
+            (v, first, _usual_flags(v, first)) for v, first in placed if isinstance(v, Tags)
+        ]
         self._columns = {variable.column for variable in (*dense, *sparse)}
         self._by_folded = {fold_name(column): column for column in self._columns}
 
@@ -130,11 +134,12 @@ class RequestEncoder:
                     value = context.get(self._single_columns[position])
                     found[position] = _bytes(self._unusual_flag(position, value, drift))
             flags = array("i", b"".join(found))
-        for variable, table in self._tags:
+        for variable, first, table in self._tags:
             tags = variable.spellings(context.get(variable.column))
-            flags = array("i", sorted([*flags, *(table[tag] for tag in tags if tag in table)]))
-            if drift is not None and not table.keys() >= tags:
+            own = {table[tag] if tag in table else _alias(variable, first, tag) for tag in tags}
+            if drift is not None and NO_FLAG in own:
                 drift[variable.column, "missing" if tags == {None} else "unseen"] += 1
+            flags = array("i", sorted([*flags, *own - {NO_FLAG}]))
         return flags
 
     def _unusual_flag(self, position: int, value: Any, drift: Drift | None) -> int:
@@ -145,10 +150,10 @@ class RequestEncoder:
             flag = self._tables[position][number > 0.5] if is_known else NO_FLAG
         else:
             text = spell(value)
-            is_known, is_missing = text in self._tables[position], not text
-            flag = self._tables[position].get(
-                text, NO_FLAG if text else first + len(variable.values)
-            )
+            table = self._tables[position]
+            flag = table[text] if text in table else _alias(variable, first, text)
+            is_missing = flag == first + len(variable.values)
+            is_known = flag != NO_FLAG and not is_missing
         if drift is not None and not is_known:
             drift[variable.column, "missing" if is_missing else "unseen"] += 1
         return flag
@@ -162,6 +167,11 @@ def _usual_flags(variable: Sparse, first: int) -> dict[Any, int]:
 
 def _bytes(flag: int) -> bytes:
     return b"" if flag == NO_FLAG else flag.to_bytes(4, sys.byteorder)
+
+
+def _alias(variable: Category | Tags, first: int, text: str | None) -> int:
+    code = variable.aliases.get(fold_value(text or ""))
+    return NO_FLAG if code is None else first + code
 
 
 def _encoded(variable: Dense, value: Any, lenient: bool) -> float:

@@ -1,6 +1,9 @@
 """The kinds of variable. Each encodes a whole column, and one value in the same way."""
 
-from datetime import UTC, date, datetime, time
+import unicodedata
+from collections import Counter
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,6 +17,7 @@ from adgrove.tables.convert import BOOLEAN_WORDS, to_text
 
 NO_FLAG = -1
 LARGEST_NUMBER = 3e38  # Near the limit of float32.
+_CURLY_APOSTROPHE = "\u2019"
 
 
 class Unreadable(ValueError):
@@ -77,7 +81,7 @@ class Switch(Struct, frozen=True, tag="switch"):
         return rows.astype(np.int32), (~is_on[rows]).view(np.int8)
 
 
-class Category(Struct, frozen=True, tag="category"):
+class Category(Struct, frozen=True, dict=True, tag="category"):
     """Text. The last flag marks a missing value, and rare or unseen values have no flag."""
 
     column: str
@@ -91,11 +95,18 @@ class Category(Struct, frozen=True, tag="category"):
     def labels(self) -> list[str]:
         return [*(f"{self.column} = {value}" for value in self.values), f"{self.column} is missing"]
 
+    @cached_property
+    def aliases(self) -> dict[str, int]:
+        are_numbers = all(map(str.isdecimal, self.values))
+        blanks = MISSING_WORDS if are_numbers else [""]
+        return _aliases(self.values) | dict.fromkeys(blanks, len(self.values))
+
     def encode(self, table: Table) -> tuple[Ints, Ints]:
-        return _known(to_text(table.column(self.column)).fill_null(""), (*self.values, ""))
+        text = to_text(table.column(self.column)).fill_null("")
+        return _known(text, (*self.values, ""), self.aliases)
 
 
-class Tags(Struct, frozen=True, tag="tags"):
+class Tags(Struct, frozen=True, dict=True, tag="tags"):
     """A list of text, with a flag for each common tag. A lone value is a list of one."""
 
     column: str
@@ -109,10 +120,15 @@ class Tags(Struct, frozen=True, tag="tags"):
     def labels(self) -> list[str]:
         return [f"{self.column} has {value}" for value in self.values]
 
+    @cached_property
+    def aliases(self) -> dict[str, int]:
+        return _aliases(self.values)
+
     def encode(self, table: Table) -> tuple[Ints, Ints]:
         rows, tags = each_tag(table.column(self.column))
-        kept, codes = _known(tags, self.values)
+        kept, codes = _known(tags, self.values, self.aliases)
         pairs = np.sort(rows[kept].astype(np.int64) * len(self.values) + codes)
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # A row may spell one tag in two ways.
         return (pairs // len(self.values)).astype(np.int32), pairs % len(self.values)
 
     def spellings(self, value: Any) -> set[str | None]:
@@ -148,8 +164,33 @@ def each_tag(values: pl.Series) -> tuple[Ints, pl.Series]:
     return tags["row"].to_numpy(), tags["tag"]
 
 
-def _known(text: pl.Series, values: tuple[str, ...]) -> tuple[Ints, Ints]:
+def fold_value(text: str) -> str:
+    """Undo the ways to type one value: its case, outer spaces, apostrophes and Unicode form."""
+    return unicodedata.normalize("NFKC", text).replace(_CURLY_APOSTROPHE, "'").strip().lower()
+
+
+def _fold_values(text: pl.Series) -> pl.Series:
+    plain = text.str.normalize("NFKC").str.replace_all(_CURLY_APOSTROPHE, "'", literal=True)
+    return plain.str.strip_chars().str.to_lowercase()
+
+
+def _aliases(values: tuple[str, ...]) -> dict[str, int]:
+    """Map folded spellings to the one value that each can mean.
+
+    `12.0` is among them, as pandas writes a code in a column with gaps.
+    """
+    folded = list(map(fold_value, values))
+    counts = Counter(folded)
+    codes = {text: code for code, text in enumerate(folded) if counts[text] == 1}
+    return {f"{text}.0": code for text, code in codes.items() if text.isdecimal()} | codes
+
+
+def _known(text: pl.Series, values: tuple[str, ...], aliases: dict[str, int]) -> tuple[Ints, Ints]:
     codes = text.cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int32)
+    if codes.has_nulls() and aliases:
+        others = codes.is_null().arg_true()
+        folded = _fold_values(text.gather(others))
+        codes.scatter(others, folded.replace_strict(aliases, default=None, return_dtype=pl.Int32))
     positions = codes.fill_null(NO_FLAG).to_numpy()
     rows = np.flatnonzero(positions != NO_FLAG)
     return rows.astype(np.int32), positions[rows]
@@ -176,6 +217,8 @@ def _number(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
+        if isinstance(value, timedelta):
+            return value.total_seconds()
         word = BOOLEAN_WORDS.get(str(value).strip().lower())
         return float(_converted(value, to_numbers, "a number") if word is None else word)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from datetime import date
 from decimal import Decimal
 
@@ -50,7 +51,7 @@ def spell(value: object) -> str | None:
 
 def offer_name(value: object) -> str:
     """Return an offer's name. `1`, `1.0` and `"1.0"` are all `"1"`, and `"007"` stays."""
-    name = (spell(value) or "").strip()
+    name = unicodedata.normalize("NFC", spell(value) or "").strip()
     if not name:
         raise AdgroveError("An offer's name is missing.")
     whole = _ZERO_FRACTION.fullmatch(name)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -69,6 +69,8 @@ def _pandas_columns(name: str, values: Any, wanted: Wanted) -> Iterable[pl.Serie
             times = times.dt.convert_time_zone(str(dtype.tz))
         return [times]
     cells = values.astype(object).to_numpy(na_value=None, copy=True).tolist()
+    if dtype.name == "category" and not dtype.ordered and dtype.categories.dtype.kind in "iu":
+        return [_spelled(name, cells)]  # Codes, whose order means nothing.
     return _columns(name, cells, wanted)
 
 
@@ -141,6 +143,8 @@ def to_series(
 def _native(cell: Any) -> Any:
     if is_missing(cell):
         return None
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
     if isinstance(cell, np.datetime64):
         return cell.astype("datetime64[us]").item()
     return cell.item() if isinstance(cell, np.generic | np.ndarray) and not cell.ndim else cell

@@ -15,6 +15,7 @@ from adgrove.tables.frames import to_series
 from adgrove.tables.table import Table
 
 _SINGLE_PRECISION = 1e-6
+LARGEST_AMOUNT = 1e18  # Models hold variances in single precision.
 
 
 class _Loose(Table):
@@ -65,6 +66,8 @@ def rewards_of(table: Table, name: str) -> NDArray[np.float64]:
         rewards = _floats(table, values)
     rule = "A reward is 0 or 1, yes or no, true or false, or an amount."
     _require(np.isfinite(rewards), table, values, "reward", rule)
+    rule = f"An amount is at most {LARGEST_AMOUNT:g} in size."
+    _require(np.abs(rewards) <= LARGEST_AMOUNT, table, values, "reward", rule)
     return rewards
 
 
