@@ -161,3 +161,28 @@ def test_hillstroms_later_outcomes_are_caught(public_data, reward, leaks):
     log = read_log(public_data / "logs/hillstrom.csv.gz", LogColumns("segment", reward))
     with pytest.raises(AdgroveError, match=" ".join(f"--ignore '{name}'" for name in leaks) + ","):
         check_log(log)
+
+
+def test_a_rollout_shows_in_a_date_column_that_was_not_named_as_the_time():
+    is_late = np.arange(ROWS) >= ROWS / 2
+    frame = served(np.where(is_late[:, None], [0.7, 0.2, 0.1], [0.1, 0.3, 0.6]))
+    days = np.datetime64("2025-01-06") + np.arange(ROWS) * 28 // ROWS
+    result = checked(frame.with_columns(day=days))
+    assert "depends on 'day'" in result.notes[-1]
+    weights = 1 / result.traffic.propensities
+    late_shares = result.traffic.by_offer(weights * is_late) / result.traffic.by_offer(weights)
+    assert late_shares == pytest.approx(0.5, abs=0.05)  # Unweighted, they are 88%, 40% and 14%.
+
+
+def test_a_loose_leak_among_equal_offers_gets_a_note():
+    frame = served(rates=0.1).with_columns(seconds=1.5 * CLICK + WOBBLE)
+    assert "--ignore 'seconds'" in checked(frame).notes[0]
+    assert not any("seconds" in note for note in checked(frame, keep=["seconds"]).notes)
+
+
+def test_customers_who_always_spend_more_are_no_leak_but_the_tax_is():
+    frame = served().with_columns(premium=SOMETIMES < 0.25)
+    frame = frame.with_columns(reward=20 + 50 * pl.col("premium") + WOBBLE)
+    assert "premium" in checked(frame).schema.names
+    with pytest.raises(AdgroveError, match="Column 'tax' picks out"):
+        checked(frame.with_columns(tax=pl.col("reward") / 5))

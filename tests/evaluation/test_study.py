@@ -7,7 +7,12 @@ import pytest
 
 import adgrove
 from adgrove.errors import AdgroveError
+from adgrove.evaluation.guards import check_log
+from adgrove.evaluation.intervals import Estimate
+from adgrove.evaluation.offers import Profit, standings_of
+from adgrove.evaluation.results import PolicyResult
 from adgrove.evaluation.study import evaluate_log
+from adgrove.evaluation.verdict import decide
 from adgrove.explore import draw
 from adgrove.simulation.campaign import Campaign
 from adgrove.tables import LogColumns, read_log
@@ -213,3 +218,30 @@ def test_open_bandit_has_too_little_data(public_data):
     assert (
         adgrove.evaluate(path, "item_id", "click", "propensity_score").verdict == "too_little_data"
     )
+
+
+def test_a_log_that_hardly_explores_is_told_what_would_help():
+    result = evaluated(served(0.1, np.where(PHONE[:, None], [0.999, 0.001], [0.001, 0.999])))
+    assert result.verdict == "too_little_data"
+    assert any("explores little" in note for note in result.notes)
+    at_random = int(result.summary.split(" or ")[-1].split()[0].replace(",", ""))
+    assert at_random == pytest.approx(2 * 1.96**2 * 0.09 / 0.01**2, rel=0.15)
+    assert not any("explores little" in note for note in evaluated(served(0.1, (0.8, 0.2))).notes)
+
+
+def test_the_sentence_does_not_deny_a_gain_that_the_table_shows():
+    def gaining(low):
+        estimate = Estimate(0.1, low, 0.3)
+        return PolicyResult(estimate, estimate, estimate, estimate)
+
+    traffic = check_log(read_log(served((0.3, 0.1)), LogColumns(propensity="p"))).traffic
+    policies = {"auto": gaining(-0.01), "forest": gaining(0.01)}
+    verdict = decide("ab", standings_of(traffic, Profit()), policies, traffic)
+    assert verdict.name == "best_offer"
+    assert "but forest does, and one of up to 30.0%" in verdict.summary
+
+
+@pytest.mark.parametrize("option", [{"value": 1e300}, {"cost": {"a": -1e300}}])
+def test_absurd_money_is_refused(option):
+    with pytest.raises(AdgroveError, match=r"at most 1e\+18"):
+        evaluated(served(0.1), **option)

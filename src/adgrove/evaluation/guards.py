@@ -49,9 +49,10 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
     said = say(schema.notes)
     rows = schema.encode(Table(log.contexts, log.name))
     regions = Regions(schema, rows, log.rewards)
-    check_leaks(log, regions, keep)
+    doubts = check_leaks(log, regions, keep)
     checked = check_propensities(log, schema, rows, regions, seed, threads)
-    return CheckedLog(log, schema, rows, checked.traffic, (*log.notes, *said, *say(checked.notes)))
+    notes = (*log.notes, *said, *say([*doubts, *checked.notes]))
+    return CheckedLog(log, schema, rows, checked.traffic, notes)
 
 
 def _refuse_unnamed_propensities(log: Log, keep: Sequence[str]) -> None:

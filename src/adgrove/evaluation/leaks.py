@@ -7,7 +7,8 @@ Predicting the reward well is no fault. A column is a leak if some of its values
   through the reward or are a step that every reward passes.
 
 A column of the first kind is cleared if it is spread evenly over offers whose rewards differ so
-much that an effect of the reward could not be.
+much that an effect of the reward could not be. A loose leak, such as the length of a call, can look
+just like strong context. That gets a note.
 """
 
 from collections.abc import Sequence
@@ -25,20 +26,23 @@ _FEWEST_EVENTS = 20
 _LEAST_RECALL = 0.02
 _MOST_MISSES = 0.02  # As a share of the misses that as many ordinary rows would have.
 _SEPARATION = 0.95
+_NOTABLE_SEPARATION = 0.4
 _GATE_RECALL = 0.995
 _WIDEST_GATE = 0.6
 _LEAST_CORRELATION = 0.2
 _FALSE_ALARMS = 1e-4  # For all the regions together.
 
 
-def check_leaks(log: Log, regions: Regions, keep: Sequence[str] = ()) -> None:
-    """Stop, naming every column that seems to know the outcome, apart from those to `keep`."""
+def check_leaks(log: Log, regions: Regions, keep: Sequence[str] = ()) -> list[str]:
+    """Stop, naming every column that seems to know the outcome, apart from those to `keep`.
+
+    Otherwise return a note on the strongest column, if it is strong enough to be a loose leak.
+    """
     kept = set(map(fold_name, keep))
-    leaks = {
-        column: reason
-        for column, reason in find_leaks(log, regions).items()
-        if fold_name(column) not in kept
-    }
+    leaks, strong = (
+        {column: reason for column, reason in found.items() if fold_name(column) not in kept}
+        for found in _suspects(log, regions)
+    )
     if leaks:
         found = " ".join(f"Column {column!r} {reason}." for column, reason in leaks.items())
         raise AdgroveError(
@@ -46,13 +50,18 @@ def check_leaks(log: Log, regions: Regions, keep: Sequence[str] = ()) -> None:
             f"Leave such a column out with {' '.join(f'--ignore {name!r}' for name in leaks)}, "
             "or use --keep COL if it really was known before the offer was chosen."
         )
+    return [
+        f"Column {column!r} {reason}. If it was recorded after the offer was chosen, leave it "
+        f"out with --ignore {column!r}."
+        for column, reason in list(strong.items())[:1]
+    ]
 
 
-def find_leaks(log: Log, regions: Regions) -> dict[str, str]:
-    """Return the evidence against each suspect column."""
+def _suspects(log: Log, regions: Regions) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the evidence against the leaks, and on the strong columns from the strongest down."""
     events, count = regions.events, len(log.offer_names)
     if not len(regions.columns) or min(events.sum(), (~events).sum()) < _FEWEST_EVENTS:
-        return {}
+        return {}, {}
     groups = events * count + log.offers
     inside = regions.sums(groups, 2 * count).reshape(-1, 2, count)
     totals = np.bincount(groups, minlength=2 * count).reshape(2, count).astype(float)
@@ -62,7 +71,8 @@ def find_leaks(log: Log, regions: Regions) -> dict[str, str]:
     by_chance = bdtrc(hits.astype(int) - 1, sizes.astype(int), base)
     is_telling = (hits >= _FEWEST_EVENTS) & (recall >= _LEAST_RECALL) & (by_chance < level / 100)
     separation = recall - (sizes - hits) / (~events).sum()
-    is_certain = sizes - hits <= _MOST_MISSES * (1 - base) * sizes
+    # Where every row earns something, honest context can put a group wholly above the median.
+    is_certain = regions.has_misses & (sizes - hits <= _MOST_MISSES * (1 - base) * sizes)
 
     overall = _dependence(inside.sum(axis=1), totals.sum(axis=0))
     given_reward = _dependence(inside[:, 0], totals[0]) + _dependence(inside[:, 1], totals[1])
@@ -82,14 +92,20 @@ def find_leaks(log: Log, regions: Regions) -> dict[str, str]:
     is_random = is_even and not (innocent & (p_overall < level)).any()
 
     def evidence(suspects: Bools, words: str) -> dict[str, str]:
-        return {
-            regions.columns[at]: words.format(size=sizes[at], hits=hits[at], base=base)
-            for at in sorted(np.flatnonzero(suspects), key=lambda at: correlation[at])
-        }
+        found: dict[str, str] = {}
+        for at in sorted(np.flatnonzero(suspects), key=lambda at: -correlation[at]):
+            reason = words.format(size=sizes[at], hits=hits[at], base=base)
+            found.setdefault(regions.columns[at], reason)
+        return found
 
-    rewarded = "picks out {size:,.0f} rows with {hits:,.0f} rewarded, against {base:.1%} overall"
+    good = "rewarded" if regions.has_misses else "above the median reward"
+    rewarded = (
+        f"picks out {{size:,.0f}} rows with {{hits:,.0f}} {good}, against {{base:.1%}} overall"
+    )
     moved = evidence((is_gate | follows) & is_random, f"changes with the offer, and {rewarded}")
-    return dict(sorted((moved | evidence(settles, rewarded)).items()))
+    is_strong = is_telling & (separation >= _NOTABLE_SEPARATION) & ~is_cleared
+    leaks = dict(sorted((moved | evidence(settles, rewarded)).items()))
+    return leaks, evidence(is_strong, rewarded)
 
 
 def _dependence(inside: Floats, totals: Floats) -> Floats:

@@ -79,7 +79,7 @@ def _intervals(
     seen = _clustered_squares(traffic, weights * residuals) / np.maximum(totals, 1) ** 2
     chances = np.maximum(traffic.chances(), 1)
     chance = 3 * np.sqrt(np.maximum(squares - np.square(totals) / chances, 0))
-    typical = np.maximum(np.abs(rates), np.abs(traffic.rewards).mean())
+    typical = np.maximum(np.abs(rates), traffic.typical_reward)
     doubt = typical * np.maximum(chances - totals - chance, 0) / chances
     if is_binary(traffic.rewards):
         by_variance = np.where(seen > 1e-20, rates * (1 - rates) / np.maximum(seen, 1e-20), np.inf)

@@ -16,18 +16,18 @@ _COMMON_VALUE = 0.05
 _MISSING = BINS - 1
 
 
-def events_of(rewards: Floats) -> Bools:
-    """Mark the good outcomes: above the least reward if that is common, or else the median."""
-    above_least = rewards > rewards.min()
-    is_common = 1 - above_least.mean() >= _COMMON_VALUE or len(np.unique(rewards[:10_000])) <= 2
-    return np.asarray(above_least if is_common else rewards > np.median(rewards))
+def _has_misses(rewards: Floats) -> bool:
+    """Whether the least reward is a common one, as no click or no sale is."""
+    is_common = np.mean(rewards == rewards.min()) >= _COMMON_VALUE
+    return bool(is_common) or len(np.unique(rewards[:10_000])) <= 2
 
 
 class Regions:
     """Each flag that is not rare, a few ranges of each number, and the complements of them all."""
 
     def __init__(self, schema: Schema, rows: Rows, rewards: Floats) -> None:
-        self.events = events_of(rewards)
+        self.has_misses = _has_misses(rewards)
+        self.events: Bools = rewards > (rewards.min() if self.has_misses else np.median(rewards))
         flags = rows.flag_matrix()
         is_common = rows.flag_totals() >= _LEAST_SHARE_OF_ROWS * len(rows)
         hits = self.events.astype(np.float32) @ flags

@@ -170,7 +170,7 @@ def _candidates(explore: str, typical_reward: float) -> list[dict[str, float]]:
 def _tuned(
     stream: _Stream, names: Sequence[str], seed: int, threads: int
 ) -> dict[str, dict[str, float]]:
-    typical = float(f"{np.abs(stream.traffic.rewards).mean():.2g}") or 1.0
+    typical = float(f"{stream.traffic.typical_reward:.2g}") or 1.0
     grids = {name: _candidates(POLICIES[name][1], typical) for name in names}
     trials = [(name, setting) for name in names if len(grids[name]) > 1 for setting in grids[name]]
     values = in_threads(

@@ -15,7 +15,7 @@ from adgrove.runtime.arrays import Bools, Floats, Ints
 
 def sampling_of(traffic: Traffic, fitted: Floats | None = None, value: float = 1.0) -> Sampling:
     noise = estimators.reward_noise(traffic.offers, traffic.rewards, fitted)
-    typical = value * float(np.abs(traffic.rewards).mean())
+    typical = value * traffic.typical_reward
     return Sampling(value**2 * noise, typical, traffic.least_propensity(), traffic.visitors)
 
 

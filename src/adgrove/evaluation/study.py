@@ -1,6 +1,5 @@
 """Would personalizing pay on this log?"""
 
-import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Literal
@@ -29,6 +28,7 @@ from adgrove.evaluation.verdict import decide
 from adgrove.models import ModelSettings
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, LogColumns, ReadOptions, Source, offer_name, read_log
+from adgrove.tables.outcomes import LARGEST_AMOUNT
 
 _FOLDS = 5
 _FOLDS_OF_LARGE_LOGS = 3
@@ -97,7 +97,7 @@ def evaluate_log(
     policies = {name: board.result(name) for name in POLICIES}
     standings = standings_of(checked.traffic, profit)
     personal = {name: policies[name] for name in MODELS}
-    verdict = decide(log.offer_names, standings, personal, rows, float(np.abs(log.rewards).mean()))
+    verdict = decide(log.offer_names, standings, personal, checked.traffic)
     drivers, segments = _gains(checked, held, board) if verdict.name == "personalize" else ([], [])
     return Evaluation(
         rows=rows,
@@ -113,7 +113,10 @@ def evaluate_log(
         drivers=drivers,
         segments=segments,
         auc_by_trees=held.curve,
-        notes=[*checked.notes, *say(_notes(log, held, policies))],
+        notes=[
+            *checked.notes,
+            *say(_notes(checked, held, policies, verdict.name == "too_little_data")),
+        ],
     )
 
 
@@ -127,8 +130,11 @@ def require_seed(seed: int) -> None:
 
 
 def _profit(log: Log, cost: Mapping[str, float], value: float) -> Profit:
-    if not (isinstance(value, Real) and 0 < value < math.inf):
-        raise AdgroveError(f"The value of a reward must be a number above 0, not {value!r}.")
+    most = f"at most {LARGEST_AMOUNT:g} in size"
+    if not (isinstance(value, Real) and 0 < value <= LARGEST_AMOUNT):
+        raise AdgroveError(
+            f"The value of a reward must be a number above 0, {most}, not {value!r}."
+        )
     costs = np.zeros(len(log.offer_names))
     for given, amount in cost.items():
         name = offer_name(given)
@@ -137,8 +143,8 @@ def _profit(log: Log, cost: Mapping[str, float], value: float) -> Profit:
             raise AdgroveError(
                 f"A cost is given for {name!r}, which {log.name} never shows. {hint}"
             )
-        if not (isinstance(amount, Real) and math.isfinite(amount)):
-            raise AdgroveError(f"The cost of {name!r} must be a number, not {amount!r}.")
+        if not (isinstance(amount, Real) and abs(float(amount)) <= LARGEST_AMOUNT):
+            raise AdgroveError(f"The cost of {name!r} must be a number, {most}, not {amount!r}.")
         costs[log.offer_names.index(name)] = amount
     return Profit(float(value), costs)
 
@@ -186,8 +192,19 @@ def _gains(
     return explanation.drivers, sorted(segments, key=lambda part: -part.share * part.gain.value)
 
 
-def _notes(log: Log, held: HeldOut, policies: Mapping[str, PolicyResult]) -> list[str]:
-    notes = []
+def _notes(
+    checked: CheckedLog, held: HeldOut, policies: Mapping[str, PolicyResult], is_undecided: bool
+) -> list[str]:
+    log, notes = checked.log, []
+    lifts = [policy.lift_over_best_offer for policy in policies.values()]
+    lifts += [policy.lift_over_random for policy in policies.values()]
+    if (is_undecided or None in lifts) and checked.traffic.explores_little:
+        notes.append(
+            "The log explores little: many offers had almost no chance with many visitors. So "
+            "policies unlike its own get wide intervals, and a lift is unknown where its baseline "
+            "may be zero. To compare them, serve some traffic at random, as a policy does with "
+            f"floor=0.2. As served, the mean reward was {log.rewards.mean():.4g}."
+        )
     if log.times is not None:
         notes.append(
             f"Split by time: policies were scored on the last {len(held.tested):,} rows, each "

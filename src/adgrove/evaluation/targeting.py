@@ -45,8 +45,8 @@ def estimate_targeting(
 ) -> Targeting | None:
     """Return cross-fitted propensities, unless the context says next to nothing of the offer."""
     names = schema.names
-    if log.times is not None:  # Shares that drift are targeting too.
-        rows, names = _with_number(rows, rankdata(log.times), len(names)), [*names, "the time"]
+    for name, ranks in _clocks(log).items():  # Shares that drift are targeting too.
+        rows, names = _with_number(rows, ranks, len(names)), [*names, name]
     if len(blind) < _FEWEST_ROWS or not names:
         return None
     everyone = np.arange(len(blind))
@@ -67,6 +67,16 @@ def estimate_targeting(
     _require_reach(log, table, blind, columns)
     least = _LEAST_OF_SHARE * blind.propensities
     return Targeting(np.maximum(_shown(table, blind), least), columns)
+
+
+def _clocks(log: Log) -> dict[str, Floats]:
+    """Rank the rows by each of the log's times. As context, a time is only its hour and weekday."""
+    clocks = {
+        column.name: column.rank("dense").cast(float).to_numpy()
+        for column in log.contexts
+        if column.dtype.is_temporal() and column.n_unique() > 1
+    }
+    return clocks if log.times is None else clocks | {"the time": rankdata(log.times)}
 
 
 def _with_number(rows: Rows, values: Floats, variable: int) -> Rows:

@@ -11,6 +11,7 @@ from adgrove.tables import Log
 
 _FEWEST_ROWS = 30
 _STRAY_SHARE = 0.05  # Of an average offer's rows.
+_SELDOM = 0.1  # Of an even share.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,20 @@ class Traffic:
 
     def __len__(self) -> int:
         return len(self.offers)
+
+    @property
+    def typical_reward(self) -> float:
+        return float(np.abs(self.rewards).mean())
+
+    @property
+    def explores_little(self) -> bool:
+        """Whether a third of the pairs of a row and an offer had far less than an even chance.
+
+        The weights 1/p of the rows with a fair chance count the pairs that had one.
+        """
+        choices = self.offer_count if self.eligible is None else self.eligible.sum(axis=1)
+        fair = self.propensities[self.propensities * choices >= _SELDOM]
+        return bool((1 / fair).sum() < 2 / 3 * self.chances().sum())
 
     def take(self, index: Ints) -> Self:
         visitors = self.visitors

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from adgrove.evaluation.guards import listed
+from adgrove.evaluation.intervals import Z
 from adgrove.evaluation.offers import Standings
 from adgrove.evaluation.results import PolicyResult, VerdictName
+from adgrove.evaluation.traffic import Traffic
 
 NARROW = 0.1  # An interval is narrow if it reaches this share of the mean reward to each side.
 
@@ -24,8 +26,7 @@ def decide(
     names: Sequence[str],
     standings: Standings,
     personal: Mapping[str, PolicyResult],
-    rows: int,
-    typical_reward: float,
+    traffic: Traffic,
 ) -> Verdict:
     """`personal` holds the policies that use context, and "auto" among them decides."""
     best, is_tied = names[standings.best], standings.tied()
@@ -39,13 +40,14 @@ def decide(
         return Verdict("personalize", f"{summary}, {best!r}.", tied)
     judged = np.isfinite(standings.strengths)
     margin = float(np.median((standings.highs - standings.lows)[judged])) / 2
-    if is_tied[judged].all() and margin > NARROW * typical_reward:
-        return _too_little_data(margin, typical_reward, rows, tied)
+    if is_tied[judged].all() and margin > NARROW * traffic.typical_reward:
+        return _too_little_data(margin, traffic, tied)
     ties = f", which the log cannot tell from {listed(tied)}" if tied else ""
     return Verdict("best_offer", f"Show everyone {best!r}{ties}: {_still_open(personal)}.", tied)
 
 
-def _too_little_data(margin: float, typical_reward: float, rows: int, tied: list[str]) -> Verdict:
+def _too_little_data(margin: float, traffic: Traffic, tied: list[str]) -> Verdict:
+    rows, typical_reward = len(traffic), traffic.typical_reward
     start = "Too little data: the offers cannot be told apart"
     if typical_reward == 0:
         summary = (
@@ -53,12 +55,25 @@ def _too_little_data(margin: float, typical_reward: float, rows: int, tied: list
         )
         return Verdict("too_little_data", summary, tied)
     width = margin / typical_reward
-    needed = int(float(f"{rows * (width / NARROW) ** 2:.2g}"))
+    needed = _rounded(rows * (width / NARROW) ** 2)
     summary = (
         f"{start}, their intervals are about ±{width:.0%} of the mean reward, and narrowing them "
-        f"to ±{NARROW:.0%} takes about {needed:,} rows."
+        f"to ±{NARROW:.0%} takes about {needed:,} rows"
     )
-    return Verdict("too_little_data", summary, tied, needed)
+    if traffic.explores_little:
+        spread = Z * float(traffic.rewards.std()) / (NARROW * typical_reward)
+        even = _rounded(traffic.offer_count * spread**2)
+        if 0 < even < needed / 2:
+            summary += f" served like these, or {even:,} served at random"
+    return Verdict("too_little_data", f"{summary}.", tied, needed)
+
+
+def _rounded(rows: float) -> int:
+    return int(float(f"{rows:.2g}"))
+
+
+def _is_ahead(policy: PolicyResult) -> bool:
+    return policy.gain_over_best_offer is not None and policy.gain_over_best_offer.low > 0
 
 
 def _still_open(personal: Mapping[str, PolicyResult]) -> str:
@@ -70,4 +85,9 @@ def _still_open(personal: Mapping[str, PolicyResult]) -> str:
     if max(gains) <= 0:
         return "no personalized policy that was tried earns more"
     most = f"{max(lifts):.1%}" if lifts else f"{max(gains):.3g} a visitor"
+    if ahead := [name for name, policy in personal.items() if _is_ahead(policy)]:
+        return (
+            f"the default policy shows no clear gain yet, but {' and '.join(ahead)} "
+            f"{'do' if len(ahead) > 1 else 'does'}, and one of up to {most} is not ruled out"
+        )
     return f"personalizing shows no clear gain, though one of up to {most} is not ruled out"
