@@ -3,7 +3,7 @@
 python benchmarks/learning.py --data FOLDER [SECTION]...
 
 A regret task is a public table whose classes stand for offers and whose rows stand for visitors.
-The clicks are simulated. These tables and seeds are not those that the defaults were chosen on.
+The clicks are simulated. The defaults were not tuned on these tasks.
 """
 
 import lightgbm
