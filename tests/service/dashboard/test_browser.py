@@ -11,6 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import adgrove
 
+PATIENCE_S = 120  # Only a hang should run out of it, however busy the machine.
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -18,6 +20,7 @@ def browser():
     if program is None:
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("There is no chromium on PATH. On Debian: apt-get install chromium")
+    expect.set_options(timeout=1000 * PATIENCE_S)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
@@ -31,6 +34,7 @@ def server(serve):
 def page(browser, server):
     """Signed in, by the keyboard alone."""
     with browser.new_context(base_url=server.url) as context:
+        context.set_default_timeout(1000 * PATIENCE_S)
         page, requests = context.new_page(), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto("/")
@@ -51,11 +55,9 @@ def test_the_first_visit_leads_to_a_decision_and_to_a_paid_offer(page, server):
     keys = {"ADGROVE_API_KEY": server.keys.api, "ADGROVE_ADMIN_KEY": server.keys.admin}
     script = page.get_by_role("region", name="Shell commands").inner_text()
     environment = os.environ | keys | {"no_proxy": "*"}
-    answers = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True).stdout
-    assert json.loads(answers[answers.rindex(b'{"id"') :])["offers"][0]["offer"] in (
-        "shoes",
-        "hats",
-    )
+    answers = subprocess.check_output(["bash", "-ec", script], env=environment, timeout=PATIENCE_S)
+    decision = json.loads(answers[answers.rindex(b'{"id"') :])
+    assert decision["offers"][0]["offer"] in ("shoes", "hats")
 
     press(page, "Advertisers")
     press(page, "New advertiser")
@@ -68,9 +70,11 @@ def test_the_first_visit_leads_to_a_decision_and_to_a_paid_offer(page, server):
     budget.fill("10")
     press(page, "Create advertiser")
     press(page, "Change budget")
+    server.ok("PUT", "advertisers/acme", {"daily_budget": "10", "pacing": "asap"})
     budget.fill("25.50")
     press(page, "Save")
-    assert server.ok("GET", "advertisers/acme")["daily_budget"] == "25.50"
+    saved = server.ok("GET", "advertisers/acme")
+    assert (saved["daily_budget"], saved["pacing"]) == ("25.50", "asap")
 
     press(page, "Placements")
     press(page, "home")

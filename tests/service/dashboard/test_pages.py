@@ -148,6 +148,28 @@ def test_an_edit_keeps_what_it_does_not_touch(site, reader):
     assert (placement["control"], placement["training_window"]) == (0.07, 1000)
 
 
+def test_an_open_form_does_not_undo_what_the_api_changed_meanwhile(site, reader):
+    def filled(page):
+        inputs = re.findall(r'<input [^>]*name="(\w+)"[^>]* value="(.*?)"', page.text)
+        areas = re.findall(r'<textarea id="(\w+)".*?>(.*?)</textarea>', page.text, re.S)
+        return {name: html.unescape(text).replace("\n", "\r\n") for name, text in inputs + areas}
+
+    path = "placements/p/offers/a"
+    site.advertise("acme", "5.00")
+    site.place({"a": {"advertiser": "acme", "bid": "0.10", "bids": {"x": "1", "y": "2"}}})
+    form = filled(reader.send("GET", f"/{path}"))
+    newer = site.ok("PUT", path, {"advertiser": "acme", "bids": {"z": "3"}, "payload": "new"})
+    refused = reader.post(f"/{path}", **form | {"url": "https://shop.example", "ends": "soon"})
+    assert list(errors(refused)) == ["ends"]
+    reader.post(f"/{path}", **filled(refused) | {"ends": ""})
+    assert site.ok("GET", path) == newer | {"url": "https://shop.example"}
+
+    site.ok("PUT", path, {"advertiser": "acme", "bids": {"red\nhat": "1", "big\tboot": "2"}})
+    form = filled(reader.send("GET", f"/{path}"))
+    reader.post(f"/{path}", **form | {"bids": form["bids"] + "\r\nz = 3"})
+    assert site.ok("GET", path)["bids"] == {"red hat": "1", "big boot": "2", "z": "3"}
+
+
 def test_results_add_up_and_follow_the_period(site, reader):
     site.place(["a", "b"], control=0.5)
     rng = np.random.default_rng(0)

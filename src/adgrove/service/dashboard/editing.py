@@ -97,11 +97,11 @@ async def _pause(visit: Visit, change: Callable[..., None], *names: str) -> str:
 async def _edit(visit: Visit, editor: _Editor, name: str | None, note: str = "") -> Response:
     asked = editor.fields if name else [fields.ID, *editor.fields]
     texts = forms.written(asked, await visit.node.read(_values, editor, name))
-    errors = {}
+    errors, fingerprints = {}, forms.fingerprints(texts)
     if visit.request.method == "POST":
-        texts |= visit.form
+        texts |= (edited := forms.edited(visit.form))
         try:
-            if not (errors := await visit.node.change(_save, editor, name, asked, visit.form)):
+            if not (errors := await visit.node.change(_save, editor, name, asked, edited)):
                 return done("saved", *editor.page_of(name or visit.form["id"].strip()))
         except StoreUnavailable:
             errors = {"": "The store cannot be written, so nothing was saved. Try again."}
@@ -116,6 +116,7 @@ async def _edit(visit: Visit, editor: _Editor, name: str | None, note: str = "")
         back=editor.page_of(name),
         fields=asked,
         texts=texts,
+        fingerprints=fingerprints,
         errors=errors,
     )
 

@@ -1,5 +1,6 @@
 """Form fields: settings as text, text as settings, and errors beside the field."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -39,6 +40,18 @@ def written(fields: Sequence[Field], values: Mapping[str, Any]) -> dict[str, str
     }
 
 
+def fingerprints(texts: Mapping[str, str]) -> dict[str, str]:
+    """Return the hidden fields by which `edited` knows what a form first showed."""
+    return {f"was_{name}": _fingerprint(text) for name, text in texts.items()}
+
+
+def edited(form: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the untouched fields, which would undo changes made while the form was open."""
+    return {
+        name: text for name, text in form.items() if form.get(f"was_{name}") != _fingerprint(text)
+    }
+
+
 def read(
     fields: Sequence[Field], form: Mapping[str, str], current: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, str]]:
@@ -48,12 +61,12 @@ def read(
     """
     values, errors, before = dict(current), {}, written(fields, current)
     for field in fields:
-        text = form.get(field.name, before[field.name]).replace("\r\n", "\n").strip()
+        text = _tidy(form.get(field.name, before[field.name]))
         if not text:
             values.pop(field.name, None)
             if field.required:
                 errors[field.name] = "Fill this in."
-        elif text != before[field.name].strip():
+        elif text != _tidy(before[field.name]):
             try:
                 values[field.name] = field.kind.parse(text)
             except AdgroveError as error:
@@ -75,6 +88,14 @@ def blame(fields: Sequence[Field], error: AdgroveError, otherwise: str = "") -> 
     elif message.startswith("Expected `int`"):
         message = "This must be a whole number."
     return {field.name: re.sub(f"^{field.name} ", "This ", message)}
+
+
+def _tidy(text: str) -> str:
+    return text.replace("\r\n", "\n").strip()
+
+
+def _fingerprint(text: str) -> str:
+    return hashlib.sha256(_tidy(text).encode()).hexdigest()[:16]
 
 
 def _number(text: str) -> float:
@@ -110,6 +131,12 @@ def _bids(text: str) -> dict[str, str]:
     return bids
 
 
+def _bid_lines(bids: Mapping[str, str]) -> str:
+    """A keyword may hold a tab or a line break, which matches as a space does."""
+    spaced = {" ".join(keyword.split()): bid for keyword, bid in bids.items()}
+    return "\n".join(map(" = ".join, spaced.items()))
+
+
 MONEY = Kind("decimal")
 CHOICE = Kind("select")
 YES_OR_NO = Kind("select", lambda text: text == "True")
@@ -121,4 +148,4 @@ NUMBERS = Kind(
     lambda numbers: ", ".join(map(NUMBER.write, numbers)),
 )
 JSON = Kind("area", _json, lambda value: json.dumps(value, ensure_ascii=False))
-BIDS = Kind("area", _bids, lambda bids: "\n".join(map(" = ".join, bids.items())))
+BIDS = Kind("area", _bids, _bid_lines)
