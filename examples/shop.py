@@ -32,10 +32,11 @@ PAGE = """<!doctype html><html lang="en"><meta name="viewport" content="width=de
 
 def set_up(service, admin_key):
     """Create the placement and its offers, unless they are there already."""
-    headers = {"authorization": f"Bearer {admin_key}"}
-    with httpx.Client(base_url=f"{service}/v1", headers=headers, trust_env=False) as admin:
+    url, headers = f"{service.rstrip('/')}/v1", {"authorization": f"Bearer {admin_key}"}
+    with httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as admin:
         placement = f"placements/{PLACEMENT}"
-        if admin.get(placement).is_success:
+        if (found := admin.get(placement)).status_code != httpx.codes.NOT_FOUND:
+            found.raise_for_status()  # A failed read is no reason to replace the settings.
             return
         admin.put(placement, json={}).raise_for_status()
         for offer, title in BANNERS.items():
@@ -79,6 +80,9 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if not {"ADGROVE_ADMIN_KEY", "ADGROVE_API_KEY"} <= os.environ.keys():
         parser.error("Load the keys first: source adgrove-data/keys.env")
-    set_up(options.service, os.environ["ADGROVE_ADMIN_KEY"])
+    try:
+        set_up(options.service, os.environ["ADGROVE_ADMIN_KEY"])
+    except httpx.HTTPError as error:
+        parser.error(f"Is `adgrove serve` running at {options.service}, with these keys? {error}")
     with Client(options.service) as decisions:
         uvicorn.run(shop(decisions), port=options.port)

@@ -23,14 +23,14 @@ def test_the_shop_reports_clicks_hides_its_keys_and_outlives_the_service(
     with log.open("w") as file:
         shop = subprocess.Popen(command, stderr=file, env=os.environ | keys)
     try:
-        url = eventually(lambda: re.search(r"running on (http\S+)", log.read_text()), 30)[1]
-        with httpx.Client(base_url=url, trust_env=False) as visitor:
-            home = visitor.get("/").text
-            link = html.unescape(re.search('href="(.*?)"', home)[1])
+        url = eventually(lambda: re.search(r"running on (http\S+)", log.read_text()))[1]
+        with httpx.Client(base_url=url, timeout=120, trust_env=False) as visitor:
+            # A slow answer gets the fallback, which has no token.
+            found = eventually(lambda: re.search(r'href="(.*?token=[^"]+)"', visitor.get("/").text))
+            home, link = found.string, html.unescape(found[1])
             assert visitor.get(link).is_success
             assert not any(key in home for key in keys.values())
-            stats = server.ok("GET", "placements/shop-banner/stats")
-            assert (stats["decisions"], stats["clicks"]) == (1, 1)
+            eventually(lambda: server.ok("GET", "placements/shop-banner/stats")["clicks"] == 1)
             server.kill()
             assert "New running shoes" in visitor.get("/").text
             assert visitor.get(link).is_success
