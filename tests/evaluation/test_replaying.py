@@ -52,3 +52,13 @@ def test_threads_do_not_change_the_result():
     log = log_of(np.full((ROWS, 2), 0.5))
     results = [replay_log(log, 3, threads=threads, policies=["softmax"]) for threads in (1, 2)]
     assert results[0] == results[1]
+
+
+def test_a_policy_is_not_scored_on_copies_of_the_rows_that_it_learned_from():
+    rng = np.random.default_rng(0)
+    once = pl.DataFrame(rng.normal(size=(600, 3))).with_columns(
+        offer=rng.integers(2, size=600), reward=rng.random(600) < 0.3
+    )
+    result = replay_log(read_log(pl.concat([once] * 8)), 1, policies=["forest+epsilon"])
+    lift = result.policies["forest+epsilon"].lift_over_random
+    assert lift.low < 0 < lift.high

@@ -245,3 +245,13 @@ def test_the_sentence_does_not_deny_a_gain_that_the_table_shows():
 def test_absurd_money_is_refused(option):
     with pytest.raises(AdgroveError, match=r"at most 1e\+18"):
         evaluated(served(0.1), **option)
+
+
+def test_copied_rows_do_not_turn_noise_into_a_gain():
+    once = served(0.2)
+    twice = evaluated(pl.concat([once[:1_500]] * 2).with_row_index("event"))
+    assert twice.verdict != "personalize"
+    assert holds(twice.policies["forest"].reward, 0.2)
+    assert any(note.startswith("1,500 rows repeat") for note in twice.notes)
+    coarse = once.with_columns(pl.col("noise").round(2))
+    assert check_log(read_log(coarse, LogColumns(propensity="p"))).traffic.visitors is None

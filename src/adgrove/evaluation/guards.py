@@ -8,6 +8,7 @@ from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.leaks import check_leaks
 from adgrove.evaluation.propensities import check_propensities
 from adgrove.evaluation.regions import Regions
+from adgrove.evaluation.repeats import twins_of
 from adgrove.evaluation.traffic import Traffic, strays_of
 from adgrove.features import Rows, Schema
 from adgrove.models import Observations
@@ -50,6 +51,13 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
     rows = schema.encode(Table(log.contexts, log.name))
     regions = Regions(schema, rows, log.rewards)
     doubts = check_leaks(log, regions, keep)
+    if log.visitors is None and (twins := twins_of(log, rows)) is not None:
+        log = replace(log, visitors=twins.astype(int))
+        doubts.append(
+            f"{len(twins) - twins.max() - 1:,} rows repeat another's context, with the same offer "
+            "more often than by chance, so each such group is judged as one visitor. Remove any "
+            "copied rows, which models overfit, or name returning visitors with --visitor."
+        )
     checked = check_propensities(log, schema, rows, regions, seed, threads)
     notes = (*log.notes, *said, *say([*doubts, *checked.notes]))
     return CheckedLog(log, schema, rows, checked.traffic, notes)

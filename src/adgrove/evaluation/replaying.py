@@ -146,6 +146,8 @@ def _streams(checked: CheckedLog, seed: int) -> tuple[_Stream, _Stream]:
     first = folds_of(log, _TUNING_FOLDS, seed)[0]
     # A file may be sorted by offer or by outcome, so only times are trusted to give an order.
     order = np.random.default_rng([seed, 1]).permutation(len(traffic))
+    if log.visitors is not None:  # Apart, a visitor's row would give away the next one's reward.
+        order = np.argsort(order[log.visitors], kind="stable")
     if log.times is not None:
         order = order[np.argsort(log.times[order], kind="stable")]
     tunes = np.isin(order, first.test if log.times is None else first.train)

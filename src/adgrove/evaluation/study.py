@@ -87,8 +87,9 @@ def evaluate_log(
     require_seed(seed)
     profit, threads, rows = _profit(log, cost or {}, value), thread_count(threads), len(log.offers)
     by_time = log.times is not None
-    folds = folds_of(log, _FOLDS if by_time or rows <= LARGE_LOG else _FOLDS_OF_LARGE_LOGS, seed)
     checked = without_strays(check_log(log, keep, seed, threads))
+    fold_count = _FOLDS if by_time or rows <= LARGE_LOG else _FOLDS_OF_LARGE_LOGS
+    folds = folds_of(checked.log, fold_count, seed)
     held = cross_fit(
         checked, folds, profit, ModelSettings("auto", threads=threads, seed=seed), watch
     )
