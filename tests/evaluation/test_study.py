@@ -255,3 +255,11 @@ def test_copied_rows_do_not_turn_noise_into_a_gain():
     assert any(note.startswith("1,500 rows repeat") for note in twice.notes)
     coarse = once.with_columns(pl.col("noise").round(2))
     assert check_log(read_log(coarse, LogColumns(propensity="p"))).traffic.visitors is None
+
+
+def test_no_lift_says_that_more_than_every_click_is_lost():
+    rng = np.random.default_rng(0)
+    columns = {"offer": rng.integers(40, size=600), "reward": rng.random(600) < 0.1, "p": 1 / 40}
+    result = evaluated(pl.DataFrame(columns | {"noise": rng.normal(size=600)}))
+    lows = [lift.low for policy in result.policies.values() if (lift := policy.lift_over_random)]
+    assert min(lows) == -1

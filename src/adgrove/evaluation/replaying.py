@@ -18,7 +18,7 @@ from adgrove.evaluation.estimators import self_normalized
 from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say, without_strays
 from adgrove.evaluation.intervals import Scores
 from adgrove.evaluation.results import Replay, ReplayedPolicy
-from adgrove.evaluation.scoring import sampling_of, within_reach
+from adgrove.evaluation.scoring import possible_lift, sampling_of, within_reach
 from adgrove.evaluation.study import measure_of, require_seed
 from adgrove.evaluation.traffic import Traffic, folds_of, in_parts
 from adgrove.explore import Explorer, draw
@@ -129,9 +129,10 @@ def replay_log(
             baseline = scores
         is_known = sampling.supports(scores)
         has_lift = is_known and sampling.supports(baseline)
+        lift = sampling.lift(scores, baseline) if has_lift else None
         results[name] = ReplayedPolicy(
             reward=within_reach(sampling.estimate(scores), log.rewards) if is_known else None,
-            lift_over_random=sampling.lift(scores, baseline) if has_lift else None,
+            lift_over_random=possible_lift(lift, log.rewards),
             setting=settings[name],
             visitors=visitors,
             curve=_curve(stream, scores.weights),

@@ -25,6 +25,11 @@ def within_reach(estimate: Estimate, rewards: Floats) -> Estimate:
     return estimate.clipped(0.0 if rewards.min() >= 0 else -np.inf, most)
 
 
+def possible_lift(lift: Estimate | None, rewards: Floats) -> Estimate | None:
+    """Where no reward is negative, a policy can lose no more than everything."""
+    return lift.clipped(-1.0, np.inf) if lift and rewards.min() >= 0 else lift
+
+
 class Scoreboard:
     """Every policy's scores on the held-out rows."""
 
@@ -44,11 +49,11 @@ class Scoreboard:
         reward = sampling.estimate(scores)
         if self._profit.is_plain:
             reward = within_reach(reward, self.traffic.rewards)
-        has_random, has_best = sampling.supports(self._random), sampling.supports(self._best)
+        has_best = sampling.supports(self._best)
         return PolicyResult(
             reward,
-            sampling.lift(scores, self._random) if has_random else None,
-            sampling.lift(scores, self._best) if has_best else None,
+            self._lift(scores, self._random),
+            self._lift(scores, self._best),
             sampling.estimate(scores - self._best) if has_best else None,
         )
 
@@ -59,6 +64,12 @@ class Scoreboard:
         sampling = sampling_of(self.traffic.take(index), self._fitted[index], self._profit.value)
         part = replace(gain, values=gain.values[index], weights=gain.weights[index])
         return sampling.estimate(part)
+
+    def _lift(self, scores: Scores, baseline: Scores) -> Estimate | None:
+        if not self._sampling.supports(baseline):
+            return None
+        lift = self._sampling.lift(scores, baseline)
+        return lift if self._profit.costs.any() else possible_lift(lift, self.traffic.rewards)
 
     def _scores(self, name: str) -> Scores:
         behavior, tested, rewards = (
