@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -137,3 +139,10 @@ def test_importance_names_the_variables_that_matter():
     model = fit_model(observe(linear, 20_000), ModelSettings())
     assert SCHEMA.names[model.importance.argmax()] == "x"
     assert model.importance.sum() == pytest.approx(1)
+
+
+def test_one_freak_amount_does_not_decide_every_choice():
+    data = observe(crossed, 3000)
+    rewards = 20 * data.rewards
+    rewards[0] = 1e6
+    assert share_of_best(predict(replace(data, rewards=rewards)), crossed) > 0.9

@@ -78,3 +78,9 @@ def test_sparse_and_dense_agree_and_neither_is_changed(mixed, form):
 @pytest.mark.parametrize("kind", [ForestRegressor, BoostedRegressor, BoostedClassifier])
 def test_passes_scikit_learns_checks(kind):
     assert {check["status"] for check in check_estimator(kind())} <= {"passed", "skipped"}
+
+
+@pytest.mark.parametrize("kind", [ForestRegressor, BoostedRegressor])
+def test_targets_too_large_to_store_are_refused(kind):
+    with pytest.raises(ValueError, match="Use a larger unit"):
+        kind().fit([[0], [1]], [0, 1e60])

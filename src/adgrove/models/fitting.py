@@ -36,6 +36,7 @@ def fit_model(data: Observations, settings: ModelSettings) -> Model:
 @one_blas_thread
 def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, Floats]:
     """Also return each row's prediction for its own offer, held out where that is known."""
+    data = data.tamed()
     rates = fit_rates(data, weighted=settings.name == "rates")
     base = held_out_rates(rates, data)
     known = (data.are_clicks, data.rows.column_variables, data.rows.number_count, rates)

@@ -11,6 +11,7 @@ from adgrove.features import Rows
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 
 _USUAL_CLICK_RATE = 0.05
+_FLUKES, _FLUKE_SIZE = 3, 20
 _FOLDS = 4
 _EVENTS_TO_HOLD_OUT = 2_000
 _ROWS_TO_REFIT = 300_000
@@ -36,6 +37,13 @@ class Observations:
             rewards=self.rewards[index],
             propensities=None if self.propensities is None else self.propensities[index],
         )
+
+    def tamed(self) -> Self:
+        """Cap the few amounts that dwarf all others, as one alone would decide every choice."""
+        if self.are_clicks or len(self) <= _FLUKES:
+            return self
+        cap = _FLUKE_SIZE * np.partition(np.abs(self.rewards), -_FLUKES - 1)[-_FLUKES - 1]
+        return replace(self, rewards=np.clip(self.rewards, -cap, cap)) if cap else self
 
     @cached_property
     def are_clicks(self) -> bool:
