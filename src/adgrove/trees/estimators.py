@@ -17,6 +17,7 @@ from adgrove.errors import AdgroveError
 from adgrove.features.rows import Rows
 from adgrove.runtime.arrays import Array, Floats
 from adgrove.runtime.threads import thread_count
+from adgrove.tables.outcomes import LARGEST_AMOUNT
 from adgrove.trees.binning import Binning
 from adgrove.trees.boosting import Boosting, fit_boosted
 from adgrove.trees.ensemble import Ensemble
@@ -28,7 +29,6 @@ from adgrove.trees.scoring import Scorer
 MaxFeatures = Literal["sqrt", "log2"] | int | float | None
 
 _MATRIX = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": "allow-nan"}
-_LARGEST_TARGET = 1e18  # Leaves, and gains, which are squares, are kept in single precision.
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARE = Interval(Real, 0, 1, closed="right")
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -56,8 +56,8 @@ class _Trees(BaseEstimator):  # type: ignore[misc]
     def _training_rows(self, X: Any, y: Any, y_numeric: bool) -> tuple[Rows, Array]:
         self._validate_params()
         X, y = validate_data(self, X, y, y_numeric=y_numeric, **_MATRIX)
-        if y_numeric and np.abs(y.astype(float)).max() > _LARGEST_TARGET:
-            raise AdgroveError(f"A target is beyond {_LARGEST_TARGET:g}. Use a larger unit.")
+        if y_numeric and np.abs(y.astype(float)).max() > LARGEST_AMOUNT:
+            raise AdgroveError(f"A target is beyond {LARGEST_AMOUNT:g}. Use a larger unit.")
         self._layout = MatrixLayout.fit(X)
         return self._layout.encode(X), y
 
