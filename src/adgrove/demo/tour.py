@@ -37,6 +37,8 @@ _MOST_VISITORS_PER_S = 1_000
 _CONNECTIONS = 4
 _TIMEOUT_S = 60
 _LONGEST_TRAINING_S = 600
+_LONGEST_CATCHING_UP_S = 30
+_ENOUGH_ROWS = 5_000
 _COMPILER = "compiler"
 _log = logging.getLogger("adgrove")
 
@@ -82,6 +84,8 @@ class Demo:
                 if sent == wave:
                     crowd.finish_clicking()
                     self._wait_for_a_model()
+                elif sent == wave * _WAVES // 2:
+                    self._let_training_catch_up(crowd, min(2 * wave, _ENOUGH_ROWS))
                 crowd.send(islice(people, wave))
                 self._say_progress(min(sent + wave, visitors), visitors)
             crowd.finish_clicking()
@@ -94,6 +98,18 @@ class Demo:
         while not (models := self._models()).live:
             if models.training.startswith("Training failed") or time.monotonic() > deadline_s:
                 raise AdgroveError(f"The demo's first model did not arrive. {models.training}")
+            time.sleep(0.25)
+
+    def _let_training_catch_up(self, crowd: Crowd, rows: int) -> None:
+        """Training yields to serving, so on a busy machine it needs a pause in the traffic.
+
+        The pause is short, since whoever watches may have paused the placement or pinned a model.
+        """
+        deadline_s = time.monotonic() + _LONGEST_CATCHING_UP_S
+        while time.monotonic() < deadline_s and not (models := self._models()).pinned:
+            if any(own.report.rows >= rows for own in models.versions):
+                return
+            crowd.finish_clicking()
             time.sleep(0.25)
 
     def _say_progress(self, sent: int, visitors: int) -> None:
