@@ -30,7 +30,7 @@ class Explanation:
 def explain(schema: Schema, rows: Rows, probe: Ints, gains: Floats) -> Explanation:
     """`gains` is probe rows x offers."""
     sample = rows.take(probe)
-    flags = np.argsort(-sample.flag_totals(), kind="stable")[:_MOST_FLAGS]
+    flags = sample.commonest_flags(_MOST_FLAGS)
     columns = np.append(np.arange(rows.number_count), rows.number_count + flags)
     if not len(columns) or not gains.any():
         return Explanation([], {})

@@ -60,6 +60,12 @@ class Rows:
         """Count the rows that have each flag."""
         return _count(self.flags, self.flag_count)
 
+    def commonest_flags(self, most: int, least_rows: int = 0) -> Ints:
+        """Return the flags that the most rows have, the commonest first."""
+        totals = self.flag_totals()
+        commonest = np.argsort(-totals, kind="stable")[:most]
+        return commonest[totals[commonest] >= least_rows]
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:

@@ -76,7 +76,7 @@ def fit_basis(data: Observations, width: int, seed: int) -> Basis:
 
 def standardized(rows: Rows) -> Floats:
     """Return the rows as centered, dense columns with a total variance of 1."""
-    common = np.argsort(-rows.flag_totals(), kind="stable")[:_MOST_FLAGS]
+    common = rows.commonest_flags(_MOST_FLAGS)
     columns = _columns(rows, *_common_scale(rows.numbers), common)
     columns[:, rows.number_count :] *= _FLAG_SIZE
     return np.asarray((columns - columns.mean(axis=0)) / (np.sqrt(columns.var(axis=0).sum()) or 1))

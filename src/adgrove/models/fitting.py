@@ -15,7 +15,7 @@ from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates, fit_rates, held_out_rates
 from adgrove.models.settings import ModelSettings
 from adgrove.models.smooth import fit_smooth
-from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.threads import in_threads, one_blas_thread, thread_count
 from adgrove.trees.binning import Binning
 
@@ -43,7 +43,9 @@ def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, F
     if settings.name == "rates" or len(data) < _FEWEST_ROWS or not data.rows.variable_count:
         return Model(*known, np.zeros(len(PARTS))), base
     names = PARTS if settings.name == "auto" else (settings.name,)
-    fitters = _fitters(data, rates, settings)
+    folds = data.held_out_folds(settings.seed)
+    checked = _blend_rows(folds)
+    fitters = _fitters(data, rates, settings, folds, checked)
     threads = thread_count(settings.threads)
     fitted = in_threads(lambda name: fitters[name](), names, threads, "Fitting the model")
     parts = {name: part for name, (part, _) in zip(names, fitted, strict=True)}
@@ -53,7 +55,7 @@ def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, F
         column -= rates.mean[data.offers] if name in _START_FROM_RATES else base
     if settings.name == "auto":
         smooth_alone = Model(*known, _alone("smooth"), smooth=parts["smooth"])
-        weights = _blend(data, base, gaps, _targeting(smooth_alone, data), settings.seed)
+        weights = _blend(data, base, gaps, _targeting(smooth_alone, data), checked)
         predictions = base + np.nan_to_num(gaps) @ weights
     else:
         weights, predictions = _alone(settings.name), base + gaps[:, 0]
@@ -65,22 +67,21 @@ def _alone(name: str) -> Floats:
 
 
 def _fitters(
-    data: Observations, rates: Rates, settings: ModelSettings
+    data: Observations, rates: Rates, settings: ModelSettings, folds: list[Bools], checked: Ints
 ) -> dict[str, Callable[[], tuple[Any, Floats]]]:
     seed, threads = settings.seed, thread_count(settings.threads)
-    folds = data.held_out_folds(seed)
     binning = Binning.fit(data.rows, min_leaf_rows=2)
     rounds = (settings.name == "boosted" and settings.trees) or MOST_ROUNDS
     return {
         "boosted": lambda: fit_boosted_offers(data, rates, binning, folds, rounds, seed, threads),
         "logistic": lambda: fit_linear(data, rates, folds),
         "forest": lambda: fit_forests(data, rates, binning, settings),
-        "smooth": lambda: fit_smooth(data, rates, seed, _blend_rows(data, seed)),
+        "smooth": lambda: fit_smooth(data, rates, seed, checked),
     }
 
 
-def _blend_rows(data: Observations, seed: int) -> Ints:
-    held_out = np.flatnonzero(np.any(data.held_out_folds(seed), axis=0))
+def _blend_rows(folds: list[Bools]) -> Ints:
+    held_out = np.flatnonzero(np.any(folds, axis=0))
     return held_out[:: math.ceil(len(held_out) / _ROWS_FOR_BLEND)]
 
 
@@ -95,13 +96,14 @@ def _targeting(model: Model, data: Observations) -> float:
     return float(max(agreement - chance, 0) / (1 - chance))
 
 
-def _blend(data: Observations, base: Floats, gaps: Floats, targeting: float, seed: int) -> Floats:
+def _blend(
+    data: Observations, base: Floats, gaps: Floats, targeting: float, checked: Ints
+) -> Floats:
     """Weigh the parts' departures from the rates, by least squares that lean toward the smooth one.
 
     A targeted log says little of the offers that a visitor was not shown. Trees score best on it,
     yet misjudge those offers, so there the smooth model keeps up to half of the weight.
     """
-    checked = _blend_rows(data, seed)
     gaps, base, misses = gaps[checked], base[checked], (data.rewards - base)[checked]
     smooth = _alone("smooth")
     lowest, highest = smooth * min(targeting, 0.5), np.full(len(PARTS), 1.5)

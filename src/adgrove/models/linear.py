@@ -53,7 +53,7 @@ def fit_linear(data: Observations, rates: Rates, folds: list[Bools]) -> tuple[Li
     unit = 1.0 if data.are_clicks else math.sqrt(data.variance)
     bases = to_margins(rates.mean, data.are_clicks)
     every_flag = np.arange(rows.flag_count, dtype=np.int32) + numbers + 1
-    common = np.argsort(-rows.flag_totals(), kind="stable")[: _OWN_WEIGHTS // offers]
+    common = rows.commonest_flags(_OWN_WEIGHTS // offers)
     slots = np.full(rows.flag_count, -1, np.int32)
     slots[common] = every_flag[: len(common)]
     design = _Design(

@@ -18,6 +18,7 @@ from adgrove.runtime.threads import in_threads
 BINS = 256
 COUNT_BITS = 28  # Histograms count rows in this many bits.
 
+_VALUE_BINS = BINS - 1  # One more is for missing values.
 _ROWS_FOR_EDGES = 200_000
 _BITSET_BITS = 2**32  # Beyond 2,048 flags, the rarest are left out to keep bitsets this small.
 _MOST_FLAGS = 2**16 - 1
@@ -44,18 +45,16 @@ class Binning:
     flag_count: int
 
     @classmethod
-    def fit(cls, rows: Rows, min_leaf_rows: int = 1, max_bins: int = BINS - 1) -> Self:
+    def fit(cls, rows: Rows, min_leaf_rows: int = 1) -> Self:
         sample = rows.numbers
         if len(rows) > _ROWS_FOR_EDGES:  # At random, as a stride could match a cycle in the rows.
             picked = np.random.default_rng(0).choice(len(rows), _ROWS_FOR_EDGES, replace=False)
             sample = sample[np.sort(picked)]
         edges = np.full((rows.number_count, BINS), np.inf, np.float32)
         for column, column_edges in enumerate(edges):
-            _find_edges(np.sort(sample[:, column]), max_bins, column_edges)
-        totals = rows.flag_totals()
+            _find_edges(np.sort(sample[:, column]), column_edges)
         room = min(_MOST_FLAGS, max(2048, _BITSET_BITS // max(1, len(rows))))
-        commonest = np.argsort(-totals, kind="stable")[:room]
-        return cls(edges, np.sort(commonest[totals[commonest] >= min_leaf_rows]), rows.flag_count)
+        return cls(edges, np.sort(rows.commonest_flags(room, min_leaf_rows)), rows.flag_count)
 
     def apply(self, rows: Rows, threads: int = 1) -> Binned:
         if len(rows) >= 2**COUNT_BITS:
@@ -76,7 +75,7 @@ class Binning:
 
 
 @kernel
-def _find_edges(ordered: Floats, max_bins: int, edges: Floats) -> None:
+def _find_edges(ordered: Floats, edges: Floats) -> None:
     """Cut between distinct values: everywhere if they are few, else into equal shares of rows."""
     present = len(ordered)
     while present and np.isnan(ordered[present - 1]):
@@ -89,7 +88,7 @@ def _find_edges(ordered: Floats, max_bins: int, edges: Floats) -> None:
         below, above = ordered[position - 1], ordered[position]
         if below == above:
             continue
-        bins_left = max_bins - cuts
+        bins_left = _VALUE_BINS - cuts
         full = (position - bin_start) * bins_left >= present - bin_start
         # A value that would fill a bin alone must not share one with the values before it.
         ahead = position + (present - bin_start) // bins_left
