@@ -9,16 +9,17 @@ off, so that the decisions stay in their table.
 """
 
 import statistics
-import sys
 import tempfile
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 import httpx
 import msgspec
 import numpy as np
+from sections import print_table, run_sections
 
 from adgrove import Policy
 from adgrove.service import quality
@@ -35,6 +36,7 @@ KEPT_STEPS = {10: 720, 3600: 35 * 24, DAY_S: DAYS}
 CONTEXT = '{"device":"phone","age":31}'
 LOADS, SECONDS = 7, 3
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < ?)"
+AT_THE_END = ExitStack()
 PAGES = {
     "Placements": "/",
     "Results, 10 minutes": "/placements/shop?last=10 minutes",
@@ -58,7 +60,7 @@ def fill(store, decisions):
     slots = msgspec.json.encode([Slot("offer_1", 0.002, 0, None, None, 0, 0.03, 1.0, b"\x80")])
     lineup, gap_us = Lineup.of(campaign.offer_names), DAYS * DAY_S * US // decisions
     with store.write() as db:
-        db.insert("lineups", [lineup])
+        db.insert("lineups", [(*lineup, now_s * US)])
     for first in range(0, decisions, 50_000):
         start_us = (now_s - DAYS * DAY_S) * US + first * gap_us
         with store.write() as db:
@@ -72,14 +74,16 @@ def fill(store, decisions):
 def add_catalog(db, offers, now_s):
     changes.put_placement(db, "shop", PlacementSettings())
     names = [f"advertiser_{number}" for number in range(ADVERTISERS)]
+    till = ledger.Till(db)
     for name in names:
         changes.put_advertiser(db, name, AdvertiserSettings("5000.00"), now_s - DAYS * DAY_S)
         for days_ago in range(DAYS):
             day = catalog.advertiser(db, name).day(now_s - days_ago * DAY_S)
             minutes = range(int(day.start_s), int(min(day.end_s, now_s)), 60)
-            ledger.charge(db, name, day.date, 3 * US * len(minutes))
+            till.charge(name, day.date, 3 * US * len(minutes))
             if days_ago < 2:
                 db.insert("spend", [(name, day.date, at, 10, 3 * US, 0) for at in minutes])
+    till.save()
     for number, offer in enumerate(offers):
         changes.put_offer(db, "shop", offer, OfferSettings(names[number % ADVERTISERS], "0.30"))
 
@@ -130,16 +134,30 @@ def load(http, path):
     return timed(lambda: http.post(path, data={"form_token": token, "context": CONTEXT}))
 
 
-def pages(http):
-    print("| Page | First load, ms | Median, ms | Size, kB |\n|---|---|---|---|")
+@cache
+def client():
+    """Fill a store and serve it, once for all sections."""
+    location = Location(Path(AT_THE_END.enter_context(tempfile.TemporaryDirectory())))
+    store = AT_THE_END.enter_context(closing(location.open(create=True)))
+    fill(store, DECISIONS)
+    store.leads()
+    service = AT_THE_END.enter_context(running(Config(location, port=0)))
+    headers = {"authorization": f"Bearer {service.keys.admin}"}
+    http = httpx.Client(base_url=service.url, headers=headers, trust_env=False)
+    return AT_THE_END.enter_context(http)
+
+
+def pages(_):
+    http, rows = client(), []
     for name, path in PAGES.items():
         first, response = load(http, path)
         median = statistics.median(load(http, path)[0] for _ in range(LOADS))
-        print(f"| {name} | {first:.0f} | {median:.0f} | {len(response.content) / 1000:.0f} |")
+        rows.append((name, f"{first:.0f}", f"{median:.0f}", f"{len(response.content) / 1000:.0f}"))
+    print_table(["Page", "First load, ms", "Median, ms", "Size, kB"], rows)
 
 
-def decisions(http):
-    print("| Meanwhile | Decisions | Median, ms | p99, ms | Slowest, ms |\n|---|---|---|---|---|")
+def decisions(_):
+    http, rows = client(), []
     for name, paths in (("Nothing", []), ("Every page in turn, without a pause", PAGES.values())):
         until_s, times = time.monotonic() + SECONDS, []
 
@@ -152,23 +170,11 @@ def decisions(http):
         while time.monotonic() < until_s:
             times.append(timed(lambda: http.post("/v1/decisions", json={"placement": "shop"}))[0])
         browser.join()
-        figures = " | ".join(f"{ms:.1f}" for ms in np.percentile(times, [50, 99, 100]))
-        print(f"| {name} | {len(times):,} | {figures} |")
-
-
-def main(sections):
-    with tempfile.TemporaryDirectory() as folder:
-        location = Location(Path(folder))
-        with closing(location.open(create=True)) as store:
-            fill(store, DECISIONS)
-            store.leads()
-            with running(Config(location, port=0)) as service:
-                headers = {"authorization": f"Bearer {service.keys.admin}"}
-                with httpx.Client(base_url=service.url, headers=headers, trust_env=False) as http:
-                    for section in sections or ("pages", "decisions"):
-                        {"pages": pages, "decisions": decisions}[section](http)
-                        print()
+        figures = (f"{ms:.1f}" for ms in np.percentile(times, [50, 99, 100]))
+        rows.append((name, f"{len(times):,}", *figures))
+    print_table(["Meanwhile", "Decisions", "Median, ms", "p99, ms", "Slowest, ms"], rows)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with AT_THE_END:
+        run_sections(__doc__, pages, decisions)

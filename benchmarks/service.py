@@ -115,9 +115,12 @@ class Server:
             self.http.request(method, f"/v1/{path}", json=body, **options).raise_for_status().json()
         )
 
-    def memory_mb(self):
+    def processes(self):
         parent = psutil.Process(self.process.pid)
-        return sum(own.memory_full_info().pss for own in [parent, *parent.children(True)]) / 1e6
+        return [parent, *parent.children(True)]
+
+    def memory_mb(self):
+        return sum(own.memory_full_info().pss for own in self.processes()) / 1e6
 
     def load(self, bodies, seconds=SECONDS, route="decisions"):
         (self.folder / "bodies").write_text("\n".join(map(json.dumps, bodies)))
@@ -151,13 +154,14 @@ def started(command):
 
 
 @contextmanager
-def service(offers=10, bids=lambda n: {"bid": f"{0.3 + n % 10 / 100:.2f}"}, **settings):
+def service(offers=10, bids=lambda n: {"bid": f"{0.3 + n % 10 / 100:.2f}"}, db=None, **settings):
     """Serve paid offers with a trained default model, and budgets that last."""
     policy = adgrove.Policy([f"ad{n}" for n in range(offers)], seed=0)
     policy.learn(*zip(*events(offers), strict=True))
 
     def command(port, folder):
-        return ["-m", "adgrove", "serve", "--data", str(folder / "data"), "--port", port]
+        store = ["--data", str(folder / "data"), *(["--db", db] if db else [])]
+        return ["-m", "adgrove", "serve", *store, "--port", port]
 
     with started(command) as server:
         server.call("PUT", "placements/p", settings)
@@ -224,16 +228,20 @@ def keywords(_):
         print_loads({"100,000 keyword bids": server.load(bodies)})
 
 
+def click_load(server, seconds=2, decided=4_000):
+    tokens = [
+        {"token": offer["token"]}
+        for body in decisions(decided, slots=lambda _: 10)
+        for offer in server.call("POST", "decisions", body)["offers"]
+    ]
+    load = server.load(tokens, seconds, "clicks")
+    assert load.requests < len(tokens), "Some clicks were repeats."
+    return load
+
+
 def clicks(_):
     with service() as server:
-        tokens = [
-            {"token": offer["token"]}
-            for body in decisions(4_000, slots=lambda _: 10)
-            for offer in server.call("POST", "decisions", body)["offers"]
-        ]
-        load = server.load(tokens, 2, "clicks")
-        assert load.requests < len(tokens), "Some clicks were repeats."
-        print_loads({"Billed clicks": load})
+        print_loads({"Billed clicks": click_load(server)})
 
 
 def retraining(_):

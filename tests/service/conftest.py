@@ -1,4 +1,4 @@
-"""Every test takes its store from `location`.
+"""Every test takes its store from `location`, and so runs on SQLite and on PostgreSQL.
 
 `site` is a worker in this process, called through ASGI, on a clock that the test moves.
 `serve` starts the real program on a free loopback port.
@@ -26,12 +26,33 @@ from adgrove.service.node import Node
 from adgrove.service.training import retrain
 from adgrove.store.opening import Location
 
+from .database import Database, find_programs
+
 KEYS = Keys("api-key-for-tests", "admin-key-for-tests")
 
 
+@pytest.fixture(scope="session")
+def database():
+    if (programs := find_programs()) is None:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("There is no PostgreSQL server. On Debian: apt-get install postgresql")
+    # Killing processes loses nothing that they wrote, synced or not. But it does lose commits,
+    # unless the service overrides the second setting.
+    with closing(Database(programs, fsync="off", synchronous_commit="off")) as started:
+        yield started
+
+
 @pytest.fixture
-def location(tmp_path):
-    return Location(tmp_path / "data")
+def postgres(database, tmp_path):
+    """An empty database."""
+    yield Location(tmp_path / "node", url := database.create())
+    database.drop(url)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    is_shared = request.param == "postgres"
+    return request.getfixturevalue("postgres") if is_shared else Location(tmp_path / "data")
 
 
 @pytest.fixture
@@ -185,7 +206,7 @@ def new_site(store, clock):
 
     yield start
     for site in sites:
-        site.node.writer.close()
+        site.node.stop_writing()
     loop.run_until_complete(loop.shutdown_default_executor())
     loop.close()
 
@@ -237,7 +258,7 @@ class Server:
 def serve(where, tmp_path):
     servers = []
 
-    def start(*options, program=("-m", "adgrove"), keys=KEYS):
+    def start(*options, where=where, program=("-m", "adgrove"), keys=KEYS):
         command = [sys.executable, *program, "serve", *where, "--port", "0", *map(str, options)]
         environment = {"ADGROVE_API_KEY": keys.api, "ADGROVE_ADMIN_KEY": keys.admin}
         servers.append(Server(command, tmp_path / f"server-{len(servers)}.log", environment))

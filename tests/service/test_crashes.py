@@ -143,9 +143,9 @@ def test_the_audit_catches_a_service_that_answers_before_it_commits(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It sets another process's limits.")
-def test_failed_writes_are_refused_until_the_fault_ends(serve, store, location, eventually):
-    if location.url:
-        pytest.skip("The limit on file size stands in for the embedded store's full disk.")
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_failed_writes_are_refused_until_the_fault_ends(serve, store, eventually):
+    """A limit on file size stands in for a full disk."""
     server = stocked(serve())
     token = server.ok("POST", "decisions", {"placement": "p"})["offers"][0]["token"]
     (worker,) = server.workers()

@@ -7,11 +7,12 @@ import typer
 from adgrove.cli.allocate import allocate
 from adgrove.cli.demo import demo
 from adgrove.cli.evaluate import evaluate
+from adgrove.cli.import_model import import_model
 from adgrove.cli.match import match
 from adgrove.cli.output import reporting, say
 from adgrove.cli.predict import predict
 from adgrove.cli.replay import replay
-from adgrove.cli.serve import backup, export, restore, serve
+from adgrove.cli.serve import backup, export, move, restore, serve
 from adgrove.cli.simulate import simulate
 from adgrove.cli.simulate_market import simulate_market
 from adgrove.cli.train import train
@@ -27,6 +28,7 @@ app.command()(demo)
 app.command()(evaluate)
 app.command()(replay)
 app.command()(train)
+app.command("import")(import_model)
 app.command()(predict)
 app.command()(simulate)
 app.command()(allocate)
@@ -36,6 +38,7 @@ app.command()(serve)
 app.command()(export)
 app.command()(backup)
 app.command()(restore)
+app.command()(move)
 
 
 def main() -> None:

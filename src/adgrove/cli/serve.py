@@ -1,6 +1,7 @@
-"""`adgrove serve`, `export`, `backup` and `restore`."""
+"""`adgrove serve`, `export`, `backup`, `restore` and `move`."""
 
 import signal
+import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -15,7 +16,12 @@ DEFAULT_DATA = Path("adgrove-data")
 Data = Annotated[Path, typer.Option(help="The folder of the store and the keys.")]
 Database = Annotated[
     str | None,
-    typer.Option("--db", envvar="ADGROVE_DB", help="The URL of a database outside that folder."),
+    typer.Option(
+        "--db",
+        envvar="ADGROVE_DB",
+        metavar="URL",
+        help="A database outside that folder, such as postgresql://USER@HOST/NAME.",
+    ),
 ]
 
 
@@ -39,6 +45,7 @@ def serve(
     from adgrove.store.opening import Location
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    del sys.argv[1:]  # Some Pythons put them, password and all, on a child's command line.
     config = Config(Location(data, db), host, port, workers, retention_days, seed)
     with suppress(KeyboardInterrupt), running(config) as service:
         if service.keys.file:
@@ -67,7 +74,7 @@ def export(
 
     require_writable(output)
     with closing(Location(data, db).open()) as store:
-        rows = dataset.export(store, placement, output, time.time())
+        rows = dataset.export(store, placement, output, store.now())
     _report(as_json, f"Wrote {rows:,} rows to {output}.", rows=rows)
 
 
@@ -78,26 +85,55 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the whole store into one file, even while it serves."""
+    from adgrove.store import transfer
     from adgrove.store.opening import Location
 
-    with closing(Location(data, db).open()) as store:
-        store.back_up(output)
+    transfer.back_up(Location(data, db), output)
     size = output.stat().st_size
     _report(as_json, f"Wrote {size:,} bytes to {output}. It holds the keys.", bytes=size)
 
 
 def restore(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A file from `adgrove backup`.")],
     data: Data = DEFAULT_DATA,
+    db: Database = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a new store from a backup."""
-    from adgrove.store import sqlite
-    from adgrove.store.opening import FILE_NAME
-    from adgrove.store.schema import MIGRATIONS
+    from adgrove.store import transfer
+    from adgrove.store.opening import Location
 
-    sqlite.restore(file, data / FILE_NAME, len(MIGRATIONS))
-    _report(as_json, f"Restored {file} into {data}.", data=str(data))
+    if _is_typed(context, "data") and not _is_typed(context, "db"):
+        db = None  # ADGROVE_DB names the store in use, and this asks for another.
+    location = Location(data, db)
+    transfer.restore(file, location)
+    target = str(location.file or "PostgreSQL") if db else str(data)
+    _report(as_json, f"Restored {file} into {target}.", data=target)
+
+
+def move(
+    data: Annotated[Path, typer.Option(help="The folder of the store to move.")] = DEFAULT_DATA,
+    db: Database = None,
+    as_json: AsJson = False,
+) -> None:
+    """Move a stopped service's store into an empty PostgreSQL database, and check the totals."""
+    from adgrove.money import format_micros
+    from adgrove.store import transfer
+    from adgrove.store.opening import FILE_NAME, Location
+
+    decisions, clicks, billed_micros, models = transfer.move(data / FILE_NAME, Location(data, db))
+    billed = format_micros(billed_micros)
+    text = (
+        f"Moved {decisions:,} decisions, {clicks:,} clicks, {models:,} model versions and bills of "
+        f"{billed}. The totals agree. From now on, serve with the same --db or ADGROVE_DB."
+    )
+    _report(as_json, text, decisions=decisions, clicks=clicks, billed=billed, models=models)
+
+
+def _is_typed(context: typer.Context, option: str) -> bool:
+    source = context.get_parameter_source(option)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def _report(as_json: bool, text: str, **result: object) -> None:

@@ -15,12 +15,12 @@ from adgrove.store.outcomes import Click
 from adgrove.store.records import DAY_S, US, Slot, to_us
 
 _ACTIVE_S = 5.0
-_LAST_CLICKS = 10
 
 
 class BudgetSync:
     """Workers poll the ledger, which is too slow for a budget's last few clicks. So after each of
     those the `bell`, which a machine's workers share, changes, and they read it before deciding.
+    The store rings the bells of the other machines.
     """
 
     def __init__(
@@ -31,6 +31,7 @@ class BudgetSync:
         self._active_workers = 1
         self._heard = bell.value
         self._catching_up = asyncio.Lock()
+        store.on_ring(self._ring)
 
     def is_behind(self) -> bool:
         return self._heard != self._bell.value
@@ -44,8 +45,8 @@ class BudgetSync:
         if click.bill:
             self._accounts.set_billed(*click.bill)
             self._accounts.note_click_delay(click.delay_s)
-            if click.left_micros < _LAST_CLICKS * click.charged_micros:
-                self._bell.value = secrets.randbits(63)
+            if click.is_among_last:
+                self._ring()
 
     async def restore(self) -> None:
         """Take up the click delay, and the holds that a killed worker had no time to share."""
@@ -79,6 +80,9 @@ class BudgetSync:
     def shared(self, time_us: int) -> holds.Shared:
         own = [(*key, micros) for key, micros in self._accounts.holds(self._clock()).items()]
         return holds.Shared(self.worker, time_us, self._accounts.click_delay_s, own)
+
+    def _ring(self) -> None:
+        self._bell.value = secrets.randbits(63)
 
     def _read(self) -> tuple[list[tuple[str, str, int]], list[holds.Shared]]:
         now_s = self._clock()

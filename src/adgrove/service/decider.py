@@ -23,6 +23,7 @@ from adgrove.service.messages import (
 )
 from adgrove.service.writer import Writer
 from adgrove.store import catalog
+from adgrove.store.backend import StoreUnavailable
 from adgrove.store.journal import Served
 from adgrove.store.records import US, Decision, Slot
 
@@ -100,6 +101,8 @@ class Decider:
         return live
 
     def begin(self, live: LivePlacement, request: DecisionRequest) -> Pending:
+        if self._writer.is_failing:  # Or ads that nobody sees would hold budget.
+            raise StoreUnavailable
         self._writer.check_room()
         context = _encode(request.context)
         if len(context) > _FEW_BYTES or context.count(b"{") + context.count(b"[") > _FEW_BRACKETS:

@@ -56,7 +56,10 @@ class Keeper:
                 logging.getLogger("adgrove").exception("Background work failed.")
 
     def _fold(self) -> None:
-        self._leads = self._store.leads()
+        led, self._leads = self._leads, self._store.leads()
+        if self._leads != led and not self._store.has_one_writer:
+            change = "now" if self._leads else "no longer"
+            logging.getLogger("adgrove").info(f"This node {change} trains and archives.")
         if self._leads:
             tally.fold(self._store, pause_s=0.002)
 
@@ -66,7 +69,7 @@ class Keeper:
         from adgrove.store import archive  # Late, because it imports Polars.
 
         started = time.monotonic()
-        for _ in archive.tidy(self._store, time.time(), self._config.retention_days):
+        for _ in archive.tidy(self._store, self._store.now(), self._config.retention_days):
             if self._stopping.wait(time.monotonic() - started):  # Rest half of the time.
                 return
             started = time.monotonic()
@@ -75,11 +78,14 @@ class Keeper:
     def _train(self) -> None:
         if not self._leads:
             return
+        now = self._store.now
         with self._store.read() as db:
-            due = [row.id for row in catalog.placements(db) if is_due(db, row, time.time())]
+            due = [row.id for row in catalog.placements(db) if is_due(db, row, now())]
         for placement in due:
+            if not self._store.leads():
+                return
             with self._store.write("books") as db:
-                started = versions.training(db, placement)._replace(time_us=to_us(time.time()))
+                started = versions.training(db, placement)._replace(time_us=to_us(now()))
                 versions.note_training(db, placement, started._replace(requested=0))
             failure = self._run_trainer(placement, bool(started.requested))
             if self._stopping.is_set():
@@ -139,14 +145,15 @@ def _serve_training(location: Location, pipe: Connection) -> None:
     os.nice(_NICENESS)
     from adgrove.service.training import retrain
 
-    store = location.open()
+    store = None
     while True:
         try:
             placement, is_requested = pipe.recv()
         except EOFError:
             return
         try:
-            retrain(store, placement, time.time(), is_requested)
+            store = store or location.open()
+            retrain(store, placement, store.now(), is_requested)
         except Exception as error:
             pipe.send(f"{type(error).__name__}: {error}")
         else:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -24,8 +23,9 @@ from adgrove.service.messages import (
     Standing,
 )
 from adgrove.service.writer import Batch, Writer
-from adgrove.store import catalog, outcomes, tally
+from adgrove.store import catalog, tally
 from adgrove.store.backend import Store, StoreUnavailable
+from adgrove.store.outcomes import Books, Click
 from adgrove.store.refusals import NotFound, Refusal, about
 from adgrove.store.rollups import DECISIONS
 from adgrove.store.schema import counter, secret
@@ -43,7 +43,7 @@ class Node:
     def __init__(
         self,
         store: Store,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float],
         seed: Any = None,
         bell: c_int64 | None = None,
     ) -> None:
@@ -52,6 +52,10 @@ class Node:
         self.accounts = Accounts()
         self.catalog = LiveCatalog(store, self.accounts, clock)
         self.writer = Writer(store, clock, self._complete)
+        # Outcomes wait for a lock that all nodes share. Where they can, decisions pass them.
+        self._bookkeeper = (
+            self.writer if store.has_one_writer else Writer(store, clock, lambda _: None)
+        )
         self.counters: Counter[tuple[str, str]] = Counter()  # Not yet in the store.
         self._budgets = BudgetSync(store, self.accounts, clock, c_int64() if bell is None else bell)
         self.decider = Decider(self.catalog, self._budgets, self.signer, self.writer, clock, seed)
@@ -74,13 +78,20 @@ class Node:
             chore.cancel()
         with suppress(StoreUnavailable):
             await self._report()
-        self.writer.close()
+        self.stop_writing()
+
+    def stop_writing(self) -> None:
+        for writer in {self.writer, self._bookkeeper}:
+            writer.close()
 
     async def exchange(self) -> None:
         """Tell the store of this worker's holds and counts, and learn of the others'."""
         if self.decider.has_news or self.counters or self.writer.is_failing:
             await self._report()
-        await self._budgets.poll()
+        try:
+            await self._budgets.poll()
+        except StoreUnavailable:
+            await self._report()  # So that even an idle worker knows whether it could serve.
 
     async def read(self, query: Callable[..., Result], *arguments: Any) -> Result:
         """Run `query(db, *arguments)` on a snapshot, in another thread."""
@@ -125,23 +136,22 @@ class Node:
         live = self.decider.current(request) or await self.decider.refreshed(request)
         return self.decider.trial(live, request)
 
-    async def click(self, token: str) -> outcomes.Click:
+    async def click(self, token: str) -> Click:
         key, slot, _ = self.signer.read(token)
-        click = await self.writer.record(lambda books: outcomes.click(books, key, slot))
+        click = await self._bookkeeper.record(Books.click, key, slot)
         self.counters["clicks", click.status] += 1
         self._budgets.note(click)
         return click
 
     async def invalid_click(self, token: str) -> None:
         key, slot, _ = self.signer.read(token)
-        await self.writer.record(lambda books: outcomes.invalid_click(books, key, slot))
+        await self._bookkeeper.record(Books.invalid_click, key, slot)
         self.counters["clicks", "invalid"] += 1
 
     async def reward(self, request: RewardRequest) -> OutcomeAnswer:
         key, slot, _ = self.signer.read(request.token)
         micros = _amount_micros(request.amount)
-        reward = (key, slot, request.id, micros)
-        status = await self.writer.record(lambda books: outcomes.reward(books, *reward))
+        status = await self._bookkeeper.record(Books.reward, key, slot, request.id, micros)
         live = self.catalog.placements.get(key.placement)
         if live and live.row.settings.goal != "amount":
             note = (
@@ -152,8 +162,7 @@ class Node:
 
     async def impression(self, token: str) -> OutcomeAnswer:
         key, slot, _ = self.signer.read(token)
-        status = await self.writer.record(lambda books: outcomes.impression(books, key, slot))
-        return OutcomeAnswer(status)
+        return OutcomeAnswer(await self._bookkeeper.record(Books.impression, key, slot))
 
     async def destination(self, token: str) -> str:
         """Return the stored URL of a token's offer, even if the offer has since been deleted."""

@@ -15,6 +15,7 @@ from adgrove.errors import AdgroveError
 from adgrove.service.config import Config, Keys
 from adgrove.service.keeper import Keeper
 from adgrove.service.processes import CONTEXT
+from adgrove.store.transfer import refuse_if_moved
 
 _BACKLOG = 2048
 _STOP_S = 15
@@ -34,6 +35,7 @@ class _Worker(NamedTuple):
 @contextmanager
 def running(config: Config) -> Iterator[Service]:
     """Serve in the background while the block runs. It starts once every worker is ready."""
+    refuse_if_moved(config.location)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(config.host, config.port))
         store = stack.enter_context(closing(config.location.open(create=True)))
@@ -74,9 +76,10 @@ class _Workers:
     def _new(self) -> _Worker:
         seed = self._config.seed
         config = replace(self._config, seed=None if seed is None else seed + self._started)
+        is_replacement = self._started >= self._config.workers
         self._started += 1
         ready, signal = CONTEXT.Pipe(duplex=False)
-        arguments = (config, self._keys, self._listener, self._bell, signal)
+        arguments = (config, self._keys, self._listener, self._bell, signal, is_replacement)
         process = CONTEXT.Process(target=_work, args=arguments)
         with signal:
             process.start()

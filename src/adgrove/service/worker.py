@@ -1,61 +1,96 @@
 """One HTTP worker process."""
 
+import asyncio
 import gc
 import logging
 import socket
+import sys
 from contextlib import closing, suppress
 from ctypes import c_int64
 from multiprocessing.connection import Connection
+from typing import Any
 
 import uvicorn
 import uvloop
 
 from adgrove.engine.market import warm_up
+from adgrove.errors import AdgroveError
 from adgrove.service.app import App
 from adgrove.service.config import Config, Keys
+from adgrove.service.endpoints import error_response
 from adgrove.service.node import Node
 from adgrove.service.processes import become_child
 from adgrove.service.protocol import protocol_for
+from adgrove.store.backend import StoreUnavailable
+from adgrove.store.opening import Location
 
+_RETRY_S = 0.5
 _GRACE_S = 10
 _KEEP_ALIVE_S = 75  # Longer than proxies keep an idle connection, so that they close it first.
 
 
 def run(
-    config: Config, keys: Keys, listener: socket.socket, bell: c_int64, ready: Connection
+    config: Config,
+    keys: Keys,
+    listener: socket.socket,
+    bell: c_int64,
+    ready: Connection,
+    is_replacement: bool,
 ) -> None:
     become_child()
     logging.getLogger("adgrove").setLevel(logging.INFO)  # To explain the wait of a first start.
     with suppress(KeyboardInterrupt):
         warm_up()
-        uvloop.run(_serve(config, keys, listener, bell, ready))
+        try:
+            uvloop.run(_serve(config, keys, listener, bell, ready))
+        except AdgroveError as error:
+            logging.getLogger("adgrove").warning(str(error))
+            if is_replacement:
+                uvloop.run(_refuse_for_now(config.location, listener))
+            sys.exit(1)
 
 
 async def _serve(
     config: Config, keys: Keys, listener: socket.socket, bell: c_int64, ready: Connection
 ) -> None:
     with closing(config.location.open()) as store:
-        node = Node(store, seed=config.seed, bell=bell)
+        node = Node(store, store.now, config.seed, bell)
         await node.load()
         node.start_chores()
-        settings = uvicorn.Config(
-            App(node, keys),
-            http=protocol_for(node, keys),
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_S,
-            timeout_graceful_shutdown=_GRACE_S,
-        )
+        settings = _settings(App(node, keys), http=protocol_for(node, keys))
         gc.collect()
         gc.freeze()
         gc.set_threshold(20_000)
         ready.send(True)
         await _Server(settings, node).serve([listener])
+
+
+async def _refuse_for_now(location: Location, listener: socket.socket) -> None:
+    """Answer 503 until the store opens, or callers would wait on a socket that nobody reads."""
+    server = uvicorn.Server(_settings(error_response(StoreUnavailable())))
+    serving = asyncio.create_task(server.serve([listener]))
+    while not server.should_exit:
+        await asyncio.sleep(_RETRY_S)
+        with suppress(AdgroveError):
+            (await asyncio.to_thread(location.open)).close()
+            server.should_exit = True
+    await serving
+
+
+def _settings(app: Any, **more: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=_GRACE_S,
+        **more,
+    )
 
 
 class _Server(uvicorn.Server):

@@ -6,17 +6,15 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from adgrove.store import holds, journal
-from adgrove.store.backend import Store, StoreUnavailable
+from adgrove.store import holds, journal, log
+from adgrove.store.backend import Store, StoreUnavailable, Transaction
 from adgrove.store.outcomes import Books
-from adgrove.store.records import Decision, Lineup, to_us
+from adgrove.store.records import DAY_US, Decision, Key, Lineup, to_us
 from adgrove.store.refusals import Refusal
 
 Result = TypeVar("Result")
-Outcome: TypeAlias = Callable[[Books], Result]
-"""It may raise a `Refusal` only before it changes anything."""
 
 MAX_QUEUED = 10_000
 
@@ -25,11 +23,18 @@ class Overloaded(Refusal):
     status, code = 503, "overloaded"
 
 
+class Outcome(NamedTuple):
+    method: Callable[..., Any]  # Of `Books`. It may raise a `Refusal` before it changes anything.
+    slot: tuple[Key, int]
+    details: tuple[Any, ...]
+    done: "asyncio.Future[Any]"
+
+
 @dataclass
 class Batch:
     decisions: list[Decision] = field(default_factory=list)
-    lineups: set[Lineup] = field(default_factory=set)
-    outcomes: list[tuple[Outcome[Any], "asyncio.Future[Any]"]] = field(default_factory=list)
+    lineups: dict[Lineup, int] = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=list)
     waiting: list["asyncio.Future[Any]"] = field(default_factory=list)
     entry: journal.Entry = field(default_factory=journal.Entry)
     shared: holds.Shared | None = None
@@ -48,7 +53,7 @@ class Writer:
         self._thread.start()
         self._batch = Batch()
         self._busy = False
-        self._stored_lineups: set[int] = set()
+        self._lineups_us: dict[int, int] = {}  # The store keeps each for decisions up to this time.
         self.is_failing = False
 
     def check_room(self) -> None:
@@ -60,8 +65,8 @@ class Writer:
         batch = self._batch
         batch.decisions.append(decision)
         batch.entry.served.append(served)
-        if lineup.id not in self._stored_lineups:
-            batch.lineups.add(lineup)
+        if decision.time_us > self._lineups_us.get(lineup.id, 0):
+            batch.lineups[lineup] = (decision.time_us // DAY_US + 1) * DAY_US - 1
 
     def flush(self) -> "asyncio.Future[None]":
         """Return a future that ends once everything handed over so far is durable."""
@@ -69,9 +74,12 @@ class Writer:
         self._wake()
         return done
 
-    def record(self, outcome: Outcome[Result]) -> "asyncio.Future[Result]":
+    def record(
+        self, method: Callable[..., Result], key: Key, slot: int, *details: Any
+    ) -> "asyncio.Future[Result]":
         self.check_room()
-        self._batch.outcomes.append((outcome, done := self._loop.create_future()))
+        done: asyncio.Future[Result] = self._loop.create_future()
+        self._batch.outcomes.append(Outcome(method, (key, slot), details, done))
         self._wake()
         return done
 
@@ -99,34 +107,46 @@ class Writer:
                 self._loop.call_soon_threadsafe(self._finish, batch, results, None)
 
     def _commit(self, batch: Batch) -> list[Any]:
-        results: list[Any] = []
-        with self._store.write("books" if batch.outcomes else None) as db:
-            db.insert("lineups", sorted(batch.lineups), "DO NOTHING")
-            db.insert("decisions", batch.decisions)
-            books = Books(db, to_us(self._clock()), batch.entry.events)
-            for outcome, _ in batch.outcomes:
-                try:
-                    results.append(outcome(books))
-                except Refusal as refusal:
-                    results.append(refusal)
+        with self._store.write("books" if batch.outcomes else None, urgent=True) as db:
+            log.add(db, batch.decisions, batch.lineups)
+            results = self._book(db, batch) if batch.outcomes else []
             journal.append(db, batch.entry)
             if batch.shared:
                 holds.share(db, batch.shared)
         return results
+
+    def _book(self, db: Transaction, batch: Batch) -> list[Any]:
+        books = Books(db, to_us(self._clock()), [outcome.slot for outcome in batch.outcomes])
+        results = []
+        for outcome in batch.outcomes:
+            try:
+                results.append(outcome.method(books, *outcome.slot, *outcome.details))
+            except Refusal as refusal:
+                results.append(refusal)
+        books.save()
+        batch.entry.events = books.events
+        return results
+
+    def _note_lineups(self, stored: dict[Lineup, int]) -> None:
+        """Those of earlier days are forgotten, so that they do not pile up."""
+        since_us = min(stored.values())
+        self._lineups_us = {own: us for own, us in self._lineups_us.items() if us >= since_us}
+        self._lineups_us.update((lineup.id, used_us) for lineup, used_us in stored.items())
 
     def _finish(self, batch: Batch, results: list[Any], error: Exception | None) -> None:
         if (error is not None) != self.is_failing:
             logging.getLogger("adgrove").warning(str(error or "The store works again."))
         self.is_failing = error is not None
         if error is None:
-            self._stored_lineups.update(lineup.id for lineup in batch.lineups)
+            if batch.lineups:
+                self._note_lineups(batch.lineups)
             for done in batch.waiting:
                 if not done.done():
                     done.set_result(None)
-            for (_, done), result in zip(batch.outcomes, results, strict=True):
-                _settle(done, result)
+            for outcome, result in zip(batch.outcomes, results, strict=True):
+                _settle(outcome.done, result)
         else:
-            for done in [*batch.waiting, *(done for _, done in batch.outcomes)]:
+            for done in [*batch.waiting, *(outcome.done for outcome in batch.outcomes)]:
                 _settle(done, StoreUnavailable(str(error)))
         self._busy = False
         if self._batch.waiting or self._batch.outcomes:

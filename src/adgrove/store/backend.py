@@ -1,18 +1,26 @@
 """The seam between portable SQL and one kind of database."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
+from functools import cache
+from itertools import chain
 from typing import Any, Literal, Protocol, TypeAlias
 
 from adgrove.errors import AdgroveError
 
 Lock: TypeAlias = Literal["books", "tally", "archive"]
-"""Writers that name the same lock take turns. `books` guards the catalog, outcomes and ledger."""
+"""Writers that name the same lock take turns. `books` guards the catalog, outcomes and ledger.
+
+Others may commit in the middle of a write, so it can rely only on what its lock guards.
+"""
+
+_ROWS_AT_ONCE = 64
+_VALUES_AT_ONCE = 500
+_LONGEST_TEXT = 400
 
 
 class StoreUnavailable(AdgroveError):
-    """The database failed, and the transaction must not be acknowledged."""
+    """The database failed, and the transaction must not be acknowledged. It may have committed."""
 
 
 class Transaction(Protocol):
@@ -29,24 +37,72 @@ class Transaction(Protocol):
     def insert(self, table: str, rows: Sequence[Iterable[Any]], on_conflict: str = "") -> None:
         """Insert whole rows in bulk. `on_conflict` is what follows `ON CONFLICT`."""
 
+    def scan(self, table: str, step: int) -> Iterator[list[Any]]:
+        """Yield all of a table, so many rows at a time."""
+
+    def tables(self) -> list[str]: ...
+
+    def define(self, statement: str) -> None:
+        """Run one statement of a migration."""
+
+    def ring(self) -> None:
+        """Once this commits, call what the other machines gave to `Store.on_ring`."""
+
 
 class Store(Protocol):
     """Any thread may use it, for one transaction at a time."""
 
-    blob_type: str
+    has_one_writer: bool
+
+    def now(self) -> float:
+        """Return the time on the one clock that all nodes go by."""
 
     def read(self) -> AbstractContextManager[Transaction]:
         """Open a snapshot."""
 
-    def write(self, lock: Lock | None = None) -> AbstractContextManager[Transaction]:
-        """Open a transaction that is durable once the block ends, or else raises."""
+    def write(
+        self, lock: Lock | None = None, *, urgent: bool = False
+    ) -> AbstractContextManager[Transaction]:
+        """Open a transaction that is durable once the block ends, or else raises.
+
+        Visitors are waiting for an `urgent` one, so it fails rather than wait long for a server.
+        """
 
     def leads(self) -> bool:
         """Try to become, or to stay, the one process that trains and archives."""
 
+    def on_ring(self, hear: Callable[[], None]) -> None: ...
+
     def scrub(self) -> None:
         """Drop the copies of deleted data that the database still holds, as far as it can."""
 
-    def back_up(self, path: Path) -> None: ...
+    def drop_empty_days(self, before_us: int) -> None:
+        """Give back the space of the days whose decisions are all archived."""
 
     def close(self) -> None: ...
+
+
+def rows_among(db: Transaction, sql: str, among: Sequence[Any], *values: Any) -> Iterator[Any]:
+    """Run a query that ends with `IN`, for a list of any length."""
+    for start in range(0, len(among), _VALUES_AT_ONCE):
+        part = among[start : start + _VALUES_AT_ONCE]
+        yield from db.rows(f"{sql} {marks(len(part))}", *values, *part)
+
+
+def insertions(rows: Sequence[Iterable[Any]], on_conflict: str) -> Iterator[tuple[str, list[Any]]]:
+    """Yield what follows the table's name in each of a few INSERTs, and its parameters."""
+    ending = f" ON CONFLICT {on_conflict}" if on_conflict else ""
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        part = rows[start : start + _ROWS_AT_ONCE]
+        values = list(chain.from_iterable(part))
+        yield f"VALUES {marks(len(values) // len(part), len(part))}{ending}", values
+
+
+@cache
+def marks(columns: int, rows: int = 1) -> str:
+    return ",".join([f"({','.join('?' * columns)})"] * rows)
+
+
+def storable(text: str) -> str:
+    """Fit free text into any store: PostgreSQL takes no NUL, and no long key."""
+    return text[:_LONGEST_TEXT].replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -83,7 +83,8 @@ def offers_of(db: Transaction, placement: str) -> list[OfferRow]:
 
 
 def advertiser(db: Transaction, name: str, even_deleted: bool = False) -> AdvertiserRow:
-    if found := advertisers(db, "id = ? AND deleted <= ?", name, int(even_deleted)):
+    where = "id = ? AND deleted <= ?"
+    if name.isprintable() and (found := advertisers(db, where, name, int(even_deleted))):
         return found[0]
     raise unknown("advertiser", name, [row.id for row in advertisers(db)])
 

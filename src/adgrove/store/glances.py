@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, marks
 from adgrove.store.rollups import Traffic, TrafficPoint
 from adgrove.store.tally import ALL_OFFERS, TRAFFIC
 
@@ -20,9 +20,12 @@ def traffic_at(
     db: Transaction, placement: str, steps: range, offers: Sequence[str]
 ) -> list[TrafficPoint]:
     """Naming each step lets the index skip the other offers."""
+    if not offers:
+        return []
     sql = (
         f"SELECT start_s, offer, control, {', '.join(TRAFFIC)} {_OWN} "
-        f"AND start_s IN ({_marks(steps)}) AND offer IN ({_marks(offers)})"
+        f"AND start_s IN {marks(len(steps))} AND offer IN {marks(len(offers))} "
+        "ORDER BY start_s, offer, control"
     )
     rows = db.rows(sql, placement, steps.step, *steps, *offers)
     return [TrafficPoint(at, offer, bool(own), Traffic(*sums)) for at, offer, own, *sums in rows]
@@ -51,7 +54,3 @@ def last_context(db: Transaction, placement: str) -> str | None:
     sql = "SELECT context FROM decisions WHERE placement = ? ORDER BY time_us DESC LIMIT 1"
     row = db.one(sql, placement)
     return row[0] if row else None
-
-
-def _marks(values: Sequence[object]) -> str:
-    return ",".join("?" * len(values))

@@ -1,9 +1,11 @@
 """Each advertiser's bill, day by day. Changes need a `books` transaction."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from adgrove.budgets.rules import split_charge
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, rows_among
 
 
 class Bill(NamedTuple):
@@ -14,32 +16,54 @@ class Bill(NamedTuple):
     clicks: int = 0
 
 
-_BILLS = f"SELECT {', '.join(Bill._fields)} FROM ledger WHERE advertiser = ?"
+_COLUMNS = ", ".join(Bill._fields)
+_BILLS = f"SELECT {_COLUMNS} FROM ledger WHERE advertiser = ?"
+_ADDED = ", ".join(f"{name} = ledger.{name} + excluded.{name}" for name in Bill._fields[2:])
+
+
+class Till:
+    """The charges of one transaction, which `save` writes together."""
+
+    def __init__(self, db: Transaction, expected: Iterable[tuple[str, str]] = ()) -> None:
+        """The bills of the `expected` advertisers and dates are read together too."""
+        self._db = db
+        self._before: dict[tuple[str, str], Bill] = {}
+        self._added: dict[tuple[str, str], tuple[int, int, int]] = {}
+        by_date = defaultdict(set)
+        for advertiser, date in expected:
+            by_date[date].add(advertiser)
+        sql = f"SELECT advertiser, {_COLUMNS} FROM ledger WHERE date = ? AND advertiser IN"
+        for date, advertisers in by_date.items():
+            for advertiser, *row in rows_among(db, sql, list(advertisers), date):
+                self._before[advertiser, date] = Bill(*row)
+
+    def charge(self, advertiser: str, date: str, price_micros: int) -> tuple[int, int, int]:
+        """Bill one click. Return what it is charged, the day's new total, and the budget."""
+        if (day := (advertiser, date)) not in self._before:
+            self._before[day] = bill(self._db, *day)
+        before, (billed, waived, clicks) = self._before[day], self._added.get(day, (0, 0, 0))
+        total = before.billed_micros + billed
+        charged, unpaid = split_charge(price_micros, before.budget_micros, total)
+        self._added[day] = (billed + charged, waived + unpaid, clicks + 1)
+        return charged, total + charged, before.budget_micros
+
+    def save(self) -> None:
+        rows = [
+            (*day, *[self._before[day].budget_micros] * 2, *added)
+            for day, added in self._added.items()
+        ]
+        self._db.insert("ledger", rows, f"(advertiser, date) DO UPDATE SET {_ADDED}")
 
 
 def set_budget(db: Transaction, advertiser: str, date: str, budget_micros: int) -> None:
     """Set the budget from this date on. Earlier days keep theirs, for their late clicks."""
-    _open_day(db, advertiser, date, budget_micros)
+    db.insert("ledger", [(advertiser, date, budget_micros, budget_micros, 0, 0, 0)], "DO NOTHING")
     db.run(
         "UPDATE ledger SET budget_micros = ?, "
         "cap_micros = CASE WHEN billed_micros > ? THEN billed_micros ELSE ? END "
         "WHERE advertiser = ? AND date >= ?",
         *(budget_micros, budget_micros, budget_micros, advertiser, date),
     )
-
-
-def charge(db: Transaction, advertiser: str, date: str, price_micros: int) -> tuple[int, int, int]:
-    """Bill one click. Return what it is charged, the day's new total, and the budget."""
-    before = bill(db, advertiser, date)
-    charged, waived = split_charge(price_micros, before.budget_micros, before.billed_micros)
-    if not before.clicks:
-        _open_day(db, advertiser, date, before.budget_micros)
-    db.run(
-        "UPDATE ledger SET billed_micros = billed_micros + ?, waived_micros = waived_micros + ?, "
-        "clicks = clicks + 1 WHERE advertiser = ? AND date = ?",
-        *(charged, waived, advertiser, date),
-    )
-    return charged, before.billed_micros + charged, before.budget_micros
 
 
 def bill(db: Transaction, advertiser: str, date: str) -> Bill:
@@ -57,7 +81,3 @@ def billed_since(db: Transaction, date: str) -> list[tuple[str, str, int]]:
     """Return the advertiser, date and total of each bill from this date on."""
     sql = "SELECT advertiser, date, billed_micros FROM ledger WHERE date >= ? AND billed_micros > 0"
     return db.rows(sql, date)
-
-
-def _open_day(db: Transaction, advertiser: str, date: str, budget_micros: int) -> None:
-    db.insert("ledger", [(advertiser, date, budget_micros, budget_micros, 0, 0, 0)], "DO NOTHING")

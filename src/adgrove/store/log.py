@@ -2,14 +2,14 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
 from adgrove.store.backend import Transaction
-from adgrove.store.records import Decision, Key, to_us
+from adgrove.store.records import Decision, Key, Lineup, to_us
 
 if TYPE_CHECKING:
     import polars as pl
@@ -34,14 +34,18 @@ class Outcome:
 Outcomes: TypeAlias = dict[tuple[int, int, int], Outcome]  # By time, worker and slot.
 
 
-def recent_decision(db: Transaction, key: Key) -> Decision | None:
-    row = db.one(f"{DECISIONS} WHERE {KEY}", *key)
-    return Decision(*row) if row else None
+def add(db: Transaction, decisions: Sequence[Decision], lineups: Mapping[Lineup, int]) -> None:
+    """`lineups` has a time for each, up to which decisions may have it."""
+    db.insert("decisions", decisions)
+    # Last and in order, because other workers wait for these rows.
+    rows = sorted((*lineup, used_us) for lineup, used_us in lineups.items())
+    later = "used_us = excluded.used_us WHERE lineups.used_us < excluded.used_us"
+    db.insert("lineups", rows, f"(id) DO UPDATE SET {later}")
 
 
 def find(db: Transaction, key: Key) -> Decision | None:
-    if decision := recent_decision(db, key):
-        return decision
+    if row := db.one(f"{DECISIONS} WHERE {KEY}", *key):
+        return Decision(*row)
     sql = "SELECT parquet FROM archive WHERE placement = ? AND ? BETWEEN first_us AND last_us"
     for (parquet,) in db.rows(sql, key.placement, key.time_us):
         for row in read_part(parquet).filter(time_us=key.time_us, worker=key.worker).iter_rows():
@@ -61,7 +65,9 @@ def closed(db: Transaction, placement: str, now_us: int) -> Iterator[list[Decisi
         f"{DECISIONS} WHERE placement = ? AND (time_us, worker) < (?, ?) AND time_us <= ? "
         "AND closes_us <= ? ORDER BY time_us DESC, worker DESC LIMIT ?"
     )
-    while rows := db.rows(sql, placement, *before, now_us, now_us, _DECISIONS_AT_ONCE):
+    while rows := db.rows(
+        sql, placement, *before, min(before[0], now_us), now_us, _DECISIONS_AT_ONCE
+    ):
         yield list(map(Decision._make, rows))
         before = rows[-1][:2]
     for part in reversed(parts(db, placement)):
@@ -70,8 +76,8 @@ def closed(db: Transaction, placement: str, now_us: int) -> Iterator[list[Decisi
 
 def count_between(db: Transaction, placement: str, after_us: int, until_us: int, most: int) -> int:
     """Count decisions, up to `most` recent ones. An archived part counts if all of it is later."""
-    sql = "SELECT 1 FROM decisions WHERE placement = ? AND time_us > ? AND time_us <= ? LIMIT ?"
-    counted = f"SELECT count(*) FROM ({sql}) AS some_rows"
+    sql = "SELECT 1 FROM decisions WHERE placement = ? AND time_us > ? AND time_us <= ?"
+    counted = f"SELECT count(*) FROM ({sql} ORDER BY time_us LIMIT ?) AS some_rows"
     (recent,) = db.one(counted, placement, after_us, until_us, most)
     sql = "SELECT coalesce(sum(decisions), 0) FROM archive WHERE placement = ? AND first_us > ?"
     return int(recent + db.one(sql, placement, after_us)[0])

@@ -2,14 +2,20 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from adgrove.errors import AdgroveError
+from adgrove.runtime.extras import import_extra
 from adgrove.store.backend import Store
 from adgrove.store.schema import migrate
 from adgrove.store.sqlite import SqliteStore
 
+if TYPE_CHECKING:
+    from adgrove.store.postgres.store import PostgresStore
+
 FILE_NAME = "adgrove.db"
 _SQLITE = "sqlite:///"
+_POSTGRES = ("postgresql://", "postgres://")
 
 
 @dataclass(frozen=True)
@@ -19,8 +25,21 @@ class Location:
     data: Path
     url: str | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        if str(self.data).startswith(("postgresql:", "postgres:")):
+            raise AdgroveError("--data names a folder. Give a database's URL to --db.")
+        if self.url is not None and not self.url.startswith((_SQLITE, *_POSTGRES)):
+            raise AdgroveError(f"The database URL must start with {_POSTGRES[0]} or {_SQLITE}.")
+
+    @property
+    def file(self) -> Path | None:
+        """The embedded store's file, or None for PostgreSQL."""
+        if self.url is None:
+            return self.data / FILE_NAME
+        return Path(self.url.removeprefix(_SQLITE)) if self.url.startswith(_SQLITE) else None
+
     def open(self, create: bool = False) -> Store:
-        store = self._connect(create)
+        store: Store = SqliteStore(self.file, create) if self.file else self.connect(create)
         try:
             migrate(store)
         except BaseException:
@@ -28,9 +47,11 @@ class Location:
             raise
         return store
 
-    def _connect(self, create: bool) -> Store:
-        if self.url is None:
-            return SqliteStore(self.data / FILE_NAME, create)
-        if self.url.startswith(_SQLITE):
-            return SqliteStore(Path(self.url.removeprefix(_SQLITE)), create)
-        raise AdgroveError(f"The database URL must start with {_SQLITE}.")
+    def connect(self, create: bool) -> "PostgresStore":
+        """Reach PostgreSQL, and change nothing there."""
+        if self.file or not self.url:
+            raise AdgroveError(f"Give a URL that starts with {_POSTGRES[0]} to --db or ADGROVE_DB.")
+        import_extra("psycopg", "postgres")
+        from adgrove.store.postgres.store import PostgresStore
+
+        return PostgresStore(self.url, create)

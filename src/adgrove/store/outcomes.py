@@ -1,26 +1,21 @@
 """Recording clicks, rewards and impressions, each at most once."""
 
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 from adgrove.money import format_micros
-from adgrove.store import ledger, log
-from adgrove.store.backend import Transaction
+from adgrove.store import ledger
+from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.journal import Event
-from adgrove.store.records import US, Decision, Key
+from adgrove.store.records import US, Decision, Key, Slot
 from adgrove.store.refusals import Conflict
 
 ClickStatus = Literal["billed", "free", "over_budget", "duplicate", "expired"]
 Status = Literal["recorded", "duplicate", "expired"]
 
-_SLOT = f"{log.KEY} AND slot = ?"
-
-
-class Books(NamedTuple):
-    """A `books` transaction, its time, and the events that its caller will put in the journal."""
-
-    db: Transaction
-    now_us: int
-    events: list[Event]
+_LAST_CLICKS = 10
 
 
 class Click(NamedTuple):
@@ -28,75 +23,117 @@ class Click(NamedTuple):
     charged_micros: int = 0
     bill: tuple[str, str, int] | None = None  # The advertiser, the date and the day's new total.
     delay_s: float = 0.0
-    left_micros: int = 0  # Of the day's budget.
+    is_among_last: bool = False  # Of those that the day's budget can pay for.
 
 
-def click(books: Books, key: Key, slot: int) -> Click:
-    if books.db.one(f"SELECT 1 FROM clicks WHERE {_SLOT}", *key, slot):
-        return Click("duplicate")
-    if (decision := _still_open(books, key)) is None:
-        return Click("expired")
-    shown = decision.shown[slot]
-    event, price = Event.of(decision, shown.offer), shown.price_micros
-    result = Click("free")
-    if shown.advertiser is not None and shown.date is not None:
-        charged, total, budget = ledger.charge(books.db, shown.advertiser, shown.date, price)
-        status: ClickStatus = "billed" if charged else "over_budget" if price else "free"
-        delay_s = (books.now_us - key.time_us) / US
-        result = Click(
-            status, charged, (shown.advertiser, shown.date, total), delay_s, budget - total
-        )
-        event.advertiser, event.date, event.received_us = shown.advertiser, shown.date, books.now_us
+class Books:
+    """The outcomes of one `books` transaction, which `save` writes together.
+
+    Every node waits for that lock. So each table is read once, for all the `slots` that the
+    outcomes will name, and the number of statements does not grow with theirs.
+    """
+
+    def __init__(self, db: Transaction, now_us: int, slots: Sequence[tuple[Key, int]]) -> None:
+        self._db, self._now_us = db, now_us
+        self._times: defaultdict[str, set[int]] = defaultdict(set)
+        for key, _ in slots:
+            self._times[key.placement].add(key.time_us)
+        found = map(Decision._make, self._read("decisions", ", ".join(Decision._fields)))
+        decisions = {(own.placement, own.time_us, own.worker): own for own in found}
+        self._open: dict[tuple[Key, int], tuple[Decision, Slot]] = {
+            (key, slot): (decision, decision.shown[slot])
+            for key, slot in slots
+            if (decision := decisions.get(key)) and now_us < decision.closes_us
+        }
+        self._new_clicks: list[tuple[Any, ...]] = []
+        self._new_outcomes: list[tuple[Any, ...]] = []
+        self._rings = False
+        self.events: list[Event] = []  # For the journal.
+
+    def click(self, key: Key, slot: int) -> Click:
+        if (*key, slot) in self._clicked:
+            return Click("duplicate")
+        if (event := self._new_event(key, slot)) is None:
+            return Click("expired")
+        shown = self._open[key, slot][1]
+        event.clicks, result = 1, self._charge(shown, event)
+        sale = (shown.offer, shown.advertiser, shown.date, shown.price_micros)
+        self._clicked.add((*key, slot))
+        self._new_clicks.append((*key, slot, self._now_us, *sale, result.charged_micros))
+        self._rings |= result.is_among_last
+        return result
+
+    def invalid_click(self, key: Key, slot: int) -> None:
+        """Count a visit by a robot. The visitor's own click can still follow."""
+        if event := self._new_event(key, slot):
+            event.invalid = 1
+
+    def reward(self, key: Key, slot: int, name: str, micros: int) -> Status:
+        """`name` tells several rewards for one offer apart, such as two orders."""
+        return self._record(key, slot, "reward", name, micros)
+
+    def impression(self, key: Key, slot: int) -> Status:
+        return self._record(key, slot, "impression", "", 0)
+
+    def save(self) -> None:
+        if self._new_clicks:
+            self._till.save()
+            self._db.insert("clicks", self._new_clicks)
+        self._db.insert("outcomes", self._new_outcomes)
+        if self._rings:
+            self._db.ring()
+
+    def _charge(self, shown: Slot, event: Event) -> Click:
+        if shown.advertiser is None or shown.date is None:
+            return Click("free")
+        price = shown.price_micros
+        charged, total, budget = self._till.charge(shown.advertiser, shown.date, price)
+        event.advertiser, event.date, event.received_us = shown.advertiser, shown.date, self._now_us
         event.billed_micros, event.waived_micros = charged, price - charged
-    sale = (shown.offer, shown.advertiser, shown.date, price, result.charged_micros)
-    books.db.insert("clicks", [(*key, slot, books.now_us, *sale)])
-    event.clicks = 1
-    books.events.append(event)
-    return result
+        status: ClickStatus = "billed" if charged else "over_budget" if price else "free"
+        bill, delay_s = (shown.advertiser, shown.date, total), (self._now_us - event.time_us) / US
+        return Click(status, charged, bill, delay_s, 0 <= budget - total < _LAST_CLICKS * charged)
 
+    def _record(self, key: Key, slot: int, kind: str, name: str, micros: int) -> Status:
+        if (earlier := self._amounts.get(which := (*key, slot, kind, name))) is not None:
+            if earlier != micros:
+                raise Conflict(
+                    f"This token already has a reward of {format_micros(earlier)}. "
+                    "To add another, give it an `id` of its own.",
+                    "id",
+                )
+            return "duplicate"
+        if (event := self._new_event(key, slot)) is None:
+            return "expired"
+        event.amount_micros, event.confirmed = micros, int(kind == "impression")
+        self._amounts[which] = micros
+        self._new_outcomes.append((*which, micros, self._now_us))
+        return "recorded"
 
-def invalid_click(books: Books, key: Key, slot: int) -> None:
-    """Count a visit by a robot. The visitor's own click can still follow."""
-    if decision := _still_open(books, key):
-        books.events.append(event := Event.of(decision, decision.shown[slot].offer))
-        event.invalid = 1
+    def _new_event(self, key: Key, slot: int) -> Event | None:
+        """Return None if the click window has closed."""
+        if (key, slot) not in self._open:
+            return None
+        decision, shown = self._open[key, slot]
+        self.events.append(Event.of(decision, shown.offer))
+        return self.events[-1]
 
+    @cached_property
+    def _clicked(self) -> set[tuple[Any, ...]]:
+        return set(self._read("clicks", "placement, time_us, worker, slot"))
 
-def reward(books: Books, key: Key, slot: int, name: str, micros: int) -> Status:
-    """`name` tells several rewards for one offer apart, such as two orders."""
-    status, event = _record(books, key, slot, "reward", name, micros)
-    if event:
-        event.amount_micros = micros
-        books.events.append(event)
-    return status
+    @cached_property
+    def _amounts(self) -> dict[tuple[Any, ...], int]:
+        columns = "placement, time_us, worker, slot, kind, event, amount_micros"
+        return {row[:-1]: row[-1] for row in self._read("outcomes", columns)}
 
+    @cached_property
+    def _till(self) -> ledger.Till:
+        ads = (shown for _, shown in self._open.values())
+        days = ((ad.advertiser, ad.date) for ad in ads if ad.advertiser and ad.date)
+        return ledger.Till(self._db, days)
 
-def impression(books: Books, key: Key, slot: int) -> Status:
-    status, event = _record(books, key, slot, "impression", "", 0)
-    if event:
-        event.confirmed = 1
-        books.events.append(event)
-    return status
-
-
-def _record(
-    books: Books, key: Key, slot: int, kind: str, name: str, micros: int
-) -> tuple[Status, Event | None]:
-    sql = f"SELECT amount_micros FROM outcomes WHERE {_SLOT} AND kind = ? AND event = ?"
-    if earlier := books.db.one(sql, *key, slot, kind, name):
-        if earlier[0] != micros:
-            raise Conflict(
-                f"This token already has a reward of {format_micros(earlier[0])}. "
-                "To add another, give it an `id` of its own.",
-                "id",
-            )
-        return "duplicate", None
-    if (decision := _still_open(books, key)) is None:
-        return "expired", None
-    books.db.insert("outcomes", [(*key, slot, kind, name, micros, books.now_us)])
-    return "recorded", Event.of(decision, decision.shown[slot].offer)
-
-
-def _still_open(books: Books, key: Key) -> Decision | None:
-    decision = log.recent_decision(books.db, key)
-    return decision if decision and books.now_us < decision.closes_us else None
+    def _read(self, table: str, columns: str) -> Iterator[Any]:
+        sql = f"SELECT {columns} FROM {table} WHERE placement = ? AND time_us IN"
+        for placement, times in self._times.items():
+            yield from rows_among(self._db, sql, list(times), placement)

@@ -9,6 +9,7 @@ import numpy as np
 
 US = 1_000_000
 DAY_S = 86_400
+DAY_US = DAY_S * US
 
 
 class Key(NamedTuple):

@@ -41,7 +41,10 @@ def traffic_by_offer(db: Transaction, placement: str) -> dict[str, Traffic]:
         f"sum({name})" if name == "amount" else f"CAST(sum({name}) AS BIGINT)" for name in TRAFFIC
     )
     sql = f"SELECT offer, {sums} FROM traffic WHERE placement = ? AND span_s = ? GROUP BY offer"
-    totals = {offer: Traffic(*values) for offer, *values in db.rows(sql, placement, DAY_S)}
+    totals = {
+        offer: Traffic(*values)
+        for offer, *values in db.rows(f"{sql} ORDER BY offer", placement, DAY_S)
+    }
     return {ALL_OFFERS: Traffic(), **totals}
 
 
@@ -66,7 +69,7 @@ def drift(db: Transaction, placement: str, model: int) -> tuple[int, dict[str, d
     """Return the decisions that a model served, and each variable's missing and unseen values."""
     sql = "SELECT variable, kind, value FROM drift WHERE placement = ? AND model = ?"
     decisions, counts = 0, dict[str, dict[str, int]]()
-    for variable, kind, value in db.rows(sql, placement, model):
+    for variable, kind, value in db.rows(f"{sql} ORDER BY variable, kind", placement, model):
         if kind == DECISIONS:
             decisions = value
         else:
@@ -75,4 +78,4 @@ def drift(db: Transaction, placement: str, model: int) -> tuple[int, dict[str, d
 
 
 def counters(db: Transaction, name: str) -> dict[str, int]:
-    return dict(db.rows("SELECT label, value FROM counters WHERE name = ?", name))
+    return dict(db.rows("SELECT label, value FROM counters WHERE name = ? ORDER BY label", name))

@@ -119,22 +119,45 @@ CREATE TABLE drift (
     value BIGINT NOT NULL, PRIMARY KEY (placement, model, variable, kind)
 )
 """
-MIGRATIONS = [_FIRST]
+# No decision later than `used_us` has the lineup, so it can go once those are gone.
+_SECOND = """
+ALTER TABLE lineups ADD COLUMN used_us BIGINT NOT NULL DEFAULT 0;
+UPDATE lineups SET used_us = (SELECT coalesce(max(newest_us), 0) FROM (
+    SELECT (SELECT max(time_us) FROM decisions WHERE placement = placements.id) AS newest_us
+    FROM placements UNION ALL SELECT max(last_us) FROM archive
+) AS ends)
+"""
+MIGRATIONS = [_FIRST, _SECOND]
 
 
 def migrate(store: Store) -> None:
+    with store.read() as db:
+        if _format(db) == len(MIGRATIONS):
+            return
     with store.write("books") as db:
-        db.run("CREATE TABLE IF NOT EXISTS migrations (number BIGINT PRIMARY KEY)")
-        (version,) = db.one("SELECT coalesce(max(number), 0) FROM migrations")
-        if version > len(MIGRATIONS):
-            raise AdgroveError(
-                f"The store has format {version}, which is newer than this adgrove reads "
-                f"({len(MIGRATIONS)}). Upgrade adgrove."
-            )
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            for statement in script.format(blob=store.blob_type).split(";"):
-                db.run(statement)
-            db.insert("migrations", [(number,)])
+        upgrade(db)
+
+
+def upgrade(db: Transaction) -> None:
+    """It needs `books`, so that nodes that start together take turns."""
+    version = _format(db)
+    db.define("CREATE TABLE IF NOT EXISTS migrations (number BIGINT PRIMARY KEY)")
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        for statement in script.split(";"):
+            db.define(statement)
+        db.insert("migrations", [(number,)])
+
+
+def _format(db: Transaction) -> int:
+    if "migrations" not in db.tables():
+        return 0
+    (version,) = db.one("SELECT coalesce(max(number), 0) FROM migrations")
+    if version > len(MIGRATIONS):
+        raise AdgroveError(
+            f"The store has format {version}, which is newer than this adgrove reads "
+            f"({len(MIGRATIONS)}). Upgrade adgrove."
+        )
+    return int(version)
 
 
 def secret(store: Store, name: str) -> str:

@@ -4,19 +4,17 @@ import fcntl
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from adgrove.errors import AdgroveError
-from adgrove.store.backend import Lock, StoreUnavailable
+from adgrove.store.backend import Lock, StoreUnavailable, insertions
 
 _APPLICATION_ID = 0x61646772  # "adgr"
 _BUSY_TIMEOUT_S = 3
-_ROWS_AT_ONCE = 64
 _PRAGMAS = (
     "synchronous = FULL",
     "secure_delete = ON",
@@ -52,12 +50,23 @@ class _Connection:
     def insert(self, table: str, rows: Sequence[Iterable[Any]], on_conflict: str = "") -> None:
         # Many rows to a statement, since `executemany` waits for the GIL after each row.
         # OR ROLLBACK spares each statement a journal of its own.
-        ending = f" ON CONFLICT {on_conflict}" if on_conflict else ""
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = rows[start : start + _ROWS_AT_ONCE]
-            values = list(chain.from_iterable(part))
-            marks = _marks(len(part), len(values) // len(part))
-            self.sqlite.execute(f"INSERT OR ROLLBACK INTO {table} VALUES {marks}{ending}", values)
+        for ending, values in insertions(rows, on_conflict):
+            self.sqlite.execute(f"INSERT OR ROLLBACK INTO {table} {ending}", values)
+
+    def scan(self, table: str, step: int) -> Iterator[list[Any]]:
+        cursor = self.sqlite.execute(f"SELECT * FROM {table}")
+        while rows := cursor.fetchmany(step):
+            yield rows
+
+    def tables(self) -> list[str]:
+        sql = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name"
+        return [name for (name,) in self.rows(sql)]
+
+    def define(self, statement: str) -> None:
+        self.run(statement.format(blob="BLOB"))
+
+    def ring(self) -> None:
+        """There are no other machines."""
 
     def close(self) -> None:
         self.sqlite.close()
@@ -65,7 +74,8 @@ class _Connection:
 
 
 class SqliteStore:
-    blob_type = "BLOB"
+    has_one_writer = True
+    now = staticmethod(time.time)
 
     def __init__(self, path: Path, create: bool = False) -> None:
         self.path = path.absolute()
@@ -92,7 +102,7 @@ class SqliteStore:
             yield connection
 
     @contextmanager
-    def write(self, lock: Lock | None = None) -> Iterator[_Connection]:
+    def write(self, lock: Lock | None = None, *, urgent: bool = False) -> Iterator[_Connection]:
         # SQLite's own lock is polled with sleeps. A file lock wakes the next writer at once.
         with self._borrowed() as connection, _locked(connection.write_lock):
             connection.run("BEGIN IMMEDIATE")
@@ -107,6 +117,25 @@ class SqliteStore:
         except BlockingIOError:
             return False
         return True
+
+    def on_ring(self, hear: Callable[[], None]) -> None:
+        """There are no other machines."""
+
+    def drop_empty_days(self, before_us: int) -> None:
+        """Freed pages are used again."""
+
+    def keep_others_out(self) -> None:
+        """Have the file alone until `close`, for one thread. It fails if anyone has it open."""
+        with self._borrowed() as connection:
+            try:
+                connection.sqlite.executescript(
+                    "PRAGMA busy_timeout = 200; PRAGMA locking_mode = EXCLUSIVE; "
+                    "BEGIN EXCLUSIVE; COMMIT"
+                )
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+                raise AdgroveError(f"{self.path} is in use. Stop the service first.") from None
 
     def scrub(self) -> None:
         with self._borrowed() as connection, _locked(connection.write_lock):
@@ -170,25 +199,26 @@ def make_folder(folder: Path) -> None:
 
 
 def _copy(source: sqlite3.Connection, path: Path) -> None:
-    """Write a snapshot that only its owner can read, whole or not at all."""
+    with drafted(path) as draft, closing(sqlite3.connect(draft)) as target:
+        source.backup(target)
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """Yield a database to fill. It becomes one file that only its owner can read, or nothing."""
     if path.exists():
         raise AdgroveError(f"{path} already exists. Choose a new name.")
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
             draft = Path(folder, "draft")
             os.close(_open_private(draft))
+            yield draft
             with closing(sqlite3.connect(draft)) as target:
-                source.backup(target)
                 target.execute("PRAGMA journal_mode = DELETE")
             draft.replace(path)
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", error)
         raise AdgroveError(f"Cannot write {path}: {cause}.") from error
-
-
-@cache
-def _marks(rows: int, columns: int) -> str:
-    return ",".join([f"({','.join('?' * columns)})"] * rows)
 
 
 def _check_ours(sqlite: sqlite3.Connection, path: Path) -> None:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from adgrove.money import MICROS
-from adgrove.store.backend import Store, Transaction
+from adgrove.store.backend import Store, Transaction, marks, rows_among, storable
 from adgrove.store.journal import Entry, Event, Served
 from adgrove.store.records import DAY_S, US
 
@@ -26,7 +26,6 @@ Group: TypeAlias = tuple[str, int, int]  # Placement, experiment, control.
 _ENTRIES = msgspec.msgpack.Decoder(Entry)
 _ENTRIES_AT_ONCE = 400
 _VISITORS_AT_ONCE = 300  # Writers wait while these are updated.
-_NAMES_AT_ONCE = 500
 
 
 class _Taken(Exception):
@@ -74,9 +73,10 @@ class _Tally:
         self._add_served(entry.served)
         for event in entry.events:
             self._add_event(event)
-        for sums, rows in ((self.counters, entry.counters), (self.drift, entry.drift)):
-            for *key, value in rows:
-                sums[tuple(key)][0] += value
+        for name, label, value in entry.counters:
+            self.counters[name, label][0] += value
+        for placement, model, variable, kind, value in entry.drift:
+            self.drift[placement, model, storable(variable), kind][0] += value
 
     def _add_served(self, served: list[Served]) -> None:
         step_us = SPANS_S[0] * US
@@ -147,8 +147,8 @@ class _Tally:
             pass
 
     def _claim(self, db: Transaction) -> None:
-        marks, nonces = ",".join("?" * len(self.keys)), [nonce for _, nonce in self.keys]
-        sql = f"DELETE FROM journal WHERE time_us BETWEEN ? AND ? AND nonce IN ({marks})"
+        nonces = [nonce for _, nonce in self.keys]
+        sql = f"DELETE FROM journal WHERE time_us BETWEEN ? AND ? AND nonce IN {marks(len(nonces))}"
         if db.run(sql, self.keys[0][0], self.keys[-1][0], *nonces) != len(self.keys):
             raise _Taken
 
@@ -195,15 +195,11 @@ def _add_to_lift(
 
 
 def _visitor_totals(db: Transaction, group: Group, names: list[bytes]) -> dict[bytes, list[Any]]:
-    known = {}
-    for start in range(0, len(names), _NAMES_AT_ONCE):
-        part = names[start : start + _NAMES_AT_ONCE]
-        sql = (
-            f"SELECT visitor, 1, {', '.join(MOMENTS[1:])} FROM visitors "
-            f"WHERE visitor IN ({','.join('?' * len(part))}) AND placement = ? AND experiment = ?"
-        )
-        known.update({name: totals for name, *totals in db.rows(sql, *part, *group[:2])})
-    return known
+    sql = (
+        f"SELECT visitor, 1, {', '.join(MOMENTS[1:])} FROM visitors "
+        "WHERE placement = ? AND experiment = ? AND visitor IN"
+    )
+    return {name: totals for name, *totals in rows_among(db, sql, names, *group[:2])}
 
 
 def _add(sums: list[Any], values: Iterable[Any]) -> None:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from adgrove.store import catalog
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, storable
 from adgrove.store.refusals import Conflict, NotFound
 
 KEPT_FILES = 20  # Of trained versions. Uploads and the live version keep theirs too.
@@ -131,7 +131,7 @@ def training(db: Transaction, placement: str) -> Training:
 
 def note_training(db: Transaction, placement: str, state: Training) -> None:
     db.run("DELETE FROM trainings WHERE placement = ?", placement)
-    db.insert("trainings", [(placement, *state)])
+    db.insert("trainings", [(placement, *state._replace(outcome=storable(state.outcome)))])
 
 
 def request_training(db: Transaction, placement: str) -> None:

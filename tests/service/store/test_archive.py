@@ -1,3 +1,5 @@
+from itertools import chain
+
 import numpy as np
 import polars as pl
 import pytest
@@ -87,6 +89,12 @@ def test_retention_never_touches_billing(site, history, tmp_path):
 
 def test_a_visitor_is_stored_only_as_a_hash_and_can_be_erased(site, history, location, tmp_path):
     def stored():
+        if location.url:  # PostgreSQL's files keep old rows until it vacuums.
+            with site.store.read() as db:
+                rows = [row for name in db.tables() for row in db.rows(f"SELECT * FROM {name}")]
+            return b"".join(
+                own if type(own) is bytes else str(own).encode() for own in chain(*rows)
+            )
         return b"".join(file.read_bytes() for file in location.data.glob("adgrove.db*"))
 
     bills, hashed = site.ok("GET", "advertisers/x/statement"), site.node.signer.visitor("visitor/3")

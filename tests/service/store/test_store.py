@@ -21,7 +21,10 @@ def test_migrations_run_once_and_a_newer_store_is_refused(store, location, monke
 def test_concurrent_charges_never_pass_the_budget(store):
     def charge(_):
         with store.write("books") as db:
-            return ledger.charge(db, "x", "2025-06-03", 7)[0]
+            till = ledger.Till(db)
+            charged = till.charge("x", "2025-06-03", 7)[0]
+            till.save()
+            return charged
 
     with store.write("books") as db:
         ledger.set_budget(db, "x", "2025-06-01", 1000)
@@ -31,10 +34,10 @@ def test_concurrent_charges_never_pass_the_budget(store):
         assert ledger.bill(db, "x", "2025-06-03")[2:] == (1000, 400, 200)
 
 
-def test_one_process_leads_until_it_goes(store, location):
+def test_one_process_leads_until_it_goes(store, location, eventually):
     with closing(location.open()) as other:
         assert (other.leads(), store.leads()) == (True, False)
-    assert store.leads()
+    eventually(store.leads)
 
 
 def test_a_restored_store_has_the_bills_and_takes_old_tokens(site, new_site, run, where, tmp_path):

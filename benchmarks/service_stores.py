@@ -1,0 +1,125 @@
+"""Time one node on PostgreSQL beside the embedded store, and measure what a decision costs.
+
+Usage: python benchmarks/service_stores.py [stores] [clicks] [costs]
+
+The load and the cores are those of service.py. It starts a PostgreSQL server of its own in the
+temporary folder, with the default settings, so each commit is synced to disk on both stores.
+"""
+
+import sys
+import time
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from sections import print_table, run_sections
+from service import LOAD_CORE, SERVER_CORE, click_load, decisions, median, service
+
+from adgrove.store import archive
+from adgrove.store.opening import Location
+from adgrove.store.records import DAY_S
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "service"))
+from database import Database, find_programs
+
+ROUNDS = 4
+
+
+@contextmanager
+def both():
+    """Yield the database, and a service on each store."""
+    with closing(Database(find_programs() or sys.exit("It needs PostgreSQL."))) as database:
+        pin(database, LOAD_CORE)
+        url = database.create()
+        with service() as embedded, service(db=url) as shared:
+            embedded.location = Location(embedded.folder / "data")
+            shared.location = Location(shared.folder, url)
+            yield database, {"Embedded": embedded, "PostgreSQL": shared}
+
+
+def pin(database, core):
+    for process in database.processes():
+        with suppress(psutil.NoSuchProcess):
+            process.cpu_affinity([int(core)])
+
+
+def counted(server):
+    """Asking also folds the rest of the journal, so that no work is left for the next run."""
+    return server.call("GET", "placements/p/stats")["decisions"]
+
+
+def print_against_first(loads):
+    rate = next(iter(loads.values())).rate
+    header = ["", "Requests a second", "p50, ms", "p99, ms", "Against embedded"]
+    print_table(header, [(n, *own.cells(), f"{own.rate / rate:.0%}") for n, own in loads.items()])
+
+
+def stores(_):
+    bodies = decisions()
+    with both() as (database, servers):
+        runs = {
+            "Embedded": (servers["Embedded"], LOAD_CORE),
+            "PostgreSQL on wrk's core": (servers["PostgreSQL"], LOAD_CORE),
+            "PostgreSQL on the node's core": (servers["PostgreSQL"], SERVER_CORE),
+        }
+        loads = {name: [] for name in runs}
+        for _ in range(ROUNDS):
+            for name, (server, core) in runs.items():
+                pin(database, core)
+                before = counted(server)
+                loads[name].append(server.load(bodies, 2))
+                assert counted(server) - before >= loads[name][-1].requests
+    print_against_first({name: median(own) for name, own in loads.items()})
+
+
+def clicks(_):
+    with both() as (_, servers):
+        print_against_first({name: click_load(own, 1, 2_500) for name, own in servers.items()})
+
+
+def cpu_s(processes):
+    return sum(sum(process.cpu_times()[:4]) for process in processes)
+
+
+def stored_bytes(store):
+    with store.read() as db:
+        if store.has_one_writer:
+            pages = db.one("PRAGMA page_count")[0] - db.one("PRAGMA freelist_count")[0]
+            return pages * db.one("PRAGMA page_size")[0]
+        return db.one("SELECT pg_database_size(current_database())")[0]
+
+
+def archived_bytes(store):
+    """Return the bytes of Parquet for a decision, and the microseconds that archiving it takes."""
+    started_s = time.perf_counter()
+    for _ in archive.tidy(store, time.time() + 2 * DAY_S):
+        pass
+    with store.read() as db:
+        size, count = db.one("SELECT sum(length(parquet)), sum(decisions) FROM archive")
+    return size / count, 1e6 * (time.perf_counter() - started_s) / int(count)
+
+
+def costs(_):
+    """No request repeats, which would flatter the archive. Every one has a visitor id."""
+    bodies, rows = decisions(100_000, visitor=lambda n: f"visitor-{n % 30_000}"), []
+    with both() as (database, servers):
+        for name, server in servers.items():
+            with closing(server.location.open()) as store:
+
+                def used(server=server, store=store):
+                    count = counted(server)
+                    processors = cpu_s(server.processes()), cpu_s(database.processes())
+                    return count, *(1e6 * own for own in processors), stored_bytes(store)
+
+                before = used()
+                load = server.load(bodies, 4)
+                count, *spent = (new - old for old, new in zip(before, used(), strict=True))
+                assert count <= len(bodies), "Some requests were repeats."
+                figures = [load.rate, *(own / count for own in spent), *archived_bytes(store)]
+                rows.append((name, *(f"{own:,.0f}" for own in figures)))
+    header = ["", "Requests a second", "Node's CPU, µs", "Database's CPU, µs", "Bytes"]
+    print_table([*header, "Bytes once archived", "Archiving, µs"], rows)
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, stores, clicks, costs)

@@ -1,0 +1,132 @@
+"""Copying a whole store: backups, restores, and the move to PostgreSQL.
+
+A backup is an embedded store in one file, whichever kind of store it came from.
+"""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from adgrove.errors import AdgroveError
+from adgrove.runtime.files import written_whole
+from adgrove.runtime.progress import tracked
+from adgrove.store import schema, sqlite
+from adgrove.store.backend import Transaction, storable
+from adgrove.store.opening import FILE_NAME, Location
+from adgrove.store.sqlite import SqliteStore
+
+_ROWS_AT_ONCE = 2_000
+_LARGE_ROWS_AT_ONCE = {"model_files": 1, "archive": 16, "offers": 64, "lineups": 64}
+_SUMS = {
+    "archive": ("decisions", "length(parquet)"),
+    "clicks": ("charged_micros", "price_micros"),
+    "decisions": ("length(slots)", "length(context)"),
+    "drift": ("value",),
+    "ledger": ("billed_micros", "waived_micros", "clicks"),
+    "model_files": ("length(file)",),
+    "outcomes": ("amount_micros",),
+    "traffic": ("shown", "clicks", "billed_micros"),
+}
+
+
+class Totals(NamedTuple):
+    decisions: int
+    clicks: int
+    billed_micros: int
+    models: int
+
+
+def back_up(location: Location, path: Path) -> None:
+    with closing(location.open()) as store:
+        if isinstance(store, SqliteStore):
+            return store.back_up(path)
+        with (
+            sqlite.drafted(path) as draft,
+            closing(SqliteStore(draft)) as copy,
+            store.read() as source,
+            copy.write() as target,
+        ):
+            _copy(source, target)
+    return None
+
+
+def restore(backup: Path, location: Location) -> None:
+    """Make a new store from a backup. A store that exists is never replaced."""
+    if location.file:
+        return sqlite.restore(backup, location.file, len(schema.MIGRATIONS))
+    with tempfile.TemporaryDirectory() as folder:  # An old backup is migrated, but not in place.
+        sqlite.restore(backup, Path(folder, FILE_NAME), len(schema.MIGRATIONS))
+        move(Path(folder, FILE_NAME), location)
+    return None
+
+
+def move(file: Path, location: Location) -> Totals:
+    """Copy an embedded store into an empty PostgreSQL database, in one transaction."""
+    with closing(location.connect(create=True)) as shared, closing(SqliteStore(file)) as embedded:
+        embedded.keep_others_out()
+        with shared.write("books") as target:
+            if target.tables():
+                raise AdgroveError(f"{shared.name} already holds a store. Use an empty database.")
+            target.command("SET LOCAL idle_in_transaction_session_timeout = 0")
+            schema.migrate(embedded)
+            with embedded.read() as source:
+                totals = _copy(source, target)
+        with written_whole(_moved_note(file)) as note:
+            note.write(f"{file.name} was moved to {shared.name}.\n".encode())
+    return totals
+
+
+def refuse_if_moved(location: Location) -> None:
+    """Serving both copies would spend each budget twice."""
+    if location.file and (note := _moved_note(location.file)).exists():
+        raise AdgroveError(
+            f"{location.file} was moved to PostgreSQL, so give its URL to --db or ADGROVE_DB. "
+            f"To serve the old copy again, without anything since the move, delete {note}."
+        )
+
+
+def _moved_note(file: Path) -> Path:
+    return file.with_name(f"{file.name}-moved")
+
+
+def _copy(source: Transaction, target: Transaction) -> Totals:
+    """Fill an empty database, and check what it then holds against the source."""
+    schema.upgrade(target)
+    wanted = {table: _totals(source, table) for table in target.tables() if table != "migrations"}
+    for table, totals in wanted.items():
+        step = _LARGE_ROWS_AT_ONCE.get(table, _ROWS_AT_ONCE)
+        batches = _cleaned(table, source.scan(table, step))
+        for rows in tracked(batches, f"Copying {table}", -(-totals["rows"] // step)):
+            target.insert(table, rows)
+        for name, total in _totals(target, table).items():
+            if total != totals[name] and (table, name) != ("drift", "rows"):  # Names may merge.
+                raise AdgroveError(
+                    f"The copy of {table} has {total:,} as its total of {name}, and the original "
+                    f"has {totals[name]:,}. Nothing was kept."
+                )
+    decisions = wanted["decisions"]["rows"] + wanted["archive"]["decisions"]
+    billed_micros = wanted["ledger"]["billed_micros"]
+    return Totals(decisions, wanted["clicks"]["rows"], billed_micros, wanted["models"]["rows"])
+
+
+def _totals(db: Transaction, table: str) -> dict[str, int]:
+    summed = _SUMS.get(table, ())
+    figures = ", ".join(["count(*)", *(f"coalesce(sum({name}), 0)" for name in summed)])
+    totals = map(int, db.one(f"SELECT {figures} FROM {table}"))
+    return dict(zip(("rows", *summed), totals, strict=True))
+
+
+def _cleaned(table: str, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    """Stores of format 1 took any text as a variable's name or a training's outcome."""
+    if table == "drift":
+        counts: Counter[tuple[Any, ...]] = Counter()
+        for placement, model, variable, kind, value in (row for rows in batches for row in rows):
+            counts[placement, model, storable(variable), kind] += value
+        yield [(*key, value) for key, value in counts.items()]
+    elif table == "trainings":
+        yield from ([(*row[:-1], storable(row[-1])) for row in rows] for rows in batches)
+    else:
+        yield from batches

@@ -1,0 +1,113 @@
+"""A throw-away PostgreSQL server on a free loopback port, for tests and benchmarks."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import psutil
+import psycopg
+
+PASSWORD = "hidden-word"
+
+
+def find_programs():
+    """Return the folder of `initdb` and `postgres`, or None."""
+    folders = [Path(found).parent for found in [shutil.which("initdb")] if found]
+    if shutil.which("pg_config"):
+        answer = subprocess.run(["pg_config", "--bindir"], capture_output=True, text=True)
+        folders.append(Path(answer.stdout.strip()))
+    folders += sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    return next((folder for folder in folders if (folder / "postgres").is_file()), None)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+class Database:
+    def __init__(self, programs, **settings):
+        self.programs, self.port, self._numbers = programs, free_port(), count()
+        self.folder = Path(tempfile.mkdtemp(prefix="adgrove-postgres-"))
+        self._how = {"cwd": self.folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            self._how |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        (self.folder / "password").write_text(PASSWORD)
+        (self.folder / "password").chmod(0o644)
+        command = [programs / "initdb", "-D", "data", "-U", "admin", "--pwfile", "password"]
+        command += ["-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._how)
+        settings |= {"port": self.port, "listen_addresses": "127.0.0.1"}
+        settings |= {"unix_socket_directories": ""}
+        self._options = [f"--{name}={value}" for name, value in settings.items()]
+        self.start()
+        self.run(f"CREATE ROLE shop LOGIN PASSWORD '{PASSWORD}'")
+
+    def url(self, name, user="shop"):
+        return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def run(self, sql):
+        with psycopg.connect(self.url("postgres", "admin"), autocommit=True) as connection:
+            connection.execute(sql)
+
+    def create(self, options=""):
+        """Return the URL of a new database, whose owner has no other privilege."""
+        name = f"shop_{next(self._numbers)}"
+        self.run(f"CREATE DATABASE {name} OWNER shop {options}")
+        return self.url(name)
+
+    def drop(self, url):
+        self.run(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            command = [self.programs / "postgres", "-D", "data", *self._options]
+            self._server = subprocess.Popen(command, stderr=log, **self._how)
+        while self._server.poll() is None:
+            with suppress(psycopg.OperationalError):
+                return self.run("SELECT 1")
+            time.sleep(0.05)
+        raise RuntimeError((self.folder / "log").read_text())
+
+    def processes(self):
+        server = psutil.Process(self._server.pid)
+        return [server, *server.children()]
+
+    def freeze(self):
+        psutil.Process(self._server.pid).suspend()  # First, so that it starts no more.
+        self._each(psutil.Process.suspend)
+
+    def thaw(self):
+        self._each(psutil.Process.resume)
+
+    def kill(self):
+        self.freeze()
+        victims = self._each(psutil.Process.kill)
+        self._server.wait()
+        psutil.wait_procs(victims, 0.2)
+
+    def stop(self):
+        self._server.send_signal(signal.SIGINT)  # A fast shutdown, which ends every session.
+        self._server.wait()
+
+    def close(self):
+        if self._server.poll() is None:
+            self.thaw()
+            self.stop()
+        shutil.rmtree(self.folder)
+
+    def _each(self, action):
+        for process in (processes := self.processes()):
+            with suppress(psutil.NoSuchProcess):
+                action(process)
+        return processes
