@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from adgrove.engine.policy import Choices as Choices
     from adgrove.engine.policy import Policy as Policy
     from adgrove.evaluation.study import evaluate as evaluate
+    from adgrove.importing.policies import import_model as import_model
     from adgrove.reports.pages import write_report as write_report
     from adgrove.simulation.market import simulate_market as simulate_market
     from adgrove.training import train as train
@@ -42,6 +43,7 @@ _MODULES = {
     "train": "training",
     "allocate": "budgets.comparison",
     "evaluate": "evaluation.study",
+    "import_model": "importing.policies",
     "match": "budgets.edge_file",
     "read_bids": "budgets.bid_file",
     "simulate_market": "simulation.market",

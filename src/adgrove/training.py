@@ -41,9 +41,9 @@ def train_on(log: Log, keep: Sequence[str] = (), **settings: Any) -> Policy:
 
 
 def read_attributes(
-    source: Source, offer: str, offers: Sequence[str], reading: ReadOptions = ReadOptions()
+    source: Source, offer: str, offers: Sequence[str] | None, reading: ReadOptions = ReadOptions()
 ) -> Mapping[str, Mapping[str, Any]]:
-    """Read a table with one row for each offer. Rows for other offers are passed over."""
+    """Read a table with one row for each offer. Rows for any but `offers` are passed over."""
     table = read_table(source, expect=[offer], text=[offer, "offer"], options=reading)
     column = table.find(offer) or table.find("offer") or offer
     names, codes = offers_of(table, column)
@@ -52,6 +52,8 @@ def read_attributes(
         del record[column]
         if described.setdefault(name := names[codes[row]], record) != record:
             raise AdgroveError(f"{table.where(row, column)}: {name!r} is described twice.")
+    if offers is None:
+        return described
     known = {name: described[name] for name in offers if name in described}
     if not known:
         raise AdgroveError(f"{table.name} describes none of the log's offers.")

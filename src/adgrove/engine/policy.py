@@ -9,6 +9,7 @@ from os import PathLike
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
 from adgrove.engine.learning import Learned, is_due, learn_from
 from adgrove.engine.memory import Memory
@@ -16,7 +17,7 @@ from adgrove.engine.offers import Label, OfferList
 from adgrove.engine.saved import Saved, portable, restore
 from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer, draw, draw_one
-from adgrove.features import Rows, Schema
+from adgrove.features import AnyRows, Rows, Schema
 from adgrove.features.request import Drift
 from adgrove.models import Model, ModelSettings
 from adgrove.models.archive import pack, read_bytes
@@ -26,6 +27,7 @@ from adgrove.runtime.threads import thread_count
 from adgrove.tables import (
     Log,
     Source,
+    Stack,
     as_offer_names,
     as_propensities,
     as_rewards,
@@ -130,14 +132,17 @@ class Policy:
 
     @classmethod
     def from_log(
-        cls, log: Log, features: tuple[Schema, Rows] | None = None, **settings: Any
+        cls, log: Log, features: tuple[Schema, AnyRows] | None = None, **settings: Any
     ) -> Self:
         """Fit on every row of a log, whose `features` may be at hand already."""
         policy = cls(log.offer_names, **settings)
         known = np.full(len(log.rewards), np.nan) if log.propensities is None else log.propensities
         periods = np.zeros(len(log.rewards), bool)
-        memory = Memory(log.contexts, log.offer_names, log.offers, log.rewards, known, periods)
+        contexts = pl.DataFrame() if isinstance(log.contexts, Stack) else log.contexts
+        memory = Memory(contexts, log.offer_names, log.offers, log.rewards, known, periods)
         policy._fit(policy._serving.offers, memory, policy.explorer, features)
+        if isinstance(log.contexts, Stack):
+            policy._memory = None
         return policy
 
     def __repr__(self) -> str:
@@ -228,10 +233,16 @@ class Policy:
         A change in taste is looked for between calls, and also within this one if its rows are
         `in_order` of time. After an error the policy is as it was.
         """
+        if self.model.is_imported:
+            raise AdgroveError(
+                "This policy was imported, so learning would replace all that it knows. Import a "
+                "newer model, or train a new policy on the whole log."
+            )
         if self._memory is None:
             raise AdgroveError(
-                "This policy was saved without its rows, so learning would replace all that it "
-                "knows. Save it with include_rows=True, or train a new one on the whole log."
+                "This policy is without its rows, since it was saved so, or trained on a large log "
+                "or on a cluster. Learning would replace all that it knows. Save it with "
+                "include_rows=True, or train a new one on the whole log."
             )
         table, names = read_table(contexts, text=self.schema.text_columns), as_offer_names(offers)
         earned = as_rewards(rewards)
@@ -278,6 +289,12 @@ class Policy:
         other._serving = _Serving(OfferList(offers), serving.learned, explorer or serving.explorer)
         return other
 
+    def with_learned(self, learned: Learned) -> Self:
+        """Return a copy that serves a model made elsewhere, and so has no rows to learn on."""
+        other = self.with_offers(self.offers)
+        other._serving, other._memory = _Serving(self._serving.offers, learned, self.explorer), None
+        return other
+
     def save(self, path: str | PathLike[str], include_rows: bool = False) -> None:
         """Write a model file. Only with `include_rows` does it hold visitors' rows, to learn on."""
         data = self.to_bytes(include_rows)
@@ -286,7 +303,7 @@ class Policy:
 
     def to_bytes(self, include_rows: bool = False) -> bytes:
         if include_rows and self._memory is None:
-            raise AdgroveError("This policy was loaded without its rows, so it has none to save.")
+            raise AdgroveError("This policy is without its rows, so it has none to save.")
         serving = self._serving
         saved = Saved(
             serving.offers.labels,
@@ -336,7 +353,7 @@ class Policy:
         offers: OfferList,
         memory: Memory,
         explorer: Explorer,
-        features: tuple[Schema, Rows] | None = None,
+        features: tuple[Schema, AnyRows] | None = None,
     ) -> None:
         forgetful = self._window is not None
         said = self.schema.notes if self._memory else ()

@@ -14,11 +14,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from adgrove.errors import AdgroveError
+from adgrove.features.ranks import Ladders, rank_row
 from adgrove.features.variables import (
     NO_FLAG,
     Category,
     Dense,
     Number,
+    Ranked,
     Sparse,
     Switch,
     Tags,
@@ -29,6 +31,7 @@ from adgrove.features.variables import (
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import fold_name
 from adgrove.tables.cells import shown, spell
+from adgrove.tables.options import underscored
 
 Drift: TypeAlias = Counter[tuple[str, Literal["missing", "unseen"]]]
 """How often each column was missing, and how often it held a value that the model does not know."""
@@ -42,7 +45,10 @@ class RequestEncoder:
     ) -> None:
         self._dense = dense
         self._dense_columns = [variable.column for variable in dense]
-        self._times = [(i, part) for i, part in enumerate(dense) if not isinstance(part, Number)]
+        self._others = [(i, v) for i, v in enumerate(dense) if not isinstance(v, Number | Ranked)]
+        ladders = {i: v.ladder for i, v in enumerate(dense) if isinstance(v, Ranked)}
+        self._ladders = Ladders.of(ladders) if ladders else None
+        self._precision: Literal["d", "f"] = "d" if ladders else "f"
         placed = list(zip(sparse, first_flags, strict=True))
         self._single = [(v, first) for v, first in placed if not isinstance(v, Tags)]
         self._single_columns = [variable.column for variable, _ in self._single]
@@ -101,26 +107,32 @@ class RequestEncoder:
                 yield name, value
             elif isinstance(value, dict):
                 yield from self._matched(value, f"{name}.")
-            elif column := self._by_folded.get(fold_name(name)):
+            elif column := self._by_folded.get(fold_name(name)) or self._by_folded.get(
+                underscored(name)
+            ):
                 yield column, value
 
     def _numbers(self, context: Mapping[str, Any], drift: Drift | None) -> "array[float]":
         values = list(map(context.get, self._dense_columns, repeat(np.nan)))
         lenient = drift is not None
-        for position, part in self._times:
+        for position, part in self._others:
             values[position] = float(_encoded(part, values[position], lenient))
         try:
-            numbers = array("f", values)
+            numbers = array(self._precision, values)
         except (TypeError, OverflowError):
             for position, value in enumerate(values):
                 if type(value) is not float:
                     values[position] = _encoded(self._dense[position], value, lenient)
-            numbers = array("f", values)
+            numbers = array(self._precision, values)
         if drift is not None and (total := sum(numbers)) != total:
             for column, number in dict(zip(self._dense_columns, numbers, strict=True)).items():
                 if number != number:
                     drift[column, "missing" if is_blank(context.get(column)) else "unseen"] += 1
-        return numbers
+        if self._ladders is None:
+            return numbers
+        ranks = array("f", values)
+        rank_row(self._ladders, numbers, ranks)
+        return ranks
 
     def _flags(self, context: Mapping[str, Any], drift: Drift | None) -> "array[int]":
         tables: list[Any] = self._packed_with_missing if drift is None else self._packed

@@ -1,7 +1,7 @@
 """Which columns a model reads, and how. It is saved with the model."""
 
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from os import PathLike
 from typing import Self
 
 import numpy as np
@@ -11,10 +11,13 @@ from msgspec import Struct
 from adgrove.features.discovery import CONSTANT, ID, discover
 from adgrove.features.request import RequestEncoder
 from adgrove.features.rows import Rows
-from adgrove.features.variables import Category, Dense, Sparse, Variable
+from adgrove.features.variables import Category, Coded, Dense, Sparse, Variable
 from adgrove.runtime.arrays import Ints
 from adgrove.runtime.jit import kernel
-from adgrove.tables import ReadOptions, Source, Table, read_table
+from adgrove.tables import ReadOptions, Source, Stack, Table
+from adgrove.tables.folders import paths_in
+from adgrove.tables.options import Wanted
+from adgrove.tables.reader import scan_table
 
 _LEFT_OUT = {
     ID: "Left out as ids, since their values hardly repeat",
@@ -31,8 +34,13 @@ class Schema(Struct, frozen=True, dict=True):
     def fit(cls, contexts: pl.DataFrame) -> Self:
         """Learn the variables of a frame that `read_table` has typed."""
         table = Table(contexts, "The table")
+        return cls.of({name: discover(table, name) for name in contexts.columns})
+
+    @classmethod
+    def of(cls, found: Mapping[str, list[Variable] | str]) -> Self:
+        """Gather what `discover` found in each column."""
         # In order of name, so that the order of the columns never changes a result.
-        found = {name: discover(table, name) for name in sorted(contexts.columns, key=str.casefold)}
+        found = {name: found[name] for name in sorted(found, key=str.casefold)}
         notes = []
         for reason, words in _LEFT_OUT.items():
             if names := [repr(name) for name, outcome in found.items() if outcome == reason]:
@@ -55,7 +63,7 @@ class Schema(Struct, frozen=True, dict=True):
 
     @property
     def text_columns(self) -> list[str]:
-        return [variable.column for variable in self.variables if isinstance(variable, Category)]
+        return [own.column for own in self.variables if isinstance(own, Category | Coded)]
 
     @cached_property
     def request_encoder(self) -> RequestEncoder:
@@ -63,13 +71,24 @@ class Schema(Struct, frozen=True, dict=True):
 
     def read(self, source: Source, options: ReadOptions = ReadOptions()) -> Table:
         """Read the columns that the schema uses."""
+        found = scan_table(source, self._wanted(source), options, lazily=False)
+        return found.table() if isinstance(found, Stack) else found
+
+    def read_in_parts(self, source: Source, options: ReadOptions) -> Iterator[Table]:
+        """Like `read`, for files that may be larger than memory."""
+        found = scan_table(source, self._wanted(source), options)
+        if isinstance(found, Stack):
+            yield from (found.table(rows=run) for run in found.runs())
+        else:
+            yield found
+
+    def _wanted(self, source: Source) -> Wanted:
         used = [variable.column for variable in self.variables]
-        only = used if used or not isinstance(source, str | PathLike) else None
-        return read_table(source, expect=used, text=self.text_columns, only=only, options=options)
+        return Wanted(used, self.text_columns, used if used or not paths_in(source) else None)
 
     def encode(self, source: Source | Table) -> Rows:
         """Encode contexts. A table must have every column, and a dict may leave any out."""
-        if isinstance(source, list | tuple):
+        if isinstance(source, list | tuple) and not paths_in(source):
             return Rows(*self.request_encoder.encode_each(source), *self._owners)
         table = source if isinstance(source, Table) else self.read(source)
         numbers = np.empty((table.frame.height, len(self._dense)), np.float32)

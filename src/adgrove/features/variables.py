@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
+from adgrove.features.ranks import rank_column
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import Table, to_booleans, to_lists, to_numbers, to_times
 from adgrove.tables.cells import MISSING_WORDS, is_missing, spell
@@ -58,6 +59,65 @@ class TimePart(Struct, frozen=True, tag="time"):
         moment = _moment(value)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
         return moment.hour if self.part == "hour" else moment.isoweekday()
+
+
+class Ranked(Struct, frozen=True, dict=True, tag="ranked"):
+    """A number of an imported model, as how many of its `cuts` are below it.
+
+    Rounding to float32 could take a number across a cut. Numbers above the first of `blank`, up to
+    the second, count as missing.
+    """
+
+    column: str
+    cuts: tuple[float, ...]
+    blank: tuple[float, float] | None = None
+
+    @property
+    def name(self) -> str:
+        if self.blank is None:
+            return self.column
+        return f"{self.column} ({round(sum(self.blank) / 2, 30) + 0:.6g} as missing)"
+
+    @cached_property
+    def ladder(self) -> Floats:
+        return np.array([*(self.blank or (0, 0)), *self.cuts], float)
+
+    def encode(self, table: Table) -> Floats:
+        return rank_column(self.ladder, np.array(_numbers(table, self.column, np.float64), float))
+
+    def encode_one(self, value: Any) -> float:
+        """Read the number. A request's numbers are then ranked all at once."""
+        return _number(value)
+
+
+class Coded(Struct, frozen=True, dict=True, tag="coded"):
+    """Text of an imported model, as its place among `values`. Any other counts as missing."""
+
+    column: str
+    values: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    @cached_property
+    def codes(self) -> dict[str | None, float]:
+        return {None: np.nan} | {value: float(code) for code, value in enumerate(self.values)}
+
+    @cached_property
+    def aliases(self) -> dict[str, int]:
+        return _aliases(self.values)
+
+    def encode(self, table: Table) -> Floats:
+        numbers = np.full(table.frame.height, np.nan, np.float32)
+        rows, codes = _known(to_text(table.column(self.column)), self.values, self.aliases)
+        numbers[rows] = codes
+        return numbers
+
+    def encode_one(self, value: Any) -> float:
+        text = value if type(value) is str else spell(value)
+        code = self.codes.get(text)
+        return self.aliases.get(fold_value(text or ""), np.nan) if code is None else code
 
 
 class Switch(Struct, frozen=True, tag="switch"):
@@ -138,7 +198,7 @@ class Tags(Struct, frozen=True, dict=True, tag="tags"):
         return {spell(tag) for tag in (value if is_many else [value])}
 
 
-Dense: TypeAlias = Number | TimePart
+Dense: TypeAlias = Number | TimePart | Ranked | Coded
 Sparse: TypeAlias = Switch | Category | Tags
 Variable: TypeAlias = Dense | Sparse
 
@@ -196,11 +256,11 @@ def _known(text: pl.Series, values: tuple[str, ...], aliases: dict[str, int]) ->
     return rows.astype(np.int32), positions[rows]
 
 
-def _numbers(table: Table, column: str) -> Any:
+def _numbers(table: Table, column: str, kind: type = np.float32) -> Any:
     values = table.column(column)
     if values.dtype.is_integer() or values.dtype.is_float():
         array = values.to_numpy()
-        return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
+        return array if array.dtype == np.float64 else array.astype(kind, copy=False)
     if values.dtype == pl.String and to_booleans(values).null_count() == values.null_count():
         return to_booleans(values).cast(pl.Float32).to_numpy()
     is_plain = values.dtype == pl.Boolean and not values.has_nulls()

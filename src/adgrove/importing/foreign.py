@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -63,33 +64,41 @@ class Foreign:
             raise ValueError("a split is on a feature that it does not have")
         if self.names and len(self.names) != self.feature_count:
             raise ValueError("its features do not match their names")
-        if any(not 0 <= node < len(nodes.lefts) for node in self.sets):
+        if not np.isin(list(self.sets), splits).all():
             raise ValueError("a set of categories belongs to no split")
         amounts = np.append(nodes.values[nodes.lefts == NO_CHILD], self.base)
         if not (np.abs(amounts) < np.finfo(np.float32).max).all() or np.isnan(nodes.cuts).any():
             raise ValueError("a leaf or a threshold is not a usable number")
 
     @property
+    def tree_count(self) -> int:
+        return len(self.tree_starts) - 1
+
+    @cached_property
     def splits(self) -> Ints:
         return np.flatnonzero(self.nodes.lefts != NO_CHILD)
 
     @property
     def node_trees(self) -> Ints:
-        return np.repeat(np.arange(len(self.tree_starts) - 1), np.diff(self.tree_starts))
+        return np.repeat(np.arange(self.tree_count), np.diff(self.tree_starts))
 
     @property
-    def typical_margin(self) -> float:
-        """The mean over the training data, roughly."""
+    def tree_means(self) -> Floats:
+        """What each tree adds on the training data, roughly."""
         nodes, trees = self.nodes, self.node_trees
         weights = np.where(nodes.lefts == NO_CHILD, np.nan_to_num(nodes.covers).clip(1e-9, 1e30), 0)
         sums = np.bincount(trees, weights * np.where(weights > 0, nodes.values, 0))
-        return self.base + float((sums / np.bincount(trees, weights).clip(1e-300)).sum())
+        return np.asarray(sums / np.bincount(trees, weights).clip(1e-300))
+
+    def blanked(self, values: Floats) -> Floats:
+        """Return the values as a split that `has_blank` sees them."""
+        if not self.blank:
+            return values
+        return np.where((values > self.blank[0]) & (values <= self.blank[1]), np.nan, values)
 
     def goes_right(self, node: int, values: Floats) -> Bools:
         """Say which of these values of its feature a split sends right."""
         is_missing = np.isnan(values)
-        if self.blank and self.nodes.has_blank[node]:
-            is_missing |= (values > self.blank[0]) & (values <= self.blank[1])
         if node in self.sets:
             codes = np.floor(np.where(is_missing, -1, values).clip(-1, 2.0**31)).astype(np.int64)
             passes = np.isin(codes, self.sets[node])

@@ -30,6 +30,5 @@ def margin_ensemble(
     if_unset = nodes.missing_right[flags] if sparse else nodes.cuts[flags] < 0
     tests.passes_left[flags] = if_unset
     ways[flags] = np.where(if_set == if_unset, if_set, OPEN)
-    trees = np.arange(len(model.tree_starts) - 1)
-    output = Output(trees, ways, model.base if base is None else base)
+    output = Output(np.arange(model.tree_count), ways, model.base if base is None else base)
     return lay_out(model, tests, [output], number_count, flag_count)

@@ -72,7 +72,7 @@ def _predicts_clicks(learner: dict[str, Any]) -> bool:
 def _used_trees(
     model: dict[str, Any], attributes: dict[str, str], rounds: int | None, wrapped: bool
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """After early stopping, scikit-learn's wrapper predicts at the best round. A Booster doesn't."""
+    """After early stopping, scikit-learn's wrapper keeps the best round. A Booster doesn't."""
     trees, settings, notes = model["trees"], model["gbtree_model_param"], []
     if len(trees) != int(settings["num_trees"]):
         raise ValueError("some of its trees are absent")
@@ -118,7 +118,7 @@ def _float32(values: Any) -> Floats:
 
 
 def _cuts_below(conditions: Floats) -> Floats:
-    """Return the largest float64 numbers that XGBoost, which rounds to float32, puts below these."""
+    """Return the largest float64 numbers that are below these once rounded to float32."""
     below = np.nextafter(conditions, np.float32(-np.inf))
     # Rounding treats infinity as the next power of two.
     middle = sum(side.astype(float).clip(-(2.0**128), 2.0**128) for side in (below, conditions)) / 2
@@ -129,15 +129,14 @@ def _read_as(value: float) -> Span:
     """Return the float64 numbers that are this one as float32."""
     own = _float32([value])
     low, high = _cuts_below(np.append(own, np.nextafter(own, np.float32(np.inf))))
-    return float(low), float(np.inf if value == np.inf else high)
+    return float(low), float(high)
 
 
 def _base(text: str, are_clicks: bool) -> float:
     score = np.float32(text.strip("[]"))
     if not are_clicks:
         return float(score)
-    score = score.clip(_LEAST_BASE_SCORE, 1 - _LEAST_BASE_SCORE)
-    return float(-np.log(1 / score - 1))
+    return float(-np.log(1 / score.clip(_LEAST_BASE_SCORE, 1 - _LEAST_BASE_SCORE) - 1))
 
 
 def _categories(columns: list[dict[str, Array]]) -> tuple[dict[int, Sequence[object]], list[int]]:

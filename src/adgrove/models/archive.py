@@ -15,7 +15,7 @@ from adgrove.errors import AdgroveError
 
 Content = TypeVar("Content")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It adds to version 1 what imported models need, all with defaults.
 _FORMAT = "adgrove-model"
 _LARGEST_BYTES = 16 * 2**30
 

@@ -12,7 +12,6 @@ from adgrove.runtime.jit import summing_kernel, undispatched
 
 PARTS = ("boosted", "logistic", "forest", "smooth")  # The slowest to fit comes first.
 _BOOSTED, _LOGISTIC, _FOREST, _SMOOTH = range(4)
-_NEAREST_TO_CERTAIN = 0.003  # As a share of an offer's distance from it.
 
 
 class Blend(NamedTuple):
@@ -25,6 +24,8 @@ class Blend(NamedTuple):
     smooth_weights: Floats
     leading: Ints
     covariances: Floats
+    nearest_to_certain: float  # As a share of an offer's distance from it.
+    doubt: float  # If not 0, the spread as a share of the estimate.
 
 
 @undispatched
@@ -83,10 +84,11 @@ def _estimate(
             own = min(max(smooth[offer], 0.0), 1.0) if clicks else smooth[offer]
             total += weights[_SMOOTH] * (own - rate)
         if clicks:
-            total = min(
-                max(total, _NEAREST_TO_CERTAIN * rate), 1 - _NEAREST_TO_CERTAIN * (1 - rate)
-            )
+            nearest = blend.nearest_to_certain
+            total = min(max(total, nearest * rate), 1 - nearest * (1 - rate))
         mean[offer] = total
+        if blend.doubt and len(spread):
+            spread[offer] = blend.doubt * (total * (1 - total) if clicks else abs(total))
 
 
 @summing_kernel

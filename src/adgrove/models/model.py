@@ -8,21 +8,24 @@ from typing import Self
 import numpy as np
 
 from adgrove.errors import AdgroveError
-from adgrove.features import Rows
+from adgrove.features import AnyRows, Rows
 from adgrove.models.basis import Basis
 from adgrove.models.blend import PARTS, Blend, estimate_row, estimate_rows
 from adgrove.models.linear import Linear
-from adgrove.models.rates import Rates
+from adgrove.models.rates import USUAL_DIFFERENCE, Rates
+from adgrove.models.sets import Sets, flags_of_row, flags_of_rows
 from adgrove.models.smooth import Smooth
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.threads import in_threads
 from adgrove.trees.ensemble import Ensemble
-from adgrove.trees.scoring import Scorer
+from adgrove.trees.scoring import BLOCK_ROWS, Scorer
 
 __all__ = ["PARTS", "Model"]
 
 _CELLS_AT_ONCE = 2_000_000
 _NO_SCORES = np.empty(0)
+_NEAREST_TO_CERTAIN = 0.003
+_NEAREST_IF_IMPORTED = 1e-9  # Its predictions must stay the library's, and above 0.
 
 
 @dataclass(frozen=True)
@@ -36,27 +39,32 @@ class Model:
     logistic: Linear | None = None
     forest: Ensemble | None = None
     smooth: Smooth | None = None
+    # Such a model says nothing of its uncertainty, so each estimate is doubted by a fixed share.
+    is_imported: bool = False
+    sets: Sets | None = None  # If given, the trees' flags are these, and not the rows' own.
 
-    def estimate(self, rows: Rows, threads: int = 1) -> tuple[Floats, Floats]:
+    def estimate(self, rows: AnyRows, threads: int = 1) -> tuple[Floats, Floats]:
         """Return each offer's expected reward and its uncertainty, both rows x offers."""
         mean, spread = np.empty((2, len(rows), len(self.rates.mean)))
         self._fill(rows, mean, spread, threads)
         return mean, spread
 
-    def predict(self, rows: Rows, threads: int = 1) -> Floats:
+    def predict(self, rows: AnyRows, threads: int = 1) -> Floats:
         mean = np.empty((len(rows), len(self.rates.mean)))
         self._fill(rows, mean, mean[:0], threads)
         return mean
 
     def estimate_one(self, numbers: Floats, flags: Ints) -> tuple[Floats, Floats]:
-        scores = self._scorer.score_one(numbers, flags) if self._scorer else _NO_SCORES
+        tested = flags_of_row(self.sets, numbers) if self.sets else flags
+        scores = self._scorer.score_one(numbers, tested) if self._scorer else _NO_SCORES
         return estimate_row(self._blend, numbers, flags, scores)
 
     def estimate_each(self, numbers: Floats, starts: Ints, flags: Ints) -> tuple[Floats, Floats]:
         """Like `estimate`, with less overhead for a few rows."""
         shape, scorer = (len(numbers), len(self.rates.mean)), self._scorer
         mean, spread = np.empty(shape), np.empty(shape)
-        scores = scorer.score_each(numbers, starts, flags) if scorer else np.empty((len(mean), 0))
+        tested = flags_of_rows(self.sets, numbers) if self.sets else (starts, flags)
+        scores = scorer.score_each(numbers, *tested) if scorer else np.empty((len(mean), 0))
         estimate_rows(self._blend, numbers, starts, flags, scores, mean, spread)
         return mean, spread
 
@@ -85,7 +93,7 @@ class Model:
         columns = np.zeros(len(self.column_variables))
         for trees in (self.forest, self.boosted):
             if trees and trees.column_gains.any():
-                columns += trees.column_gains / trees.column_gains.sum()
+                columns += trees.column_gains[: len(columns)] / trees.column_gains.sum()
         if self.logistic and not columns.any():
             slots = np.append(np.arange(self.number_count), self.logistic.flag_slots)
             own = np.append((self.logistic.own**2).mean(axis=1), 0.0)
@@ -107,7 +115,7 @@ class Model:
         for trees, outputs in ((self.forest, offers), (self.boosted, offers + 1)):
             if trees:
                 trees.check()
-                sound &= (trees.number_count, trees.flag_count) == (numbers, flags)
+                sound &= trees.number_count == numbers and self._flags_fit(trees, flags)
                 expected.append((trees.bases, "f8", (outputs,)))
         shapes: list[tuple[int, ...]]
         if linear := self.logistic:
@@ -136,13 +144,22 @@ class Model:
         if not sound or self.weights[missing].any():
             raise AdgroveError("its arrays do not fit together")
 
-    def _fill(self, rows: Rows, mean: Floats, spread: Floats, threads: int) -> None:
+    def _flags_fit(self, trees: Ensemble, flag_count: int) -> bool:
+        if self.sets is None:
+            return trees.flag_count == flag_count
+        is_alone = self.forest is None and not flag_count
+        return is_alone and self.sets.are_sound(trees.number_count, trees.flag_count)
+
+    def _fill(self, rows: AnyRows, mean: Floats, spread: Floats, threads: int) -> None:
         step = max(512, min(8192, _CELLS_AT_ONCE // mean.shape[1], len(rows) // threads + 1))
+        if self.sets:  # A row can be in thousands of sets.
+            step = min(step, BLOCK_ROWS)
 
         def fill_from(start: int) -> None:
             part = slice(start, start + step)
-            some = rows.take(part) if len(rows) > step else rows
-            scores = self._scorer.score(some) if self._scorer else np.empty((len(some), 0))
+            some = rows.take(part).in_memory()
+            tested = self.sets.flagged(some) if self.sets else some
+            scores = self._scorer.score(tested) if self._scorer else np.empty((len(some), 0))
             contexts = (some.numbers, some.starts, some.flags)
             estimate_rows(self._blend, *contexts, scores, mean[part], spread[part])
 
@@ -169,6 +186,8 @@ class Model:
             smooth.weights,
             smooth.leading,
             smooth.covariances,
+            _NEAREST_IF_IMPORTED if self.is_imported else _NEAREST_TO_CERTAIN,
+            USUAL_DIFFERENCE if self.is_imported else 0.0,
         )
 
 

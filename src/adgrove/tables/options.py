@@ -43,6 +43,12 @@ def fold_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+@lru_cache(maxsize=1 << 15)
+def underscored(name: str) -> str:
+    """Return the other name that a column answers to, since LightGBM stores spaces so."""
+    return fold_name(name.strip().replace(" ", "_"))
+
+
 class Wanted:
     """Which columns to look for, to read, and to leave as text."""
 
@@ -67,8 +73,11 @@ class Wanted:
         only = None if self.only is None else both(self.only)
         return Wanted(self.expected, both(self._text), only, self._ignore)
 
+    def also_as_text(self, names: Iterable[str]) -> "Wanted":
+        return Wanted(self.expected, [*self._text, *names], self.only, self._ignore)
+
     def keeps(self, name: str) -> bool:
-        return not self.ignores(name) and (self.only is None or fold_name(name) in self.only)
+        return not self.ignores(name) and (self.only is None or _among(name, self.only))
 
     def ignores(self, name: str) -> bool:
         """Ignoring a nested column ignores its fields."""
@@ -78,7 +87,11 @@ class Wanted:
         return folded in self._ignore or any(folded.startswith(f"{top}.") for top in self._ignore)
 
     def as_text(self, name: str) -> bool:
-        return fold_name(name) in self._text
+        return _among(name, self._text)
+
+
+def _among(name: str, folded: frozenset[str]) -> bool:
+    return fold_name(name) in folded or underscored(name) in folded
 
 
 def _folded(names: Iterable[str]) -> frozenset[str]:

@@ -11,10 +11,16 @@ from numpy.typing import NDArray
 from adgrove.errors import AdgroveError, suggest
 from adgrove.tables.cells import shown
 from adgrove.tables.convert import UnclearColumn, first_true, to_decimals, to_numbers, unread
-from adgrove.tables.options import ReadOptions, fold_name
+from adgrove.tables.options import ReadOptions, fold_name, underscored
 from adgrove.tables.times import to_times
 
 Converter = Callable[[pl.Series, ReadOptions], pl.Series]
+
+
+class Unclear(AdgroveError):
+    """A column that can be read in two ways, unless more of its rows settle it."""
+
+    column: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +36,13 @@ class Table:
     lines: NDArray[np.int64] | None = None
     """Each row's line in a text file or a sheet."""
     notes: tuple[str, ...] = ()
+    first_row: int = 0
+    """How many of the source's rows come before these."""
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
         names = self.frame.columns
-        return {fold_name(name): name for name in names} | {name: name for name in names}
+        return {spell(name): name for spell in (underscored, fold_name, str) for name in names}
 
     def find(self, name: str) -> str | None:
         """Return the column's name as the source spells it."""
@@ -52,11 +60,15 @@ class Table:
             hint = f"It has no header row, so its columns are named 1 to {len(self.header)}."
         return AdgroveError(f"{self.name} has no column {name!r}. {hint}")
 
-    def where(self, row: int, column: str | None = None) -> str:
+    def place(self, row: int) -> str:
         """Name a row, counted from 0, as its owner would find it."""
-        place = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        if self.lines is None:
+            return f"{self.name}, row {self.first_row + row + 1}"
+        return f"{self.name}, line {self.lines[row]}"
+
+    def where(self, row: int, column: str | None = None) -> str:
         cell = "" if column is None else f", column {self.find(column) or column!r}"
-        return f"{self.name}, {place}{cell}"
+        return self.place(row) + cell
 
     def numbers(self, name: str) -> pl.Series:
         """Return a column as Float64, null where missing. Any other value is an error."""
@@ -74,7 +86,9 @@ class Table:
         try:
             return convert(values, self.options)
         except UnclearColumn as error:
-            raise AdgroveError(f"{self.where(error.row, values.name)}: {error.cause}") from None
+            unclear = Unclear(f"{self.where(error.row, values.name)}: {error.cause}")
+            unclear.column = values.name
+            raise unclear from None
 
     def _all_converted(self, name: str, convert: Converter, kind: str) -> pl.Series:
         values = self.column(name)

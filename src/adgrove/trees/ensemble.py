@@ -132,8 +132,8 @@ class Ensemble:
         ]
         sound = (
             all(array.dtype == kind and array.shape == (size,) for array, kind, size in layout)
-            and _ascends(self.tree_starts, nodes, 1)
-            and _ascends(self.output_starts, self.tree_count, 0)
+            and ascends(self.tree_starts, nodes, 1)
+            and ascends(self.output_starts, self.tree_count, 0)
             and ((self.test_columns >= 0) & (self.test_columns < columns)).all()
             and (np.diff(self.test_columns) >= 0).all()
             and self._nodes_are_sound()
@@ -159,6 +159,6 @@ def _chained(starts: Sequence[Ints]) -> Ints:
     return np.cumsum(np.concatenate([[0], *map(np.diff, starts)]))
 
 
-def _ascends(starts: Ints, end: int, least_step: int) -> bool:
+def ascends(starts: Ints, end: int, least_step: int) -> bool:
     steps_are_sound = (np.diff(starts) >= least_step).all()
     return bool(len(starts) and starts[0] == 0 and starts[-1] == end and steps_are_sound)
