@@ -74,7 +74,7 @@ def compare(fit, trees, depth, offers, categories):
 
 
 def report(cases):
-    compare(fit_lightgbm, 2, 3, 2, 5)  # Loads the kernels.
+    compare(fit_lightgbm, 2, 3, 2, 20)  # Loads the kernels.
     fits = {"XGBoost": fit_xgboost, "LightGBM": fit_lightgbm}
     header = ["Library", "Trees x leaves", "Offers", "Categories"]
     header += ["One decision, µs", "Library, µs", "Ratio", "Batch, µs a visitor", "Library, µs"]

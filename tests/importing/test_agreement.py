@@ -180,17 +180,20 @@ def test_one_hot_offers_and_their_attributes(library, drop_first):
     assert_agrees(policy, some, each_offer(lambda own: chance_of(model)(widened(own)), some))
 
 
-def test_xgboost_on_a_sparse_matrix_with_pruned_trees(tmp_path):
+@pytest.mark.parametrize("method", ["exact", "hist"])
+def test_xgboost_on_a_sparse_matrix_with_pruned_trees(method, tmp_path):
     visits, clicks = make_visits(4)
     visits = pd.get_dummies(visits[["offer", "spent", "is_new"]], columns=["offer"], dtype=float)
     data = xgboost.DMatrix(sparse.csr_matrix(visits.to_numpy(float)), clicks)
-    settings = {"objective": "binary:logistic", "tree_method": "exact", "gamma": 3, "nthread": 1}
+    settings = {"objective": "binary:logistic", "tree_method": method, "gamma": 3, "nthread": 1}
     booster = xgboost.train(settings, data, 10)
     rows = [
         np.hstack([visits.iloc[:99, :2], np.tile(own, (99, 1))]).astype(float) for own in np.eye(3)
     ]
     expected = np.column_stack([booster.inplace_predict(sparse.csr_matrix(own)) for own in rows])
     file = save(booster, tmp_path / "model.json")
+    with pytest.raises(AdgroveError, match="as after training on a sparse matrix"):
+        import_model(file, offers=OFFERS, features=visits.columns)
     policy = import_model(file, offers=OFFERS, features=visits.columns, missing=0)
     assert_agrees(policy, visits.iloc[:99, :2], expected)
 

@@ -61,7 +61,7 @@ def import_model(
         files[0] if len(files) == 1 else _by_offer(files, names),
         offer,
         names if len(files) == 1 else None,
-        attributes=read_attributes(attributes, offer, None, reading) if attributes else None,
+        attributes=read_attributes(attributes, offer, reading) if attributes else None,
         features=None if features is None else _listed(features),
         categories=dict(map(_named_list, categories or ())),
         missing=missing,

@@ -20,6 +20,7 @@ Fixed: TypeAlias = dict[int, Floats]
 """For each feature that describes the offer, its value for each offer."""
 
 _ONE_HOT_MARKS = ("_", "=")
+_ONE_HOT_REACH = 1.001  # From 1. XGBoost cuts a sparse column of ones just below 0 or above 2.
 
 
 def own_offers(model: Foreign, column: str, attributes: Attributes) -> Sequence[object]:
@@ -138,7 +139,7 @@ def _one_hot(model: Foreign, column: str, offers: Sequence[str], described: Fixe
     # Left alone, another offer's column would be read from contexts, where it is always missing.
     for feature in others if fixed else ():
         cuts = model.nodes.cuts[splits_on(model, {feature: np.empty(0)})]
-        if len(cuts) and ((cuts >= 0) & (cuts < 2)).all():
+        if len(cuts) and (np.abs(cuts - 1) < _ONE_HOT_REACH).all():
             raise Refused(
                 f"its feature {model.names[feature]!r} seems to be the column of an offer that "
                 "`offers` leaves out. List that offer, or rename the feature with `features`"
@@ -146,4 +147,10 @@ def _one_hot(model: Foreign, column: str, offers: Sequence[str], described: Fixe
     if fixed and len(places) > 1:
         absent = listed(offers[place] for place in places.values())
         raise Refused(f"only one offer can lack a one-hot column, and these do: {absent}")
+    cuts = model.nodes.cuts[splits_on(model, fixed)]
+    if model.blank is None and ((cuts < 0) | (cuts >= 1)).any():
+        raise Refused(
+            "its splits on the one-hot offers do not part 0 from 1, as after training on a sparse "
+            "matrix. Give 0 as `missing`"
+        )
     return fixed

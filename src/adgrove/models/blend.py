@@ -12,6 +12,8 @@ from adgrove.runtime.jit import summing_kernel, undispatched
 
 PARTS = ("boosted", "logistic", "forest", "smooth")  # The slowest to fit comes first.
 _BOOSTED, _LOGISTIC, _FOREST, _SMOOTH = range(4)
+_NEAREST_TO_CERTAIN = 0.003  # As a share of an offer's distance from it.
+_IMPORTED_DOUBT = 0.3
 
 
 class Blend(NamedTuple):
@@ -24,8 +26,6 @@ class Blend(NamedTuple):
     smooth_weights: Floats
     leading: Ints
     covariances: Floats
-    nearest_to_certain: float  # As a share of an offer's distance from it.
-    doubt: float  # If not 0, the spread as a share of the estimate.
 
 
 @undispatched
@@ -57,6 +57,35 @@ def estimate_rows(
         _estimate(blend, numbers[row], own_flags, scores[row], mean[row], own_spread)
 
 
+@undispatched
+@summing_kernel
+def imported_row(are_clicks: bool, scores: Floats) -> tuple[Floats, Floats]:
+    mean, spread = np.empty(len(scores) - 1), np.empty(len(scores) - 1)
+    for offer in range(len(mean)):
+        mean[offer], spread[offer] = _imported(scores[0] + scores[1 + offer], are_clicks)
+    return mean, spread
+
+
+@undispatched
+@summing_kernel
+def imported_rows(are_clicks: bool, scores: Floats, mean: Floats, spread: Floats) -> None:
+    for row in range(len(scores)):
+        for offer in range(mean.shape[1]):
+            mean[row, offer], doubt = _imported(scores[row, 0] + scores[row, 1 + offer], are_clicks)
+            if len(spread):
+                spread[row, offer] = doubt
+
+
+@summing_kernel
+def _imported(margin: float, clicks: bool) -> tuple[float, float]:
+    """Return the other library's prediction, unclamped, and a spread.
+
+    Such a model says nothing of its uncertainty, so each estimate is doubted by a fixed share.
+    """
+    reward = _reward(margin, clicks)
+    return reward, _IMPORTED_DOUBT * (reward * (1 - reward) if clicks else abs(reward))
+
+
 @summing_kernel
 def _estimate(
     blend: Blend, numbers: Floats, flags: Ints, scores: Floats, mean: Floats, spread: Floats
@@ -84,11 +113,10 @@ def _estimate(
             own = min(max(smooth[offer], 0.0), 1.0) if clicks else smooth[offer]
             total += weights[_SMOOTH] * (own - rate)
         if clicks:
-            nearest = blend.nearest_to_certain
-            total = min(max(total, nearest * rate), 1 - nearest * (1 - rate))
+            total = min(
+                max(total, _NEAREST_TO_CERTAIN * rate), 1 - _NEAREST_TO_CERTAIN * (1 - rate)
+            )
         mean[offer] = total
-        if blend.doubt and len(spread):
-            spread[offer] = blend.doubt * (total * (1 - total) if clicks else abs(total))
 
 
 @summing_kernel

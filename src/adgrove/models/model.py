@@ -10,9 +10,16 @@ import numpy as np
 from adgrove.errors import AdgroveError
 from adgrove.features import AnyRows, Rows
 from adgrove.models.basis import Basis
-from adgrove.models.blend import PARTS, Blend, estimate_row, estimate_rows
+from adgrove.models.blend import (
+    PARTS,
+    Blend,
+    estimate_row,
+    estimate_rows,
+    imported_row,
+    imported_rows,
+)
 from adgrove.models.linear import Linear
-from adgrove.models.rates import USUAL_DIFFERENCE, Rates
+from adgrove.models.rates import Rates
 from adgrove.models.sets import Sets, flags_of_row, flags_of_rows
 from adgrove.models.smooth import Smooth
 from adgrove.runtime.arrays import Array, Floats, Ints
@@ -24,8 +31,6 @@ __all__ = ["PARTS", "Model"]
 
 _CELLS_AT_ONCE = 2_000_000
 _NO_SCORES = np.empty(0)
-_NEAREST_TO_CERTAIN = 0.003
-_NEAREST_IF_IMPORTED = 1e-9  # Its predictions must stay the library's, and above 0.
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,7 @@ class Model:
     logistic: Linear | None = None
     forest: Ensemble | None = None
     smooth: Smooth | None = None
-    # Such a model says nothing of its uncertainty, so each estimate is doubted by a fixed share.
-    is_imported: bool = False
+    is_imported: bool = False  # If so, the boosted trees alone give the estimates.
     sets: Sets | None = None  # If given, the trees' flags are these, and not the rows' own.
 
     def estimate(self, rows: AnyRows, threads: int = 1) -> tuple[Floats, Floats]:
@@ -57,6 +61,8 @@ class Model:
     def estimate_one(self, numbers: Floats, flags: Ints) -> tuple[Floats, Floats]:
         tested = flags_of_row(self.sets, numbers) if self.sets else flags
         scores = self._scorer.score_one(numbers, tested) if self._scorer else _NO_SCORES
+        if self.is_imported:
+            return imported_row(self.are_clicks, scores)
         return estimate_row(self._blend, numbers, flags, scores)
 
     def estimate_each(self, numbers: Floats, starts: Ints, flags: Ints) -> tuple[Floats, Floats]:
@@ -65,7 +71,7 @@ class Model:
         mean, spread = np.empty(shape), np.empty(shape)
         tested = flags_of_rows(self.sets, numbers) if self.sets else (starts, flags)
         scores = scorer.score_each(numbers, *tested) if scorer else np.empty((len(mean), 0))
-        estimate_rows(self._blend, numbers, starts, flags, scores, mean, spread)
+        self._blend_rows((numbers, starts, flags), scores, mean, spread)
         return mean, spread
 
     def only(self, name: str) -> Self:
@@ -141,6 +147,7 @@ class Model:
         for array, kind, shape in expected:
             sound &= array.dtype == kind and array.shape == shape and bool(np.isfinite(array).all())
         missing = [getattr(self, part) is None for part in PARTS]
+        sound &= not self.is_imported or self.weights.tolist() == [p == "boosted" for p in PARTS]
         if not sound or self.weights[missing].any():
             raise AdgroveError("its arrays do not fit together")
 
@@ -149,6 +156,14 @@ class Model:
             return trees.flag_count == flag_count
         is_alone = self.forest is None and not flag_count
         return is_alone and self.sets.are_sound(trees.number_count, trees.flag_count)
+
+    def _blend_rows(
+        self, contexts: tuple[Floats, Ints, Ints], scores: Floats, mean: Floats, spread: Floats
+    ) -> None:
+        if self.is_imported:
+            imported_rows(self.are_clicks, scores, mean, spread)
+        else:
+            estimate_rows(self._blend, *contexts, scores, mean, spread)
 
     def _fill(self, rows: AnyRows, mean: Floats, spread: Floats, threads: int) -> None:
         step = max(512, min(8192, _CELLS_AT_ONCE // mean.shape[1], len(rows) // threads + 1))
@@ -161,7 +176,7 @@ class Model:
             tested = self.sets.flagged(some) if self.sets else some
             scores = self._scorer.score(tested) if self._scorer else np.empty((len(some), 0))
             contexts = (some.numbers, some.starts, some.flags)
-            estimate_rows(self._blend, *contexts, scores, mean[part], spread[part])
+            self._blend_rows(contexts, scores, mean[part], spread[part])
 
         _ = self._scorer, self._blend  # Built once, before the threads start.
         in_threads(fill_from, range(0, len(rows), step), threads, "Scoring")
@@ -186,8 +201,6 @@ class Model:
             smooth.weights,
             smooth.leading,
             smooth.covariances,
-            _NEAREST_IF_IMPORTED if self.is_imported else _NEAREST_TO_CERTAIN,
-            USUAL_DIFFERENCE if self.is_imported else 0.0,
         )
 
 
