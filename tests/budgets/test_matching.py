@@ -1,10 +1,13 @@
 import math
 
 import numpy as np
+import polars as pl
 import pytest
+from scipy import sparse
 
 from adgrove.budgets.edge_file import match, read_graph
 from adgrove.budgets.matching import Graph, Matcher, compare_matchings
+from adgrove.budgets.maximum import maximum_size
 from adgrove.errors import AdgroveError
 
 
@@ -71,3 +74,24 @@ def test_ranking_gives_the_published_ratios(public_data, name, vertices, publish
 def test_bad_edges(edges, message):
     with pytest.raises(AdgroveError, match=message):
         match(edges)
+
+
+@pytest.mark.parametrize("edges_each", [0.5, 1.5, 3, 8])
+def test_the_maximum_agrees_with_scipy(edges_each):
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        shape = rng.integers(1, 200, 2)
+        edges = sparse.csr_array(rng.random(shape) < edges_each / shape[1])
+        expected = (sparse.csgraph.maximum_bipartite_matching(edges) >= 0).sum()
+        starts, twice = 2 * edges.indptr.astype(np.int64), edges.indices.repeat(2)
+        assert maximum_size(starts // 2, edges.indices, shape[1]) == expected
+        assert maximum_size(starts, twice, shape[1]) == expected
+
+
+def test_dominoes_cover_a_large_board():
+    """Its many equally long paths stall a search that does not remember its dead ends."""
+    board = np.arange(200 * 200).reshape(200, 200)
+    pairs = np.vstack([np.c_[side[:-1].ravel(), side[1:].ravel()] for side in (board, board.T)])
+    is_white = (pairs[:, :1] // 200 + pairs[:, :1]) % 2
+    edges = np.random.default_rng(0).permutation(np.where(is_white, pairs, pairs[:, ::-1]))
+    assert match(pl.DataFrame(edges)).maximum == 20_000

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adgrove.budgets.maximum import UNMATCHED, maximum_size
 from adgrove.errors import AdgroveError, suggest
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.jit import kernel
 
 ALGORITHMS = ("greedy", "ranking")
-UNMATCHED = -1
 MAX_RUNS = 100_000
 
 
@@ -96,19 +96,11 @@ def _match_in_order(starts: Ints, neighbors: Ints, rank: Floats, partner: Ints) 
     return size
 
 
-def maximum_size(graph: Graph) -> int:
-    """Return the size of the maximum matching, by Hopcroft and Karp's algorithm."""
-    from scipy.sparse import csgraph, csr_array
-
-    edges = (np.ones(len(graph.neighbors), np.bool_), graph.neighbors, graph.starts)
-    matrix = csr_array(edges, shape=(len(graph.arriving), len(graph.waiting)), copy=True)
-    return int((csgraph.maximum_bipartite_matching(matrix) != UNMATCHED).sum())
-
-
 def compare_matchings(graph: Graph, runs: int = 1, seed: int | None = 0) -> Matching:
     if not 1 <= runs <= MAX_RUNS:
         raise AdgroveError(f"The number of runs must be from 1 to {MAX_RUNS:,}, not {runs}.")
-    rng, waiting, maximum = np.random.default_rng(seed), len(graph.waiting), maximum_size(graph)
+    rng, waiting = np.random.default_rng(seed), len(graph.waiting)
+    maximum = maximum_size(graph.starts, graph.neighbors, waiting)
     algorithms = {
         "greedy": _result(graph, [np.zeros(waiting)], maximum),
         "ranking": _result(graph, (rng.random(waiting) for _ in range(runs)), maximum),
