@@ -169,7 +169,8 @@ class _Guess:
         regular = 2 * self._agreeing > len(self._table_rows) and (
             headerless or self.matches or len(self._table_rows[0].cells) > 1
         )
-        return self.matches, self._agreeing + 1 if regular else 0
+        # They also split `Bid (USD)` into an expected name, so more matches prove nothing.
+        return min(self.matches, 1), self._agreeing + 1 if regular else 0
 
     def header_position(self, header: bool | None) -> int:
         """Return the position of the table's first row, below any titles."""
