@@ -1,30 +1,21 @@
 """Reading bids and budgets from a table, such as a Google Ads keyword report."""
 
 import logging
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from adgrove.budgets.bid_columns import ROLES, read_bid_table, read_budget_table
 from adgrove.budgets.bids import Bids, keyword_key
-from adgrove.budgets.columns import first_present, numbered, refuse, required_text, spellings
+from adgrove.budgets.columns import numbered, refuse, required_text
 from adgrove.errors import AdgroveError, suggest
 from adgrove.money import MAX_UNITS, MICROS, Amount, format_micros, to_micros
 from adgrove.runtime.arrays import Ints
-from adgrove.tables import ReadOptions, Source, Table, fold_name, read_table
+from adgrove.tables import ReadOptions, Source, Table, fold_name
 
 KEEPS = ("highest", "lowest", "first", "last")
-_NAMES = {
-    "advertiser": spellings("advertiser", "advertiser id", "advertiser name", "bidder", "campaign"),
-    "keyword": spellings("keyword", "keywords", "search keyword", "keyword text", "query"),
-    "bid": spellings("bid", "bid value", "bid amount", "max. cpc", "max cpc"),
-    "budget": spellings("budget", "daily budget", "total budget"),
-    "click_rate": spellings("click rate", "ctr", "click through rate", "click probability", "pctr"),
-}
-# A currency or a sign in brackets, or anything that is neither a letter nor a digit.
-_DRESSING = re.compile(r"\((?:[a-z]{3}|\W)\)$|[ _](?:usd|eur|gbp)$|[\W_]")
 _log = logging.getLogger("adgrove")
 
 
@@ -57,19 +48,11 @@ def read_bids(
 ) -> Bids:
     """Read a file, a frame or a list of dicts with one row for each advertiser and keyword."""
     options, reading = options or BidOptions(), reading or ReadOptions()
-    table, columns = _read(source, _candidates(options, reading), reading)
-    if table.options.header is False and reading.header is None:
-        _log.info(f"{table.name} has no header, so its columns count as: {', '.join(_NAMES)}.")
-        return read_bids(source, options, replace(reading, header=False))
+    named = {role: getattr(options, role) for role in ROLES}
     optional = {"click_rate", "budget"} | ({"bid"} if options.default_bid is not None else set())
-    for role in _NAMES:
-        if role not in columns and (role not in optional or getattr(options, role)):
-            raise _no_column(table, role, getattr(options, role) or _NAMES[role][0])
+    table, columns = read_bid_table(source, named, optional, reading)
     if table.frame.is_empty():
         raise AdgroveError(f"{table.name} has no bids.")
-    if len(table.header) > len(columns):
-        used = (f"{role.replace('_', ' ')} {name!r}" for role, name in columns.items())
-        _log.info(f"{table.name}: using only these columns: {', '.join(used)}.")
     advertisers, advertiser = _advertisers(table, columns["advertiser"])
     keywords, keyword = _keywords(table, columns["keyword"])
     rows = pl.DataFrame(
@@ -95,41 +78,6 @@ def read_bids(
 
 def as_bids(bids: Bids | Source) -> Bids:
     return bids if isinstance(bids, Bids) else read_bids(bids)
-
-
-def _candidates(options: BidOptions, reading: ReadOptions) -> dict[str, tuple[str, ...]]:
-    names = {}
-    for place, (role, usual) in enumerate(_NAMES.items(), 1):
-        named = getattr(options, role) or (str(place) if reading.header is False else None)
-        names[role] = (named,) if named else usual
-    return names
-
-
-def _read(
-    source: Source, names: Mapping[str, tuple[str, ...]], reading: ReadOptions
-) -> tuple[Table, dict[str, str]]:
-    every = [name for candidates in names.values() for name in candidates]
-    table = read_table(source, expect=every, text=every, only=every, options=reading)
-    found = {role: first_present(table, candidates) for role, candidates in names.items()}
-    # Such as `Bid (USD)` and `CTR %`, which were left unread.
-    dressed = {
-        role: (name,)
-        for name in reversed(table.header)
-        for role, candidates in names.items()
-        if not found[role] and name not in every and _bare(name) in map(_bare, candidates)
-    }
-    if dressed:
-        return _read(source, {**names, **dressed}, reading)
-    return table, {role: name for role, name in found.items() if name}
-
-
-def _bare(name: str) -> str:
-    return _DRESSING.sub("", fold_name(name))
-
-
-def _no_column(table: Table, role: str, name: str) -> AdgroveError:
-    option = role.replace("_", "-")
-    return AdgroveError(f"{table.no_column(name)} Name the {option} column with --{option}.")
 
 
 def _advertisers(table: Table, column: str) -> tuple[list[str], Ints]:
@@ -227,13 +175,7 @@ def _supplied_budgets(options: BidOptions, reading: ReadOptions) -> dict[str, in
             fold_name(str(name)): to_micros(amount, f"The budget of {name!r}")
             for name, amount in options.budgets.items()
         }
-    names = {
-        "advertiser": (*filter(None, [options.advertiser]), *_NAMES["advertiser"]),
-        "budget": _NAMES["budget"],
-    }
-    table, columns = _read(options.budgets, names, ReadOptions(decimal=reading.decimal))
-    for role in sorted(names.keys() - columns.keys()):
-        raise table.no_column(role)
+    table, columns = read_budget_table(options.budgets, options.advertiser, reading)
     advertisers = _advertisers(table, columns["advertiser"])
     return _stated_budgets(table, columns["budget"], *advertisers)
 
