@@ -61,3 +61,11 @@ def test_the_command_is_repeatable_and_adds_up(run):
 def test_bad_settings(settings):
     with pytest.raises(AdgroveError):
         simulate_market(**settings)
+
+
+def test_the_command_reads_bids_as_allocate_does(run, tmp_path):
+    (tmp_path / "report.csv").write_text("Campaign,Keyword,Max. CPC\nA,x, --\n")
+    options = ("--days", 1, "--visitors", 100, "--default-bid", 2, "--default-budget", 6, "--json")
+    result = run("simulate-market", tmp_path / "report.csv", *options, "--pacing", "asap").json()
+    assert result["revenue"] == 6
+    assert "need a BIDS file" in run("simulate-market", *options).err

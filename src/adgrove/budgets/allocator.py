@@ -73,7 +73,7 @@ class Allocator:
             self._seen = self._pacer.seen
         self._placed_at = np.full(len(bids.advertisers), -1)
         self._progress = 0.0
-        self.queries = 0
+        self.slots, self.queries = slots, 0
 
     @property
     def spend_micros(self) -> Ints:

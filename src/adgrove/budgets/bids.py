@@ -78,6 +78,11 @@ class Bids:
         worth = np.round(self.bid_micros * self.click_rate, 6)
         return Demand(self.starts, self.advertiser, worth)
 
+    @property
+    def keyword(self) -> Ints:
+        """The number of each bid's keyword."""
+        return np.arange(len(self.keywords)).repeat(np.diff(self.starts))
+
     def numbered(self, queries: Iterable[str]) -> Ints:
         """Return the number of each query's keyword, or `NOBODY`."""
         find = self.keywords.get

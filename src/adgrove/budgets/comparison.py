@@ -9,15 +9,16 @@ import numpy as np
 import polars as pl
 
 from adgrove.budgets.allocator import ALGORITHMS, Allocator
+from adgrove.budgets.assignments import Assignments
 from adgrove.budgets.bid_file import as_bids
 from adgrove.budgets.bids import Bids
 from adgrove.budgets.optimum import upper_bound
 from adgrove.budgets.query_file import Queries, read_queries
 from adgrove.budgets.rules import Auction
-from adgrove.budgets.stream import ADVERTISER, COST, NOBODY, PRICE
+from adgrove.budgets.stream import ADVERTISER, NOBODY
 from adgrove.display import Displayed
 from adgrove.errors import AdgroveError
-from adgrove.money import MICROS, format_micros
+from adgrove.money import MICROS, format_rounded
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.progress import tracked
 from adgrove.tables import Source
@@ -40,6 +41,10 @@ class RuleResult:
     @property
     def revenue(self) -> float:
         return self.revenue_micros / MICROS
+
+    @property
+    def revenue_over_time(self) -> list[float]:
+        return [micros / MICROS for micros in self.revenue_over_time_micros]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +77,20 @@ class Allocation(Displayed):
                     "ads": result.ads,
                     "unfilled": result.unfilled,
                     "spend": self._by_advertiser(result.spend_micros),
-                    "revenue_over_time": [at / MICROS for at in result.revenue_over_time_micros],
+                    "revenue_over_time": result.revenue_over_time,
                 }
                 for name, result in self.algorithms.items()
             },
         }
+
+    def spend_table(self, most: int) -> tuple[list[str], list[list[str]]]:
+        """Return a header and rows for people: the `most` largest budgets, and what each spent."""
+        columns = [self.budget_micros, *(rule.spend_micros for rule in self.algorithms.values())]
+        rows = [
+            [self.advertisers[at], *(format_rounded(int(column[at])) for column in columns)]
+            for at in (-self.budget_micros).argsort(kind="stable")[:most].tolist()
+        ]
+        return ["Advertiser", "Budget", *self.algorithms], rows
 
     def _by_advertiser(self, micros: Ints) -> dict[str, float]:
         return dict(zip(self.advertisers, (micros / MICROS).tolist(), strict=True))
@@ -124,13 +138,11 @@ def allocate(
     if not bound.exact:
         _log.info("The linear program would take too long, so the optimum is a cheaper bound.")
     times = np.linspace(0, max(1.0, clock[-1]), _CHECKPOINTS + 1)
-    stops = [*clock.searchsorted(times[:-1]).tolist(), len(keywords)]
-    results = {}
+    stops = [*clock.searchsorted(times[1:-1]).tolist(), len(keywords)]
+    timed_clock, results = clock if _is_timed(queries, period_s) else None, {}
     for name, allocator in tracked(allocators.items(), "Allocating", len(allocators)):
-        run = _Run(allocator, slots, keep=assignments)
-        run.serve(keywords, clock if _is_timed(queries, period_s) else None, stops)
-        table = _assignments(np.concatenate(run.shown), bids, queries) if assignments else None
-        results[name] = run.result(bound.micros, table)
+        kept = Assignments(bids.advertisers, queries) if assignments else None
+        results[name] = _serve(allocator, keywords, timed_clock, stops, bound.micros, kept)
     return Allocation(
         len(keywords),
         without_bidder,
@@ -168,59 +180,27 @@ def _clock(queries: Queries, horizon: int | None, period_s: float | None) -> Flo
     return np.arange(len(queries.places)) / (horizon or len(queries.places))
 
 
-class _Run:
-    """Serves a stream in pieces, so that memory does not grow with it."""
-
-    def __init__(self, allocator: Allocator, slots: int, keep: bool) -> None:
-        self._allocator, self._piece, self._keep = allocator, _SLOTS_AT_ONCE // slots, keep
-        self._ads = self._unfilled = 0
-        self._revenue_micros = [0]
-        self.shown: list[Ints] = []
-
-    def serve(self, keywords: Ints, clock: Floats | None, stops: list[int]) -> None:
-        for stop in stops[1:]:
-            while (start := self._allocator.queries) < stop:
-                piece = slice(start, min(start + self._piece, stop))
-                progress = None if clock is None else clock[piece]
-                shown = self._allocator.assign_numbered(keywords[piece], progress)
-                filled = shown[:, :, ADVERTISER] != NOBODY
-                self._ads += int(np.count_nonzero(filled))
-                self._unfilled += len(shown) - int(np.count_nonzero(filled[:, 0]))
-                if self._keep:
-                    self.shown.append(shown)
-            self._revenue_micros.append(self._allocator.revenue_micros)
-
-    def result(self, optimum_micros: int, assignments: pl.DataFrame | None) -> RuleResult:
-        revenue = self._revenue_micros[-1]
-        return RuleResult(
-            revenue,
-            revenue / optimum_micros if optimum_micros else 1.0,
-            self._ads,
-            self._unfilled,
-            self._allocator.spend_micros,
-            self._revenue_micros,
-            assignments,
-        )
-
-
-def _assignments(shown: Ints, bids: Bids, queries: Queries) -> pl.DataFrame:
-    """Return a row for each query and slot, with a `cost` too where that is not the price."""
-    flat = shown.reshape(-1, shown.shape[2])
-    columns = {
-        "query": _texts(queries.texts, queries.places.repeat(shown.shape[1])),
-        "advertiser": _texts([None, *bids.advertisers], flat[:, ADVERTISER] - NOBODY),
-        "price": _amounts(flat[:, PRICE]),
-    }
-    if (flat[:, PRICE] != flat[:, COST]).any():
-        columns["cost"] = _amounts(flat[:, COST])
-    return pl.DataFrame(columns)
-
-
-def _texts(texts: Sequence[str | None], places: Ints) -> pl.Series:
-    return pl.Series(texts, dtype=pl.String).gather(places)
-
-
-def _amounts(micros: Ints) -> pl.Series:
-    values = pl.Series(micros)
-    distinct = values.unique()
-    return values.replace_strict(distinct, [format_micros(amount) for amount in distinct])
+def _serve(
+    allocator: Allocator,
+    keywords: Ints,
+    clock: Floats | None,
+    stops: list[int],
+    optimum_micros: int,
+    assignments: Assignments | None,
+) -> RuleResult:
+    """Serve a stream in pieces, so that memory does not grow with it. Note the revenue at stops."""
+    ads, unfilled, revenues = 0, 0, [0]
+    for stop in stops:
+        while (start := allocator.queries) < stop:
+            piece = slice(start, min(start + _SLOTS_AT_ONCE // allocator.slots, stop))
+            progress = None if clock is None else clock[piece]
+            shown = allocator.assign_numbered(keywords[piece], progress)
+            filled = shown[:, :, ADVERTISER] != NOBODY
+            ads += int(np.count_nonzero(filled))
+            unfilled += len(shown) - int(np.count_nonzero(filled[:, 0]))
+            if assignments:
+                assignments.add(piece, shown)
+        revenues.append(allocator.revenue_micros)
+    ratio = revenues[-1] / optimum_micros if optimum_micros else 1.0
+    table = assignments.table() if assignments else None
+    return RuleResult(revenues[-1], ratio, ads, unfilled, allocator.spend_micros, revenues, table)

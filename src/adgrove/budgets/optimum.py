@@ -14,7 +14,7 @@ from adgrove.budgets.rules import Auction
 from adgrove.budgets.stream import NOBODY
 from adgrove.runtime.arrays import Floats, Ints
 
-# HiGHS takes seconds at this size, and its time grows faster than the program does.
+# HiGHS takes up to a second at this size, and its time grows faster than the program does.
 _MAX_EXACT_VARIABLES = 30_000
 _TIME_LIMIT_S = 20
 _ROUGH_ROUNDS = 150
@@ -27,13 +27,10 @@ class Bound(NamedTuple):
 
 def upper_bound(bids: Bids, keywords: Ints, auction: Auction, slots: int) -> Bound:
     """Bound the revenue from a stream of keywords, given by number."""
-    demand, weights = (
-        bids.playable(auction.least_bid_micros).demand,
-        np.array(auction.weights(slots)),
-    )
+    bids = bids.playable(auction.least_bid_micros)
+    demand, keyword, weights = bids.demand, bids.keyword, np.array(auction.weights(slots))
     counts = np.bincount(keywords[keywords != NOBODY], minlength=len(bids.keywords))
     traffic = counts.astype(np.float64)
-    keyword = np.repeat(np.arange(len(traffic)), np.diff(demand.starts))
     budgets = bids.budget_micros.astype(np.float64)
     exact = _exact_shades(demand, keyword, budgets, traffic, weights)
     candidates = [exact] if exact is not None else _rough_shades(demand, budgets, traffic, weights)

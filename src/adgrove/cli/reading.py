@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
+from adgrove.cli.bidding import auction_options, bid_options
+
 if TYPE_CHECKING:
     from adgrove.tables import LogColumns, ReadOptions
 
@@ -59,14 +61,16 @@ def _reading(
     return ReadOptions("." if decimal is _Mark.point else ",", day_first, header, row_labels, sheet)
 
 
-_GROUPS: dict[str, Callable[..., object]] = {"columns": _columns, "reading": _reading}
+_GROUPS: dict[str, Callable[..., object]] = {
+    "columns": _columns,
+    "auction": auction_options,
+    "bidding": bid_options,
+    "reading": _reading,
+}
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer a command's `columns: "LogColumns"` and `reading: "ReadOptions"` as options.
-
-    A command may have either parameter or both.
-    """
+    """Replace each of a command's parameters that is named in `_GROUPS` by that group's options."""
     own = inspect.signature(command).parameters
     groups = {name: _parameters(build) for name, build in _GROUPS.items() if name in own}
     parameters = [parameter for parameter in _parameters(command) if parameter.name not in groups]
@@ -84,8 +88,8 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
-    # The two classes are imported late, to keep --help quick.
-    stand_ins = {"LogColumns": object, "ReadOptions": object}
+    # These classes are imported late, to keep --help quick.
+    stand_ins = dict.fromkeys(("Auction", "BidOptions", "LogColumns", "ReadOptions"), object)
     hints = get_type_hints(function, localns=stand_ins, include_extras=True)
     return [
         parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[parameter.name])

@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.allocate import PositionWeights, Pricing, Reserve, Slots, auction_from
+from adgrove.cli.bidding import Slots
 from adgrove.cli.options import AsJson, Seed
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
+from adgrove.errors import AdgroveError
 from adgrove.money import format_rounded
 
 if TYPE_CHECKING:
+    from adgrove.budgets.bid_file import BidOptions
+    from adgrove.budgets.rules import Auction
     from adgrove.simulation.market_ledger import MarketResult
     from adgrove.tables import ReadOptions
 
@@ -20,6 +23,8 @@ _HOURS = (6, 12, 18, 24)
 
 @reads_files
 def simulate_market(
+    auction: "Auction",
+    bidding: "BidOptions",
     reading: "ReadOptions",
     bids: Annotated[
         Path | None,
@@ -32,24 +37,23 @@ def simulate_market(
     click_delay: Annotated[float, typer.Option(help="Mean seconds from an ad to its click.")] = 60,
     pacing: Annotated[str, typer.Option(metavar="NAME", help="even or asap.")] = "even",
     slots: Slots = 1,
-    position_weights: PositionWeights = "1",
-    pricing: Pricing = "bid",
-    reserve: Reserve = "0",
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Simulate daily budgets with unknown click rates and late clicks."""
-    from adgrove.budgets.bid_file import read_bids
+    from adgrove.budgets.bid_file import BidOptions, read_bids
     from adgrove.simulation import market
 
+    if bids is None and bidding != BidOptions():
+        raise AdgroveError("The options for reading BIDS need a BIDS file.")
     result = market.simulate_market(
-        read_bids(bids, reading=reading) if bids else None,
+        read_bids(bids, bidding, reading) if bids else None,
         days=days,
         visitors=visitors,
         click_delay_s=click_delay,
         pacing=pacing,
         slots=slots,
-        auction=auction_from(position_weights, pricing, reserve),
+        auction=auction,
         seed=seed,
     )
     if as_json:

@@ -45,18 +45,14 @@ class Score(NamedTuple):
 
     rate: float
     bid_micros: int
-    score: (
-        float  # Rate x bid x budget shade. The rate alone for a house offer. 0 if not drawn from.
-    )
+    score: float  # Rate x bid x budget shade, or the rate for a house offer. 0 if not in the draw.
     probability: float
 
 
 class Decision(NamedTuple):
     context: Mapping[str, Any]  # As the model saw it.
     shown: list[Shown]
-    lost: dict[str, str] | None = (
-        None  # With `explain`: one of `delivery.STANDINGS` for each offer.
-    )
+    lost: dict[str, str] | None = None  # With `explain`: each offer's `delivery.STANDINGS`.
     scores: dict[str, Score] | None = None
 
 
@@ -157,7 +153,8 @@ class Market:
         standing, worth = np.empty(count, np.uint8), np.empty(count)
         delivery.admit(table, book.rows, bids, allowed, self._least_bid, float(now_s), standing)
         if hold and book.has_paid and accounts.pacer.count_request():
-            self._sample(now_s, key, bids, allowed, mean, weights)
+            bidders = delivery.bidders(book.rows, bids, allowed, self._least_bid, mean)
+            accounts.pacer.record(now_s, key, *bidders, weights)
 
         shown: list[Shown] = []
         scores = self._scores(mean, bids, np.zeros(count), np.zeros(count)) if explain else None
@@ -184,18 +181,6 @@ class Market:
                 Shown(offer, slot, chance, price, advertiser, date, held, rate, weight, drawn)
             )
         return Decision(context, shown, self._reasons(standing, shown) if explain else None, scores)
-
-    def _sample(
-        self,
-        now_s: float,
-        key: str | None,
-        bids: Ints,
-        allowed: Bools,
-        mean: Floats,
-        weights: list[float],
-    ) -> None:
-        rows, worth = delivery.bidders(self.book.rows, bids, allowed, self._least_bid, mean)
-        self.book.accounts.pacer.record(now_s, key, rows, worth, weights)
 
     def _scores(self, mean: Floats, bids: Ints, worth: Floats, chances: Floats) -> dict[str, Score]:
         columns = (column.tolist() for column in (mean, bids, mean * worth, chances))

@@ -5,7 +5,7 @@ from typing import Any
 from markupsafe import Markup
 
 from adgrove.budgets.comparison import Allocation
-from adgrove.money import MICROS, format_rounded
+from adgrove.money import format_rounded
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Bar, Series
 
@@ -19,12 +19,7 @@ def parts(result: Allocation) -> dict[str, Any]:
         for name, rule in result.algorithms.items()
     ]
     bound = Bar("optimum", format_rounded(result.optimum_micros), result.optimum)
-    columns = [result.budget_micros, *(rule.spend_micros for rule in result.algorithms.values())]
-    largest = (-result.budget_micros).argsort(kind="stable")[:_ADVERTISERS_LISTED]
-    rows = [
-        [result.advertisers[at], *(format_rounded(int(column[at])) for column in columns)]
-        for at in largest.tolist()
-    ]
+    header, rows = result.spend_table(_ADVERTISERS_LISTED)
     headline, summary = _verdict(result)
     return {
         "body": "allocation.html",
@@ -38,7 +33,7 @@ def parts(result: Allocation) -> dict[str, Any]:
             "Revenue, and its share of the optimum", "Revenue", [*revenues, bound]
         ),
         "over_time": _over_time(result),
-        "spend_header": ["Advertiser", "Budget", *result.algorithms],
+        "spend_header": header,
         "spend_rows": rows[:_ADVERTISERS_SHOWN],
         "other_spend_rows": rows[_ADVERTISERS_SHOWN:],
         "unlisted": len(result.advertisers) - len(rows),
@@ -63,9 +58,8 @@ def _verdict(result: Allocation) -> tuple[str, str]:
 
 def _over_time(result: Allocation) -> Markup:
     series = [
-        Series(name, [(at, micros / MICROS) for at, micros in zip(result.times, own, strict=True)])
+        Series(name, list(zip(result.times, rule.revenue_over_time, strict=True)))
         for name, rule in result.algorithms.items()
-        for own in [rule.revenue_over_time_micros]
     ]
     ends = (result.times[0], result.times[-1])
     series.append(Series("optimum", [(at, result.optimum) for at in ends], "limit"))

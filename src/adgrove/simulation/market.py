@@ -22,6 +22,7 @@ from adgrove.budgets.rules import Auction
 from adgrove.engine.market import QUERY, Market
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
+from adgrove.money import MICROS
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.progress import tracked
 from adgrove.simulation.market_instances import random_instance, zipf_stream
@@ -64,7 +65,10 @@ def simulate_market(
         bids = _made_up_bids(visitors, rng)
     bids = as_bids(bids)
     if len(bids.advertisers) > MAX_ADVERTISERS:
-        raise AdgroveError(f"The simulator takes at most {MAX_ADVERTISERS:,} advertisers.")
+        raise AdgroveError(
+            f"The simulator takes at most {MAX_ADVERTISERS:,} advertisers, "
+            f"not {len(bids.advertisers):,}."
+        )
     policy = Policy(bids.advertisers, model=model, explore=explore, seed=seed)
     world = _World(bids, _market(bids, policy, auction, pacing), days, slots, click_delay_s, rng)
     optimum_micros = 0
@@ -96,7 +100,7 @@ def _made_up_bids(visitors: int, rng: np.random.Generator) -> Bids:
         advertisers=8, keywords=12, queries=visitors, bidders=5, seed=int(rng.integers(2**31))
     )
     rates = rng.uniform(0.01, 0.12, len(bids.click_rate))
-    budgets = np.ceil(bids.budget_micros * 0.08 / 10**6).astype(np.int64) * 10**6
+    budgets = np.ceil(bids.budget_micros * 0.08 / MICROS).astype(np.int64) * MICROS
     return replace(bids, click_rate=rates, budget_micros=budgets)
 
 
@@ -146,8 +150,7 @@ class _World:
         self._delay_s, self._rng = click_delay_s, rng
         self._queries = list(bids.keywords)
         self._numbers = {name: number for number, name in enumerate(bids.advertisers)}
-        keyword = np.arange(len(bids.keywords)).repeat(np.diff(bids.starts))
-        pairs = zip(keyword.tolist(), bids.advertiser.tolist(), strict=True)
+        pairs = zip(bids.keyword.tolist(), bids.advertiser.tolist(), strict=True)
         self._true_rates = dict(zip(pairs, bids.click_rate.tolist(), strict=True))
         self._clicks: list[tuple[float, float, str, str, int]] = []
         self._lessons: deque[_Lesson] = deque()
