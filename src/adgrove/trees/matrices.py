@@ -6,6 +6,7 @@ The rule looks at values alone, so the dense and the sparse form of a matrix giv
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -28,50 +29,72 @@ class MatrixLayout:
 
     @classmethod
     def fit(cls, matrix: Any) -> Self:
-        counts = np.zeros((matrix.shape[1], 3), np.int64)
+        matrix, width = _canonical(matrix), matrix.shape[1]
+        counts = np.zeros((width, 3), np.int64)
         _count_values(*_entries(matrix), counts)
         is_binary = counts[:, _NOT_ONE] == 0
         is_rare = (counts[:, _NONZERO] <= _SPARSE_SHARE * matrix.shape[0]) & (counts[:, _NAN] == 0)
-        cuts = [np.array([0.5])] * matrix.shape[1]
-        stepped = np.flatnonzero(is_rare & ~is_binary)
-        if len(stepped):
-            columns = sparse.csc_array(matrix[:, stepped])
-            values = np.split(columns.data, columns.indptr[1:-1])
-            for column, own in zip(stepped, values, strict=True):
-                cuts[column] = np.append(-_steps(-own[own < 0]), _steps(own[own > 0]))
-        is_number = ~(is_binary | is_rare)
-        kept = [own[:0] if dense else own for own, dense in zip(cuts, is_number, strict=True)]
-        return cls(is_number, np.cumsum([0, *map(len, kept)]), np.concatenate(kept))
+        binary, stepped = np.flatnonzero(is_binary), np.flatnonzero(is_rare & ~is_binary)
+        owners, steps = _steps(sparse.coo_array(matrix[:, stepped]))
+        columns = np.append(binary, stepped[owners])
+        cuts = np.append(np.full(len(binary), 0.5), steps)[np.argsort(columns, kind="stable")]
+        starts = np.append(0, np.bincount(columns, minlength=width).cumsum())
+        return cls(~(is_binary | is_rare), starts, cuts)
+
+    @cached_property
+    def _variables(self) -> tuple[Ints, Ints]:
+        """The column behind each flag, and behind each number."""
+        flags = np.repeat(np.arange(len(self.is_number)), np.diff(self.cut_starts))
+        return flags, np.flatnonzero(self.is_number)
 
     def encode(self, matrix: Any) -> Rows:
-        number_variables = np.flatnonzero(self.is_number)
-        flag_variables = np.repeat(np.arange(len(self.is_number)), np.diff(self.cut_starts))
-        numbers = matrix if self.is_number.all() else matrix[:, number_variables]
-        numbers = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
+        matrix, (flag_variables, number_variables) = _canonical(matrix), self._variables
+        if not isinstance(matrix, np.ndarray):
+            numbers = matrix[:, number_variables].toarray()
+        else:
+            numbers = matrix.take(number_variables, axis=1) if len(self.cuts) else matrix
         starts, flags = np.zeros(matrix.shape[0] + 1, np.int64), np.empty(0, np.int32)
         if len(self.cuts):
             # Once to count, and once to write.
-            _find_flags(*_entries(matrix), self.cut_starts, self.cuts, starts, flags)
+            entries = _entries(matrix)
+            _find_flags(*entries, self.cut_starts, self.cuts, starts, flags)
             flags = np.empty(starts[-1], np.int32)
-            _find_flags(*_entries(matrix), self.cut_starts, self.cuts, starts, flags)
-        numbers = np.require(numbers, np.float32, ["C", "W"])
-        return Rows(numbers, starts, flags, flag_variables, number_variables)
+            _find_flags(*entries, self.cut_starts, self.cuts, starts, flags)
+        return Rows(_writable(numbers, np.float32), starts, flags, flag_variables, number_variables)
 
 
-def _steps(positive: Floats) -> Floats:
-    """Return cuts between zero and the distinct values, or between their quantiles."""
-    levels = np.unique(positive)
-    if len(levels) > _MOST_CUTS:
-        levels = np.unique(np.sort(positive)[np.arange(_MOST_CUTS) * len(positive) // _MOST_CUTS])
-    return np.asarray((np.append(0.0, levels[:-1]) + levels[: len(levels)]) / 2)
+def _steps(matrix: Any) -> tuple[Ints, Floats]:
+    """Return each cut's column and place: between distinct values, or between their quantiles.
+
+    Each side of zero in each column is one group, and its cuts run outward.
+    """
+    values = matrix.data[matrix.data != 0].astype(np.float32)
+    sides = 2 * matrix.col[matrix.data != 0].astype(np.int64) + (values > 0)
+    # The bits of positive floats sort as the floats do, so one key sorts by group and then size.
+    keys = np.sort(sides << 32 | np.abs(values).view(np.int32))
+    _, firsts, sizes = np.unique(keys >> 32, return_index=True, return_counts=True)
+    is_new = np.diff(keys, prepend=-1) != 0
+    crowded = np.add.reduceat(is_new, firsts, dtype=np.int64) > _MOST_CUTS
+    kept = is_new & ~crowded.repeat(sizes)
+    kept[firsts[crowded, None] + np.arange(_MOST_CUTS) * sizes[crowded, None] // _MOST_CUTS] = True
+    keys = keys[kept]
+    keys = keys[np.diff(keys, prepend=-1) != 0]
+    sides, levels = keys >> 32, keys.astype(np.int32).view(np.float32).astype(np.float64)
+    below = np.where(np.diff(sides, prepend=-1) == 0, np.roll(levels, 1), 0)
+    return sides // 2, (below + levels) / np.where(sides % 2, 2, -2)
+
+
+def _canonical(matrix: Any) -> Any:
+    """Return the matrix with no entry stored twice, and leave the caller's as it is."""
+    if not isinstance(matrix, np.ndarray) and not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 def _entries(matrix: Any) -> tuple[Floats, Ints, Ints]:
     """Return values, row starts and columns. A dense matrix has no columns: they are implied."""
     if not isinstance(matrix, np.ndarray):
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
         values, starts, columns = matrix.data, matrix.indptr, matrix.indices
     else:
         values, columns = matrix.ravel(), np.empty(0, np.int32)
