@@ -66,6 +66,7 @@ def test_lightgbms_ranker_is_refused():
         ({"attributes": {"hats": {"spent": 1}}}, "does not describe 'bags', 'red shoes'"),
         ({"attributes": {offer: {"cost": 1} for offer in OFFERS}}, "no attribute is among"),
         ({"attributes": ["price"]}, "must map each offer"),
+        ({"attributes": {}}, "describes no offer"),
         ({"rounds": 0}, "rounds must be"),
         ({"missing": "NA"}, "missing must be a number"),
         ({"missing": np.inf}, "too large"),
@@ -171,3 +172,11 @@ def test_weighted_classes_get_a_note(library, caplog):
     with caplog.at_level("INFO", "adgrove"):
         import_model(model)
     assert "its predictions are not click rates" in caplog.text
+
+
+def test_attributes_that_the_model_does_not_know_get_a_note(fitted, caplog):
+    attributes = {offer: {"city": "c1", "sotre": 5} for offer in OFFERS} | {"hats": {"city": "cl"}}
+    with caplog.at_level("INFO", "adgrove"):
+        import_model(fitted["lightgbm"], attributes=attributes)
+    assert "left out: 'sotre'" in caplog.text
+    assert "missing or unseen: 'city'" in caplog.text

@@ -75,6 +75,15 @@ def attribute_values(model: Foreign, offers: Sequence[str], attributes: Attribut
     return fixed
 
 
+def unused_attributes(model: Foreign, fixed: Fixed, attributes: Attributes) -> Iterator[str]:
+    """Describe what a slip in typing would look like."""
+    keys = dict.fromkeys(str(key) for own in attributes.values() for key in own)
+    if strangers := [key for key in keys if find_feature(model, key) is None]:
+        yield f"These attributes are not features, and are left out: {listed(strangers)}."
+    if gappy := [model.names[feature] for feature, own in fixed.items() if np.isnan(own).any()]:
+        yield f"For some offers, these attributes are missing or unseen: {listed(gappy)}."
+
+
 def splits_on(model: Foreign, fixed: Fixed) -> Ints:
     return model.splits[np.isin(model.nodes.features[model.splits], list(fixed))]
 

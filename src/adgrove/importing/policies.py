@@ -89,7 +89,7 @@ def import_model(
         floor=floor,
         threads=threads,
     )
-    for note in dict.fromkeys(note for part in parts for note in _notes(part)):
+    for note in dict.fromkeys(note for part in parts for note in _notes(part, described)):
         logging.getLogger("adgrove").info(note)
     return policy.with_learned(learned)
 
@@ -171,9 +171,10 @@ def _ensembles(parts: Sequence[_Part], columns: Columns) -> Iterator[Ensemble]:
     yield lay_out(first.model, Tests.none(len(ways)), [newcomer], *sizes)
 
 
-def _notes(part: _Part) -> Iterator[str]:
+def _notes(part: _Part, attributes: Attributes) -> Iterator[str]:
     model = part.model
     yield from (f"{part.name} {note}." for note in model.notes)
+    yield from offer_features.unused_attributes(model, part.fixed, attributes)
     if part.offer_count > 1 and not len(part.own_trees):
         yield f"{part.name} never splits on the offer, so all offers get the same prediction."
     coded = set(model.nodes.features[list(model.sets)].tolist()) - model.categories.keys()
@@ -216,4 +217,6 @@ def _described(attributes: Any) -> Attributes:
         isinstance(own, Mapping) for own in given.values()
     ):
         raise AdgroveError("attributes must map each offer to a dict.")
+    if attributes is not None and not given:
+        raise AdgroveError("attributes describes no offer. Its table may have no rows.")
     return {offer_name(offer): own for offer, own in given.items()}
