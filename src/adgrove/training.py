@@ -1,14 +1,18 @@
 """From a log to a policy, past the same guards that an evaluation has."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from adgrove.cluster.boosting import boosting_across_machines
+from adgrove.cluster.jobs import on_log
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.guards import check_log
 from adgrove.runtime.threads import thread_count
-from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_log, read_table
+from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_table
 from adgrove.tables.outcomes import offers_of
 
 
@@ -21,29 +25,55 @@ def train(
     *,
     keep: Sequence[str] = (),
     reading: ReadOptions = ReadOptions(),
+    cluster: str | None = None,
     **settings: Any,
 ) -> Policy:
     """Fit a policy on every row of a log. `settings` are those of `Policy`.
 
     A column that seems to be recorded after the outcome is an error, unless it is in `ignore` or
-    `keep`.
+    `keep`. `cluster` is the address of a Dask scheduler.
     """
     columns = LogColumns(offer, reward, propensity, ignore=ignore)
-    return train_on(read_log(log, columns, reading), keep, **settings)
+    return train_from(log, columns, reading, keep, cluster, **settings)
 
 
-def train_on(log: Log, keep: Sequence[str] = (), **settings: Any) -> Policy:
+def train_from(
+    source: Source,
+    columns: LogColumns,
+    reading: ReadOptions,
+    keep: Sequence[str],
+    cluster: str | None,
+    attribute_file: Path | None = None,
+    **settings: Any,
+) -> Policy:
+    described = read_attributes(attribute_file, columns.offer, reading) if attribute_file else None
+
+    def fit(log: Log) -> Policy | bytes:
+        if described is not None:
+            settings["attributes"] = {n: described[n] for n in log.offer_names if n in described}
+            if not settings["attributes"]:
+                raise AdgroveError(f"{attribute_file} describes none of the log's offers.")
+        policy = _train_on(log, keep, **settings)
+        return policy if cluster is None else policy.to_bytes()
+
+    fitted = on_log(fit, source, columns, reading, cluster)
+    threads = settings.get("threads", -1)
+    return Policy.from_bytes(fitted, threads) if isinstance(fitted, bytes) else fitted
+
+
+def _train_on(log: Log, keep: Sequence[str], **settings: Any) -> Policy:
     threads = thread_count(settings.get("threads", -1))
     Policy(log.offer_names, **settings)  # Refuses bad settings before the long work.
     checked = check_log(log, keep, settings.get("seed") or 0, threads)
     log = replace(log, propensities=checked.traffic.propensities.astype(float))
-    return Policy.from_log(log, (checked.schema, checked.rows), **settings)
+    with boosting_across_machines() if settings.get("model") == "boosted" else nullcontext():
+        return Policy.from_log(log, (checked.schema, checked.rows), **settings)
 
 
 def read_attributes(
-    source: Source, offer: str, offers: Sequence[str] | None, reading: ReadOptions = ReadOptions()
+    source: Source, offer: str, reading: ReadOptions = ReadOptions()
 ) -> Mapping[str, Mapping[str, Any]]:
-    """Read a table with one row for each offer. Rows for any but `offers` are passed over."""
+    """Read a table with one row for each offer."""
     table = read_table(source, expect=[offer], text=[offer, "offer"], options=reading)
     column = table.find(offer) or table.find("offer") or offer
     names, codes = offers_of(table, column)
@@ -52,9 +82,4 @@ def read_attributes(
         del record[column]
         if described.setdefault(name := names[codes[row]], record) != record:
             raise AdgroveError(f"{table.where(row, column)}: {name!r} is described twice.")
-    if offers is None:
-        return described
-    known = {name: described[name] for name in offers if name in described}
-    if not known:
-        raise AdgroveError(f"{table.name} describes none of the log's offers.")
-    return known
+    return described

@@ -143,8 +143,8 @@ def test_bad_files_are_refused_with_the_cause(saved, content, message):
 
 
 def test_a_missing_file_and_a_folder(tmp_path):
-    for path in (tmp_path / "absent.csv", tmp_path):
-        with pytest.raises(AdgroveError, match="Cannot read"):
+    for path, cause in ((tmp_path / "absent.csv", "Cannot read"), (tmp_path, "holds no files")):
+        with pytest.raises(AdgroveError, match=cause):
             read_table(path)
 
 
@@ -249,3 +249,10 @@ def test_an_empty_line_at_the_start_of_a_block_is_counted(saved, small_blocks):
 def test_lines(saved):
     path = saved("red, shoes \r\n\r\n007\r\ncafé", encoding="utf-16")
     assert read_lines(path).to_list() == ["red, shoes", "007", "café"]
+
+
+def test_tabs_win_over_spaces_inside_names_and_values(tmp_path):
+    path = tmp_path / "log.tsv"
+    path.write_text("offer\treward group\nred hats\tnew\nblue shoes\told\n")
+    table = read_table(path, expect=["offer", "reward"])
+    assert table.frame.rows() == [("red hats", "new"), ("blue shoes", "old")]

@@ -6,12 +6,12 @@ import pytest
 import xlsxwriter
 
 from adgrove.errors import AdgroveError
-from adgrove.tables import LogColumns, ReadOptions, files, narrow, read_log, read_table
+from adgrove.tables import LogColumns, ReadOptions, narrow, parquet, read_log, read_table
 
 
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
 def test_a_large_file_is_narrowed_without_loss(tmp_path, monkeypatch, small_blocks, name):
-    monkeypatch.setattr(files, "LARGE_BYTES", 8000)
+    monkeypatch.setattr(parquet, "LARGE_BYTES", 8000)
     monkeypatch.setattr(narrow, "LARGE_BYTES", 8000)
     frame = pl.DataFrame(
         {

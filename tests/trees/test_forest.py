@@ -43,7 +43,9 @@ def test_out_of_bag_averages_only_trees_that_missed_the_row(mixed, plain_walk):
     missed = np.unpackbits(forest.left_out.view(np.uint8), axis=1, bitorder="little")[:, : len(y)].T
     assert missed.mean() == pytest.approx(np.exp(-1), abs=0.02)
     leaves = np.ma.masked_array(plain_walk(forest.ensemble, rows), missed == 0)
-    np.testing.assert_allclose(forest.out_of_bag(rows), y.min() + leaves.mean(1).filled(np.nan))
+    expected = y.min() + leaves.mean(1).filled(np.nan)
+    for index in (np.arange(len(y)), np.arange(3, len(y), 7)):
+        np.testing.assert_allclose(forest.out_of_bag(rows, index), expected[index])
 
 
 def test_leaves_hold_the_least_number_of_distinct_rows(mixed, plain_walk):

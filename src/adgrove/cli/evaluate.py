@@ -1,13 +1,12 @@
 """`adgrove evaluate`."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from adgrove.cli.figures import Keep, Report, save_report
-from adgrove.cli.options import AsJson, Seed, Threads
+from adgrove.cli.options import AsJson, Cluster, Logs, Seed, Threads
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
@@ -30,7 +29,7 @@ class _Estimator(StrEnum):
 
 @reads_files
 def evaluate(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="The offers shown and their rewards.")],
+    log: Logs,
     columns: "LogColumns",
     reading: "ReadOptions",
     keep: Keep = None,
@@ -47,19 +46,20 @@ def evaluate(
     report: Report = None,
     seed: Seed = 0,
     threads: Threads = -1,
+    cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether personalizing would pay on a log."""
+    from adgrove.cluster.jobs import on_log
     from adgrove.evaluation.study import evaluate_log
-    from adgrove.tables import read_log
+    from adgrove.tables.folders import each_file
 
     if report:
-        require_writable(report, [log])
-    costs = _costs(cost or [])
-    decisions = read_log(log, columns, reading)
-    result = evaluate_log(decisions, keep or (), costs, value, estimator.value, seed, threads)
+        require_writable(report, each_file(log))
+    settings = keep or (), _costs(cost or []), value, estimator.value, seed, threads
+    result = on_log(lambda own: evaluate_log(own, *settings), log, columns, reading, cluster)
     if report:
-        save_report(result, report, log)
+        save_report(result, report, *log)
     if as_json:
         print_json(result.to_dict())
         return

@@ -26,5 +26,7 @@ Report = Annotated[
 def save_report(result: "Result", path: Path, *sources: Path) -> None:
     from adgrove.reports.pages import write_report
 
-    write_report(result, path, " and ".join(source.name for source in sources))
+    names = [source.absolute().name for source in sources]
+    listed = names if len(names) < 3 else [names[0], f"{len(names) - 1:,} more files"]
+    write_report(result, path, " and ".join(listed))
     say(f"Wrote the report to {path}.")

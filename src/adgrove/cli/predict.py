@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.options import AsJson, Threads
+from adgrove.cli.options import AsJson, Cluster, Threads
 from adgrove.cli.output import print_json, print_table, print_text, say
 from adgrove.cli.reading import reads_files
 from adgrove.runtime.files import require_writable
@@ -23,26 +23,32 @@ _COLUMNS_SHOWN = 8
 @reads_files
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from adgrove train.")],
-    contexts: Annotated[Path, typer.Argument(metavar="CONTEXTS", help="One visitor a row.")],
+    contexts: Annotated[
+        list[Path],
+        typer.Argument(metavar="CONTEXTS", help="One visitor a row: files, a folder or a glob."),
+    ],
     reading: "ReadOptions",
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file.")
     ] = None,
     threads: Threads = -1,
+    cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Give the best offer, and every offer's score, for each row. Piped output is CSV."""
     from adgrove.engine.policy import Policy
-    from adgrove.engine.ranking import best_offers, score_table
+    from adgrove.engine.ranking import best_offers, score_table, score_tables
+    from adgrove.predicting import predict_files
     from adgrove.tables import write_csv, write_table
+    from adgrove.tables.folders import each_file
 
     if output:
-        require_writable(output, reading=[model, contexts])
+        require_writable(output, reading=[model, *each_file(contexts)])
     policy = Policy.load(model, threads)
-    scores = policy.predict(policy.schema.read(contexts, reading))
+    scores = predict_files(policy, contexts, reading, cluster)
     names = [str(offer) for offer in policy.offers]
     if output:
-        write_table(score_table(names, scores), output)
+        write_table(score_tables(names, scores), output)
         say(f"Wrote {len(scores):,} rows to {output}.")
     if as_json:
         result: dict[str, object] = {"rows": len(scores), "offers": names}
@@ -50,14 +56,14 @@ def predict(
             result.update(best_offer=best_offers(names, scores).to_list(), scores=scores.tolist())
         print_json(result)
     elif not output and sys.stdout.isatty():
-        _print_start(score_table(names, scores))
+        _print_start(score_table(names, scores[:_ROWS_SHOWN]), len(scores))
     elif not output:
-        write_csv(score_table(names, scores), sys.stdout)
+        write_csv(score_tables(names, scores), sys.stdout)
 
 
-def _print_start(table: "pl.DataFrame") -> None:
-    start = table[:_ROWS_SHOWN, :_COLUMNS_SHOWN]
+def _print_start(table: "pl.DataFrame", height: int) -> None:
+    start = table[:, :_COLUMNS_SHOWN]
     rows = [[best, *(f"{score:.4g}" for score in scores)] for best, *scores in start.iter_rows()]
     print_table("Each offer's expected reward", start.columns, rows)
-    if start.shape != table.shape:
-        print_text(f"This is the start of {table.height:,} rows. Use --output FILE for all.")
+    if start.shape != (height, table.width):
+        print_text(f"This is the start of {height:,} rows. Use --output FILE for all.")

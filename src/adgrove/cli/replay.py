@@ -1,12 +1,11 @@
 """`adgrove replay`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from adgrove.cli.figures import Keep, Report, save_report
-from adgrove.cli.options import AsJson, Seed, Threads
+from adgrove.cli.options import AsJson, Cluster, Logs, Seed, Threads
 from adgrove.cli.output import print_json, print_table
 from adgrove.cli.reading import reads_files
 from adgrove.reports.figures import lift_text, reward_text
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 @reads_files
 def replay(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="The offers shown and their rewards.")],
+    log: Logs,
     columns: "LogColumns",
     reading: "ReadOptions",
     keep: Keep = None,
@@ -26,17 +25,20 @@ def replay(
     report: Report = None,
     seed: Seed = 0,
     threads: Threads = -1,
+    cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Let policies learn while a log plays, and compare what they earn."""
+    from adgrove.cluster.jobs import on_log
     from adgrove.evaluation.replaying import replay_log
-    from adgrove.tables import read_log
+    from adgrove.tables.folders import each_file
 
     if report:
-        require_writable(report, [log])
-    result = replay_log(read_log(log, columns, reading), runs, keep or (), seed, threads)
+        require_writable(report, each_file(log))
+    settings = runs, keep or (), seed, threads
+    result = on_log(lambda own: replay_log(own, *settings), log, columns, reading, cluster)
     if report:
-        save_report(result, report, log)
+        save_report(result, report, *log)
     if as_json:
         print_json(result.to_dict())
         return

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from adgrove.cli.figures import Keep
-from adgrove.cli.options import AsJson, Threads
+from adgrove.cli.options import AsJson, Cluster, Logs, Threads
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.runtime.files import require_writable
@@ -19,7 +19,7 @@ _VARIABLES_SHOWN = 10
 
 @reads_files
 def train(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="The offers shown and their rewards.")],
+    log: Logs,
     output: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
     columns: "LogColumns",
     reading: "ReadOptions",
@@ -39,21 +39,18 @@ def train(
         int | None, typer.Option(min=0, help="Fixes the fit, and the loaded model's draws.")
     ] = None,
     threads: Threads = -1,
+    cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a model file on a log. The file holds no visitor rows."""
-    from adgrove.tables import read_log
-    from adgrove.training import read_attributes, train_on
+    from adgrove.tables.folders import each_file
+    from adgrove.training import train_from
 
-    require_writable(output, reading=[log, attributes])
-    decisions = read_log(log, columns, reading)
+    require_writable(output, reading=[*each_file(log), attributes])
     settings: dict[str, Any] = {"model": model, "trees": trees, "seed": seed, "threads": threads}
-    if attributes:
-        offers = decisions.offer_names
-        settings["attributes"] = read_attributes(attributes, columns.offer, offers, reading)
-    policy = train_on(decisions, keep or (), **settings)
+    policy = train_from(log, columns, reading, keep or (), cluster, attributes, **settings)
     policy.save(output)
-    rows, importance = len(decisions.rewards), policy.importance
+    rows, importance = int(policy.model.rates.rows.sum()), policy.importance
     if as_json:
         fitted = {"rows": rows, "offers": policy.offers, "model": model}
         trees = policy.model.trees_in_forest

@@ -9,8 +9,8 @@ import numpy as np
 
 from adgrove.engine.change import still_current
 from adgrove.engine.memory import Memory
-from adgrove.features import Rows, Schema
-from adgrove.models import Model, ModelSettings, Observations
+from adgrove.features import AnyRows, Rows, Schema
+from adgrove.models import Model, ModelSettings, Observations, fit_model
 from adgrove.models.fitting import fit_and_check
 from adgrove.tables import Table, read_table
 
@@ -50,7 +50,7 @@ def learn_from(
     attributes: Attributes,
     settings: ModelSettings,
     forgetful: bool,
-    features: tuple[Schema, Rows] | None = None,
+    features: tuple[Schema, AnyRows] | None = None,
 ) -> tuple[Learned, Memory]:
     """Fit the model. If `forgetful`, first drop the rows from before any change in taste."""
     schema, rows = features or encoded(memory)
@@ -61,8 +61,12 @@ def learn_from(
     data = Observations(
         rows, codes, memory.rewards, len(outputs) + 1, memory.propensities, described
     )
-    model, predictions = fit_and_check(data, settings)
-    if forgetful and not (kept := still_current(data, predictions, memory.starts_period)).all():
+    if not (forgetful and memory.starts_period[1:].any()):
+        model, kept = fit_model(data, settings), np.ones(0, bool)
+    else:
+        model, predictions = fit_and_check(data, settings)
+        kept = still_current(data, predictions, memory.starts_period)
+    if not kept.all():
         logging.getLogger("adgrove").info(
             f"Rewards have shifted, so {np.sum(~kept):,} rows from before the shift are forgotten."
         )

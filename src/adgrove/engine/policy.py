@@ -240,9 +240,9 @@ class Policy:
             )
         if self._memory is None:
             raise AdgroveError(
-                "This policy is without its rows, since it was saved so, or trained on a large log "
-                "or on a cluster. Learning would replace all that it knows. Save it with "
-                "include_rows=True, or train a new one on the whole log."
+                "This policy was saved without its rows, or trained on a large log or a cluster, "
+                "so learning would replace all that it knows. Save it with include_rows=True, or "
+                "train a new one on the whole log."
             )
         table, names = read_table(contexts, text=self.schema.text_columns), as_offer_names(offers)
         earned = as_rewards(rewards)

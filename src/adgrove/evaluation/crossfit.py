@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from adgrove.evaluation.traffic import Fold, in_parts, sample_of
 from adgrove.explore import Explorer
 from adgrove.models import Model, ModelSettings, fit_model
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.runtime.threads import in_threads
+from adgrove.runtime.progress import tracked
+from adgrove.runtime.workers import Threads, cluster
 
 MODELS = ("auto", "forest", "boosted", "logistic")
 POLICIES = (*MODELS, "best_offer", "random")
@@ -27,6 +28,7 @@ LARGE_LOG = 200_000
 
 _PROBE_ROWS = 4_000
 _PROBE_CELLS = 200_000
+_NUMBERS_LIKE_ONE_OFFER = 30  # In the memory that a row takes while it is scored.
 
 
 @dataclass
@@ -54,6 +56,34 @@ class HeldOut:
     importance: Floats  # Folds x variables, for the default model.
     curve: list[TreePoint] = field(default_factory=list)
 
+    @classmethod
+    def empty(cls, checked: CheckedLog, tested: Ints, probe: Ints, rows: int, folds: int) -> Self:
+        choices = (folds, len(probe), checked.traffic.offer_count)
+        return cls(
+            tested=tested,
+            policies={name: Behavior.empty(rows, choices) for name in POLICIES},
+            fitted={name: np.zeros(rows) for name in MODELS},
+            picks=np.zeros(rows, np.int32),
+            probe=probe,
+            probe_gains=np.zeros(choices),
+            importance=np.zeros((folds, checked.rows.variable_count)),
+        )
+
+    def add_fold(self, number: int, fold: Self) -> None:
+        test = fold.tested
+        for name, own in fold.policies.items():
+            whole = self.policies[name]
+            whole.shown[test], whole.direct[test], whole.cost[test] = (
+                own.shown,
+                own.direct,
+                own.cost,
+            )
+            whole.choices[number] = own.choices[0]
+        for name, estimates in fold.fitted.items():
+            self.fitted[name][test] = estimates
+        self.picks[test], self.curve = fold.picks, fold.curve or self.curve
+        self.probe_gains[number], self.importance[number] = fold.probe_gains[0], fold.importance[0]
+
 
 class FoldPolicies:
     """Every policy, as chosen on one fold's training rows."""
@@ -76,7 +106,8 @@ class FoldPolicies:
 
     def act(self, index: Ints) -> tuple[dict[str, Floats], dict[str, Floats]]:
         """Return each model's estimates and each policy's probabilities, as rows x offers."""
-        rows, eligible = self._checked.rows.take(index), self._checked.traffic.allowed_at(index)
+        rows = self._checked.rows.take(index).in_memory()
+        eligible = self._checked.traffic.allowed_at(index)
         means, choices, untried = {}, {}, self.models["auto"].rates.rows == 0
         for name in MODELS:
             means[name], spread = self.models[name].estimate(rows, self._threads)
@@ -89,6 +120,17 @@ class FoldPolicies:
         return means, choices
 
 
+class _Plan(NamedTuple):
+    """What every fold needs."""
+
+    checked: CheckedLog
+    folds: list[Fold]
+    probe: Ints
+    profit: Profit
+    settings: ModelSettings
+    watch: Watcher | None
+
+
 def cross_fit(
     checked: CheckedLog,
     folds: list[Fold],
@@ -99,34 +141,36 @@ def cross_fit(
     size, count = len(checked.traffic), checked.traffic.offer_count
     tested = np.sort(np.concatenate([fold.test for fold in folds]))
     probe = sample_of(tested, min(_PROBE_ROWS, _PROBE_CELLS // count), settings.seed)
-    choices = (len(folds), len(probe), count)
-    held = HeldOut(
-        tested=tested,
-        policies={name: Behavior.empty(size, choices) for name in POLICIES},
-        fitted={name: np.zeros(size) for name in MODELS},
-        picks=np.zeros(size, np.int32),
-        probe=probe,
-        probe_gains=np.zeros(choices),
-        importance=np.zeros((len(folds), checked.rows.variable_count)),
-    )
-    # Small fits keep few cores busy, so they run side by side. Large ones would take the memory.
-    at_once = min(settings.threads, len(folds)) if size <= LARGE_LOG else 1
-    threads = min(settings.threads, settings.threads // at_once + 1)
+    held = HeldOut.empty(checked, tested, probe, size, len(folds))
+    if workers := cluster.get():
+        threads = min(settings.threads, max(1, workers.size // len(folds)))
+    else:
+        # Small fits keep few cores busy, so they run side by side. Large ones take too much memory.
+        workers = Threads(min(settings.threads, len(folds)) if size <= LARGE_LOG else 1)
+        threads = min(settings.threads, settings.threads // workers.size + 1)
+    plan = _Plan(checked, folds, probe, profit, replace(settings, threads=threads), watch)
+    results = workers.map(_run_fold, plan, range(len(folds)))
+    for number, result in enumerate(tracked(results, "Fitting and testing", len(folds))):
+        held.add_fold(number, result)
+    return held
 
-    def run(number: int) -> None:
-        own = replace(settings, seed=settings.seed + number, threads=threads)
-        policies = FoldPolicies(checked, folds[number].train, profit, own)
-        for part in in_parts(folds[number].test, count):
-            means, choices = policies.act(part)
-            _record(held, part, checked.traffic.offers[part], means, choices, profit)
-            if watch:
-                watch(part, choices)
-        _record_probe(held, number, *policies.act(probe), profit)
-        held.importance[number] = policies.models["auto"].importance
-        if number == len(folds) - 1 and is_binary(checked.traffic.rewards):
-            held.curve = auc_by_trees(checked, policies.models["forest"], folds[-1].test, own.seed)
 
-    in_threads(run, range(len(folds)), at_once, "Fitting and testing")
+def _run_fold(plan: _Plan, number: int) -> HeldOut:
+    """Return what is held out of one fold, with a place for each of its test rows only."""
+    checked, profit, (train, test) = plan.checked, plan.profit, plan.folds[number]
+    settings = replace(plan.settings, seed=plan.settings.seed + number)
+    policies = FoldPolicies(checked, train, profit, settings)
+    held = HeldOut.empty(checked, test, plan.probe, len(test), 1)
+    cells = checked.traffic.offer_count + checked.rows.number_count // _NUMBERS_LIKE_ONE_OFFER
+    for part in in_parts(np.arange(len(test)), cells):
+        means, choices = policies.act(test[part])
+        _record(held, part, checked.traffic.offers[test[part]], means, choices, profit)
+        if plan.watch:
+            plan.watch(test[part], choices)
+    _record_probe(held, *policies.act(plan.probe), profit)
+    held.importance[0] = policies.models["auto"].importance
+    if number == len(plan.folds) - 1 and is_binary(checked.traffic.rewards):
+        held.curve = auc_by_trees(checked, policies.models["forest"], test, settings.seed)
     return held
 
 
@@ -150,10 +194,10 @@ def _record(
 
 
 def _record_probe(
-    held: HeldOut, fold: int, means: dict[str, Floats], choices: dict[str, Floats], profit: Profit
+    held: HeldOut, means: dict[str, Floats], choices: dict[str, Floats], profit: Profit
 ) -> None:
     for name, table in choices.items():
-        held.policies[name].choices[fold] = table
+        held.policies[name].choices[0] = table
     profits = profit.of(means["auto"])
     baseline = (choices["best_offer"] * profits).sum(axis=1, keepdims=True)
-    held.probe_gains[fold] = choices["auto"] * np.maximum(profits - baseline, 0)
+    held.probe_gains[0] = choices["auto"] * np.maximum(profits - baseline, 0)

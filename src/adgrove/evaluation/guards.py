@@ -4,16 +4,19 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.leaks import check_leaks
 from adgrove.evaluation.propensities import check_propensities
 from adgrove.evaluation.regions import Regions
 from adgrove.evaluation.repeats import twins_of
 from adgrove.evaluation.traffic import Traffic, strays_of
-from adgrove.features import Rows, Schema
+from adgrove.features import AnyRows, Schema
+from adgrove.features.streaming import encode_stack
 from adgrove.models import Observations
 from adgrove.runtime.arrays import Ints
-from adgrove.tables import Log, Table, fold_name
+from adgrove.tables import Log, Stack, Table, fold_name
 
 MAX_OFFERS = 2_000
 
@@ -27,7 +30,7 @@ class CheckedLog:
 
     log: Log
     schema: Schema
-    rows: Rows
+    rows: AnyRows
     traffic: Traffic
     notes: tuple[str, ...]  # Already said on the `adgrove` logger.
 
@@ -46,10 +49,9 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
             hint = suggest(name, log.contexts.columns)
             raise AdgroveError(f"{log.name} has no context column {name!r} to keep. {hint}")
     _refuse_unnamed_propensities(log, keep)
-    schema = Schema.fit(log.contexts)
+    schema, rows = _encoded(log, threads)
     said = say(schema.notes)
-    rows = schema.encode(Table(log.contexts, log.name))
-    regions = Regions(schema, rows, log.rewards)
+    regions = Regions(schema, rows, log.rewards, threads)
     doubts = check_leaks(log, regions, keep)
     if log.visitors is None and (twins := twins_of(log, rows)) is not None:
         log = replace(log, visitors=twins.astype(int))
@@ -60,15 +62,23 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
         )
     checked = check_propensities(log, schema, rows, regions, seed, threads)
     notes = (*log.notes, *said, *say([*doubts, *checked.notes]))
-    return CheckedLog(log, schema, rows, checked.traffic, notes)
+    # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
+    return CheckedLog(replace(log, contexts=pl.DataFrame()), schema, rows, checked.traffic, notes)
+
+
+def _encoded(log: Log, threads: int) -> tuple[Schema, AnyRows]:
+    if isinstance(log.contexts, Stack):
+        return encode_stack(log.contexts, threads)
+    schema = Schema.fit(log.contexts)
+    return schema, schema.encode(Table(log.contexts, log.name))
 
 
 def _refuse_unnamed_propensities(log: Log, keep: Sequence[str]) -> None:
     """Read as context, propensities would give the logged offer away."""
     suspects = set(map(fold_name, _PROPENSITY_NAMES)) - set(map(fold_name, keep))
-    for column in log.contexts if log.propensities is None else ():
-        is_named_so = fold_name(column.name) in suspects and column.dtype.is_float()
-        if is_named_so and column.n_unique() > 1 and column.is_between(0, 1).all():
+    named_so = [name for name in log.contexts.columns if fold_name(name) in suspects]
+    for column in map(log.contexts.get_column, named_so if log.propensities is None else ()):
+        if column.dtype.is_float() and column.n_unique() > 1 and column.is_between(0, 1).all():
             raise AdgroveError(
                 f"{log.name}: column {column.name!r} looks like the propensity of the offer. Pass "
                 f"--propensity {column.name!r} if it is, and otherwise --keep or --ignore it."

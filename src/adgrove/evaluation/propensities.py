@@ -15,7 +15,7 @@ from adgrove.evaluation.intervals import design_effect, is_shortfall
 from adgrove.evaluation.regions import Regions
 from adgrove.evaluation.targeting import estimate_targeting, shares_of
 from adgrove.evaluation.traffic import Traffic
-from adgrove.features import Rows, Schema
+from adgrove.features import AnyRows, Schema
 from adgrove.runtime.arrays import Floats
 from adgrove.tables import Log
 
@@ -38,7 +38,7 @@ class _Excess(NamedTuple):
 
 
 def check_propensities(
-    log: Log, schema: Schema, rows: Rows, regions: Regions, seed: int = 0, threads: int = 1
+    log: Log, schema: Schema, rows: AnyRows, regions: Regions, seed: int = 0, threads: int = 1
 ) -> Checked:
     """Return the log's traffic with propensities that can be trusted, or stop."""
     count = len(log.offer_names)

@@ -1,19 +1,22 @@
-"""Groups of rows that one variable picks out, in which the guards look for trouble."""
+"""Groups of rows that one variable picks out, in which the guards look for trouble.
 
-from dataclasses import replace
+Rows are summed into cells, and regions are sums of cells. A flag is one cell, and a number has one
+for each set of bins that its ranges do not tell apart.
+"""
+
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from adgrove.features import Rows, Schema
+from adgrove.features import AnyRows, Schema
+from adgrove.features.quantiles import BINS, missing_bins
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.trees.binning import BINS, Binning
+from adgrove.runtime.jit import lean_kernel
 
 _LEAST_SHARE_OF_ROWS = 0.001
 _LEAST_SHARE_OF_EVENTS = 0.01
 _COMMON_VALUE = 0.05
-_MISSING = BINS - 1
 
 
 def _has_misses(rewards: Floats) -> bool:
@@ -25,59 +28,88 @@ def _has_misses(rewards: Floats) -> bool:
 class Regions:
     """Each flag that is not rare, a few ranges of each number, and the complements of them all."""
 
-    def __init__(self, schema: Schema, rows: Rows, rewards: Floats) -> None:
+    def __init__(self, schema: Schema, rows: AnyRows, rewards: Floats, threads: int = 1) -> None:
         self.has_misses = _has_misses(rewards)
         self.events: Bools = rewards > (rewards.min() if self.has_misses else np.median(rewards))
-        flags = rows.flag_matrix()
-        is_common = rows.flag_totals() >= _LEAST_SHARE_OF_ROWS * len(rows)
-        hits = self.events.astype(np.float32) @ flags
-        kept = np.flatnonzero(is_common | (hits > _LEAST_SHARE_OF_EVENTS * self.events.sum()))
-        self._flags = flags if len(kept) == rows.flag_count else flags[:, kept]
-        self._bins = _bins_of(rows)
-        self._ranges = [_ranges(bins, self.events) for bins in self._bins]
-        sizes = np.array([len(ranges) for ranges in self._ranges], int)
-        owners = np.append(rows.flag_variables[kept], np.repeat(rows.number_variables, sizes))
+        edges, flags = rows.bin_edges(), rows.flag_count
+        self._rows, self._bins = rows, rows.binned(edges, threads)
+        self._flag_cells = np.arange(flags, dtype=np.uint32)
+        self._bin_cells = flags + np.arange(edges.size, dtype=np.uint32).reshape(edges.shape)
+        misses, hits = self._cell_sums(_one_a_row(self.events, 2), flags + edges.size)
+        is_common = (misses + hits)[:flags] >= _LEAST_SHARE_OF_ROWS * len(rows)
+        is_telling = hits[:flags] > _LEAST_SHARE_OF_EVENTS * self.events.sum()
+        kept = np.flatnonzero(is_common | is_telling)
+        self._flag_cells[:] = len(kept)  # One cell, in no region, takes all the other flags.
+        self._flag_cells[kept] = np.arange(len(kept))
+        blocks: list[Any] = [sparse.eye_array(len(kept), len(kept) + 1)]
+        owners, first = [*rows.flag_variables[kept]], len(kept) + 1
+        numbers = zip(self._bin_cells, missing_bins(edges), rows.number_variables, strict=True)
+        for cells, missing, variable in numbers:
+            ranges = _ranges(misses[cells] + hits[cells], hits[cells], missing)
+            _, examples, kinds = np.unique(2 ** np.arange(len(ranges)) @ ranges, True, True)
+            cells[:], first = first + kinds, first + len(examples)
+            blocks.append(ranges[:, examples])
+            owners += [variable] * len(ranges)
+        self._regions: Any = sparse.block_diag(blocks, "csr")
         self.columns: Array = np.array([schema.variables[at].column for at in owners] * 2, object)
 
     def sums(self, groups: Ints, count: int, weights: Floats | None = None) -> Floats:
         """Add up the rows' weights. The result is regions x groups."""
-        weights = np.ones(len(groups)) if weights is None else weights
         return self.sums_of_table(_one_a_row(groups, count, weights))
 
     def sums_of_table(self, table: Bools | sparse.csr_array) -> Floats:
         """Add up each column of a table that has a row for each row."""
-        members: Any = sparse.csr_array(table.T).astype(float)
-        tables = [(members @ self._flags).toarray().T]
-        ones = np.ones(len(self.events))
-        for bins, ranges in zip(self._bins, self._ranges, strict=True):
-            tables.append(ranges @ (members @ _one_a_row(bins, BINS, ones)).toarray().T)
-        inside = np.concatenate(tables)
-        return np.concatenate([inside, np.maximum(members.sum(axis=1) - inside, 0)])
+        members: Any = sparse.csr_array(table).astype(float, copy=False)
+        inside = self._regions @ self._cell_sums(members, self._regions.shape[1]).T
+        return np.concatenate([inside, np.maximum(members.sum(axis=0) - inside, 0)])
+
+    def _cell_sums(self, members: Any, cells: int) -> Floats:
+        """Return groups x cells."""
+        rows, sums = self._rows, np.zeros((members.shape[1], cells))
+        table = members.indptr, members.indices, members.data
+        for run in rows.runs():
+            numbers, flags = (self._bins, self._bin_cells), (rows.flags, self._flag_cells)
+            _add_rows(run.start, run.stop, *table, *numbers, rows.starts, *flags, sums)
+        return sums
 
 
-def _one_a_row(columns: Ints, width: int, values: Floats) -> sparse.csr_array:
+def _one_a_row(columns: Array, width: int, values: Floats | None = None) -> sparse.csr_array:
     starts = np.arange(len(columns) + 1, dtype=np.int32)
+    values = np.ones(len(columns)) if values is None else values
     return sparse.csr_array((values, columns.astype(np.int32), starts), (len(columns), width))
 
 
-def _bins_of(rows: Rows) -> Array:
-    """Return numbers x rows."""
-    none = rows.flags[:0]
-    numbers = replace(rows, starts=np.zeros_like(rows.starts), flags=none, flag_variables=none)
-    bins = Binning.fit(numbers).apply(numbers).bins
-    bins[np.isnan(rows.numbers)] = _MISSING
-    return np.ascontiguousarray(bins.T)
-
-
-def _ranges(bins: Array, events: Bools) -> Bools:
-    """Return ranges x bins: missing, the usual value, the quartiles, and the most telling cut."""
-    counts = np.bincount(bins, minlength=BINS)
-    below, hits = np.cumsum(counts), np.cumsum(np.bincount(bins[events], minlength=BINS))
-    spread = np.maximum(below * (len(bins) - below), 1)
-    telling = int((np.square(hits - below * events.mean()) / spread).argmax())
-    cuts = {telling, *np.searchsorted(below, len(bins) * np.array([0.25, 0.5, 0.75])).tolist()}
-    values = {_MISSING} if counts[_MISSING] else set()
-    if counts.max() >= _COMMON_VALUE * len(bins):
+def _ranges(counts: Floats, hits: Floats, missing: int) -> Bools:
+    """Return ranges x bins: the quartiles, the most telling cut, the usual value and missing."""
+    below, rows = np.cumsum(counts), counts.sum()
+    surplus = np.cumsum(hits) - below * hits.sum() / rows
+    telling = int((np.square(surplus) / np.maximum(below * (rows - below), 1)).argmax())
+    cuts = {telling, *np.searchsorted(below, rows * np.array([0.25, 0.5, 0.75])).tolist()}
+    values = {missing} if counts[missing] else set()
+    if counts.max() >= _COMMON_VALUE * rows:
         values.add(int(counts.argmax()))
     every = np.arange(BINS)
     return np.array([every <= cut for cut in sorted(cuts)] + [every == at for at in sorted(values)])
+
+
+@lean_kernel
+def _add_rows(
+    first: int,
+    stop: int,
+    group_starts: Ints,
+    groups: Ints,
+    weights: Floats,
+    bins: Array,
+    bin_cells: Array,
+    starts: Ints,
+    flags: Array,
+    flag_cells: Array,
+    sums: Floats,
+) -> None:
+    for row in range(first, stop):
+        for member in range(group_starts[row], group_starts[row + 1]):
+            own, weight = sums[groups[member]], weights[member]
+            for column in range(bins.shape[1]):
+                own[bin_cells[column, bins[row, column]]] += weight
+            for flag in flags[starts[row] : starts[row + 1]]:
+                own[flag_cells[np.uint32(flag)]] += weight

@@ -9,8 +9,9 @@ import numpy as np
 
 from adgrove.evaluation.targeting import shares_of
 from adgrove.evaluation.traffic import Traffic
-from adgrove.features import Rows
-from adgrove.runtime.arrays import Ints
+from adgrove.features import AnyRows, Rows
+from adgrove.runtime.arrays import Array, Ints
+from adgrove.runtime.jit import lean_kernel
 from adgrove.tables import Log
 
 _MOST_TWINS = 20  # A context that is commoner is a kind of visitor, which models must get to see.
@@ -19,9 +20,10 @@ _MATERIAL_SHARE = 0.002  # Of the rows.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def twins_of(log: Log, rows: Rows) -> Ints | None:
+def twins_of(log: Log, rows: AnyRows) -> Ints | None:
     """Return a visitor code for each row, if equal contexts share their offer beyond chance."""
-    _, contexts, sizes = np.unique(_fingerprints(rows), return_inverse=True, return_counts=True)
+    fingerprints = np.concatenate([_fingerprints(part) for _, part in rows.parts()])
+    _, contexts, sizes = np.unique(fingerprints, return_inverse=True, return_counts=True)
     groups = np.where(sizes[contexts] <= _MOST_TWINS, contexts, len(sizes) + np.arange(len(rows)))
     order = np.argsort(groups, kind="stable")
     is_pair = np.diff(groups[order]) == 0
@@ -41,6 +43,14 @@ def _fingerprints(rows: Rows) -> Ints:
     """Hash each row as the models see it, so that an id or a second's delay hides no copy."""
     weights = np.random.default_rng(0).random((rows.flag_count, 2), np.float32)
     hashes = np.ascontiguousarray(rows.flag_matrix() @ weights).view(np.uint64)[:, 0]
-    for column in rows.numbers.T:
-        hashes = hashes * _MIXER + column.view(np.uint32)
+    _mix_in(rows.numbers.view(np.uint32), hashes)
     return hashes.view(np.int64)
+
+
+@lean_kernel
+def _mix_in(words: Array, hashes: Array) -> None:
+    for row in range(len(words)):
+        mixed = hashes[row]
+        for word in words[row]:
+            mixed = mixed * _MIXER + word
+        hashes[row] = mixed

@@ -6,9 +6,10 @@ Its reward is the mean over the rows that match. Each row is counted by its chan
 which has the same expectation as counting the matches, without the noise of the draw.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +24,10 @@ from adgrove.evaluation.study import measure_of, require_seed
 from adgrove.evaluation.traffic import Traffic, folds_of, in_parts
 from adgrove.explore import Explorer, draw
 from adgrove.models import Model, ModelSettings, fit_model
-from adgrove.runtime import progress
 from adgrove.runtime.arrays import Bools, Floats, Ints
-from adgrove.runtime.threads import in_threads, thread_count
+from adgrove.runtime.progress import tracked
+from adgrove.runtime.threads import thread_count
+from adgrove.runtime.workers import Threads, Workers, cluster
 from adgrove.tables import Log
 
 # Each policy's model, and its way to explore.
@@ -48,6 +50,13 @@ _ROWS_TO_ADAPT = 500
 _RARE_PROPENSITIES = 0.01
 
 
+class _Trial(NamedTuple):
+    name: str
+    setting: dict[str, float]
+    seed: Sequence[int]
+    watch: Watcher | None = None
+
+
 @dataclass(frozen=True)
 class _Run:
     weights: Floats
@@ -68,13 +77,8 @@ class _Stream:
         shares = np.geomspace(_FIRST_BATCH, 1, _BATCHES)
         return sorted(set(np.ceil(len(self.order) * shares).astype(int).tolist()))
 
-    def play(
-        self,
-        name: str,
-        setting: dict[str, float],
-        seed: Sequence[int],
-        watch: Watcher | None = None,
-    ) -> _Run:
+    def play(self, trial: _Trial) -> _Run:
+        name, setting, seed, watch = trial
         traffic, rng = self.traffic, np.random.default_rng(seed)
         explorer = Explorer(POLICIES[name][1], **setting)
         shown, kept = np.zeros(len(traffic)), np.zeros(len(traffic), bool)
@@ -121,10 +125,15 @@ def replay_log(
     checked = without_strays(check_log(log, keep, seed, threads))
     tuning, stream = _streams(checked, seed)
     names = list(dict.fromkeys(["random", *policies]))
-    settings = _tuned(tuning, names, seed, threads)
+    workers = cluster.get() or Threads(threads)
+    settings = _tuned(tuning, names, seed, workers)
+    trials = [_Trial(n, settings[n], [seed, 3, run], watch) for n in names for run in range(runs)]
+    played = tracked(workers.map(_Stream.play, stream, trials), "Replaying", len(trials))
     sampling, results = sampling_of(stream.traffic), {}
-    for name in progress.tracked(names, "Replaying", len(names)):
-        scores, visitors = _averaged(stream, name, settings[name], runs, seed, threads, watch)
+    for name in names:
+        # The last policy reads on to the end, which closes the work.
+        own = played if name == names[-1] else islice(played, runs)
+        scores, visitors = _averaged(stream, own, runs)
         if name == "random":
             baseline = scores
         is_known = sampling.supports(scores)
@@ -171,39 +180,23 @@ def _candidates(explore: str, typical_reward: float) -> list[dict[str, float]]:
 
 
 def _tuned(
-    stream: _Stream, names: Sequence[str], seed: int, threads: int
+    stream: _Stream, names: Sequence[str], seed: int, workers: Workers
 ) -> dict[str, dict[str, float]]:
     typical = float(f"{stream.traffic.typical_reward:.2g}") or 1.0
     grids = {name: _candidates(POLICIES[name][1], typical) for name in names}
     trials = [(name, setting) for name in names if len(grids[name]) > 1 for setting in grids[name]]
-    values = in_threads(
-        lambda trial: stream.value(stream.play(*trial, [seed, 2]).weights),
-        trials,
-        threads,
-        "Tuning",
-    )
+    played = workers.map(_Stream.play, stream, [_Trial(*trial, [seed, 2]) for trial in trials])
+    values = [stream.value(run.weights) for run in tracked(played, "Tuning", len(trials))]
     best_last = [trials[at] for at in np.argsort(np.negative(values), kind="stable")[::-1]]
     return {name: {} for name in names} | dict(best_last)
 
 
-def _averaged(
-    stream: _Stream,
-    name: str,
-    setting: dict[str, float],
-    runs: int,
-    seed: int,
-    threads: int,
-    watch: Watcher | None,
-) -> tuple[Scores, float]:
+def _averaged(stream: _Stream, played: Iterable[_Run], runs: int) -> tuple[Scores, float]:
     weights, values, visitors = np.zeros(len(stream.order)), [], 0.0
-    for first in range(0, runs, 4 * threads):  # A few at a time, as each holds a weight a row.
-        numbers = range(first, min(first + 4 * threads, runs))
-        for run in in_threads(
-            lambda number: stream.play(name, setting, [seed, 3, number], watch), numbers, threads
-        ):
-            weights += run.weights / runs
-            visitors += run.visitors / runs
-            values.append(stream.value(run.weights))
+    for run in played:
+        weights += run.weights / runs
+        visitors += run.visitors / runs
+        values.append(stream.value(run.weights))
     between = float(np.var(values, ddof=1)) / runs if runs > 1 else 0.0
     scores = self_normalized(weights, stream.traffic.rewards)
     return Scores(scores, weights, run_variance=between), visitors

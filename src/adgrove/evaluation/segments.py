@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
 from adgrove.evaluation.results import Driver
-from adgrove.features import Rows, Schema
+from adgrove.features import AnyRows, Schema
 from adgrove.runtime.arrays import Bools, Floats, Ints
 
 _SEGMENTS = 6
@@ -27,9 +27,9 @@ class Explanation:
     segments: dict[str, Bools]  # The rows under each rule.
 
 
-def explain(schema: Schema, rows: Rows, probe: Ints, gains: Floats) -> Explanation:
+def explain(schema: Schema, rows: AnyRows, probe: Ints, gains: Floats) -> Explanation:
     """`gains` is probe rows x offers."""
-    sample = rows.take(probe)
+    sample = rows.take(probe).in_memory()
     flags = sample.commonest_flags(_MOST_FLAGS)
     columns = np.append(np.arange(rows.number_count), rows.number_count + flags)
     if not len(columns) or not gains.any():
@@ -50,8 +50,8 @@ def explain(schema: Schema, rows: Rows, probe: Ints, gains: Floats) -> Explanati
     return Explanation(drivers, _leaves(tree, columns, schema.column_labels, rows))
 
 
-def _leaves(tree: Any, columns: Ints, labels: list[str], rows: Rows) -> dict[str, Bools]:
-    flags, found = rows.flag_matrix(), {}
+def _leaves(tree: Any, columns: Ints, labels: list[str], rows: AnyRows) -> dict[str, Bools]:
+    found = {}
     waiting: list[tuple[int, dict[str, Bools], Bools]] = [(0, {}, np.ones(len(rows), bool))]
     while waiting:
         node, tests, members = waiting.pop()
@@ -59,15 +59,24 @@ def _leaves(tree: Any, columns: Ints, labels: list[str], rows: Rows) -> dict[str
             found[_rule(tests, members)] = members
             continue
         column = columns[tree.feature[node]]
+        values = _values_of(rows, column)
         if column < rows.number_count:
             cut, missing_left = tree.threshold[node], tree.missing_go_to_left[node]
-            left, sides = _number_split(labels[column], rows.numbers[:, column], cut, missing_left)
+            left, sides = _number_split(labels[column], values, cut, missing_left)
         else:
-            left = flags[:, [column - rows.number_count]].toarray()[:, 0] == 0
+            left = values == 0
             sides = [_negated(labels[column]), labels[column]]
         waiting.append((tree.children_left[node], {**tests, sides[0]: left}, members & left))
         waiting.append((tree.children_right[node], {**tests, sides[1]: ~left}, members & ~left))
     return found
+
+
+def _values_of(rows: AnyRows, column: int) -> Floats:
+    values, flag = np.empty(len(rows), np.float32), column - rows.number_count
+    for run, part in rows.parts():
+        is_flag = flag >= 0
+        values[run] = part.flag_matrix()[:, flag].toarray() if is_flag else part.numbers[:, column]
+    return values
 
 
 def _rule(tests: dict[str, Bools], members: Bools) -> str:

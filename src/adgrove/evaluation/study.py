@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from adgrove.cluster.jobs import on_log
 from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.accuracy import auc_by_offer
 from adgrove.evaluation.crossfit import LARGE_LOG, MODELS, POLICIES, HeldOut, Watcher, cross_fit
@@ -27,7 +28,7 @@ from adgrove.evaluation.traffic import folds_of
 from adgrove.evaluation.verdict import decide
 from adgrove.models import ModelSettings
 from adgrove.runtime.threads import thread_count
-from adgrove.tables import Log, LogColumns, ReadOptions, Source, offer_name, read_log
+from adgrove.tables import Log, LogColumns, ReadOptions, Source, offer_name
 from adgrove.tables.outcomes import LARGEST_AMOUNT
 
 _FOLDS = 5
@@ -51,23 +52,18 @@ def evaluate(
     estimator: str = "dr",
     threads: int = -1,
     reading: ReadOptions | None = None,
+    cluster: str | None = None,
 ) -> Evaluation:
-    """Estimate what each policy would earn on a log: a path, a frame or a list of dicts.
+    """Estimate what each policy would earn on a log: files, a frame or a list of dicts.
 
     `offer` to `ignore`, `eligible`, `visitor` and `time` name columns, and all others are context.
     Columns to `keep` pass the leak guard. `cost` by offer and the `value` of a unit of reward turn
-    rewards into profit. `estimator` is "dr" (doubly robust), "snips" or "ips".
+    rewards into profit. `estimator` is "dr" (doubly robust), "snips" or "ips". `cluster` is the
+    address of a Dask scheduler.
     """
     columns = LogColumns(offer, reward, propensity, eligible, visitor, time, ignore)
-    return evaluate_log(
-        read_log(log, columns, reading or ReadOptions()),
-        keep,
-        cost,
-        value,
-        estimator,
-        seed,
-        threads,
-    )
+    settings, reading = (keep, cost, value, estimator, seed, threads), reading or ReadOptions()
+    return on_log(lambda own: evaluate_log(own, *settings), log, columns, reading, cluster)
 
 
 def evaluate_log(

@@ -1,6 +1,6 @@
 """Estimating the propensities of a log that did not record them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import rankdata
@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.intervals import design_effect
 from adgrove.evaluation.traffic import Fold, Traffic, random_folds, sample_of
-from adgrove.features import Rows, Schema
+from adgrove.features import AnyRows, Schema
 from adgrove.models import ModelSettings, Observations, fit_model
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.threads import in_threads
@@ -41,18 +41,31 @@ def shares_of(traffic: Traffic) -> Floats:
 
 
 def estimate_targeting(
-    log: Log, schema: Schema, rows: Rows, blind: Traffic, is_uneven: bool, seed: int, threads: int
+    log: Log,
+    schema: Schema,
+    rows: AnyRows,
+    blind: Traffic,
+    is_uneven: bool,
+    seed: int,
+    threads: int,
 ) -> Targeting | None:
     """Return cross-fitted propensities, unless the context says next to nothing of the offer."""
-    names = schema.names
-    for name, ranks in _clocks(log).items():  # Shares that drift are targeting too.
-        rows, names = _with_number(rows, ranks, len(names)), [*names, name]
+    clocks = _clocks(log)  # Shares that drift are targeting too.
+    names = [*schema.names, *clocks]
+
+    def with_clocks(some: AnyRows, index: Ints) -> AnyRows:
+        for variable, ranks in enumerate(clocks.values(), len(schema.names)):
+            some = some.with_number(ranks[index], variable)
+        return some
+
     if len(blind) < _FEWEST_ROWS or not names:
         return None
     everyone = np.arange(len(blind))
     sample = sample_of(everyone, min(_ROWS_TO_DETECT, _CELLS_TO_DETECT // blind.offer_count), seed)
     sampled = blind.take(sample)
-    table, importance = _cross_fitted(rows.take(sample), sampled, seed, threads)
+    table, importance = _cross_fitted(
+        with_clocks(rows.take(sample), sample), sampled, seed, threads
+    )
     if not (is_uneven or _beats_shares(table, sampled)):
         return None
     if len(blind) * blind.offer_count > _MOST_CELLS:
@@ -61,7 +74,7 @@ def estimate_targeting(
             f"offers may be at most {_MOST_CELLS:,}. Pass --propensity."
         )
     if len(sample) < len(blind):
-        table, importance = _cross_fitted(rows, blind, seed, threads)
+        table, importance = _cross_fitted(with_clocks(rows, everyone), blind, seed, threads)
     used = [at for at in np.argsort(-importance)[:3] if importance[at] >= importance.max() / 5]
     columns = ", ".join(repr(names[at]) for at in used)
     _require_reach(log, table, blind, columns)
@@ -71,19 +84,13 @@ def estimate_targeting(
 
 def _clocks(log: Log) -> dict[str, Floats]:
     """Rank the rows by each of the log's times. As context, a time is only its hour and weekday."""
+    times = [name for name, dtype in log.contexts.schema.items() if dtype.is_temporal()]
     clocks = {
         column.name: column.rank("dense").cast(float).to_numpy()
-        for column in log.contexts
-        if column.dtype.is_temporal() and column.n_unique() > 1
+        for column in map(log.contexts.get_column, times)
+        if column.n_unique() > 1
     }
     return clocks if log.times is None else clocks | {"the time": rankdata(log.times)}
-
-
-def _with_number(rows: Rows, values: Floats, variable: int) -> Rows:
-    numbers = np.column_stack([rows.numbers, values.astype(np.float32)])
-    return replace(
-        rows, numbers=numbers, number_variables=np.append(rows.number_variables, variable)
-    )
 
 
 def _shown(table: Floats, traffic: Traffic) -> Floats:
@@ -100,14 +107,18 @@ def _balanced(odds: Floats, traffic: Traffic) -> Floats:
     return odds
 
 
-def _cross_fitted(rows: Rows, traffic: Traffic, seed: int, threads: int) -> tuple[Floats, Floats]:
+def _cross_fitted(
+    rows: AnyRows, traffic: Traffic, seed: int, threads: int
+) -> tuple[Floats, Floats]:
     """Return each offer's chance on each row, and how much each variable tells of them."""
     table = np.ones((len(traffic), traffic.offer_count), np.float32)
     importance = np.zeros(rows.variable_count)
     for fold in random_folds(len(traffic), traffic.visitors, _FOLDS, seed):
         train, test = rows.take(fold.train), rows.take(fold.test)
 
-        def fit(offer: int, fold: Fold = fold, train: Rows = train, test: Rows = test) -> Floats:
+        def fit(
+            offer: int, fold: Fold = fold, train: AnyRows = train, test: AnyRows = test
+        ) -> Floats:
             could = np.ones(len(train), bool)
             if traffic.eligible is not None:
                 could = traffic.eligible[fold.train, offer]

@@ -4,27 +4,29 @@ Row `r` has the flags `flags[starts[r]:starts[r + 1]]`, each at most once, in as
 Columns are numbered with the numbers first, so flag `f` is column `number_count + f`.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from adgrove.features.quantiles import fit_edges, to_bins
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import kernel
 
 
-@dataclass(frozen=True)
-class Rows:
-    numbers: Floats  # float32, rows x numbers, NaN where missing
+class AnyRows(ABC):
+    """What exact rows and the compact rows of a large log have in common."""
+
     starts: Ints  # int64
-    flags: Ints  # int32
+    flags: Array
     flag_variables: Ints  # The variable of each flag, ascending. A category has many flags.
     number_variables: Ints  # The variable of each number.
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self.starts) - 1
 
     @property
     def number_count(self) -> int:
@@ -42,29 +44,95 @@ class Rows:
     def variable_count(self) -> int:
         return int(self.column_variables.max(initial=-1)) + 1
 
+    @abstractmethod
     def take(self, index: Array | slice) -> Self:
         """Return the rows picked by positions, a mask or a slice."""
-        picked = np.arange(len(self))[index]
-        starts = np.zeros(len(picked) + 1, np.int64)
-        np.cumsum(self.starts[picked + 1] - self.starts[picked], out=starts[1:])
-        flags = _take_flags(self.starts, self.flags, picked, starts)
-        numbers = self.numbers.take(picked, axis=0)
-        return type(self)(numbers, starts, flags, self.flag_variables, self.number_variables)
 
-    def flag_matrix(self) -> sparse.csr_array:
-        ones = np.ones(len(self.flags), np.float32)
-        starts = self.starts.astype(np.int32) if len(ones) < 2**31 else self.starts
-        return sparse.csr_array((ones, self.flags, starts), shape=(len(self), self.flag_count))
+    @abstractmethod
+    def with_number(self, values: Floats, variable: int) -> Self: ...
+
+    @abstractmethod
+    def in_memory(self) -> "Rows":
+        """Return the rows with their numbers as floats. For many rows, use `parts`."""
+
+    @abstractmethod
+    def runs(self) -> Iterator[slice]:
+        """Yield consecutive runs of rows that fit in memory, and let go of each after its turn."""
+
+    @abstractmethod
+    def bin_edges(self) -> Floats: ...
+
+    @abstractmethod
+    def binned(self, edges: Floats, threads: int = 1) -> Array:
+        """Return rows x numbers. The edges are those of these rows, or of rows that hold them."""
+
+    def parts(self) -> Iterator[tuple[slice, "Rows"]]:
+        for run in self.runs():
+            yield run, self.take(run).in_memory()
 
     def flag_totals(self) -> Ints:
         """Count the rows that have each flag."""
-        return _count(self.flags, self.flag_count)
+        totals = np.zeros(self.flag_count, np.int64)
+        for run in self.runs():
+            _count(self.flags[self.starts[run.start] : self.starts[run.stop]], totals)
+        return totals
 
     def commonest_flags(self, most: int, least_rows: int = 0) -> Ints:
         """Return the flags that the most rows have, the commonest first."""
         totals = self.flag_totals()
         commonest = np.argsort(-totals, kind="stable")[:most]
         return commonest[totals[commonest] >= least_rows]
+
+    def _positions(self, index: Array | slice) -> tuple[Ints, Ints]:
+        """Return the picked rows' positions, and where their flags start once they are taken."""
+        if isinstance(index, slice):
+            picked = np.arange(*index.indices(len(self)))
+        else:
+            index = np.asarray(index)
+            picked = np.flatnonzero(index) if index.dtype == bool else index.astype(np.int64)
+        starts = np.zeros(len(picked) + 1, np.int64)
+        np.cumsum(self.starts[picked + 1] - self.starts[picked], out=starts[1:])
+        return picked, starts
+
+
+@dataclass(frozen=True)
+class Rows(AnyRows):
+    numbers: Floats  # float32, rows x numbers, NaN where missing
+    starts: Ints
+    flags: Ints  # int32
+    flag_variables: Ints
+    number_variables: Ints
+
+    def take(self, index: Array | slice) -> Self:
+        if isinstance(index, slice) and index.indices(len(self)) == (0, len(self), 1):
+            return self
+        picked, starts = self._positions(index)
+        flags = np.empty(starts[-1], np.int32)
+        copy_flags(self.starts, self.flags, picked, starts, flags)
+        numbers = self.numbers.take(picked, axis=0)
+        return type(self)(numbers, starts, flags, self.flag_variables, self.number_variables)
+
+    def with_number(self, values: Floats, variable: int) -> Self:
+        numbers = np.column_stack([self.numbers, values.astype(np.float32)])
+        variables = np.append(self.number_variables, variable)
+        return replace(self, numbers=numbers, number_variables=variables)
+
+    def in_memory(self) -> Self:
+        return self
+
+    def runs(self) -> Iterator[slice]:
+        yield slice(0, len(self))
+
+    def bin_edges(self) -> Floats:
+        return fit_edges(self.numbers)
+
+    def binned(self, edges: Floats, threads: int = 1) -> Array:
+        return to_bins(self.numbers, edges, threads)
+
+    def flag_matrix(self) -> sparse.csr_array:
+        ones = np.ones(len(self.flags), np.float32)
+        starts = self.starts.astype(np.int32) if len(ones) < 2**31 else self.starts
+        return sparse.csr_array((ones, self.flags, starts), shape=(len(self), self.flag_count))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -81,17 +149,13 @@ class Rows:
 
 
 @kernel
-def _take_flags(starts: Ints, flags: Ints, picked: Ints, new_starts: Ints) -> Ints:
-    taken = np.empty(new_starts[-1], np.int32)
+def copy_flags(starts: Ints, flags: Array, picked: Ints, new_starts: Ints, taken: Array) -> None:
     for position, row in enumerate(picked):
         for offset in range(starts[row + 1] - starts[row]):
             taken[new_starts[position] + offset] = flags[starts[row] + offset]
-    return taken
 
 
 @kernel
-def _count(flags: Ints, flag_count: int) -> Ints:
-    totals = np.zeros(flag_count, np.int64)  # np.bincount would first copy the flags as int64.
-    for flag in flags:
+def _count(flags: Array, totals: Ints) -> None:
+    for flag in flags:  # np.bincount would first copy the flags as int64.
         totals[flag] += 1
-    return totals

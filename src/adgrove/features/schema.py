@@ -15,7 +15,7 @@ from adgrove.features.variables import Category, Coded, Dense, Sparse, Variable
 from adgrove.runtime.arrays import Ints
 from adgrove.runtime.jit import kernel
 from adgrove.tables import ReadOptions, Source, Stack, Table
-from adgrove.tables.folders import paths_in
+from adgrove.tables.folders import Files, paths_in
 from adgrove.tables.options import Wanted
 from adgrove.tables.reader import scan_table
 
@@ -84,7 +84,8 @@ class Schema(Struct, frozen=True, dict=True):
 
     def _wanted(self, source: Source) -> Wanted:
         used = [variable.column for variable in self.variables]
-        return Wanted(used, self.text_columns, used if used or not paths_in(source) else None)
+        is_file = isinstance(source, Files) or paths_in(source)
+        return Wanted(used, self.text_columns, used if used or not is_file else None)
 
     def encode(self, source: Source | Table) -> Rows:
         """Encode contexts. A table must have every column, and a dict may leave any out."""

@@ -50,11 +50,12 @@ def fit_basis(data: Observations, width: int, seed: int) -> Basis:
     shuffled = np.random.default_rng(seed).permutation(len(data))
     most = _CELLS_FOR_RELEVANCE // (data.rows.number_count + 40)
     data = data if len(data) <= most else data.take(np.sort(shuffled[:most]))
-    sample = data.rows.take(shuffled[shuffled < len(data)][:_SAMPLE_ROWS])
+    rows = data.rows.in_memory()
+    sample = rows.take(shuffled[shuffled < len(data)][:_SAMPLE_ROWS])
     knots, levels = _common_scale(sample.numbers)
-    numbers, shares = _levels(knots, levels, data.rows.numbers), data.rows.flag_totals() / len(data)
+    numbers, shares = _levels(knots, levels, rows.numbers), rows.flag_totals() / len(data)
     variances = np.append(numbers.var(axis=0), _FLAG_SIZE**2 * shares * (1 - shares))
-    sizes = column_sizes(data, numbers, variances)
+    sizes = column_sizes(data, numbers, rows.flag_matrix(), variances)
     common = np.argsort(-(variances * sizes**2)[len(knots) :], kind="stable")[:_MOST_FLAGS]
     flag_slots = np.full(sample.flag_count, -1, np.int32)
     flag_slots[common] = len(knots) + np.arange(len(common))
@@ -184,9 +185,9 @@ def describe(basis: Basis, numbers: Floats, flags: Ints, description: Floats) ->
 
 
 @summing_kernel
-def describe_rows(basis: Basis, numbers: Floats, starts: Ints, flags: Ints, picked: Ints) -> Floats:
+def describe_rows(basis: Basis, numbers: Floats, starts: Ints, flags: Ints) -> Floats:
     width = 1 + len(basis.center) + len(basis.bump_center)
-    descriptions = np.empty((len(picked), width), np.float32)
-    for place, row in enumerate(picked):
-        describe(basis, numbers[row], flags[starts[row] : starts[row + 1]], descriptions[place])
+    descriptions = np.empty((len(numbers), width), np.float32)
+    for row in range(len(numbers)):
+        describe(basis, numbers[row], flags[starts[row] : starts[row + 1]], descriptions[row])
     return descriptions

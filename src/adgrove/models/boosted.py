@@ -4,27 +4,30 @@ Both stop early on held-out rows, so an offer gets trees of its own only for how
 """
 
 import math
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from adgrove.features import Rows
+from adgrove.features import AnyRows
 from adgrove.models.link import from_margins, surprise, to_margins
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.threads import in_threads
 from adgrove.trees.binning import Binning
-from adgrove.trees.boosting import Boosting, fit_boosted
+from adgrove.trees.boosting import Boosted, Boosting, fit_boosted
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.grower import Growth, candidate_count
 
 MOST_ROUNDS = 400
+DRAWN_SHARE = 0.35
 _FEWEST_EVENTS = 40
 _GAIN_BY_CHANCE = 0.8  # What stopping at the best round gains on one fold of pure noise.
 _FEWEST_LEAF_ROWS = 5
-_DRAWN_SHARE = 0.35
 _AMOUNT_LAMBDA = 8.0  # Amounts have a hessian of 1 for each row, and clicks one near their rate.
 
 
@@ -35,6 +38,30 @@ class _Stage(NamedTuple):
 
 
 _SHARED, _OWN = _Stage(6, 0.07, 2.0), _Stage(4, 0.15, 5.0)
+
+
+class Lesson(NamedTuple):
+    """What one stage learns from."""
+
+    rows: AnyRows
+    targets: Floats
+    offsets: Floats
+    growth: Growth
+    seed: int
+
+
+_Boost: TypeAlias = Callable[[Boosting, Bools | None], Boosted]  # Takes the rows to hold out.
+shared_booster: ContextVar[Callable[[Lesson, Boosting, Bools | None], Boosted] | None]
+shared_booster = ContextVar("shared_booster", default=None)  # Set to fit the first stage elsewhere.
+
+
+def _boost_here(lesson: Lesson, binning: Binning, threads: int) -> _Boost:
+    rows, targets, offsets, growth, seed = lesson
+    binned = binning.apply(rows, threads)
+    growth = growth._replace(drawn=math.ceil(DRAWN_SHARE * candidate_count(binned)))
+    return lambda plan, held: fit_boosted(
+        binned, targets, binning, growth, plan, seed, held, offsets
+    )
 
 
 def fit_boosted_offers(
@@ -55,18 +82,18 @@ def fit_boosted_offers(
     margins = bases[data.offers]
     no_trees = Ensemble.assemble([], binning, 0.0, 1.0)
 
-    def fit_stage(rows: Rows, index: slice | Ints, stage: _Stage, threads: int) -> Ensemble:
-        binned, targets = binning.apply(rows, threads), data.rewards[index]
-        offsets = margins[index].copy()
-        drawn = math.ceil(_DRAWN_SHARE * candidate_count(binned))
-        growth = Growth(drawn, _FEWEST_LEAF_ROWS, stage.depth, 0.5, stage.reg_lambda * lambda_scale)
+    def fit_stage(rows: AnyRows, index: slice | Ints, stage: _Stage, threads: int) -> Ensemble:
+        targets, offsets = data.rewards[index], margins[index].copy()
+        growth = Growth(0, _FEWEST_LEAF_ROWS, stage.depth, 0.5, stage.reg_lambda * lambda_scale)
+        lesson = Lesson(rows, targets, offsets, growth, seed)
+        if elsewhere := stage is _SHARED and shared_booster.get():
+            boost: _Boost = partial(elsewhere, lesson)
+            threads = 1
+        else:
+            boost = _boost_here(lesson, binning, threads)
         plan = Boosting(rounds, stage.learning_rate, data.are_clicks)
         masks = [fold[index] for fold in folds]
-        fits = in_threads(
-            lambda held: fit_boosted(binned, targets, binning, growth, plan, seed, held, offsets),
-            masks,
-            threads,
-        )
+        fits = in_threads(partial(boost, plan), masks, threads)
         fitted = np.choose(np.argmax(masks, axis=0), [fit.margins for fit in fits])
         held = np.any(masks, axis=0)
         before, after = (
@@ -79,7 +106,7 @@ def fit_boosted_offers(
         if not data.is_worth_refitting:
             return fits[0].ensemble
         best = replace(plan, rounds=int(1.15 * np.median([f.ensemble.tree_count for f in fits])))
-        return fit_boosted(binned, targets, binning, growth, best, seed, None, offsets).ensemble
+        return boost(best, None).ensemble
 
     def fit_own(offer: int) -> Ensemble:
         index = data.by_offer[offer]

@@ -17,6 +17,7 @@ from adgrove.models.settings import ModelSettings
 from adgrove.models.smooth import fit_smooth
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.threads import in_threads, one_blas_thread, thread_count
+from adgrove.runtime.workers import cluster
 from adgrove.trees.binning import Binning
 
 _FEWEST_ROWS = 10
@@ -30,12 +31,16 @@ _LEAST_WEIGHT = 0.03  # A part with less is not worth its time in serving.
 
 
 def fit_model(data: Observations, settings: ModelSettings) -> Model:
-    return fit_and_check(data, settings)[0]
+    return _fit(data, settings, check_all=False)[0]
+
+
+def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, Floats]:
+    """Also return each row's prediction for its own offer, held out where that is known."""
+    return _fit(data, settings, check_all=True)
 
 
 @one_blas_thread
-def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, Floats]:
-    """Also return each row's prediction for its own offer, held out where that is known."""
+def _fit(data: Observations, settings: ModelSettings, check_all: bool) -> tuple[Model, Floats]:
     data = data.tamed()
     rates = fit_rates(data, weighted=settings.name == "rates")
     base = held_out_rates(rates, data)
@@ -45,7 +50,9 @@ def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, F
     names = PARTS if settings.name == "auto" else (settings.name,)
     folds = data.held_out_folds(settings.seed)
     checked = _blend_rows(folds)
-    fitters = _fitters(data, rates, settings, folds, checked)
+    out_of_bag = np.full(len(data), check_all)
+    out_of_bag[checked] |= settings.name == "auto"
+    fitters = _fitters(data, rates, settings, folds, checked, out_of_bag)
     threads = thread_count(settings.threads)
     fitted = in_threads(lambda name: fitters[name](), names, threads, "Fitting the model")
     parts = {name: part for name, (part, _) in zip(names, fitted, strict=True)}
@@ -67,15 +74,22 @@ def _alone(name: str) -> Floats:
 
 
 def _fitters(
-    data: Observations, rates: Rates, settings: ModelSettings, folds: list[Bools], checked: Ints
+    data: Observations,
+    rates: Rates,
+    settings: ModelSettings,
+    folds: list[Bools],
+    checked: Ints,
+    out_of_bag: Bools,
 ) -> dict[str, Callable[[], tuple[Any, Floats]]]:
-    seed, threads = settings.seed, thread_count(settings.threads)
+    seed, threads, workers = settings.seed, thread_count(settings.threads), cluster.get()
+    linear = {"logistic": lambda: fit_linear(data, rates, folds)}
+    if settings.name == "logistic":
+        return linear
     binning = Binning.fit(data.rows, min_leaf_rows=2)
     rounds = (settings.name == "boosted" and settings.trees) or MOST_ROUNDS
-    return {
+    return linear | {
         "boosted": lambda: fit_boosted_offers(data, rates, binning, folds, rounds, seed, threads),
-        "logistic": lambda: fit_linear(data, rates, folds),
-        "forest": lambda: fit_forests(data, rates, binning, settings),
+        "forest": lambda: fit_forests(data, rates, binning, settings, out_of_bag, workers),
         "smooth": lambda: fit_smooth(data, rates, seed, checked),
     }
 

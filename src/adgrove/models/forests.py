@@ -7,8 +7,9 @@ import numpy as np
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates, held_out_rates
 from adgrove.models.settings import ModelSettings
-from adgrove.runtime.arrays import Floats
+from adgrove.runtime.arrays import Bools, Floats
 from adgrove.runtime.threads import in_threads, thread_count
+from adgrove.runtime.workers import Workers
 from adgrove.trees.binning import Binning
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.forest import fit_forest, tree_count
@@ -24,9 +25,14 @@ def usual_tree_count(variables: int) -> int:
 
 
 def fit_forests(
-    data: Observations, rates: Rates, binning: Binning, settings: ModelSettings
+    data: Observations,
+    rates: Rates,
+    binning: Binning,
+    settings: ModelSettings,
+    checked: Bools,
+    cluster: Workers | None = None,
 ) -> tuple[Ensemble, Floats]:
-    """Return an ensemble with an output for each offer, and each row's out-of-bag prediction."""
+    """Return an output for each offer, and predictions that are out of bag for `checked` rows."""
     held_out, threads = held_out_rates(rates, data), thread_count(settings.threads)
     trees, leaf_scale = usual_tree_count(data.rows.variable_count), 1.0
     if settings.name == "auto":  # Other parts steady a blend, so its forest is there for detail.
@@ -37,7 +43,8 @@ def fit_forests(
     # Leaves grow as clicks get rarer, and with the log, which also bounds the model's size.
     rarity = data.mean if data.are_clicks else max(data.events(), 1) / len(data) / 5
     fewest = int(max(rarity, 1e-4) ** -1.2)
-    inner = threads if len(data) > _ROWS_TO_SHARE * data.offer_count else 1
+    are_large = len(data) > _ROWS_TO_SHARE * data.offer_count
+    at_once, inner = (1, threads) if are_large else (cluster.size if cluster else threads, 1)
 
     def fit_one(offer: int) -> Ensemble:
         index = data.by_offer[offer]
@@ -45,10 +52,12 @@ def fit_forests(
         if len(index) < max(2 * growth.min_rows, 10):
             return Ensemble.assemble([], binning, rates.mean[offer], 1.0)
         rows, seed = data.rows.take(index), settings.seed + offer
-        forest = fit_forest(rows, data.rewards[index], binning, growth, trees, seed, inner)
-        out_of_bag = forest.out_of_bag(rows, inner)
-        held_out[index] = np.where(np.isnan(out_of_bag), held_out[index], out_of_bag)
+        rewards = data.rewards[index]
+        forest = fit_forest(rows, rewards, binning, growth, trees, seed, inner, cluster=cluster)
+        if len(wanted := np.flatnonzero(checked[index])):
+            out_of_bag, index = forest.out_of_bag(rows, wanted, inner), index[wanted]
+            held_out[index] = np.where(np.isnan(out_of_bag), held_out[index], out_of_bag)
         return forest.ensemble
 
-    forests = in_threads(fit_one, range(data.offer_count), threads // inner, "Growing forests")
+    forests = in_threads(fit_one, range(data.offer_count), at_once, "Growing forests")
     return Ensemble.join(forests), held_out

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from adgrove.features import AnyRows
+from adgrove.features.compact import CompactRows
 from adgrove.models.link import from_margins, to_margins
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates
-from adgrove.runtime.arrays import Bools, Floats, Ints
-from adgrove.runtime.jit import summing_kernel
+from adgrove.runtime.arrays import Array, Bools, Floats, Ints
+from adgrove.runtime.jit import inlined, summing_kernel
 
 _PRIOR_SIZES = (0.02, 0.06, 0.2, 0.6, 2.0)  # Standard deviations of a weight, tried in order.
 _FEWEST_EVENTS = 12
@@ -34,9 +36,12 @@ class Linear(NamedTuple):
 
 
 class _Design(NamedTuple):
-    numbers: Floats  # Standardized, with a last column of ones.
+    # The numbers, standardized, and a last column of ones. Where there are bins, it has a row for
+    # each bin, and otherwise for each row.
+    scores: Floats
+    bins: Array
     starts: Ints
-    flags: Ints
+    flags: Array
     flag_slots: Ints
     groups: Ints  # Which set of weights each row uses.
     offsets: Floats
@@ -47,17 +52,16 @@ class _Design(NamedTuple):
 def fit_linear(data: Observations, rates: Rates, folds: list[Bools]) -> tuple[Linear, Floats]:
     """Also return predictions for the rows in `folds`, from fits that did not see them."""
     rows, numbers, offers = data.rows, data.rows.number_count, data.offer_count
-    center, scale = _center_and_scale(rows.numbers)
-    scores = np.ones((len(data), numbers + 1), np.float32)
-    _standardize(rows.numbers, center, scale, scores)
+    center, scale = _center_and_scale(rows)
     unit = 1.0 if data.are_clicks else math.sqrt(data.variance)
     bases = to_margins(rates.mean, data.are_clicks)
     every_flag = np.arange(rows.flag_count, dtype=np.int32) + numbers + 1
     common = rows.commonest_flags(_OWN_WEIGHTS // offers)
     slots = np.full(rows.flag_count, -1, np.int32)
     slots[common] = every_flag[: len(common)]
+    scores, bins = _scores(rows, center, scale)
     design = _Design(
-        *(scores, rows.starts, rows.flags, every_flag, np.zeros(len(data), np.int32)),
+        *(scores, bins, rows.starts, rows.flags, every_flag, np.zeros(len(data), np.int32)),
         *(bases[data.offers] / unit, data.rewards / unit, data.are_clicks),
     )
     shared: Floats = np.zeros((1, numbers + 1 + rows.flag_count))
@@ -80,13 +84,24 @@ def fit_linear(data: Observations, rates: Rates, folds: list[Bools]) -> tuple[Li
     return linear, from_margins(unit * margins, data.are_clicks)
 
 
-def _center_and_scale(numbers: Floats) -> tuple[Floats, Floats]:
-    center, scale = np.zeros(numbers.shape[1]), np.zeros(numbers.shape[1])
-    for column, values in enumerate(numbers.T):
-        present = values[np.isfinite(values)].astype(float)
-        if len(present):
-            center[column], scale[column] = present.mean(), 1 / (present.std() or np.inf)
-    return center, scale
+def _center_and_scale(rows: AnyRows) -> tuple[Floats, Floats]:
+    origin, counts, sums, squares = moments = np.zeros((4, rows.number_count))
+    for _, part in rows.parts():
+        _add_moments(part.numbers, moments)
+    means = sums / np.maximum(counts, 1)
+    deviations = np.sqrt(np.maximum(squares / np.maximum(counts, 1) - means**2, 0))
+    return origin + means, 1 / np.where(deviations, deviations, np.inf)
+
+
+def _scores(rows: AnyRows, center: Floats, scale: Floats) -> tuple[Floats, Array]:
+    """Return the `scores` and the `bins` of a design."""
+    if isinstance(rows, CompactRows):
+        numbers, bins = np.ascontiguousarray(rows.values.T), rows.bins
+    else:
+        numbers, bins = rows.in_memory().numbers, np.empty((0, 0), np.uint8)
+    scores = np.ones((len(numbers), rows.number_count + 1), np.float32)
+    _standardize(numbers, center, scale, scores)
+    return scores, bins
 
 
 def _fit_stage(
@@ -131,7 +146,7 @@ def _curvature(design: _Design, zeros: Floats) -> Floats:
 
 def _solve(design: _Design, used: Bools, start: Floats, size: float, curvature: Floats) -> Floats:
     penalty = np.full(start.shape, size**-2)
-    penalty[:, design.numbers.shape[1] - 1] /= 25  # Intercepts must offset the uncentered flags.
+    penalty[:, design.scores.shape[1] - 1] /= 25  # Intercepts must offset the uncentered flags.
     step, rows = 1 / np.sqrt(curvature + penalty), np.flatnonzero(used)
     margins = np.empty(len(used))
 
@@ -159,18 +174,43 @@ def z_score(value: float, center: float, scale: float) -> float:
 
 
 @summing_kernel
+def _add_moments(numbers: Floats, moments: Floats) -> None:
+    """Measure from each number's first value, so that a large mean costs no precision."""
+    origin, counts, sums, squares = moments[0], moments[1], moments[2], moments[3]
+    for row in range(len(numbers)):
+        for column, value in enumerate(numbers[row]):
+            if np.isfinite(value):
+                origin[column] = origin[column] if counts[column] else value
+                counts[column] += 1
+                sums[column] += value - origin[column]
+                squares[column] += (value - origin[column]) ** 2
+
+
+@summing_kernel
 def _standardize(numbers: Floats, center: Floats, scale: Floats, scores: Floats) -> None:
     for row in range(len(numbers)):
         for column in range(numbers.shape[1]):
             scores[row, column] = z_score(numbers[row, column], center[column], scale[column])
 
 
+@inlined
+def _place_of(row: int, bins: Array, by_bin: Floats, numbers: Floats) -> int:
+    """Return the row of `numbers` that holds a row's scores, looking them up if it has bins."""
+    if not len(bins):
+        return row
+    for column in range(bins.shape[1]):
+        numbers[0, column] = by_bin[bins[row, column], column]
+    return 0
+
+
 @summing_kernel
 def _sum_squares(design: _Design, squares: Floats) -> None:
-    numbers, starts, flags, slots = design.numbers, design.starts, design.flags, design.flag_slots
+    scores, bins, starts, flags, slots = design[:5]
+    numbers = scores[:1].copy() if len(bins) else scores
     for row, group in enumerate(design.groups):
+        place = _place_of(row, bins, scores, numbers)
         for column in range(numbers.shape[1]):
-            squares[group, column] += numbers[row, column] ** 2
+            squares[group, column] += numbers[place, column] ** 2
         for position in range(starts[row], starts[row + 1]):
             if slots[flags[position]] >= 0:
                 squares[group, slots[flags[position]]] += 1
@@ -179,16 +219,17 @@ def _sum_squares(design: _Design, squares: Floats) -> None:
 @summing_kernel
 def _loss(design: _Design, rows: Ints, weights: Floats, gradient: Floats, margins: Floats) -> float:
     """Return the loss of `rows`, add its gradient to `gradient`, and write their margins."""
-    numbers, starts, flags, slots = design.numbers, design.starts, design.flags, design.flag_slots
-    total = 0.0
+    scores, bins, starts, flags, slots = design[:5]
+    numbers, total = scores[:1].copy() if len(bins) else scores, 0.0
     for row in rows:
+        place = _place_of(row, bins, scores, numbers)
         group, margin, target = (
             np.uint32(design.groups[row]),
             design.offsets[row],
             design.targets[row],
         )
         for column in range(numbers.shape[1]):
-            margin += weights[group, column] * numbers[row, column]
+            margin += weights[group, column] * numbers[place, column]
         for position in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             slot = slots[np.uint32(flags[position])]
             margin += weights[group, slot] if slot >= 0 else 0.0
@@ -201,7 +242,7 @@ def _loss(design: _Design, rows: Ints, weights: Floats, gradient: Floats, margin
             error = margin - target
             total += 0.5 * error * error
         for column in range(numbers.shape[1]):
-            gradient[group, column] += error * numbers[row, column]
+            gradient[group, column] += error * numbers[place, column]
         for position in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             slot = slots[np.uint32(flags[position])]
             if slot >= 0:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from adgrove.features import Rows
+from adgrove.features import AnyRows, Rows
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 
 _USUAL_CLICK_RATE = 0.05
@@ -19,7 +19,7 @@ _ROWS_TO_REFIT = 300_000
 
 @dataclass(frozen=True)
 class Observations:
-    rows: Rows
+    rows: AnyRows
     offers: Ints
     rewards: Floats
     offer_count: int  # Offers with no rows get a prior.

@@ -13,7 +13,9 @@ _FEWEST_ROWS = 6
 _FEW_COLUMNS = 20
 
 
-def column_sizes(data: Observations, levels: Floats, variances: Floats) -> Floats:
+def column_sizes(
+    data: Observations, levels: Floats, flags: sparse.csr_array, variances: Floats
+) -> Floats:
     """Return a scale for each number and then each flag, which is 1 where it shows no effect.
 
     `levels` are the numbers on their common scale, and `variances` are those of all columns. The
@@ -35,7 +37,6 @@ def column_sizes(data: Observations, levels: Floats, variances: Floats) -> Float
 
     everyone = np.arange(len(counts))[:, None]
     of_numbers = evidence(weighted @ levels, members @ levels, members @ levels**2, everyone)
-    flags = data.rows.flag_matrix()
     seen = (members @ flags).tocoo()
     moments = (weighted @ flags)[seen.row, seen.col] if seen.nnz else seen.data
     of_flags = evidence(moments, seen.data, seen.data, seen.row)

@@ -97,13 +97,10 @@ def _packed(covariances: Floats, groups: Ints) -> tuple[Ints, Floats]:
 
 
 def _described(basis: Basis, data: Observations, index: Ints) -> Iterator[tuple[Ints, Floats]]:
-    rows = data.rows
     for start in range(0, len(index), _CHUNK_ROWS):
         chunk = index[start : start + _CHUNK_ROWS]
-        yield (
-            chunk,
-            describe_rows(basis, rows.numbers, rows.starts, rows.flags, chunk).astype(float),
-        )
+        rows = data.rows.take(chunk).in_memory()
+        yield chunk, describe_rows(basis, rows.numbers, rows.starts, rows.flags).astype(float)
 
 
 def _directions(data: Observations, tried: Ints, most: int) -> Floats:

@@ -6,6 +6,7 @@ from adgrove.tables.log import Log, LogColumns, read_log
 from adgrove.tables.options import ReadOptions, fold_name
 from adgrove.tables.outcomes import as_offer_names, as_propensities, as_rewards
 from adgrove.tables.reader import Source, read_lines, read_table
+from adgrove.tables.stack import Stack
 from adgrove.tables.table import Table
 from adgrove.tables.times import to_times
 from adgrove.tables.writer import write_csv, write_table
@@ -15,6 +16,7 @@ __all__ = [
     "LogColumns",
     "ReadOptions",
     "Source",
+    "Stack",
     "Table",
     "as_offer_names",
     "as_propensities",

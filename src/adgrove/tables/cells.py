@@ -83,3 +83,10 @@ def tidied(text: pl.Expr) -> pl.Expr:
         .when(~trimmed.is_in(BLANKS))
         .then(trimmed)
     )
+
+
+def natural_order(name: str) -> tuple[list[tuple[int, str]], str]:
+    """Put `offer 2` before `offer 10`."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    keys = [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(parts)]
+    return keys, name

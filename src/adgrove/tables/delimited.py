@@ -32,6 +32,8 @@ _PLAIN: dict[type[pl.DataType], re.Pattern[str]] = {
 _SHORT_BLOCK_BYTES = 1 << 20
 _WIDE_COLUMNS = 100
 
+_Part = tuple[pl.DataFrame, NDArray[np.int64]]  # Rows, and the line of each.
+
 
 def read_delimited(
     blocks: Iterable[bytes],
@@ -40,16 +42,34 @@ def read_delimited(
     options: ReadOptions,
     separator: str | None = None,
 ) -> Table:
+    reading, stream = _begin(blocks, name, wanted, options, separator)
+    table = reading.whole(stream)
+    if reading.lost_text:
+        table = _Reading(reading.layout, name, wanted, reading.types).whole(iter(blocks))
+    return with_types(table, wanted)
+
+
+def delimited_batches(
+    blocks: Iterable[bytes], name: str, wanted: Wanted, options: ReadOptions
+) -> Iterator[Table]:
+    """Yield each block as a table, typed by its own values."""
+    reading, stream = _begin(blocks, name, wanted, options)
+    for frame, lines in reading.parts(stream):
+        yield with_types(reading.table(frame, lines), wanted)
+
+
+def _begin(
+    blocks: Iterable[bytes],
+    name: str,
+    wanted: Wanted,
+    options: ReadOptions,
+    separator: str | None = None,
+) -> tuple["_Reading", Iterator[bytes]]:
     stream = iter(blocks)
     first = next(stream, b"")
     layout = find_layout(first, name, wanted.expected, options, separator)
     check_distinct(name, filter(wanted.keeps, layout.names))
-    reading = _Reading(layout, name, wanted, _plain_types(layout, wanted))
-    reading.read(chain([first], stream))
-    if reading.lost_text:
-        reading = _Reading(layout, name, wanted, reading.types)
-        reading.read(iter(blocks))
-    return with_types(reading.table(), wanted)
+    return _Reading(layout, name, wanted, _plain_types(layout, wanted)), chain([first], stream)
 
 
 def _plain_types(layout: Layout, wanted: Wanted) -> Types:
@@ -77,12 +97,12 @@ class _Reading:
         self.types = types
         self.lost_text = False
         """Whether a column proved to be text after some of it was converted."""
-        self._layout, self._name = layout, name
+        self.layout, self._name = layout, name
         self._kept = {str(at): n for at, n in enumerate(layout.names) if wanted.keeps(n)}
         if layout.options.row_labels:
             self._kept.pop("0", None)
-        self._parts = Parts(name)
-        self._lines: list[NDArray[np.int64]] = []
+        self._line = layout.first_line
+        self._notes: tuple[str, ...] = ()
         self._skipped: dict[str, list[int]] = {
             "title": layout.titles,
             "comment": [],
@@ -90,36 +110,51 @@ class _Reading:
             "total or note": [],
         }
 
-    def read(self, blocks: Iterator[bytes]) -> None:
-        line, data = self._layout.first_line, next(blocks)[self._layout.first_byte :]
+    def whole(self, blocks: Iterator[bytes]) -> Table:
+        frames, numbers = Parts(self._name), []
+        for frame, lines in self.parts(blocks):
+            if self._kept:
+                frames.add(frame)
+            numbers.append(lines)
+        lines = np.concatenate(numbers)
+        return self.table(frames.joined() if self._kept else pl.DataFrame(height=len(lines)), lines)
+
+    def parts(self, blocks: Iterator[bytes]) -> Iterator[_Part]:
+        """Yield at least one part."""
+        data = next(blocks)[self.layout.first_byte :]
         for following in blocks:
             try:
                 # The footer is sought in the last block, so that must not be a scrap.
-                if len(following) >= _SHORT_BLOCK_BYTES:
-                    line, data = self._add(data, line), b""
+                if data and len(following) >= _SHORT_BLOCK_BYTES:
+                    part, data = self._parsed(data), b""
+                    yield part
             except OpenQuote:
                 if len(data) > 2 * len(following) + MAX_CELL_CHARACTERS:
                     raise
             data += following
-        end, footer = split_footer(data, self._layout, self._name)
-        line = self._add(data[:end], line)
-        self._skipped["total or note"] = [line + offset for offset in footer]
+        end, footer = split_footer(data, self.layout, self._name)
+        nothing = pl.DataFrame(schema=list(self._kept)), np.zeros(0, np.int64)
+        part = self._parsed(data[:end]) if end else nothing
+        self._skipped["total or note"] = [self._line + offset for offset in footer]
+        self._notes = tuple(
+            f"{self._name}: skipped {_listed(lines, kind)}."
+            for kind, lines in self._skipped.items()
+            if lines
+        )
+        yield part
 
-    def _add(self, data: bytes, line: int) -> int:
-        if not data:
-            return line
-        block = parse_block(data, line, self.types, self._layout, self._name)
+    def _parsed(self, data: bytes) -> _Part:
+        block = parse_block(data, self._line, self.types, self.layout, self._name)
         frame, lines = self._without_empty_rows(block)
         self._check_cell_sizes(frame, lines)
-        if self._kept:
-            frame = frame if len(self._kept) == frame.width else frame[list(self._kept)]
-            typed = [self._typed(c) for c in text_columns(frame) if self.types[c.name] != pl.String]
-            self._parts.add(frame.with_columns(typed) if typed else frame)
-        self._lines.append(lines)
+        if len(self._kept) < frame.width:
+            frame = frame[list(self._kept)] if self._kept else pl.DataFrame(height=len(lines))
+        typed = [self._typed(c) for c in text_columns(frame) if self.types[c.name] != pl.String]
         self._skipped["comment"] += block.comments
-        return block.next_line
+        self._line = block.next_line
+        return frame.with_columns(typed) if typed else frame, lines
 
-    def _without_empty_rows(self, block: Block) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+    def _without_empty_rows(self, block: Block) -> _Part:
         frame, lines = block.frame, block.lines
         if not all(column.has_nulls() for column in frame):
             return frame, lines
@@ -134,7 +169,7 @@ class _Reading:
                 if row is not None:
                     raise AdgroveError(
                         f"{self._name}, line {lines[row]}, column "
-                        f"{self._layout.names[int(column.name)]!r}: the cell has over "
+                        f"{self.layout.names[int(column.name)]!r}: the cell has over "
                         f"{MAX_CELL_CHARACTERS:,} characters, which is the limit."
                     )
 
@@ -145,7 +180,7 @@ class _Reading:
                 self.types[text.name] = type(values.dtype)
                 return values
         self.types[text.name] = pl.String
-        self.lost_text |= bool(self._lines)
+        self.lost_text |= self._line > self.layout.first_line
         return text
 
     def _conversions(self, text: pl.Series) -> Iterator[pl.Series]:
@@ -159,25 +194,15 @@ class _Reading:
                 yield text.cast(pl.Int8, strict=False)
             if self.types[text.name].is_integer():
                 yield text.cast(pl.Int64, strict=False)
-            if self._layout.options.decimal == ".":
+            if self.layout.options.decimal == ".":
                 yield text.cast(pl.Float64, strict=False)
 
-    def table(self) -> Table:
-        layout = self._layout
-        lines = np.concatenate(self._lines or [np.zeros(0, np.int64)])
-        frame = pl.DataFrame(height=len(lines))
-        if self._kept:
-            frame = self._parts.joined() if self._lines else pl.DataFrame(schema=list(self._kept))
-            frame.columns = list(self._kept.values())
+    def table(self, frame: pl.DataFrame, lines: NDArray[np.int64]) -> Table:
+        layout, frame.columns = self.layout, list(self._kept.values())
         padding = [n for n in layout.unnamed if n in frame and not frame[n].count()]
         header = [name for name in layout.names if name not in padding]
-        notes = [
-            f"{self._name}: skipped {_listed(lines, kind)}."
-            for kind, lines in self._skipped.items()
-            if lines
-        ]
         frame = frame.drop(padding) if padding else frame
-        return Table(frame, self._name, header, layout.options, lines, tuple(notes))
+        return Table(frame, self._name, header, layout.options, lines, self._notes)
 
 
 def _may_hold_a_long_cell(text: pl.Series) -> bool:

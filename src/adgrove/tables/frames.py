@@ -36,13 +36,15 @@ _MAX_DEPTH = 32
 _PROGRAM_NUMBERS = ReadOptions(decimal=".")
 
 
+def is_ready(column: str, dtype: pl.DataType, wanted: Wanted) -> bool:
+    """Whether a column is wanted just as it is."""
+    return type(dtype) in _READY and wanted.keeps(column) and not wanted.as_text(column)
+
+
 def from_polars(frame: pl.DataFrame, name: str, wanted: Wanted, options: ReadOptions) -> Table:
     check_size(name, *frame.shape)
     header = frame.columns
-    if all(
-        type(dtype) in _READY and wanted.keeps(column) and not wanted.as_text(column)
-        for column, dtype in zip(header, frame.dtypes, strict=True)
-    ):
+    if all(is_ready(*column, wanted) for column in zip(header, frame.dtypes, strict=True)):
         return Table(frame.clone(), name, header, ReadOptions(options.decimal, options.day_first))
     return assemble(flattened(frame.get_columns()), frame.height, name, wanted, options)
 
@@ -216,6 +218,11 @@ def _merge_spellings(columns: list[pl.Series]) -> list[pl.Series]:
 
 def frame_of(columns: list[pl.Series], height: int) -> pl.DataFrame:
     return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
+
+
+def renamed(frame: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
+    """Keep only these columns, under their new names."""
+    return frame_of([frame[old].alias(new) for old, new in names.items()], frame.height)
 
 
 def check_distinct(name: str, columns: Iterable[str]) -> None:

@@ -12,10 +12,11 @@ from adgrove.errors import AdgroveError
 from adgrove.tables.cells import offer_name
 from adgrove.tables.convert import first_true, to_lists, to_text
 from adgrove.tables.exports import CONTEXT, ROLES, is_export, without_prefix
-from adgrove.tables.frames import frame_of
+from adgrove.tables.frames import renamed
 from adgrove.tables.options import UNSETTLED, ReadOptions, Wanted, fold_name
 from adgrove.tables.outcomes import offers_of, propensities_of, rewards_of, spellings_of
-from adgrove.tables.reader import Source, read_table
+from adgrove.tables.reader import Source, scan_table
+from adgrove.tables.stack import Stack
 from adgrove.tables.table import Table
 
 _LIST_SEPARATORS = "|;, "
@@ -37,7 +38,7 @@ class LogColumns:
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    contexts: pl.DataFrame
+    contexts: pl.DataFrame | Stack
     offer_names: tuple[str, ...]
     offers: NDArray[np.int32]
     """Each row's position in `offer_names`."""
@@ -62,21 +63,29 @@ class Log:
 
 
 def read_log(
-    source: Source, columns: LogColumns = LogColumns(), options: ReadOptions = UNSETTLED
+    source: Source,
+    columns: LogColumns = LogColumns(),
+    options: ReadOptions = UNSETTLED,
+    lazily: bool = False,
 ) -> Log:
-    """Read and check a log. Exports and DSJSON logs need no column names."""
+    """Read and check a log. Exports and DSJSON logs need no column names.
+
+    With `lazily`, the contexts of a large log stay on disk.
+    """
     ignore = [columns.ignore] if isinstance(columns.ignore, str) else list(columns.ignore)
     named = _roles(columns, ignore)
-    table = read_table(
-        source,
+    wanted = Wanted(
         expect=named.values(),
         text=[named[role] for role in ("offer", "eligible", "visitor") if role in named],
         ignore=[*ignore, *(CONTEXT + name for name in ignore)],
-        options=options,
     )
+    table = found = scan_table(source, wanted, options, lazily)
+    exported = is_export(found.header)
+    taken = set(map(fold_name, [*named.values(), *(ROLES if exported else ())]))
+    if isinstance(table, Stack):
+        table = table.table([n for n in table.columns if fold_name(n) in taken] if lazily else None)
     if not table.frame.height:
         raise AdgroveError(f"{table.name} has no rows.")
-    exported = is_export(table)
     if exported:
         filled = [role for role in ROLES if table.find(role) and table.column(role).count()]
         named = {role: role for role in filled} | named
@@ -88,8 +97,9 @@ def read_log(
         eligible = _eligible(table, named["eligible"], names, offers, notes)
     for note in notes:
         logging.getLogger("adgrove").info(note)
+    used = {table.find(name) for name in (*named.values(), *(ROLES if exported else ()))}
     return Log(
-        contexts=_contexts(table, [*named.values(), *(ROLES if exported else ())], exported),
+        contexts=_contexts(found if lazily else table, used, exported),
         offer_names=names,
         offers=offers,
         rewards=rewards_of(table, named["reward"]),
@@ -128,10 +138,11 @@ def _similar_names(table: Table, names: tuple[str, ...]) -> list[str]:
     return []
 
 
-def _contexts(table: Table, used: list[str], exported: bool) -> pl.DataFrame:
-    taken = {table.find(name) for name in used}
-    kept = [column for column in table.frame.get_columns() if column.name not in taken]
-    return frame_of(without_prefix(kept) if exported else kept, table.frame.height)
+def _contexts(found: Table | Stack, used: set[str | None], exported: bool) -> pl.DataFrame | Stack:
+    columns = found if isinstance(found, Stack) else found.frame
+    kept = [name for name in columns.columns if name not in used]
+    names = without_prefix(kept) if exported else {name: name for name in kept}
+    return columns.renamed(names) if isinstance(columns, Stack) else renamed(columns, names)
 
 
 def _eligible(

@@ -1,6 +1,5 @@
 """Checking a log's offers, rewards and propensities, from a table or a loose sequence."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adgrove.errors import AdgroveError
-from adgrove.tables.cells import offer_name, shown
+from adgrove.tables.cells import natural_order, offer_name, shown
 from adgrove.tables.convert import first_true, to_booleans, to_numbers, to_text
 from adgrove.tables.frames import to_series
 from adgrove.tables.table import Table
@@ -105,7 +104,7 @@ def offers_of(table: Table, name: str) -> tuple[tuple[str, ...], NDArray[np.int3
         row = first_true(codes.is_null() | codes.is_in(blank)) or 0
         raise AdgroveError(f"{table.where(row, name)}: the offer is missing.")
     named = [offer_name(spelling) for spelling in spellings]
-    names = tuple(sorted(set(named), key=_natural_order))
+    names = tuple(sorted(set(named), key=natural_order))
     positions = {offer: position for position, offer in enumerate(names)}
     return names, np.array([positions[offer] for offer in named], np.int32)[codes.to_numpy()]
 
@@ -114,10 +113,3 @@ def spellings_of(text: pl.Series) -> tuple[list[str], pl.Series]:
     """Return the distinct texts, and each row's position among them."""
     distinct = text.unique().drop_nulls()
     return distinct.to_list(), text.cast(pl.Enum(distinct)).to_physical()
-
-
-def _natural_order(name: str) -> tuple[list[tuple[int, str]], str]:
-    """Put `offer 2` before `offer 10`."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    keys = [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(parts)]
-    return keys, name

@@ -1,22 +1,27 @@
 """The one way in for files, frames and records."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import polars as pl
 
 from adgrove.errors import AdgroveError
-from adgrove.tables.exports import CONTEXT, as_contexts
-from adgrove.tables.frames import from_pandas, from_polars, from_records
+from adgrove.tables.exports import CONTEXT, context_names
+from adgrove.tables.folders import Files, are_several, files_of, paths_in
+from adgrove.tables.frames import from_pandas, from_polars, from_records, renamed
 from adgrove.tables.options import UNSETTLED, ReadOptions, Wanted
+from adgrove.tables.stack import Stack
 from adgrove.tables.streams import TextBlocks, opened
 from adgrove.tables.table import Table
 
 Source: TypeAlias = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]] | Any
-"""A path, a Polars or pandas frame, or a list of dicts."""
+"""A file, a folder, a glob or a list of those, a Polars or pandas frame, or a list of dicts."""
 
 
 def read_table(
@@ -28,25 +33,47 @@ def read_table(
     ignore: Iterable[str] = (),
     options: ReadOptions = UNSETTLED,
 ) -> Table:
-    """Read a file, a frame or a list of dicts into typed columns.
+    """Read files, a frame or a list of dicts into typed columns.
 
     `expect` names columns that help to find the header. `text` names columns that stay text.
     `only` and `ignore` leave columns out before any is typed. None of the names has to exist,
     and they match whatever their case and spacing.
     """
-    table = _read(source, Wanted(expect, text, only, ignore), options)
-    for note in table.notes:
+    found = scan_table(source, Wanted(expect, text, only, ignore), options, lazily=False)
+    return found.table() if isinstance(found, Stack) else found
+
+
+def scan_table(
+    source: Source, wanted: Wanted, options: ReadOptions, lazily: bool = True
+) -> Table | Stack:
+    """Like `read_table`, except that files too large for memory are left on disk as a stack."""
+    files = source if isinstance(source, Files) else paths_in(source)
+    found = _files(files, wanted, options, lazily) if files else _rows(source, wanted, options)
+    for note in found.notes:
         logging.getLogger("adgrove").info(note)
-    return table
+    return found
 
 
-def _read(source: Source, wanted: Wanted, options: ReadOptions) -> Table:
-    if isinstance(source, str | PathLike):
-        from adgrove.tables.files import read_file  # Late, because it imports Numba.
+def _files(
+    paths: list[Path] | Files, wanted: Wanted, options: ReadOptions, lazily: bool
+) -> Table | Stack:
+    from adgrove.tables.files import read_file  # Late, because they import Numba.
+    from adgrove.tables.stacking import stack_files
 
-        if wanted.only is None:
-            return read_file(source, wanted, options)
-        return as_contexts(read_file(source, wanted.also_with(CONTEXT), options), wanted)
+    sought = wanted if wanted.only is None else wanted.also_with(CONTEXT)
+    if isinstance(paths, Files) or are_several(paths) or (lazily and os.path.isfile(paths[0])):  # noqa: PTH113
+        stack = stack_files(paths if isinstance(paths, Files) else files_of(paths), sought, options)
+        if wanted.only is not None:
+            stack = stack.renamed(context_names(stack.columns, stack.header, wanted))
+        return stack if stack.pieces.is_large else stack.table()
+    table = read_file(paths[0], sought, options)
+    if wanted.only is None:
+        return table
+    names = context_names(table.frame.columns, table.header, wanted)
+    return replace(table, frame=renamed(table.frame, names))
+
+
+def _rows(source: Source, wanted: Wanted, options: ReadOptions) -> Table:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         frame = source.collect() if isinstance(source, pl.LazyFrame) else source
         return from_polars(frame, "The table", wanted, options)

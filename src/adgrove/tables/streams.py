@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -59,8 +60,12 @@ class TextBlocks:
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file, self._name = file, name
-        self._unread: Iterator[bytes] | None = _text_blocks(file, name)
-        self.first = next(self._unread, b"")
+        self._unread: Iterator[bytes] | None = None
+
+    @cached_property
+    def first(self) -> bytes:
+        self._unread = _text_blocks(self._file, self._name)
+        return next(self._unread, b"")
 
     def __iter__(self) -> Iterator[bytes]:
         rest, self._unread = self._unread, None

@@ -2,13 +2,14 @@
 
 import gzip
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import IO, BinaryIO, cast
+from typing import IO, BinaryIO, TypeAlias, cast
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from adgrove.errors import AdgroveError
 from adgrove.runtime.files import written_whole
@@ -17,9 +18,13 @@ from adgrove.tables.cells import guarded
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": ",", "": ","}
 _JSON_LINES = (".jsonl", ".ndjson")
 _CELLS_AT_ONCE = 4_000_000
+_LEAST_ROWS = 1000
+
+Rows: TypeAlias = pl.DataFrame | Iterable[pl.DataFrame]
+"""A frame, or at least one part of a frame, all with the same columns."""
 
 
-def write_table(frame: pl.DataFrame, path: str | PathLike[str]) -> None:
+def write_table(rows: Rows, path: str | PathLike[str]) -> None:
     """Write the whole file or nothing, in the format that its extension names."""
     name = Path(path).name.lower()
     zipped, suffix = name.endswith(".gz"), Path(name.removesuffix(".gz")).suffix
@@ -30,32 +35,46 @@ def write_table(frame: pl.DataFrame, path: str | PathLike[str]) -> None:
         )
     with written_whole(path) as file:
         if suffix == ".parquet":
-            frame.write_parquet(file)
+            _write_parquet(rows, file)
         elif zipped:
             with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as stream:
-                _write_text(frame, cast(BinaryIO, stream), suffix)
+                _write_text(rows, cast(BinaryIO, stream), suffix)
         else:
-            _write_text(frame, file, suffix)
+            _write_text(rows, file, suffix)
 
 
-def _write_text(frame: pl.DataFrame, stream: BinaryIO, suffix: str) -> None:
+def _write_parquet(rows: Rows, file: BinaryIO) -> None:
+    if isinstance(rows, pl.DataFrame):
+        rows.write_parquet(file)
+        return
+    first, parts = _parts(rows)
+    register_io_source(lambda *_: parts, schema=first.schema).sink_parquet(file)
+
+
+def _write_text(rows: Rows, stream: BinaryIO, suffix: str) -> None:
     if suffix in _JSON_LINES:
-        for part in _parts(frame):
+        for part in _parts(rows)[1]:
             stream.write(part.write_ndjson().encode())
     else:
-        write_csv(frame, stream, _SEPARATORS[suffix])
+        write_csv(rows, stream, _SEPARATORS[suffix])
 
 
-def _parts(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    return frame.iter_slices(_CELLS_AT_ONCE // max(frame.width, 1))
+def _parts(rows: Rows) -> tuple[pl.DataFrame, Iterator[pl.DataFrame]]:
+    """Return the first frame, for its columns, and all the rows in parts of bounded size."""
+    frames = iter([rows] if isinstance(rows, pl.DataFrame) else rows)
+    first = next(frames)
+    # Each column of each part has a fixed cost, so the parts of a wide table are not thin.
+    size = max(_CELLS_AT_ONCE // max(first.width, 1), _LEAST_ROWS)
+    return first, (part for frame in chain([first], frames) for part in frame.iter_slices(size))
 
 
-def write_csv(frame: pl.DataFrame, stream: IO[bytes] | IO[str], separator: str = ",") -> None:
+def write_csv(rows: Rows, stream: IO[bytes] | IO[str], separator: str = ",") -> None:
     """Write CSV in which no text can act as a spreadsheet formula, and lists are JSON arrays."""
+    frame, parts = _parts(rows)
     names = pl.DataFrame({"name": frame.columns}, {"name": pl.String})
     header = names.select(guarded(pl.col("name"))).transpose()
     cells = [_cells(pl.nth(at), dtype).alias(str(at)) for at, dtype in enumerate(frame.dtypes)]
-    for part in chain([header], (rows.select(cells) for rows in _parts(frame))):
+    for part in chain([header], (part.select(cells) for part in parts)):
         text = part.write_csv(include_header=False, separator=separator)
         if isinstance(stream, io.TextIOBase):
             stream.write(text)

@@ -28,7 +28,12 @@ from adgrove.trees.scoring import Scorer
 
 MaxFeatures = Literal["sqrt", "log2"] | int | float | None
 
-_MATRIX = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": "allow-nan"}
+_MATRIX = {
+    "accept_sparse": "csr",
+    "dtype": np.float32,
+    "order": "C",
+    "ensure_all_finite": "allow-nan",
+}
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARE = Interval(Real, 0, 1, closed="right")
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -139,7 +144,7 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
         )
         self._keep(forest.ensemble, rows)
         if self.oob_score:
-            self.oob_prediction_ = forest.out_of_bag(rows, threads)
+            self.oob_prediction_ = forest.out_of_bag(rows, np.arange(len(rows)), threads)
             known = ~np.isnan(self.oob_prediction_)
             self.oob_score_ = r2_score(y[known], self.oob_prediction_[known])
         return self

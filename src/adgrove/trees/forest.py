@@ -1,15 +1,17 @@
 """Random forests: bootstrap regression trees with a random subset of variables at each split."""
 
 import math
-import threading
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.features.rows import Rows
-from adgrove.runtime.arrays import Array, Floats
+from adgrove.features.rows import AnyRows
+from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import lean_kernel
-from adgrove.runtime.threads import in_threads
+from adgrove.runtime.progress import tracked
+from adgrove.runtime.workers import Threads, Workers
 from adgrove.trees.binning import Binned, Binning
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.grower import (
@@ -28,6 +30,7 @@ from adgrove.trees.scoring import BLOCK_ROWS, Scorer
 
 _CHANCE_OF_NEGLECT = 1e-4
 _MOST_COPIES = 8
+_TURNS, _ROWS_FOR_TURNS = 8, 20_000  # Each worker takes several batches, so that all end together.
 # The Poisson(1) distribution function, in 32 bits.
 _POISSON = tuple(
     int(2**32 * sum(math.exp(-1) / math.factorial(k) for k in range(copies + 1)))
@@ -54,18 +57,29 @@ class Forest:
     ensemble: Ensemble
     left_out: Array  # For each tree, a bitset of the rows that its bootstrap missed.
 
-    def out_of_bag(self, rows: Rows, threads: int = 1) -> Floats:
-        """Predict each training row from the trees that did not see it, or NaN if all did."""
-        sums_only = replace(self.ensemble, bases=np.zeros(1), scales=np.ones(1))
-        sums = Scorer(sums_only).score(rows, threads, self.left_out)[:, 0]
-        counts = np.zeros(len(rows), np.int32)
-        for bitset in self.left_out.view(np.uint8):
-            counts += np.unpackbits(bitset, count=len(rows), bitorder="little")
-        return np.asarray(self.ensemble.bases[0] + sums / np.where(counts, counts, np.nan))
+    def out_of_bag(self, rows: AnyRows, index: Ints, threads: int = 1) -> Floats:
+        """Predict some training rows from the trees that did not see them, or NaN if all did."""
+        scorer = Scorer(replace(self.ensemble, bases=np.zeros(1), scales=np.ones(1)))
+        means = np.empty(len(index))
+        for run, part in rows.take(index).parts():
+            masks, counts = _no_rows(len(self.left_out), len(part)), np.zeros(len(part), np.int32)
+            _pick_bits(self.left_out, index[run], masks, counts)
+            means[run] = scorer.score(part, threads, masks)[:, 0] / np.where(counts, counts, np.nan)
+        return np.asarray(self.ensemble.bases[0] + means)
+
+
+class _Planting(NamedTuple):
+    """All that it takes to grow any of a forest's trees."""
+
+    data: Binned
+    gradients: Ints
+    growth: Growth
+    units: tuple[float, float]
+    bootstrap: bool
 
 
 def fit_forest(
-    rows: Rows,
+    rows: AnyRows,
     targets: Floats,
     binning: Binning,
     growth: Growth,
@@ -73,43 +87,49 @@ def fit_forest(
     seed: int,
     threads: int = 1,
     bootstrap: bool = True,
+    cluster: Workers | None = None,
 ) -> Forest:
-    data = binning.apply(rows, threads)
     base = float(targets.min())
     units = fixed_point_units(
         _MOST_COPIES * float((targets - base).sum()), _MOST_COPIES * len(rows)
     )
     gradients = np.rint((targets - base) / units[0]).astype(np.int64)
     growth = growth._replace(zero_is_pure=True)
-    left_out = np.zeros((trees, -(-len(rows) // BLOCK_ROWS) * MASK_WORDS), np.uint64)
-    states = tree_seeds(seed, trees)
-    own = threading.local()
+    planting = _Planting(binning.apply(rows, threads), gradients, growth, units, bootstrap)
+    workers = cluster or Threads(threads)
+    turns = _TURNS if len(rows) > _ROWS_FOR_TURNS else 1
+    batches = np.array_split(tree_seeds(seed, trees), min(trees, turns * workers.size))
+    grown = tracked(workers.map(_grow_batch, planting, batches), "Growing trees", len(batches))
+    batches_of_trees, left_out = zip(*grown, strict=True)
+    ensemble = Ensemble.assemble([*chain(*batches_of_trees)], binning, base, 1 / trees)
+    return Forest(ensemble, np.concatenate(left_out))
 
-    def grow_one(tree: int) -> Tree:
-        if not hasattr(own, "work"):
-            own.work = make_workspace(data, growth)
-        state = states[tree].copy()  # Neighbors in one cache line would slow each other's threads.
-        count = _grow_on_sample(
-            data, own.work, gradients, growth, units, bootstrap, state, left_out[tree]
-        )
-        return harvest(own.work, count)
 
-    grown = in_threads(grow_one, range(trees), threads, "Growing trees")
-    return Forest(Ensemble.assemble(grown, binning, base, 1 / trees), left_out)
+def _grow_batch(planting: _Planting, states: Array) -> tuple[list[Tree], Array]:
+    work, trees = make_workspace(planting.data, planting.growth), []
+    left_out = _no_rows(len(states), len(planting.gradients))
+    for state, bitset in zip(states, left_out, strict=True):
+        trees.append(harvest(work, _grow_on_sample(planting, work, state.copy(), bitset)))
+    return trees, left_out
+
+
+def _no_rows(trees: int, rows: int) -> Array:
+    return np.zeros((trees, -(-rows // BLOCK_ROWS) * MASK_WORDS), np.uint64)
 
 
 @lean_kernel
-def _grow_on_sample(
-    data: Binned,
-    work: Workspace,
-    gradients: Array,
-    growth: Growth,
-    units: tuple[float, float],
-    bootstrap: bool,
-    state: Array,
-    left_out: Array,
-) -> int:
+def _pick_bits(bitsets: Array, rows: Ints, picked: Array, counts: Ints) -> None:
+    for tree in range(len(bitsets)):
+        for place, row in enumerate(rows):
+            bit = (bitsets[tree, row >> 6] >> np.uint64(row & 63)) & np.uint64(1)
+            picked[tree, place >> 6] |= bit << np.uint64(place & 63)
+            counts[place] += bit
+
+
+@lean_kernel
+def _grow_on_sample(planting: _Planting, work: Workspace, state: Array, left_out: Array) -> int:
     """Weigh each row by a Poisson draw, which is what sampling with replacement tends to."""
+    data, gradients, growth, units, bootstrap = planting
     hessian, size = int(1 / units[1]), 0
     while size == 0:  # A few rows may all be missed.
         left_out[:] = 0

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adgrove.features.quantiles import BINS
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import inlined, lean_kernel
-from adgrove.trees.binning import BINS, Binned
+from adgrove.trees.binning import Binned
 from adgrove.trees.histogram import hessian_in, rows_in
 
 TESTS_PER_NUMBER = 2 * BINS

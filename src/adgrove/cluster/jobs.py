@@ -1,0 +1,88 @@
+"""Running a whole job on a cluster.
+
+One worker leads: it reads the files, hands out the pieces and gathers the result, so no rows pass
+through the caller. Dask runs a lost piece again, and the whole job if the leader is lost.
+"""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from adgrove.cluster.connection import connected
+from adgrove.cluster.workers import DaskWorkers
+from adgrove.errors import AdgroveError
+from adgrove.runtime.workers import cluster
+from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_log
+from adgrove.tables.folders import paths_in
+
+Result = TypeVar("Result")
+
+
+def on_log(
+    work: Callable[[Log], Result],
+    source: Source,
+    columns: LogColumns,
+    reading: ReadOptions,
+    address: str | None,
+) -> Result:
+    """Read a log and work on it, here or on the cluster at `address`."""
+    if address is None:
+        return work(read_log(source, columns, reading, lazily=True))
+    source = [path.absolute() for path in paths_in(source)] or source
+    with connected(address) as client:
+        job = client.submit(_lead, lambda: on_log(work, source, columns, reading, None), pure=False)
+        outcome: Outcome[Result] = job.result()
+    return outcome.unpacked()
+
+
+def _lead(job: Callable[[], Result]) -> "Outcome[Result]":
+    import distributed
+
+    with distributed.worker_client() as client:
+        token = cluster.set(DaskWorkers(client, distributed.get_worker().address))
+        try:
+            return outcome_of(job)
+        finally:
+            cluster.reset(token)
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Result]):
+    """What a worker has for the caller: its notes, and a result or a refusal."""
+
+    notes: list[str]
+    value: Result | AdgroveError
+
+    def unpacked(self) -> Result:
+        for note in self.notes:
+            logging.getLogger("adgrove").info(note)
+        if isinstance(self.value, AdgroveError):
+            raise self.value
+        return self.value
+
+
+def outcome_of(job: Callable[[], Result]) -> Outcome[Result]:
+    logger, notes = logging.getLogger("adgrove"), _Notes()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(notes)
+    try:
+        return Outcome(notes.said, job())
+    except AdgroveError as error:
+        return Outcome(notes.said, AdgroveError(str(error)))
+    finally:
+        logger.removeHandler(notes)
+
+
+class _Notes(logging.Handler):
+    """Collects what this thread says, since a worker may lead other users' jobs too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: list[str] = []
+        self._thread = threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self.said.append(record.getMessage())
