@@ -14,6 +14,7 @@ import sys
 import time
 from contextlib import closing, suppress
 from datetime import datetime
+from itertools import count
 from typing import NamedTuple
 
 import httpx
@@ -256,17 +257,26 @@ class Server:
 
 @pytest.fixture
 def serve(where, tmp_path):
-    servers = []
+    servers, numbers = [], count()
 
-    def start(*options, where=where, program=("-m", "adgrove"), keys=KEYS):
+    def start(*options, program=("-m", "adgrove"), keys=KEYS):
+        """A later `--data` takes the place of the first, as for a node on another machine."""
         command = [sys.executable, *program, "serve", *where, "--port", "0", *map(str, options)]
         environment = {"ADGROVE_API_KEY": keys.api, "ADGROVE_ADMIN_KEY": keys.admin}
-        servers.append(Server(command, tmp_path / f"server-{len(servers)}.log", environment))
-        return servers[-1]
+        server = Server(command, tmp_path / f"server-{next(numbers)}.log", environment)
+        servers.append(server)
+        return server
 
     yield start
     for server in servers:
         server.kill()
+
+
+@pytest.fixture
+def serve_node(serve, tmp_path):
+    """Start a node that shares no folder with any other."""
+    numbers = count()
+    return lambda **how: serve("--data", tmp_path / f"node-{next(numbers)}", **how)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import psycopg
 
-PASSWORD = "hidden-word"
+PASSWORD = "hidden-sesame"
 
 
 def find_programs():

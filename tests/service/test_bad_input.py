@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from adgrove.service.app import ROUTES
@@ -111,3 +112,21 @@ def test_form_values_are_converted_and_errors_name_their_field():
     with pytest.raises(Refusal) as refusal:
         changes.from_form(PlacementSettings, {"control": "ten"})
     assert refusal.value.field == "control"
+
+
+def test_nul_and_long_text_are_served_and_counted_on_any_store(site):
+    rng = np.random.default_rng(0)
+    names = ["a\0b", rng.bytes(3000).hex()]
+    site.place("ab", model="logistic")
+    requests = [
+        {"context": dict.fromkeys(names, f"\0{n % 2}"), "query": "\0", "visitor": "\0"}
+        for n in range(200)
+    ]
+    first = site.visit(requests, lambda *_: 0.3, rng)[0]
+    assert site.ok("GET", f"decisions/{first['id']}")["context"]["a\0b"] == "\x000"
+    site.train()
+    site.decide()
+    counts = site.ok("GET", "placements/p/models")["drift"]["variables"]
+    assert {"a\N{REPLACEMENT CHARACTER}b", names[1][:400]} <= counts.keys()
+    offer = {"advertiser": "x\0", "bid": "1"}
+    assert site.call("PUT", "/v1/placements/p/offers/c", offer).status == 404

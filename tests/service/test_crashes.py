@@ -8,6 +8,7 @@ import sys
 from collections import Counter, defaultdict
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 
 import psutil
 import pytest
@@ -27,23 +28,36 @@ from adgrove.service.writer import Writer
 add = Writer.add
 Writer.add = lambda self, *decision: self._loop.call_later(0.05, add, self, *decision)
 """
+LAZY_DATABASE = """
+from adgrove.store.postgres import session
+
+session._DURABLE = "SET synchronous_commit = off"
+"""
 
 
 class Load:
     """Visitors who click on everything, twice at once, and retry until they are answered."""
 
-    def __init__(self, server):
-        self.server, self.is_over = server, False
+    def __init__(self, *servers, may_be_refused=False):
+        self.servers, self.may_be_refused, self.is_over = list(servers), may_be_refused, False
         self.decisions, self.clicks = [], defaultdict(list)
+        self.rng = random.Random(0)
+
+    @property
+    def server(self):
+        return self.servers[0]
 
     async def post(self, link, route, body):
         content = json.dumps(body)
         head = f"POST /v1/{route} HTTP/1.1\r\nauthorization: Bearer {self.server.keys.api}"
         while True:
             try:
-                link[:] = link or await asyncio.open_connection("127.0.0.1", self.server.port)
+                port = self.rng.choice(self.servers).port
+                link[:] = link or await asyncio.open_connection("127.0.0.1", port)
                 link[1].write(f"{head}\r\ncontent-length: {len(content)}\r\n\r\n{content}".encode())
                 lines = (await link[0].readuntil(b"\r\n\r\n")).decode()
+                if self.may_be_refused and lines.startswith("HTTP/1.1 503"):
+                    raise ConnectionError
                 assert lines.startswith("HTTP/1.1 200"), lines
                 length = int(lines.partition("content-length: ")[2].split()[0])
                 return json.loads(await link[0].readexactly(length))
@@ -64,23 +78,21 @@ class Load:
         for link in filter(None, links):
             link[1].close()
 
-    async def run(self, kills, restart):
-        visitors, rng = asyncio.gather(*(self.visit() for _ in range(12))), random.Random(0)
-        for kill in range(kills):
+    async def until(self, condition):
+        while not (result := condition()):
+            assert not self.visitors.done(), self.visitors.result()
+            await asyncio.sleep(0.01)
+        return result
+
+    async def run(self, kills, kill):
+        """Call `kill(number)` that many times, with some answers in between."""
+        self.visitors, rng = asyncio.gather(*(self.visit() for _ in range(12))), random.Random(0)
+        for number in range(kills):
             goal = len(self.decisions) + rng.randrange(50, 150)
-            while len(self.decisions) < goal or len(workers := self.server.workers()) < 2:
-                assert not visitors.done(), visitors.result()
-                await asyncio.sleep(0.01)
-            if kill % 5 == 4:
-                self.server.kill()
-                self.server = await asyncio.to_thread(restart)
-            else:
-                victims = workers if kill % 2 else [rng.choice(workers)]
-                for victim in victims:
-                    victim.kill()
-                await asyncio.to_thread(psutil.wait_procs, victims)
+            await self.until(lambda goal=goal: len(self.decisions) >= goal)
+            await kill(number)
         self.is_over = True
-        await visitors
+        await self.visitors
 
 
 def audit(load, store):
@@ -122,7 +134,35 @@ def stocked(server):
 
 def under_fire(start, kills):
     load = Load(stocked(start()))
-    asyncio.run(asyncio.wait_for(load.run(kills, start), 300))
+
+    async def kill(number):
+        workers = await load.until(lambda: len(found := load.server.workers()) == 2 and found)
+        if number % 5 == 4:
+            load.server.kill()
+            load.servers = [await asyncio.to_thread(start)]
+        else:
+            victims = workers if number % 2 else [load.rng.choice(workers)]
+            for victim in victims:
+                victim.kill()
+            await asyncio.to_thread(psutil.wait_procs, victims)
+
+    asyncio.run(asyncio.wait_for(load.run(kills, kill), 300))
+    return load
+
+
+def under_fire_on_two_nodes(start, database, targets):
+    load = Load(stocked(start()), start(), may_be_refused=True)
+
+    async def kill(number):
+        if targets[number] == "database":
+            await asyncio.to_thread(database.kill)
+            await asyncio.to_thread(database.start)
+        else:
+            load.servers.reverse()
+            load.servers.pop().kill()
+            load.servers.append(await asyncio.to_thread(start))
+
+    asyncio.run(asyncio.wait_for(load.run(len(targets), kill), 300))
     return load
 
 
@@ -133,6 +173,30 @@ def test_twenty_kills_lose_nothing_and_bill_nothing_twice(serve, store):
     assert max(Decimal(day["billed"]) for day in days) > Decimal("2.93")
 
 
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_two_nodes_lose_nothing_when_they_and_the_database_are_killed(
+    serve_node, database, store, eventually
+):
+    load = under_fire_on_two_nodes(serve_node, database, ["node", *["database"] * 4] * 4)
+    eventually(lambda: load.server.http.get("/healthz").is_success)
+    assert audit(load, store) == {}
+    days = load.server.ok("GET", "advertisers/small/statement")["days"]
+    assert max(Decimal(day["billed"]) for day in days) > Decimal("2.93")
+
+
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_the_audit_catches_commits_that_the_database_has_not_written(
+    serve_node, database, store, tmp_path, monkeypatch, eventually
+):
+    (tmp_path / "lazy_writer.py").write_text(LAZY_DATABASE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    start = partial(serve_node, program=("-c", ACKNOWLEDGES_EARLY))
+    load = under_fire_on_two_nodes(start, database, ["database"] * 4)
+    eventually(lambda: load.server.http.get("/healthz").is_success)
+    assert audit(load, store)["lost decision"] > 0
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 def test_the_audit_catches_a_service_that_answers_before_it_commits(
     serve, store, tmp_path, monkeypatch
 ):

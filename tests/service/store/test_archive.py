@@ -133,3 +133,18 @@ def test_rollups_by_time_add_up(site, history):
             assert sum(point.traffic.shown for point in points if point.offer == "ad") == 300
         spend = rollups.spend_through_day(db, "x", bill["date"])
     assert sum(point.billed_micros for point in spend) == 300_000 * bill["clicks_today"] > 0
+
+
+def test_retention_deletes_the_lineups_that_no_decision_has(site):
+    site.place("a")
+    site.decide()
+    site.place("b")
+    site.decide()
+    site.wait(5 * DAY_S)
+    kept = site.decide()
+    site.wait(DAY_S)
+    tidy(site, retention_days=3)
+    assert count(site, "lineups") == 1
+    site.ok("DELETE", "placements/p/offers/b")
+    for answer, offers in ((kept, ["a", "b"]), (site.decide(), ["a"])):
+        assert site.ok("GET", f"decisions/{answer['id']}")["offers"][0]["eligible"] == offers
