@@ -1,6 +1,6 @@
 """Time one node on PostgreSQL beside the embedded store, and measure what a decision costs.
 
-Usage: python benchmarks/service_stores.py [stores] [clicks] [costs]
+Usage: python benchmarks/service_stores.py [stores] [clicks] [costs] [nodes]
 
 The load and the cores are those of service.py. It starts a PostgreSQL server of its own in the
 temporary folder, with the default settings, so each commit is synced to disk on both stores.
@@ -8,16 +8,19 @@ temporary folder, with the default settings, so each commit is synced to disk on
 
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 from sections import print_table, run_sections
-from service import LOAD_CORE, SERVER_CORE, click_load, decisions, median, service
+from service import LOAD_CORE, SERVER_CORE, click_load, decisions, median, service, started
 
-from adgrove.store import archive
+from adgrove.service import tokens
+from adgrove.store import archive, log
 from adgrove.store.opening import Location
-from adgrove.store.records import DAY_S
+from adgrove.store.records import DAY_S, Decision
+from adgrove.store.schema import secret
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "service"))
 from database import Database, find_programs
@@ -25,10 +28,14 @@ from database import Database, find_programs
 ROUNDS = 4
 
 
+def new_database():
+    return closing(Database(find_programs() or sys.exit("It needs PostgreSQL.")))
+
+
 @contextmanager
 def both():
     """Yield the database, and a service on each store."""
-    with closing(Database(find_programs() or sys.exit("It needs PostgreSQL."))) as database:
+    with new_database() as database:
         pin(database, LOAD_CORE)
         url = database.create()
         with service() as embedded, service(db=url) as shared:
@@ -121,5 +128,39 @@ def costs(_):
     print_table([*header, "Bytes once archived", "Archiving, µs"], rows)
 
 
+def shown_tokens(store, placement):
+    signer = tokens.Signer(secret(store, "signing"))
+    with store.read() as db:
+        rows = db.rows(f"{log.DECISIONS} WHERE placement = ? AND slots <> '[]'", placement)
+    for own in map(Decision._make, rows):
+        name = tokens.decision_id(own.time_us, tokens.id_ending(own.worker, placement))
+        yield signer.token(name, 0, tokens.packed("ad"))
+
+
+def nodes(_):
+    """Flood three nodes at once. Then one ad in 20 is clicked, which is the rate they assume."""
+    with ExitStack() as stack:
+        url, rows = stack.enter_context(new_database()).create(), []
+
+        def command(port, folder):
+            return ["-m", "adgrove", "serve", "--data", str(folder), "--db", url, "--port", port]
+
+        servers = [stack.enter_context(started(command)) for _ in range(3)]
+        store, call = stack.enter_context(closing(Location(Path(), url).open())), servers[0].call
+        for name in "abc":
+            call("PUT", f"advertisers/{name}", {"daily_budget": "30", "pacing": "asap"})
+            call("PUT", f"placements/{name}", {})
+            call("PUT", f"placements/{name}/offers/ad", {"advertiser": name, "bid": "0.30"})
+            with ThreadPoolExecutor(3) as pool:
+                floods = [pool.submit(own.load, [{"placement": name}], 1) for own in servers]
+            for token in list(shown_tokens(store, name))[19::20]:
+                call("POST", "clicks", {"token": token})
+            bill = call("GET", f"advertisers/{name}")
+            share = float(bill["waived_today"]) / float(bill["served_today"])
+            rate = sum(flood.result().rate for flood in floods)
+            rows.append((f"{rate:,.0f}", bill["billed_today"], f"{share:.1%}"))
+    print_table(["Requests a second", "Billed, of 30.00", "Given away"], rows)
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, stores, clicks, costs)
+    run_sections(__doc__, stores, clicks, costs, nodes)

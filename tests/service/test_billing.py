@@ -85,7 +85,7 @@ def test_holds_survive_a_kill_and_reach_other_workers(site, new_site):
     other = new_site()
     shown = sum(len(site.shown()) for _ in range(100))
     assert shown == 67  # Each holds 5% of 0.30.
-    assert new_site().shown() == []  # The first worker had shared only its first hold.
+    assert new_site().shown() == []  # The first worker had not shared its last holds.
     site.wait(0), other.wait(0)
     assert other.shown() == []
     other.wait(1000)

@@ -60,7 +60,7 @@ def test_nodes_that_start_together_share_keys_tokens_and_sessions(serve_node, lo
     assert not any(PASSWORD in " ".join(child.cmdline()) for child in first.children())
 
 
-@pytest.mark.parametrize("per_second", [50, 1500])
+@pytest.mark.parametrize("per_second", [50, 5000])
 def test_three_nodes_give_little_of_a_small_busy_budget_away(nodes, clock, per_second):
     """The budget pays for 100 clicks. Each node hears of the others' holds every 0.2 s."""
     advertise(nodes[0], "30")
@@ -69,19 +69,20 @@ def test_three_nodes_give_little_of_a_small_busy_budget_away(nodes, clock, per_s
     for step in range(busy_steps + 100):
         is_busy = step < busy_steps
         for node in nodes:
-            requests = [{"placement": "p"}] * (rng.poisson(per_second / 15) if is_busy else 2)
-            for answer in node.post_all("decisions", requests):
+            count = rng.poisson(per_second / 15) if is_busy else 2
+            groups = [[{"placement": "p"}] * min(count - at, 32) for at in range(0, count, 32)]
+            for answer in (own for group in groups for own in node.post_all("decisions", group)):
                 shown += len(answer["offers"])
                 if answer["offers"] and shown % 20 == 0:  # So that luck gives nothing away.
                     click = (clock() + rng.exponential(40), answer["offers"][0]["token"])
                     heapq.heappush(coming, click)
+        for node in nodes:
             node.run(node.node.exchange())
         clock.now_s += 0.2 if is_busy else 8
         while coming and coming[0][0] < clock():
             nodes[rng.integers(3)].click(heapq.heappop(coming)[1])
     assert clock() - start_s > 800 and not coming
     bill = nodes[0].ok("GET", "advertisers/x")
-    print(bill)
     assert float(bill["billed_today"]) >= 0.97 * 30
     assert float(bill["waived_today"]) <= 0.10 * float(bill["served_today"])
 
@@ -180,8 +181,7 @@ def test_a_node_answers_503_quickly_while_the_database_is_away(serve, database, 
         assert node.ok("POST", "clicks", click)["status"] == "billed"
     assert node.ok("GET", "advertisers/x")["billed_today"] == "0.90"
     log = node.log.read_text()
-    print(log)
-    assert "works again" in log and "Traceback" not in log and PASSWORD not in log
+    assert "are stored again" in log and "Traceback" not in log and PASSWORD not in log
 
 
 def _is_healthy(node):

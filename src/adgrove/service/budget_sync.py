@@ -3,43 +3,69 @@
 import asyncio
 import secrets
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from ctypes import c_int64
 from datetime import UTC, datetime
 
 from adgrove.budgets.accounts import Accounts
 from adgrove.service.tokens import WORKER_BITS
 from adgrove.store import holds, ledger
-from adgrove.store.backend import Store
+from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.outcomes import Click
 from adgrove.store.records import DAY_S, US, Slot, to_us
 
 _ACTIVE_S = 5.0
+_UNHEARD_SHARE = 0.01  # Of a budget: what a worker may hold before it compares notes.
 
 
 class BudgetSync:
     """Workers poll the ledger, which is too slow for a budget's last few clicks. So after each of
     those the `bell`, which a machine's workers share, changes, and they read it before deciding.
     The store rings the bells of the other machines.
+
+    Polling is also too slow for a flood on a small budget. So a worker that has held more than a
+    little of one since its last poll will `report` its holds, and read the others', at once.
     """
 
     def __init__(
-        self, store: Store, accounts: Accounts, clock: Callable[[], float], bell: c_int64
+        self,
+        store: Store,
+        accounts: Accounts,
+        clock: Callable[[], float],
+        bell: c_int64,
+        report: Callable[[], Awaitable[None]],
     ) -> None:
         self._store, self._accounts, self._clock, self._bell = store, accounts, clock, bell
         self.worker = secrets.randbits(WORKER_BITS)
         self._active_workers = 1
         self._heard = bell.value
         self._catching_up = asyncio.Lock()
+        self._report = report
+        self._allowances: dict[str, int] = {}  # Until the next poll, by advertiser.
+        self._is_overdrawn = False
         store.on_ring(self._ring)
 
     def is_behind(self) -> bool:
-        return self._heard != self._bell.value
+        return self._is_overdrawn or self._heard != self._bell.value
 
     async def catch_up(self) -> None:
         async with self._catching_up:
+            if self._is_overdrawn:
+                try:
+                    await self._report()
+                except StoreUnavailable:
+                    self._is_overdrawn = False  # Or each who waits here would try in turn.
+                    raise
             if self.is_behind():
                 await self.poll()
+
+    def note_hold(self, advertiser: str, hold_micros: int, price_micros: int) -> None:
+        if (allowance := self._allowances.get(advertiser)) is None:
+            budget = self._accounts.table["budget"][self._accounts.row(advertiser)]
+            allowance = max(int(_UNHEARD_SHARE * budget), price_micros)
+        self._allowances[advertiser] = allowance - hold_micros
+        if hold_micros > allowance:
+            self._is_overdrawn = True
 
     def note(self, click: Click) -> None:
         if click.bill:
@@ -60,7 +86,7 @@ class BudgetSync:
     async def poll(self) -> None:
         rung = self._bell.value
         bills, workers = await asyncio.to_thread(self._read)
-        self._heard = rung
+        self._heard, self._allowances, self._is_overdrawn = rung, {}, False
         now_s, accounts = self._clock(), self._accounts
         accounts.advance(now_s)
         for bill in bills:

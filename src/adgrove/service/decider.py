@@ -149,6 +149,8 @@ class Decider:
             token = self._signer.token(name, slot, listing.packed_id)
             offers.append(ShownOffer(offer, chance, _money(price), token, listing.payload))
             names.append(offer)
+            if advertiser is not None:
+                self._budgets.note_hold(advertiser, hold, price)
         closes_us = int((now_s + row.settings.click_window_s) * US)
         decision = Decision(
             time_us,

@@ -53,11 +53,10 @@ class Node:
         self.catalog = LiveCatalog(store, self.accounts, clock)
         self.writer = Writer(store, clock, self._complete)
         # Outcomes wait for a lock that all nodes share. Where they can, decisions pass them.
-        self._bookkeeper = (
-            self.writer if store.has_one_writer else Writer(store, clock, lambda _: None)
-        )
+        self._bookkeeper = self.writer if store.has_one_writer else Writer(store, clock)
         self.counters: Counter[tuple[str, str]] = Counter()  # Not yet in the store.
-        self._budgets = BudgetSync(store, self.accounts, clock, c_int64() if bell is None else bell)
+        bell = c_int64() if bell is None else bell
+        self._budgets = BudgetSync(store, self.accounts, clock, bell, self._report)
         self.decider = Decider(self.catalog, self._budgets, self.signer, self.writer, clock, seed)
         self._shared_s = 0.0
         self._long_work = asyncio.Lock()

@@ -44,7 +44,10 @@ class Writer:
     """Call it from the event loop. `complete` may add to a batch just before it is written."""
 
     def __init__(
-        self, store: Store, clock: Callable[[], float], complete: Callable[[Batch], None]
+        self,
+        store: Store,
+        clock: Callable[[], float],
+        complete: Callable[[Batch], None] | None = None,
     ) -> None:
         self._store, self._clock, self._complete = store, clock, complete
         self._loop = asyncio.get_running_loop()
@@ -94,7 +97,8 @@ class Writer:
 
     def _start(self) -> None:
         batch, self._batch = self._batch, Batch()
-        self._complete(batch)
+        if self._complete:
+            self._complete(batch)
         self._batches.put(batch)
 
     def _write_all(self) -> None:
@@ -135,7 +139,9 @@ class Writer:
 
     def _finish(self, batch: Batch, results: list[Any], error: Exception | None) -> None:
         if (error is not None) != self.is_failing:
-            logging.getLogger("adgrove").warning(str(error or "The store works again."))
+            work = "Decisions" if self._complete else "Outcomes"
+            news = f"{work} are refused. {error}" if error else f"{work} are stored again."
+            logging.getLogger("adgrove").warning(news)
         self.is_failing = error is not None
         if error is None:
             if batch.lineups:
