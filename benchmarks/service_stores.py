@@ -1,25 +1,28 @@
 """Time one node on PostgreSQL beside the embedded store, and measure what a decision costs.
 
-Usage: python benchmarks/service_stores.py [stores] [clicks] [costs] [nodes]
+Usage: python benchmarks/service_stores.py [stores] [clicks] [costs] [rollups] [nodes]
 
 The load and the cores are those of service.py. It starts a PostgreSQL server of its own in the
 temporary folder, with the default settings, so each commit is synced to disk on both stores.
 """
 
+import random
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 from sections import print_table, run_sections
 from service import LOAD_CORE, SERVER_CORE, click_load, decisions, median, service, started
 
 from adgrove.service import tokens
-from adgrove.store import archive, log
+from adgrove.service.keeper import FOLD_PAUSE_S
+from adgrove.store import archive, journal, log, tally
 from adgrove.store.opening import Location
-from adgrove.store.records import DAY_S, Decision
+from adgrove.store.records import DAY_S, Decision, to_us
 from adgrove.store.schema import secret
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "service"))
@@ -82,6 +85,23 @@ def stores(_):
 def clicks(_):
     with both() as (_, servers):
         print_against_first({name: click_load(own, 1, 2_500) for name, own in servers.items()})
+        rows = [(name, *clicks_under_load(server)) for name, server in servers.items()]
+    print_table(["While decisions fill the node", "A click's p50, ms", "p99, ms"], rows)
+
+
+def clicks_under_load(server):
+    bodies, times_ms = decisions(), []
+    answers = [server.call("POST", "decisions", body | {"slots": 10}) for body in bodies[:200]]
+    with ThreadPoolExecutor(1) as pool:
+        flood = pool.submit(server.load, bodies, 3)
+        time.sleep(0.5)
+        for offer in (offer for answer in answers for offer in answer["offers"]):
+            started_s = time.perf_counter()
+            server.call("POST", "clicks", {"token": offer["token"]})
+            if flood.done():
+                break
+            times_ms.append(1000 * (time.perf_counter() - started_s))
+    return (f"{ms:.1f}" for ms in np.percentile(times_ms, [50, 99]))
 
 
 def cpu_s(processes):
@@ -128,6 +148,29 @@ def costs(_):
     print_table([*header, "Bytes once archived", "Archiving, µs"], rows)
 
 
+def rollups(_):
+    """One process folds the journal of all nodes, so this bounds a whole deployment."""
+    count, rng, rows = 96_000, random.Random(0), []
+    with new_database() as database:
+        for name, size in (("No visitor ids", 0), ("Each a new visitor", 16)):
+            with closing(Location(Path(), database.create()).open(create=True)) as store:
+                with store.write() as db:
+                    for _ in range(count // 16):
+                        visitors, now_us = (
+                            [rng.randbytes(size) for _ in range(16)],
+                            to_us(time.time()),
+                        )
+                        served = [
+                            journal.Served("p", now_us, 1, 0, own or None, [f"ad{n % 10}"])
+                            for n, own in enumerate(visitors)
+                        ]
+                        journal.append(db, journal.Entry(served))
+                started_s = time.perf_counter()
+                tally.fold(store, FOLD_PAUSE_S)
+                rows.append((name, f"{count / (time.perf_counter() - started_s):,.0f}"))
+    print_table(["", "Decisions folded a second"], rows)
+
+
 def shown_tokens(store, placement):
     signer = tokens.Signer(secret(store, "signing"))
     with store.read() as db:
@@ -163,4 +206,4 @@ def nodes(_):
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, stores, clicks, costs, nodes)
+    run_sections(__doc__, stores, clicks, costs, rollups, nodes)

@@ -32,6 +32,11 @@ from .database import Database, find_programs
 KEYS = Keys("api-key-for-tests", "admin-key-for-tests")
 
 
+@pytest.fixture(autouse=True)
+def no_real_database(monkeypatch):
+    monkeypatch.delenv("ADGROVE_DB", raising=False)
+
+
 @pytest.fixture(scope="session")
 def database():
     if (programs := find_programs()) is None:

@@ -17,6 +17,7 @@ from adgrove.store.opening import Location
 from adgrove.store.records import US, to_us
 
 FEWEST_NEW_DECISIONS = 50
+FOLD_PAUSE_S = 0.002
 _NEW_SHARE = 0.01
 _STEP_S = 0.5
 _TIDY_S = 600
@@ -61,7 +62,7 @@ class Keeper:
             change = "now" if self._leads else "no longer"
             logging.getLogger("adgrove").info(f"This node {change} trains and archives.")
         if self._leads:
-            tally.fold(self._store, pause_s=0.002)
+            tally.fold(self._store, FOLD_PAUSE_S)
 
     def _tidy(self) -> None:
         if not self._leads:

@@ -152,6 +152,7 @@ class Writer:
             for outcome, result in zip(batch.outcomes, results, strict=True):
                 _settle(outcome.done, result)
         else:
+            self._lineups_us.clear()  # The server that comes back may be a standby that lacks some.
             for done in [*batch.waiting, *(outcome.done for outcome in batch.outcomes)]:
                 _settle(done, StoreUnavailable(str(error)))
         self._busy = False

@@ -5,8 +5,10 @@ from contextlib import closing
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 from adgrove.service import dataset
+from adgrove.store import archive, transfer
 from adgrove.store.opening import FILE_NAME, Location
 
 ARCHIVED = "063692268a8000aaee2b417582cA"
@@ -14,17 +16,23 @@ CLICKED = "0636ba62394000aaee2b417582cA.0.YWQ.6b28134d1f5ecbad9f539869b79d17bd"
 UNCLICKED = "0636ba62394002aaee2b417582cA.0.YWQ.f40b7dad88524c1e591d84aadd329fe6"
 
 
-def old_store(folder):
+def old_store(folder, number, target=None):
+    """Open a sample, after moving it if the target is PostgreSQL."""
     folder.mkdir()
     with closing(sqlite3.connect(folder / FILE_NAME)) as database:
-        database.executescript(Path(__file__).with_name("format_1.sql").read_text())
-    return closing(Location(folder).open())
+        database.executescript(Path(__file__).with_name(f"format_{number}.sql").read_text())
+    if target:
+        transfer.move(folder / FILE_NAME, target)
+    return closing((target or Location(folder)).open())
 
 
-def test_format_1_opens_whole(new_site, clock, tmp_path):
+@pytest.mark.parametrize("number", [1, 2])
+def test_each_format_opens_whole(new_site, clock, tmp_path, location, number, request):
+    target = location.url and Location(tmp_path, request.getfixturevalue("database").create())
     clock.set("2025-06-04T08:01:00Z")
-    with old_store(tmp_path / "old") as store:
+    with old_store(tmp_path / "old", number, target) as store:
         site = new_site(store=store)
+        list(archive.tidy(store, clock(), retention_days=3))
         offers = site.ok("GET", "placements/p/offers")["offers"]
         assert [(own["id"], own["bids"], own["attributes"]) for own in offers] == [
             ("ad", {"red hats": "0.40"}, None),
@@ -59,11 +67,12 @@ def test_format_1_opens_whole(new_site, clock, tmp_path):
         assert site.shown() == ["house"]
 
 
-def test_a_new_store_has_the_tables_of_a_migrated_one(tmp_path):
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_new_store_has_the_tables_of_a_migrated_one(tmp_path, number):
     """It fails if a released migration is edited."""
     sql = "SELECT name, sql FROM sqlite_master ORDER BY name"
     with (
-        old_store(tmp_path / "old") as old,
+        old_store(tmp_path / "old", number) as old,
         closing(Location(tmp_path / "new").open(create=True)) as new,
         old.read() as migrated,
         new.read() as fresh,

@@ -45,6 +45,7 @@ def test_each_way_of_not_reaching_the_database_has_one_clear_error(
         f"postgresql://{closed}?password=hidden@sesame",
         f"postgresql://shop:{PASSWORD}@[::1/shop",
         f"postgresql://127.0.0.1:{PASSWORD}",
+        f"postgresql://shop:{PASSWORD}@a..b/shop",
     ]:
         assert "URL is not valid" in refusal(url)
     assert "must start with postgresql://" in refusal(f"host=127.0.0.1 password={PASSWORD}")

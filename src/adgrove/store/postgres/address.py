@@ -42,7 +42,10 @@ class Address:
         )
 
     def connect(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(autocommit=True, **self._parameters)
+        try:
+            return psycopg.connect(autocommit=True, **self._parameters)
+        except UnicodeError:  # The host's name cannot be looked up, such as a..b.
+            raise AdgroveError(_BAD_URL) from None
 
     def failure(self, error: Exception) -> StoreUnavailable:
         """Only a message's first line is kept, since its details may quote rows."""
