@@ -20,6 +20,7 @@ _EMPTY_SLOT = 0.01
 # Below this shade an advertiser competes with empty slots alone.
 UNWANTED = 3 * _EMPTY_SLOT
 _SHARPNESS = 32
+_EMPTY_SCORE = _EMPTY_SLOT**_SHARPNESS
 _LEAST_LOG_SHADE = math.log(_EMPTY_SLOT / 10)
 _MOMENTUM = 0.85
 
@@ -65,7 +66,10 @@ def solve_shades(
             funded = allowance[advertiser] > 0
             strength[advertiser] = math.exp(_SHARPNESS * log_shade[advertiser]) if funded else 0.0
             spend[advertiser] = 0.0
-        _share_traffic(starts, bidder, worth, pull, traffic, weights, strength, spend)
+        if len(weights) == 1:
+            _share_one_slot(starts, bidder, worth, pull, traffic, weights[0], strength, spend)
+        else:
+            _share_slots(starts, bidder, worth, pull, traffic, weights, strength, spend)
         for advertiser in range(advertisers):
             room = (allowance[advertiser] + 1e-9) / (spend[advertiser] + 1e-9)
             step = min(max(math.log(room), -3.0), 3.0) / _SHARPNESS
@@ -78,7 +82,32 @@ def solve_shades(
 
 
 @inlined
-def _share_traffic(
+def _share_one_slot(
+    starts: Ints,
+    bidder: Ints,
+    worth: Floats,
+    pull: Floats,
+    traffic: Floats,
+    weight: float,
+    strength: Floats,
+    spend: Floats,
+) -> None:
+    """Add up spend, where each bid gets a share of the slot in proportion to its score."""
+    for keyword in range(len(traffic)):
+        if traffic[keyword] == 0:
+            continue
+        bids = range(np.uint64(starts[keyword]), np.uint64(starts[keyword + 1]))
+        total = _EMPTY_SCORE
+        for bid in bids:
+            total += pull[bid] * strength[np.uint64(bidder[bid])]
+        scale = traffic[keyword] * weight / total
+        for bid in bids:
+            advertiser = np.uint64(bidder[bid])
+            spend[advertiser] += pull[bid] * strength[advertiser] * scale * worth[bid]
+
+
+@inlined
+def _share_slots(
     starts: Ints,
     bidder: Ints,
     worth: Floats,
@@ -88,29 +117,49 @@ def _share_traffic(
     strength: Floats,
     spend: Floats,
 ) -> None:
-    """Add up spend. Being among the top j pays the drop in weight from slot j to the next."""
-    for top in range(1, len(weights) + 1):
-        drop = weights[top - 1] - (weights[top] if top < len(weights) else 0.0)
-        if drop == 0:
+    """Add up spend. Being among the top j pays the drop in weight from slot j to the next.
+
+    The top j are shared in proportion to the scores, except that no bid gets more than one place.
+    A bid that fills a whole place among the top j does so for every later j too.
+    """
+    slots, scores = len(weights), np.empty(len(pull))
+    best, below = np.empty(slots, np.int64), np.empty(slots + 1)
+    for keyword in range(len(traffic)):
+        if traffic[keyword] == 0:
             continue
-        for keyword in range(len(traffic)):
-            if traffic[keyword] == 0:
+        first, stop = starts[keyword], starts[keyword + 1]
+        for bid in range(first, stop):
+            scores[bid] = pull[bid] * strength[bidder[bid]]
+        ranked = _rank(scores, first, stop, best, below)
+        whole, per_score = 0, 0.0
+        for top in range(1, slots + 1):
+            while whole < ranked and scores[best[whole]] * (top - whole) > below[whole]:
+                bid = best[whole]
+                share = scores[bid] * per_score + weights[top - 1]
+                spend[bidder[bid]] += share * traffic[keyword] * worth[bid]
+                scores[bid], whole = 0.0, whole + 1
+            drop = weights[top - 1] - (weights[top] if top < slots else 0.0)
+            per_score += drop * (top - whole) / below[whole]
+        for bid in range(first, stop):
+            spend[bidder[bid]] += scores[bid] * per_score * traffic[keyword] * worth[bid]
+
+
+@inlined
+def _rank(scores: Floats, first: int, stop: int, best: Ints, below: Floats) -> int:
+    """Put the highest bids in `best`, and in `below` the sum of the scores from each rank down."""
+    ranked, rest = 0, _EMPTY_SCORE
+    for bid in range(first, stop):
+        if ranked == len(best):
+            rest += min(scores[bid], scores[best[ranked - 1]])
+            if scores[bid] <= scores[best[ranked - 1]]:
                 continue
-            bids = range(np.uint64(starts[keyword]), np.uint64(starts[keyword + 1]))
-            # Bids above `level` fill a whole slot each, and the others share the slots left.
-            level, filled = math.inf, -1
-            for _ in range(top):
-                whole, rest = 0, _EMPTY_SLOT**_SHARPNESS
-                for bid in bids:
-                    score = pull[bid] * strength[np.uint64(bidder[bid])]
-                    whole += score > level
-                    rest += 0.0 if score > level else score
-                if whole == filled or whole >= top:
-                    break
-                level, filled = rest / (top - whole), whole
-            scale = traffic[keyword] * drop / level
-            for bid in bids:
-                advertiser = np.uint64(bidder[bid])
-                spend[advertiser] += (
-                    min(pull[bid] * strength[advertiser], level) * scale * worth[bid]
-                )
+            ranked -= 1
+        place = ranked
+        while place and scores[best[place - 1]] < scores[bid]:
+            best[place] = best[place - 1]
+            place -= 1
+        best[place], ranked = bid, ranked + 1
+    below[ranked] = rest
+    for place in range(ranked - 1, -1, -1):
+        below[place] = below[place + 1] + scores[best[place]]
+    return ranked
