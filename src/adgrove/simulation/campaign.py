@@ -28,7 +28,8 @@ _PROFILE = ("device", "age", "visits", "region", "basket")
 _TOPICS = 6
 _KEY_PAGES = 2  # Reading one of a topic's first pages shows an interest in it.
 _CALIBRATION_ROWS = 20_000
-_RATES_AT_ONCE = 4_000_000
+_ROWS_AT_ONCE = 100_000
+_CELLS_AT_ONCE = 100_000_000
 
 
 class Campaign:
@@ -65,7 +66,7 @@ class Campaign:
         terms = _terms(self._draw(_CALIBRATION_ROWS, rng, _TOPICS * _KEY_PAGES))
         self._weights = _draw_weights(offers, personal, rng)
         mean_rates = click_rate * (1 + gap * rng.permutation(np.linspace(-1, 1, offers)))
-        self._intercepts = _intercepts(terms @ self._weights, mean_rates)
+        self._intercepts = _intercepts(terms, self._weights, mean_rates)
 
     def visitors(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
         """Draw contexts. Pages are Boolean columns, which take one bit a value."""
@@ -83,10 +84,10 @@ class Campaign:
         visitors = self.visitors(rows, rng)
         shown = rng.integers(len(self.offer_names), size=rows)
         chance = np.empty(rows)
-        step = _RATES_AT_ONCE // max(len(self.offer_names), 40)
-        for start in range(0, rows, step):
-            rates = self.rates(visitors.slice(start, step))
-            chance[start : start + step] = rates[np.arange(len(rates)), shown[start : start + step]]
+        for start in range(0, rows, _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            odds = np.einsum("rt,rt->r", _terms(visitors[part]), self._weights.T[shown[part]])
+            chance[part] = expit(odds + self._intercepts[shown[part]])
         offer = pl.Series("offer", self.offer_names).gather(shown)
         click = pl.Series("click", rng.random(rows) < chance, pl.UInt8)
         return pl.DataFrame([offer, click, *visitors])
@@ -113,8 +114,11 @@ class Campaign:
 
 def write_log(log: pl.DataFrame, path: Path) -> None:
     """Write a simulated log. In text, 0 and 1 take a third of the room of false and true."""
-    as_text = path.suffix.lower() != ".parquet"
-    write_table(log.cast({pl.Boolean: pl.UInt8}) if as_text else log, path)
+    if path.suffix.lower() == ".parquet":
+        write_table(log, path)
+    else:  # In parts, since a flag then takes a byte and not a bit.
+        parts = log.iter_slices(_CELLS_AT_ONCE // log.width)
+        write_table((part.cast({pl.Boolean: pl.UInt8}) for part in parts), path)
 
 
 def _require_count(name: str, count: int, most: int) -> None:
@@ -174,9 +178,11 @@ def _draw_weights(offers: int, personal: float, rng: np.random.Generator) -> Flo
     return weights
 
 
-def _intercepts(scores: Floats, mean_rates: Floats) -> Floats:
-    """Find the intercept that gives each offer its mean rate."""
+def _intercepts(terms: Floats, weights: Floats, mean_rates: Floats) -> Floats:
+    """Find the intercept that gives each offer its mean rate, over the few kinds of visitor."""
+    kinds = pl.DataFrame(terms, orient="row").group_by(pl.all(), maintain_order=True).len()
+    shares, scores = kinds["len"].to_numpy() / len(terms), kinds.drop("len").to_numpy() @ weights
     intercepts: Floats = logit(mean_rates)
     for _ in range(12):
-        intercepts += logit(mean_rates) - logit(expit(scores + intercepts).mean(axis=0))
+        intercepts += logit(mean_rates) - logit(shares @ expit(scores + intercepts))
     return intercepts
