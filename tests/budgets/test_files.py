@@ -6,9 +6,10 @@ import os
 import pytest
 import xlsxwriter
 
-from adgrove import BidOptions, read_bids
+from adgrove import AdgroveError, BidOptions, read_bids
 from adgrove.budgets.edge_file import read_graph
 from adgrove.budgets.query_file import read_queries
+from adgrove.tables import ReadOptions
 
 QUERIES = ["café", "NA", "007", "12:30", "shoes, red", '15" laptop', "NA"]
 EDGES = [["Zoë", "NA"], ["Zoë", "007"], ["12:30", "7"], ["Al Bo", "7"]]
@@ -132,3 +133,11 @@ def test_files_with_no_header_and_fewer_columns(tmp_path):
     (tmp_path / "budgets.csv").write_text("A,40\nB,50\n")
     bids = read_bids(tmp_path / "bids.csv", BidOptions(budgets=tmp_path / "budgets.csv"))
     assert (bids.bid_micros.tolist(), bids.budget_micros.tolist()) == ([4e6, 5e6], [40e6, 50e6])
+
+
+def test_a_folder_of_edges_never_loses_its_first_rows(tmp_path):
+    (tmp_path / "a.csv").write_text("ann,hat\nbob,hat\n")
+    (tmp_path / "b.csv").write_text("cy,shoe\ndi,shoe\n")
+    with pytest.raises(AdgroveError, match="--no-header"):
+        read_graph(tmp_path)
+    assert read_graph(tmp_path, ReadOptions(header=False)).arriving == ["ann", "bob", "cy", "di"]

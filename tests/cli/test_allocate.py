@@ -83,6 +83,15 @@ def test_assignments_never_replace_an_input(allocate, tmp_path):
     assert (tmp_path / "bids.csv").read_text() == BIDS
 
 
+def test_assignments_never_replace_a_file_of_an_input_folder(run, tmp_path):
+    (tmp_path / "bids.csv").write_text(BIDS)
+    (tmp_path / "days").mkdir()
+    (day := tmp_path / "days" / "1.csv").write_text("query\nx\n")
+    result = run("allocate", tmp_path / "bids.csv", day.parent, "--assignments", day)
+    assert "also an input" in result.err
+    assert run("allocate", tmp_path / "bids.csv", day.parent, "--json").json()["optimum"] == 1
+
+
 def test_a_keyword_report(allocate, tmp_path):
     (tmp_path / "budgets.csv").write_text("Campaign,Budget\nA,4.00\n")
     options = ["--json"]

@@ -4,15 +4,17 @@ import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from adgrove.budgets.columns import numbered, required_text
 from adgrove.budgets.matching import Graph, Matching, compare_matchings
-from adgrove.budgets.sources import is_one_file, names_in, names_its_columns, rereadable, top_lines
+from adgrove.budgets.sources import names_in, names_its_columns, rereadable, top_lines
 from adgrove.errors import AdgroveError
 from adgrove.tables import ReadOptions, Source, Table, read_table
+from adgrove.tables.folders import each_file
 
 _HEADERS = [("arriving", "waiting"), ("source", "target"), ("from", "to"), ("left", "right")]
 _NAMES = [name for pair in _HEADERS for name in pair]
@@ -75,17 +77,20 @@ def _table(edges: Source | Iterable[tuple[object, object]], reading: ReadOptions
 
 def _named(path: str | PathLike[str], reading: ReadOptions) -> Table | None:
     """Read a file that has a known header, or whose format always names its columns."""
-    if names_its_columns(path):
+    first, *others = each_file([Path(path).expanduser()])
+    if names_its_columns(first):
         return read_table(path, text=_NAMES)
-    top = top_lines(path)
-    if reading.header is False or (top is not None and not any(map(_is_header, top))):
+    if reading.header is False:
         return None
-    table = read_table(path, expect=_NAMES, text=_NAMES, options=reading)
-    if is_one_file(path):
-        return table if _named_columns(table) else None
-    if reading.header or _named_columns(table):
-        return table
-    raise AdgroveError(f"{table.no_column('arriving')} Give --header or --no-header.")
+    if others and reading.header:
+        return read_table(path, expect=_NAMES, text=_NAMES, options=reading)
+    if (top := top_lines(first)) is None or any(map(_is_header, top)):
+        table = read_table(path, expect=_NAMES, text=_NAMES, options=reading)
+        if _named_columns(table):
+            return table
+    if others:
+        raise AdgroveError(f"{first} has no known header. Give --header or --no-header.")
+    return None
 
 
 def _is_header(line: str) -> bool:

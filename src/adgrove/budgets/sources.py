@@ -38,7 +38,7 @@ def _is_pipe(path: Path) -> bool:
         return False
 
 
-def is_one_file(path: str | PathLike[str]) -> bool:
+def _is_one_file(path: str | PathLike[str]) -> bool:
     return isfile(Path(path).expanduser())  # noqa: PTH113  # Unlike Path's, it never raises.
 
 
@@ -56,7 +56,7 @@ def has_extension(path: str | PathLike[str], pattern: str) -> bool:
 
 def top_lines(path: str | PathLike[str]) -> list[str] | None:
     """Return the first lines that hold text, or None for a source that is not one text file."""
-    if is_workbook(path) or names_its_columns(path) or not is_one_file(path):
+    if is_workbook(path) or names_its_columns(path) or not _is_one_file(path):
         return None
     with opened(path) as file:
         lines = filter(bytes.strip, TextBlocks(file, str(path)).first.splitlines())

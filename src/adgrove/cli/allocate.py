@@ -69,13 +69,14 @@ def allocate(
     from adgrove.budgets.bid_file import read_bids
     from adgrove.budgets.query_file import read_queries
     from adgrove.tables import write_table
+    from adgrove.tables.folders import each_file
 
     names = [name.lower() for name in algorithm or (["paced"] if assignments else ALGORITHMS)]
     if assignments and len(set(names)) > 1:
         raise AdgroveError("--assignments takes one --algorithm.")
-    budgets = bidding.budgets if isinstance(bidding.budgets, Path) else None
+    inputs = [path for path in (bids, queries, bidding.budgets) if isinstance(path, Path)]
     for output in filter(None, (assignments, report)):
-        require_writable(output, [bids, queries, budgets])
+        require_writable(output, (file for path in inputs for file in each_file([path])))
     if assignments and report and assignments.resolve() == report.resolve():
         raise AdgroveError("--assignments and --report name the same file.")
     result = comparison.allocate(
