@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import numpy as np
 import polars as pl
 from sections import best_time, print_table, run_sections
 
-from adgrove import Policy, simulate_market
+from adgrove import Policy, match, simulate_market
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.allocator import ALGORITHMS, Allocator
 from adgrove.budgets.comparison import allocate
@@ -51,6 +52,8 @@ def revenue(data):
     groups["triangular"] = [triangular_instance(100, 200)]
     if data:
         groups["public"] = [(data / "adwords/bids.csv", data / "adwords/queries.txt")]
+    else:
+        print("The `public` row needs the public instance: give --data.\n")
     rows = []
     for label, instances in groups.items():
         results = [allocate(*instance).algorithms for instance in instances]
@@ -107,7 +110,7 @@ def write_instance(folder, advertisers, queries):
     texts = pl.Series(stream.texts)
     columns = {
         "advertiser": pl.Series(bids.advertisers).gather(bids.advertiser),
-        "keyword": texts.gather(np.arange(advertisers).repeat(np.diff(bids.starts))),
+        "keyword": texts.gather(bids.keyword),
         "bid": bids.bid_micros / 1e6,
         "budget": bids.budget_micros[bids.advertiser] / 1e6,
     }
@@ -183,5 +186,27 @@ def market(_):
     print_table(["Pacing", "Revenue over the optimum", "Waived over billed"], rows)
 
 
+def edges(shape, arriving):
+    """Each arrival has three random neighbors, two along one long chain, or four on a grid."""
+    rng, arrival = np.random.default_rng(0), np.arange(arriving)
+    if shape == "random":
+        neighbors = rng.integers(arriving, size=(arriving, 3))
+    else:
+        side = math.isqrt(arriving)
+        neighbors = arrival[:, None] + ([0, 1] if shape == "chain" else [0, 1, side, side + 1])
+    pairs = {"arriving": arrival.repeat(neighbors.shape[1]), "waiting": neighbors.ravel()}
+    return pl.DataFrame(pairs).sample(fraction=1, shuffle=True, seed=0)
+
+
+def matching(_):
+    match([(0, 0)])
+    rows = [
+        [shape, *(f"{best_time(partial(match, edges(shape, n)), 1):.2f}" for n in (10**5, 10**6))]
+        for shape in ("random", "chain", "grid")
+    ]
+    print_table(["Graph", "100,000 arrivals, s", "1,000,000 arrivals, s"], rows)
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, files, revenue, speed, decisions, market)
+    # `files` is first, while this process is small: its children's peak memory starts at its own.
+    run_sections(__doc__, files, revenue, market, speed, decisions, matching)

@@ -1,54 +1,64 @@
 """Koh and Gupta's experiments on a simulated campaign of their size, and verdicts on public logs.
 
-    python benchmarks/campaign.py [--rows N] [--runs N] [--data DIR] [SECTION]...
+    python benchmarks/campaign.py [--data FOLDER] [SECTION]...
 
-Sections: `auc` (their Table 1 and Figure 1), `replay` (their Figure 3, beside the truth), the name
-of one replayed policy, and `public`, which needs the folder of public data.
+`auc` is their Table 1 and Figure 1, and `replay` their Figure 3, beside the truth.
 """
 
-import argparse
-import time
+import subprocess
+import sys
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
-from sections import print_table
+from sections import best_time, print_table, run_sections
 
 import adgrove
 from adgrove.evaluation.accuracy import auc_by_offer, auc_by_trees
 from adgrove.evaluation.guards import check_log
-from adgrove.evaluation.replaying import POLICIES, replay_log
+from adgrove.evaluation.replaying import replay_log
 from adgrove.models import ModelSettings, fit_model
 from adgrove.reports.figures import lift_text, reward_text
 from adgrove.simulation.campaign import Campaign
 from adgrove.tables import LogColumns, read_log
 
+ROWS, RUNS = 820_311, 2
+INFORMATION = {"offer": "TREATMENT", "reward": "PURCHASE"}
 OPEN_BANDIT = {"offer": "item_id", "reward": "click", "propensity": "propensity_score"}
-PUBLIC = {
-    "hillstrom": {"offer": "segment", "reward": "visit", "ignore": ["conversion", "spend"]},
-    "information_train": {"offer": "TREATMENT", "reward": "PURCHASE"},
-    "information_valid": {"offer": "TREATMENT", "reward": "PURCHASE"},
-    "social_pressure": {"offer": "messages", "reward": "primary2006"},
-    "starbucks": {"offer": "Promotion", "reward": "purchase", "value": 10, "cost": {"Yes": 0.15}},
-    "obd_random_men": OPEN_BANDIT,
-    "obd_bts_men": OPEN_BANDIT,
-}
+# Each log's file, title, credit and columns.
+PUBLIC = [
+    (
+        *("hillstrom", "Hillstrom", "Kevin Hillstrom"),
+        {"offer": "segment", "reward": "visit", "ignore": ["conversion", "spend"]},
+    ),
+    ("information_train", "Information, train", "Kim Larsen", INFORMATION),
+    ("information_valid", "Information, valid", "Kim Larsen", INFORMATION),
+    (
+        *("social_pressure", "Social pressure", "Gerber, Green and Larimer"),
+        {"offer": "messages", "reward": "primary2006"},
+    ),
+    (
+        *("starbucks", "Starbucks", "Starbucks, via Udacity"),
+        {"offer": "Promotion", "reward": "purchase", "value": 10, "cost": {"Yes": 0.15}},
+    ),
+    ("obd_random_men", "Open Bandit, random", "ZOZO", OPEN_BANDIT),
+    ("obd_bts_men", "Open Bandit, Thompson", "ZOZO", OPEN_BANDIT),
+]
 
 
-def simulated(rows):
+def simulated():
     campaign = Campaign(offers=4, variables=800)
-    frame = campaign.log(rows)
+    frame = campaign.log(ROWS)
     return read_log(frame, LogColumns(reward="click")), campaign.rates(frame)
 
 
-def auc(arguments):
+def auc(_):
     """As in the paper, 70% of the rows train and 30% test."""
-    log, rates = simulated(arguments.rows)
+    log, rates = simulated()
     checked = check_log(log)
-    train, test = np.split(np.arange(arguments.rows), [arguments.rows * 7 // 10])
+    train, test = np.split(np.arange(ROWS), [ROWS * 7 // 10])
     rows, traffic = checked.rows.take(test), checked.traffic.take(test)
     models = {
-        name: fit_model(checked.observations(train), ModelSettings(name, threads=arguments.threads))
+        name: fit_model(checked.observations(train), ModelSettings(name))
         for name in ("logistic", "forest")
     }
     scores = {name: model.estimate(rows)[0] for name, model in models.items()}
@@ -65,15 +75,15 @@ def auc(arguments):
     )
 
 
-def replay(arguments, policies):
-    log, rates = simulated(arguments.rows)
+def replay(_):
+    log, rates = simulated()
     earned = defaultdict(list)
 
     def watch(rows, choices):
         for name, probabilities in choices.items():
             earned[name].append(((probabilities * rates[rows]).sum(), len(rows)))
 
-    result = replay_log(log, arguments.runs, (), 0, arguments.threads, watch, policies)
+    result = replay_log(log, RUNS, seed=0, watch=watch)
     truth = {name: np.divide(*np.sum(parts, axis=0)) for name, parts in earned.items()}
     lines = [
         [
@@ -88,32 +98,22 @@ def replay(arguments, policies):
     print_table(["Policy", "Replayed rate", "True rate", "Lift over random", "True lift"], lines)
 
 
-def public(arguments):
-    def line(name):
-        started = time.perf_counter()
-        path = arguments.data / "logs" / f"{name}.csv.gz"
-        result = adgrove.evaluate(path, **PUBLIC[name], threads=arguments.threads)
+def public(data):
+    if data is None:
+        print("`public` needs the public logs: give --data.\n")
+        return
+    lines = []
+    for name, title, credit, columns in PUBLIC:
+        result = adgrove.evaluate(data / "logs" / f"{name}.csv.gz", **columns)
         lifts = [lift_text(result.policies[m].lift_over_best_offer) for m in ("auto", "forest")]
-        seconds = f"{time.perf_counter() - started:.1f}"
-        return [name, f"{result.rows:,}", result.verdict, result.best_offer, *lifts, seconds]
-
-    header = ["Log", "Rows", "Verdict", "Best offer", "auto over it", "forest over it", "Seconds"]
-    print_table(header, map(line, PUBLIC))
+        verdict = f"`{result.verdict}`"
+        lines.append([title, credit, f"{result.rows:,}", verdict, result.best_offer, *lifts])
+    print_table(["Log", "Credit", "Rows", "Verdict", "Best offer", "`auto`", "`forest`"], lines)
+    command = [sys.executable, "-m", "adgrove", "evaluate", data / "logs/hillstrom.csv.gz"]
+    command += ["--offer=segment", "--reward=visit", "--ignore=conversion", "--ignore=spend"]
+    seconds = best_time(lambda: subprocess.run(command, capture_output=True, check=True), 1)
+    print(f"`adgrove evaluate` on Hillstrom takes {seconds:.1f} s, start-up included.\n")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", default=["auc", "replay"])
-    parser.add_argument("--rows", type=int, default=820_311)
-    parser.add_argument("--runs", type=int, default=2)
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--data", type=Path, help="the folder of public data")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - {"auc", "replay", "public", *POLICIES}:
-        parser.error(f"unknown sections: {', '.join(sorted(unknown))}")
-    if "public" in arguments.sections:
-        public(arguments) if arguments.data else parser.error("`public` needs --data")
-    if "auc" in arguments.sections:
-        auc(arguments)
-    if chosen := [name for name in POLICIES if {name, "replay"} & set(arguments.sections)]:
-        replay(arguments, chosen)
+    run_sections(__doc__, public, auc, replay)

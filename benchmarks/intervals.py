@@ -1,18 +1,18 @@
 """How often `evaluate`'s 95% intervals hold the truth, on simulated logs.
 
-    python benchmarks/intervals.py [--logs N] [--first SEED] [SECTION]...
+    python benchmarks/intervals.py
 
-A section is a way of serving offers. Its logs cycle through three truths (pure noise, one best
+Each row is a way of serving offers. Its logs cycle through three truths (pure noise, one best
 offer, and tastes that differ) and two click rates. A policy's true value is the mean, over the
 held-out rows, of its probabilities times the simulator's click rates.
 """
 
-import argparse
 from collections import defaultdict
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
+from sections import print_table, run_sections
 
 import adgrove
 from adgrove.evaluation.study import evaluate_log
@@ -23,6 +23,7 @@ from adgrove.tables import LogColumns, read_log
 ROWS, OFFERS, VARIABLES = 6_000, 4, 11
 TRUTHS = {"noise": (0, 0), "one best": (0, 0.15), "tastes": (1.5, 0.1)}
 CLICK_RATES = (0.04, 0.15)
+SEEDS = range(100, 148)
 
 
 def uneven(campaign, visitors, rng):
@@ -83,7 +84,7 @@ def auto(campaign, visitors, rates, rng):
     return pl.concat(parts)
 
 
-SECTIONS = {
+WAYS = {
     "uneven": served_by(uneven),
     "targeted": served_by(targeted),
     "eligible": served_by(eligible),
@@ -92,7 +93,7 @@ SECTIONS = {
 }
 
 
-def trial(section, seed):
+def trial(way, seed):
     """Return the truth's name, the evaluation, and (kind, estimate, true value) for each claim."""
     truth = list(TRUTHS)[seed % len(TRUTHS)]
     personal, gap = TRUTHS[truth]
@@ -100,10 +101,10 @@ def trial(section, seed):
     campaign = Campaign(
         OFFERS, VARIABLES, click_rate=click_rate, personal=personal, gap=gap, seed=seed
     )
-    rng = np.random.default_rng([seed, list(SECTIONS).index(section)])
+    rng = np.random.default_rng([seed, list(WAYS).index(way)])
     visitors = campaign.visitors(ROWS, rng)
     rates = campaign.rates(visitors)
-    served = SECTIONS[section](campaign, visitors, rates, rng)
+    served = WAYS[way](campaign, visitors, rates, rng)
     log = read_log(served.hstack(visitors), LogColumns(**{name: name for name in served.columns}))
     rates = rates[:, [campaign.offer_names.index(name) for name in log.offer_names]]
     values = defaultdict(float)
@@ -144,25 +145,20 @@ def summary(claims):
     return f"{covered:.1%} ({1.96 * np.sqrt(np.mean(np.square(errors))):.2f}{withheld})"
 
 
-def report(trials_by_section):
-    kinds = list(dict.fromkeys(kind for kind, *_ in next(iter(trials_by_section.values()))[0][2]))
-    header = ["Served", "Logs", *kinds, "`personalize`, no gain", "`personalize`, tastes"]
-    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
-    everything = [one for trials in trials_by_section.values() for one in trials]
-    for section, trials in (trials_by_section | {"all": everything}).items():
+def coverage(_):
+    by_way = {way: [trial(way, seed) for seed in SEEDS] for way in WAYS}
+    by_way["all"] = [one for trials in by_way.values() for one in trials]
+    kinds = list(dict.fromkeys(kind for *_, claims in by_way["all"] for kind, *_ in claims))
+    rows = []
+    for way, trials in by_way.items():
         claims = [claim for *_, own in trials for claim in own]
         cells = [summary([claim[1:] for claim in claims if claim[0] == kind]) for kind in kinds]
         for has_gain in (False, True):
             verdicts = [r.verdict for truth, r, _ in trials if (truth == "tastes") == has_gain]
             cells.append(f"{verdicts.count('personalize')} of {len(verdicts)}")
-        print(f"| {section} | {len(trials)} | " + " | ".join(cells) + " |")
+        rows.append([way, len(trials), *cells])
+    print_table(["Served", "Logs", *kinds, "`personalize`, no gain", "`personalize`, tastes"], rows)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
-    parser.add_argument("--logs", type=int, default=48, help="logs in each section")
-    parser.add_argument("--first", type=int, default=0, help="the first log's seed")
-    arguments = parser.parse_args()
-    seeds = range(arguments.first, arguments.first + arguments.logs)
-    report({name: [trial(name, seed) for seed in seeds] for name in arguments.sections or SECTIONS})
+    run_sections(__doc__, coverage)

@@ -1,21 +1,21 @@
 """Time the reader beside Polars' own, and measure its memory. All data here is simulated.
 
-Usage: python benchmarks/reading.py [files] [small] [parquet] [csv]
+    python benchmarks/reading.py [SECTION]...
 
-`parquet` and `csv` write a log of the paper's size to a temporary folder (up to 1.3 GB).
+`memory` writes logs of the paper's size to a temporary folder (up to 1.3 GB).
 """
 
 import gzip
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
+from sections import best_time, print_table, run_sections
 
 from adgrove.tables import read_table
 
@@ -26,21 +26,16 @@ import sys, time
 from pathlib import Path
 from adgrove.tables import read_log
 start = time.perf_counter()
-log = read_log(sys.argv[1])
+read_log(sys.argv[1])
 peak_kib = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
-print(*log.contexts.shape, time.perf_counter() - start, peak_kib)
+print(time.perf_counter() - start, peak_kib)
 """
 
 
 def best_seconds(*jobs, repeats=5):
     """Take turns, so that a busy moment harms every job alike."""
-    best = [float("inf")] * len(jobs)
-    for _ in range(repeats):
-        for position, job in enumerate(jobs):
-            start = time.perf_counter()
-            job()
-            best[position] = min(best[position], time.perf_counter() - start)
-    return best
+    turns = [[best_time(job, 1) for job in jobs] for _ in range(repeats)]
+    return np.min(turns, axis=0)
 
 
 def shop_log(rows):
@@ -66,7 +61,7 @@ def flag_log(rows, columns, dtype):
     return flags.hstack(pl.DataFrame(amounts | outcomes))
 
 
-def files(folder):
+def write_logs(folder):
     log = shop_log(500_000)
     log.head(50_000).write_csv(folder / "small.csv")
     log.write_csv(folder / "log.csv")
@@ -75,61 +70,64 @@ def files(folder):
     log.write_parquet(folder / "log.parquet")
     log.head(100_000).write_ndjson(folder / "log.jsonl")
     flag_log(50_000, 800, pl.Int8).write_csv(folder / "wide.csv")
-    every_key = partial(pl.read_ndjson, infer_schema_length=None)
-    print("| File | adgrove, ms | Polars, ms | Ratio |\n|---|---|---|---|")
-    for label, name, peer in [
-        ("CSV, 50,000 x 12", "small.csv", pl.read_csv),
-        ("CSV, 500,000 x 12", "log.csv", pl.read_csv),
-        ("CSV, 5,000,000 x 12", "large.csv", pl.read_csv),
-        ("CSV, 50,000 x 802", "wide.csv", pl.read_csv),
-        ("Gzipped CSV, 500,000 x 12", "log.csv.gz", pl.read_csv),
-        ("Parquet, 500,000 x 12", "log.parquet", pl.read_parquet),
-        ("JSON Lines, 100,000 x 12", "log.jsonl", every_key),
-    ]:
-        path = folder / name
-        ours, theirs = best_seconds(partial(read_table, path), partial(peer, path), repeats=5)
-        print(f"| {label} | {ours * 1e3:.0f} | {theirs * 1e3:.0f} | {ours / theirs:.2f} |")
 
 
-def small(_folder):
-    frame = shop_log(10)
+def files(_):
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        write_logs(Path(folder))
+        for label, name, peer in [
+            ("CSV, 50,000 x 12", "small.csv", pl.read_csv),
+            ("CSV, 500,000 x 12", "log.csv", pl.read_csv),
+            ("CSV, 5,000,000 x 12", "large.csv", pl.read_csv),
+            ("CSV, 50,000 x 802", "wide.csv", pl.read_csv),
+            ("Gzipped CSV, 500,000 x 12", "log.csv.gz", pl.read_csv),
+            ("Parquet, 500,000 x 12", "log.parquet", pl.read_parquet),
+            ("JSON Lines, 100,000 x 12", "log.jsonl", read_every_key),
+        ]:
+            path = Path(folder, name)
+            ours, theirs = best_seconds(partial(read_table, path), partial(peer, path))
+            rows.append([label, f"{ours * 1e3:.0f}", f"{theirs * 1e3:.0f}", f"{ours / theirs:.2f}"])
+    print_table(["File", "adgrove, ms", "Polars, ms", "Ratio"], rows)
+
+
+def read_every_key(path):
+    return pl.read_ndjson(path, infer_schema_length=None)
+
+
+def small(_):
+    frame, rows = shop_log(10), []
     records, in_pandas = frame.to_dicts(), pd.DataFrame(frame.to_dicts())
-    print("| 10 rows x 12 columns | read_table, µs | polars.DataFrame, µs |\n|---|---|---|")
     for label, source in [("Polars", frame), ("List of dicts", records), ("pandas", in_pandas)]:
-        jobs = partial(read_table, source), partial(pl.DataFrame, source)
-        ours, theirs = best_seconds(*jobs, repeats=200)
-        print(f"| {label} | {ours * 1e6:.0f} | {theirs * 1e6:.0f} |")
+        rows.append([label, f"{best_time(partial(read_table, source), 200) * 1e6:.0f}"])
+    print_table(["10 rows x 12 columns", "`read_table`, µs"], rows)
 
 
-def paper_log(dtype):
-    piece = flag_log(PAPER_ROWS // PAPER_PIECES + 1, PAPER_COLUMNS, dtype).lazy()
-    return pl.concat([piece] * PAPER_PIECES).head(PAPER_ROWS)
+def write_parquet(path):
+    piece = flag_log(PAPER_ROWS // PAPER_PIECES + 1, PAPER_COLUMNS, pl.Float64).lazy()
+    pl.concat([piece] * PAPER_PIECES).head(PAPER_ROWS).sink_parquet(path)
 
 
-def report_memory(label, path):
-    command = [sys.executable, "-c", READ_AND_REPORT, str(path)]
-    rows, columns, seconds, peak_kib = map(float, subprocess.check_output(command).split())
-    print("| Log | Seconds | Peak memory, MiB |\n|---|---|---|")
-    print(f"| {label}, {rows:,.0f} x {columns:.0f} | {seconds:.1f} | {peak_kib / 1024:.0f} |")
-
-
-def parquet(folder):
-    paper_log(pl.Float64).sink_parquet(folder / "paper.parquet")
-    report_memory("Parquet of 64-bit floats", folder / "paper.parquet")
-
-
-def csv(folder):
+def write_csv(path):
     piece = flag_log(PAPER_ROWS // PAPER_PIECES + 1, PAPER_COLUMNS, pl.Int8)
-    with (folder / "paper.csv").open("wb") as file:
+    with path.open("wb") as file:
         for start in range(0, PAPER_ROWS, piece.height):
             piece.head(PAPER_ROWS - start).write_csv(file, include_header=start == 0)
-    report_memory("CSV", folder / "paper.csv")
 
 
-SECTIONS = {section.__name__: section for section in (files, small, parquet, csv)}
+def memory(_):
+    rows = []
+    for label, name, write in [
+        ("Parquet of 64-bit floats", "log.parquet", write_parquet),
+        ("CSV", "log.csv", write_csv),
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            write(path := Path(folder, name))
+            printed = subprocess.check_output([sys.executable, "-c", READ_AND_REPORT, path])
+        seconds, peak_kib = map(float, printed.split())
+        rows.append([label, f"{seconds:.1f}", f"{peak_kib / 1024:.0f}"])
+    print_table(["Log", "Seconds", "Peak memory, MiB"], rows)
+
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or SECTIONS:
-        with tempfile.TemporaryDirectory() as temporary:
-            SECTIONS[section](Path(temporary))
-        print()
+    run_sections(__doc__, files, small, memory)
