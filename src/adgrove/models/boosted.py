@@ -55,13 +55,16 @@ shared_booster: ContextVar[Callable[[Lesson, Boosting, Bools | None], Boosted] |
 shared_booster = ContextVar("shared_booster", default=None)  # Set to fit the first stage elsewhere.
 
 
-def _boost_here(lesson: Lesson, binning: Binning, threads: int) -> _Boost:
+def _boost_here(lesson: Lesson, binning: Binning, threads: int, folds: int) -> _Boost:
     rows, targets, offsets, growth, seed = lesson
     binned = binning.apply(rows, threads)
     growth = growth._replace(drawn=math.ceil(DRAWN_SHARE * candidate_count(binned)))
-    return lambda plan, held: fit_boosted(
-        binned, targets, binning, growth, plan, seed, held, offsets
-    )
+
+    def boost(plan: Boosting, held: Bools | None) -> Boosted:
+        own = threads if held is None else max(1, threads // folds)
+        return fit_boosted(binned, targets, binning, growth, plan, seed, held, offsets, own)
+
+    return boost
 
 
 def fit_boosted_offers(
@@ -90,7 +93,7 @@ def fit_boosted_offers(
             boost: _Boost = partial(elsewhere, lesson)
             threads = 1
         else:
-            boost = _boost_here(lesson, binning, threads)
+            boost = _boost_here(lesson, binning, threads, len(folds))
         plan = Boosting(rounds, stage.learning_rate, data.are_clicks)
         masks = [fold[index] for fold in folds]
         fits = in_threads(partial(boost, plan), masks, threads)

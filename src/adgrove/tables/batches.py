@@ -14,7 +14,7 @@ from adgrove.tables.folders import File
 from adgrove.tables.frames import is_ready
 from adgrove.tables.infer import with_types
 from adgrove.tables.options import ReadOptions, Wanted, fold_name
-from adgrove.tables.parquet import damage_named, read_parquet
+from adgrove.tables.parquet import damage_named, read_parquet, scan_in_place
 from adgrove.tables.streams import opened
 from adgrove.tables.table import Table
 
@@ -59,7 +59,7 @@ def _batches(path: Path, wanted: Wanted, options: ReadOptions) -> Iterator[Batch
                 yield Batch(table, path, {}, True)
         elif kind == "parquet" and is_plain:
             with damage_named(name):
-                yield from _parquet_batches(pl.scan_parquet(file), path, wanted, options)
+                yield from _parquet_batches(scan_in_place(path), path, wanted, options)
         else:
             table = read_opened(file, kind, blocks, name, wanted, options)
             yield Batch(table, path, {}, kind != "json")

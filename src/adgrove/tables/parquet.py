@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import polars as pl
 
@@ -19,6 +20,11 @@ def damage_named(name: str) -> Iterator[None]:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise AdgroveError(f"{name} is damaged or cut short ({cause}).") from None
+
+
+def scan_in_place(path: Path) -> pl.LazyFrame:
+    """By its path, since Polars may copy all of an open file into memory."""
+    return pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
 
 
 def read_parquet(

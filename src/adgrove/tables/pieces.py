@@ -18,7 +18,7 @@ from adgrove.runtime.arrays import Array
 from adgrove.runtime.scratch import Spool, release
 from adgrove.tables.frames import frame_of
 from adgrove.tables.narrow import narrowed
-from adgrove.tables.parquet import damage_named
+from adgrove.tables.parquet import damage_named, scan_in_place
 from adgrove.tables.streams import opened
 
 LARGE_CELLS = 64_000_000
@@ -107,8 +107,8 @@ class Pieces:
             yield from pl.read_ipc(self._spilled[first:last].tobytes()).slice(start, count)
             release(self._spilled)
         if own := {piece.in_place[name]: name for name in names if name in piece.in_place}:
-            with opened(piece.path) as file, damage_named(str(piece.path)):
-                scan = pl.scan_parquet(file).slice(piece.first_row + start, count)
+            with opened(piece.path), damage_named(str(piece.path)):
+                scan = scan_in_place(piece.path).slice(piece.first_row + start, count)
                 places = {name: at for at, name in enumerate(scan.collect_schema())}
                 frame = scan.select(pl.nth([places[name] for name in own])).collect()
             yield from (column.alias(own[column.name]) for column in frame)

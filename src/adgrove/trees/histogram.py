@@ -7,14 +7,18 @@ of the adds never matters. A histogram holds one cell for each flag, then each n
 
 import math
 
+import numpy as np
+
 from adgrove.runtime.arrays import Array
 from adgrove.runtime.jit import inlined, lean_kernel
 from adgrove.trees.binning import COUNT_BITS, Binned
 from adgrove.trees.intrinsics import add_pair, prefetch
 
 _ROWS_AHEAD = 12
+_ROWS_AHEAD_FOR_NUMBERS = 32  # A row takes less time there, and memory no less.
 _COLUMNS_AT_ONCE = 5  # Their cells fit in the first-level cache together.
 _ROWS_AT_ONCE = 2048
+_CACHE_LINE = 64
 
 
 def fixed_point_units(gradient_bound: float, hessian_bound: float) -> tuple[float, float]:
@@ -78,10 +82,12 @@ def _add_columns(data: Binned, cells: Array, rows: Array, columns: Array, histog
     a, b, c = columns[0], columns[min(1, last)], columns[min(2, last)]
     d, e = columns[min(3, last)], columns[min(4, last)]
     picked, firsts = (a, b, c, d, e), (starts[a], starts[b], starts[c], starts[d], starts[e])
+    is_wide = bins.shape[1] > _CACHE_LINE
     for position, row in enumerate(rows):
-        coming = rows[min(position + _ROWS_AHEAD, len(rows) - 1)]
-        prefetch(bins, coming)
+        coming = rows[min(position + _ROWS_AHEAD_FOR_NUMBERS, len(rows) - 1)]
         prefetch(cells, coming)
+        for place in range(_COLUMNS_AT_ONCE if is_wide else 1):
+            prefetch(bins[0], np.int64(coming) * bins.shape[1] + picked[place])
         gradient, weight = cells[row, 0], cells[row, 1]
         for place in range(_COLUMNS_AT_ONCE):
             if place <= last:
