@@ -105,6 +105,7 @@ def test_eligible_narrows_the_offers():
     assert policy.choose_one(french, eligible=["bags"]) == ("bags", 1.0)
     assert set(policy.choose([french] * 50, eligible={"hats", "bags"}).offer) <= {"hats", "bags"}
     assert policy.choose([french] * 2, [["hats"], ["bags"]]).offer.tolist() == ["hats", "bags"]
+    assert policy.probabilities([french], [["hats", "hats"]]).tolist() == [[0, 1, 0]]
     for eligible, message in [([], "No offer is"), (["hat"], "mean 'hats'"), ("hats", "a list")]:
         with pytest.raises(AdgroveError, match=message):
             policy.choose([french], eligible)
@@ -168,6 +169,28 @@ def test_a_log_sorted_by_reward_is_not_a_change_in_taste():
     policy = Policy(["only"])
     policy.learn([{}] * 5000, ["only"] * 5000, [1] * 1000 + [0] * 4000)
     assert policy.predict([{}]) == pytest.approx(0.2, abs=0.001)
+
+
+def teach(policy, offer, rewards):
+    """Return how many rows the model has seen."""
+    policy.learn([{"country": "FR"}] * len(rewards), [offer] * len(rewards), rewards)
+    return policy.model.rates.rows.sum()
+
+
+def test_small_calls_wait_for_a_twentieth_of_the_rows_and_none_is_lost():
+    policy = taught("rates")
+    seen = [teach(policy, "hats", [row % 10 == 5]) for row in range(211)]
+    assert seen == [4000] * 210 + [4211]
+
+
+def test_surprising_rewards_are_learned_at_once():
+    assert teach(taught("rates"), "hats", [1, 0] * 25) == 4050
+
+
+def test_a_new_offers_first_rows_are_learned_at_once():
+    policy = taught("rates")
+    policy.add_offer("socks")
+    assert teach(policy, "socks", [1] + [0] * 19) == 4020
 
 
 def test_the_window_bounds_memory():

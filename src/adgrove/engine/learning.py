@@ -16,9 +16,6 @@ from adgrove.tables import Table, read_table
 
 Attributes = Mapping[str, Mapping[str, Any]]
 
-_NEW_SHARE = 0.01
-_NEW_SHARE_OF_OFFER = 0.1
-
 
 @dataclass(frozen=True)
 class Learned:
@@ -26,15 +23,6 @@ class Learned:
     model: Model
     # The offer behind each of the model's outputs. One more output is for any offer added later.
     outputs: tuple[str, ...]
-
-
-def is_due(memory: Memory) -> bool:
-    """Whether enough is new to matter. Refitting for less would make many small calls quadratic."""
-    if memory.unfitted >= _NEW_SHARE * len(memory):
-        return True
-    rows = np.bincount(memory.offers)
-    new = np.bincount(memory.offers[len(memory) - memory.unfitted :], minlength=len(rows))
-    return bool((new > _NEW_SHARE_OF_OFFER * rows).any())
 
 
 def encoded(memory: Memory) -> tuple[Schema, Rows]:

@@ -12,6 +12,8 @@ from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.tables import Table, fold_name
 from adgrove.tables.convert import to_text
 
+_MOST_CHUNKS = 64
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -79,6 +81,8 @@ class Memory:
 
 def _stacked(old: pl.DataFrame, old_rows: int, new: Table) -> pl.DataFrame:
     """Put new rows under old ones, matching columns by name. A column that one lacks is missing."""
+    if old.width and old.n_chunks() > _MOST_CHUNKS:  # Each call adds one, and slows the next.
+        old = old.rechunk()
     by_folded = {fold_name(name): name for name in old.columns}
     above = {column.name: column for column in old}
     below = {}

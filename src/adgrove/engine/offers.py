@@ -1,9 +1,11 @@
 """A policy's offers, and which of them a visitor may be shown."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from adgrove.errors import AdgroveError, suggest
 from adgrove.runtime.arrays import Bools
@@ -37,29 +39,34 @@ class OfferList:
         return place
 
     def mask(self, eligible: Iterable[Any]) -> Bools:
-        if not _is_collection(eligible):
-            raise AdgroveError(f"eligible must be a list of offers, not {eligible!r}.")
-        places = [self.place(offer) for offer in eligible]
-        if not places:
-            raise AdgroveError("No offer is eligible, so there is nothing to choose.")
         mask = np.zeros(len(self.names), bool)
-        mask[places] = True
+        mask[self._eligible_places(eligible)] = True
         return mask
 
-    def masks(self, eligible: Iterable[Any], rows: int) -> Bools:
-        """Read one list of offers for all rows, or a list for each row, as rows x offers."""
+    def masks(self, eligible: Iterable[Any], rows: int) -> Callable[[slice], Bools]:
+        """Read one list of offers for all rows, or a list for each. Return a run of rows' masks."""
         listed = list(eligible) if _is_collection(eligible) else eligible
         if not (isinstance(listed, list) and any(map(_is_collection, listed))):
-            return np.broadcast_to(self.mask(listed), (rows, len(self.names)))
+            shared = self.mask(listed)
+            return lambda _: shared
         if len(listed) != rows:
             raise AdgroveError(f"There are {rows:,} contexts but {len(listed):,} eligible lists.")
-        masks = np.empty((rows, len(self.names)), bool)
-        for row, own in enumerate(listed):
+        places, starts = array("i"), array("q", [0])
+        for own in listed:
             try:
-                masks[row] = self.mask(own)
+                places.extend(self._eligible_places(own))
             except AdgroveError as error:
-                raise AdgroveError(f"Row {row + 1}: {error}") from None
-        return masks
+                raise AdgroveError(f"Row {len(starts)}: {error}") from None
+            starts.append(len(places))
+        table = csr_array((np.ones(len(places), bool), places, starts), (rows, len(self.names)))
+        return lambda run: table[run].toarray()
+
+    def _eligible_places(self, eligible: Iterable[Any]) -> list[int]:
+        if not _is_collection(eligible):
+            raise AdgroveError(f"eligible must be a list of offers, not {eligible!r}.")
+        if not (places := [self.place(offer) for offer in eligible]):
+            raise AdgroveError("No offer is eligible, so there is nothing to choose.")
+        return places
 
 
 def _is_collection(value: Any) -> bool:

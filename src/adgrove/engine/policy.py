@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from os import PathLike
@@ -11,13 +11,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from adgrove.engine.learning import Learned, is_due, learn_from
+from adgrove.engine.learning import Learned, learn_from
 from adgrove.engine.memory import Memory
 from adgrove.engine.offers import Label, OfferList
+from adgrove.engine.refits import is_due
 from adgrove.engine.saved import Saved, portable, restore
+from adgrove.engine.serving import Serving
 from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer, draw, draw_one
-from adgrove.features import AnyRows, Rows, Schema
+from adgrove.features import AnyRows, Schema
 from adgrove.features.request import Drift
 from adgrove.models import Model, ModelSettings
 from adgrove.models.archive import pack, read_bytes
@@ -36,7 +38,6 @@ from adgrove.tables import (
 )
 
 DEFAULT_WINDOW = 250_000
-_CELLS_AT_ONCE = 4_000_000
 _ROWS_TO_GAUGE_CHANGE = 500
 
 
@@ -54,38 +55,6 @@ class Choices:
         return len(self.offer)
 
 
-class _Serving:
-    """All that a decision reads. It is swapped whole, so threads may choose while one learns."""
-
-    def __init__(self, offers: OfferList, learned: Learned, explorer: Explorer) -> None:
-        self.offers, self.learned, self.explorer = offers, learned, explorer
-        places = {name: place for place, name in enumerate(learned.outputs)}
-        self.outputs = np.array([places.get(name, len(places)) for name in offers.names])
-        self.untried: Bools = learned.model.rates.rows[self.outputs] == 0
-        self.encode_one = learned.schema.request_encoder.encode
-
-    def estimate_one(
-        self, context: Mapping[str, Any], drift: Drift | None
-    ) -> tuple[Floats, Floats]:
-        mean, spread = self.learned.model.estimate_one(*self.encode_one(context, drift))
-        return mean[self.outputs], spread[self.outputs]
-
-    def predict(self, rows: Rows, threads: int) -> Floats:
-        return self.learned.model.predict(rows, threads).take(self.outputs, axis=1)
-
-    def probabilities(self, contexts: Source, eligible: Any, threads: int) -> Iterator[Floats]:
-        """Yield them for a chunk of rows at a time, since rows x offers can be huge."""
-        rows = self.learned.schema.encode(contexts)
-        masks = None if eligible is None else self.offers.masks(eligible, len(rows))
-        step = _CELLS_AT_ONCE // len(self.outputs)
-        for start in range(0, max(len(rows), 1), step):
-            part = slice(start, start + step)
-            estimates = self.learned.model.estimate(rows.take(part), threads)
-            mean, spread = (table.take(self.outputs, axis=1) for table in estimates)
-            mask = None if masks is None else masks[part]
-            yield self.explorer.probabilities(mean, spread, None, mask, self.untried)
-
-
 class Policy:
     """Chooses among offers, with the exact probability of each choice.
 
@@ -98,7 +67,7 @@ class Policy:
     0.5
     """
 
-    _serving: _Serving
+    _serving: Serving
 
     def __init__(
         self,
@@ -228,7 +197,7 @@ class Policy:
         *,
         in_order: bool = False,
     ) -> None:
-        """Add rows and refit, once the new rows are 1% of all or 10% of some offer's.
+        """Add rows and refit, once the new rows are 5% of all, surprise, or double some offer's.
 
         A change in taste is looked for between calls, and also within this one if its rows are
         `in_order` of time. After an error the policy is as it was.
@@ -274,25 +243,25 @@ class Policy:
         if attributes and self._memory:
             self._fit(listed, self._memory, serving.explorer)
         else:
-            self._serving = _Serving(listed, serving.learned, serving.explorer)
+            self._serving = Serving(listed, serving.learned, serving.explorer)
 
     def remove_offer(self, offer: Any) -> None:
         """Stop choosing an offer. What was learned stays, in case it is added again."""
         serving, labels = self._serving, self.offers
         del labels[serving.offers.place(offer)]
-        self._serving = _Serving(OfferList(labels), serving.learned, serving.explorer)
+        self._serving = Serving(OfferList(labels), serving.learned, serving.explorer)
 
     def with_offers(self, offers: Iterable[Any], explorer: Explorer | None = None) -> Self:
         """Return a cheap copy that shares the model and chooses among `offers`, new ones too."""
         serving, other = self._serving, copy.copy(self)
         other._rng, other._attributes = self._fresh_draws(), dict(self._attributes)
-        other._serving = _Serving(OfferList(offers), serving.learned, explorer or serving.explorer)
+        other._serving = Serving(OfferList(offers), serving.learned, explorer or serving.explorer)
         return other
 
     def with_learned(self, learned: Learned) -> Self:
         """Return a copy that serves a model made elsewhere, and so has no rows to learn on."""
         other = self.with_offers(self.offers)
-        other._serving, other._memory = _Serving(self._serving.offers, learned, self.explorer), None
+        other._serving, other._memory = Serving(self._serving.offers, learned, self.explorer), None
         return other
 
     def save(self, path: str | PathLike[str], include_rows: bool = False) -> None:
@@ -329,7 +298,7 @@ class Policy:
         policy._settings = replace(saved.settings, threads=threads)
         policy._rng, policy._window, policy._memory = rng, saved.window, saved.memory
         policy._attributes = saved.attributes
-        policy._serving = _Serving(OfferList(saved.offers), saved.learned, saved.explorer)
+        policy._serving = Serving(OfferList(saved.offers), saved.learned, saved.explorer)
         return policy
 
     @property
@@ -360,15 +329,15 @@ class Policy:
         learned, self._memory = learn_from(
             memory, offers.names, self._attributes, self._settings, forgetful, features
         )
-        self._serving = _Serving(offers, learned, explorer)
+        self._serving = Serving(offers, learned, explorer)
         for note in learned.schema.notes:
             if note not in said and features is None:
                 logging.getLogger("adgrove").info(note)
 
-    def _adapt(self, before: _Serving, contexts: list[dict[str, Any]]) -> None:
+    def _adapt(self, before: Serving, contexts: list[dict[str, Any]]) -> None:
         after = self._serving
         old, new = (s.predict(s.learned.schema.encode(contexts), 1) for s in (before, after))
-        self._serving = _Serving(after.offers, after.learned, after.explorer.adapted(old, new))
+        self._serving = Serving(after.offers, after.learned, after.explorer.adapted(old, new))
 
 
 def _whole(name: str, value: Any, least: int) -> int | None:
