@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo example test lint
+.PHONY: demo example test lint bench
 
 demo: .venv/has-run
 	$(BIN)/adgrove demo
@@ -20,6 +20,10 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# DATA is the folder of public data sets. Sections that need it are skipped without it.
+bench: .venv/has-bench
+	$(BIN)/python benchmarks/all.py $(if $(DATA),--data "$(DATA)")
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

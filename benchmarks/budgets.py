@@ -4,19 +4,14 @@ python benchmarks/budgets.py [--data FOLDER] [SECTION]...
 """
 
 import math
-import os
-import subprocess
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from sections import best_time, print_table, run_sections
+from sections import best_time, measured, print_table, run_sections
 
 from adgrove import Policy, match, simulate_market
 from adgrove.budgets.accounts import Accounts, Advertiser
@@ -122,16 +117,9 @@ def files(_):
     rows = []
     for advertisers, queries in [(100, 24_000), (10_000, 1_000_000), (100_000, 10_000_000)]:
         with tempfile.TemporaryDirectory() as folder:
-            # In another process, because a child's peak memory starts at its parent's.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                pool.submit(write_instance, Path(folder), advertisers, queries).result()
-            command = [sys.executable, "-m", "adgrove", "allocate", "bids.csv", "queries.txt"]
-            start = time.perf_counter()
-            child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(child.pid, 0)
-            seconds = time.perf_counter() - start
-        assert status == 0
-        mebibytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+            write_instance(Path(folder), advertisers, queries)
+            command = ["-m", "adgrove", "allocate", "bids.csv", "queries.txt"]
+            seconds, mebibytes = measured(*command, cwd=folder)
         rows.append([f"{advertisers:,}", f"{queries:,}", f"{seconds:.1f}", f"{mebibytes:,.0f}"])
     print_table(["Advertisers", "Queries", "Seconds, all four rules", "Peak MiB"], rows)
 
@@ -208,5 +196,4 @@ def matching(_):
 
 
 if __name__ == "__main__":
-    # `files` is first, while this process is small: its children's peak memory starts at its own.
     run_sections(__doc__, files, revenue, market, speed, decisions, matching)

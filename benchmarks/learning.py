@@ -10,7 +10,7 @@ import lightgbm
 import numpy as np
 import polars as pl
 from bandit_peers import LinUcb, Thompson, VowpalWabbit
-from sections import print_table, run_sections
+from sections import needs_data, print_table, run_sections
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -98,6 +98,7 @@ def lost_clicks(player, setting, frame, rates, seed):
     return lost
 
 
+@needs_data
 def regret(data):
     rows, ratios = [], []
     for name, frame, labels in class_tables(data):
@@ -123,6 +124,7 @@ def click_tables(data):
     yield "internet ads", pl.DataFrame(ads["X"]), pl.Series(ads["y"])
 
 
+@needs_data
 def calibration(data):
     rows = []
     for name, frame, clicks in click_tables(data):

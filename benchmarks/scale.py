@@ -1,15 +1,13 @@
 """Training past memory and on Dask, beside XGBoost's external-memory mode. Clicks are simulated."""
 
-import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from sections import print_table, run_sections
+from sections import measured, print_table, run_sections
 
 VARIABLES, OFFERS, ROWS_IN_FILE = 400, list("abcd"), 100_000
 FEW_TREES = 10
@@ -32,23 +30,6 @@ def write_log(folder, rows):
     for part in range(rows // ROWS_IN_FILE):
         visitors(part + 1).write_parquet(folder / f"{part}.parquet", compression="snappy")
     return folder
-
-
-# A child inherits its parent's peak memory, so a small process starts the one that is measured.
-MEASURE = """
-import json, resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(json.dumps([time.perf_counter() - start, peak / 1024 ** (1 + (sys.platform == "darwin"))]))
-"""
-
-
-def measured(*arguments):
-    """Run Python, and return the seconds and the peak resident memory as text."""
-    command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
-    seconds, peak = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return seconds, f"{peak:,.0f} MiB"
 
 
 def auc_of(predict):
@@ -124,7 +105,7 @@ def memory(_):
             }
         for name, (seconds, peak, auc) in runs.items():
             growth = f"{seconds / first.setdefault(name, seconds):.1f}x"
-            table.append([f"{rows:,}", name, f"{seconds:.0f} s", growth, peak, auc])
+            table.append([f"{rows:,}", name, f"{seconds:.0f} s", growth, f"{peak:,.0f} MiB", auc])
     print_table(["Rows", "Forest", "Time", "Growth", "Peak memory", "AUC"], table)
 
 
@@ -142,7 +123,7 @@ def cluster(_):
             for place, options in places.items():
                 trained(log, "--model", model, "--trees", 1, *options)  # Loads the kernels.
                 seconds, peak, auc = trained(log, "--model", model, *options)
-                table.append([model, place, f"{seconds:.0f} s", peak, auc])
+                table.append([model, place, f"{seconds:.0f} s", f"{peak:,.0f} MiB", auc])
     print_table(["Model", "Where", "Time", "Command's peak memory", "AUC"], table)
 
 

@@ -3,13 +3,7 @@
 python benchmarks/trees.py [SECTION]...
 """
 
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from functools import cache, partial
-from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -22,7 +16,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import roc_auc_score
 
 from adgrove import BoostedClassifier, ForestRegressor, Policy
-from adgrove.simulation.campaign import Campaign, write_log
+from adgrove.simulation.campaign import Campaign
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.matrices import MatrixLayout
 from adgrove.trees.scoring import Scorer
@@ -185,27 +179,5 @@ def choosing(_):
     )
 
 
-def commands(_):
-    def measure(*arguments):
-        start = time.perf_counter()
-        command = [sys.executable, "-m", "adgrove", *map(str, arguments)]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        assert status == 0
-        return [f"{time.perf_counter() - start:.2f}", f"{usage.ru_maxrss / 2**10:.0f}"]
-
-    rows = [["`adgrove --help`", min(measure("--help")[0] for _ in range(5)), ""]]
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "log.parquet")
-        train = ("train", log, "--offer", "offer", "--reward", "click", "--threads", 2)
-        train += ("--output", Path(folder, "model"))
-        write_log(Campaign().log(5000), log)
-        measure(*train)  # Compiles the kernels.
-        measure("simulate", "--rows", 820_311, "--variables", 800, "--output", log)
-        for model in ("forest", "auto"):
-            rows.append([f"`adgrove train --model {model}`", *measure(*train, "--model", model)])
-    print_table(["Command", "Seconds", "Peak MiB"], rows)
-
-
 if __name__ == "__main__":
-    # `commands` comes first, since a child's peak memory starts from its parent's.
-    run_sections(__doc__, commands, forest, boosting, threads, growth, scoring, choosing)
+    run_sections(__doc__, forest, boosting, threads, growth, scoring, choosing)
