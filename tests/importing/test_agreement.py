@@ -244,6 +244,69 @@ def test_lightgbms_ordered_categories_which_it_splits_as_numbers():
     assert_agrees(import_model(model, categories=names), some, each_offer(chance_of(model), some))
 
 
+def sized_visits(sizes, others):
+    """`size` is a pandas category, and the column after it holds plain codes."""
+    visits, clicks = make_visits(8)
+    size = visits["store"].cat.rename_categories(sizes)
+    return visits[["offer"]].assign(size=size, device=visits["joined"] % others), clicks
+
+
+@pytest.mark.parametrize(
+    ("sizes", "others", "is_ordered"),
+    [([10, 20, 30, 40], 4, False), ([*"SMLX"], 3, False), ([1, 2, 3, 4], 5, True)],
+)
+def test_lightgbm_never_gives_a_list_to_the_wrong_column(sizes, others, is_ordered):
+    visits, clicks = sized_visits(sizes, others)
+    if is_ordered:
+        visits["size"] = visits["size"].cat.as_ordered().cat.add_categories([99])
+    declared = "auto" if is_ordered else ["offer", "device"]
+    model = make_estimator("lightgbm").fit(visits, clicks, categorical_feature=declared)
+    with pytest.raises(AdgroveError, match="does not say which columns"):
+        import_model(model)
+    names, some = {"offer": OFFERS, "size": visits["size"].cat.categories}, visits.head(99)
+    with pytest.raises(AdgroveError, match="None is given as"):
+        import_model(model, categories=names | {"size": names["size"][::-1]})
+    assert_agrees(import_model(model, categories=names), some, each_offer(chance_of(model), some))
+
+
+def test_the_users_lists_replace_a_wrong_guess_at_whose_they_are():
+    visits, clicks = sized_visits([*"SMLX"], 4)
+    model = make_estimator("lightgbm").fit(visits, clicks, categorical_feature=["offer", "device"])
+    names, some = {"size": [*"SMLX"]}, visits.head(99)
+    with pytest.raises(AdgroveError, match="None is given as 'bags'"):
+        import_model(model, categories=names)
+    policy = import_model(model, categories=names | {"offer": OFFERS})
+    assert_agrees(policy, some, each_offer(chance_of(model), some))
+
+
+def test_fractions_as_categories_need_one_spelling():
+    visits, clicks = sized_visits([0.1, 0.25, 1, 20], 9)
+    model, some = make_estimator("lightgbm").fit(visits, clicks), visits.head(99)
+    expected = each_offer(chance_of(model), some)
+    assert_agrees(import_model(model), some, expected)
+    model.fit(sized_visits(np.float32([0.1, 0.25, 1, 20]), 9)[0], clicks)
+    with pytest.raises(AdgroveError, match=r"has the category 0\.1000"):
+        import_model(model)
+    policy = import_model(model, categories={"size": ["0.1", "0.25", "1", "20"]})
+    assert_agrees(policy, some, expected)
+
+
+def test_lightgbm_on_names_with_outer_spaces():
+    visits, clicks = make_visits(9)
+    visits = visits.rename(columns={"spent": " spent"})
+    model, some = make_estimator("lightgbm").fit(visits, clicks), visits.head(99)
+    with pytest.raises(AdgroveError, match="'_spent' may have had an outer space"):
+        import_model(model)
+    policy = import_model(model, features=visits.columns)
+    assert_agrees(policy, some, each_offer(chance_of(model), some))
+
+
+def test_a_model_for_each_offer_that_was_trained_on_them_all(fitted):
+    models, some = {"hats": fitted["xgboost"], "bags": fitted["lightgbm"]}, make_visits(0)[0][:99]
+    expected = [each_offer(chance_of(model), some, [offer]) for offer, model in models.items()]
+    assert_agrees(import_model(models), some.drop(columns="offer"), np.hstack(expected))
+
+
 def test_names_that_are_not_ascii(library):
     visits, clicks = make_visits(7)
     names = ["Bern", "Genf", "Chur", "Zürich"]
@@ -252,6 +315,8 @@ def test_names_that_are_not_ascii(library):
     if library == "xgboost":
         with pytest.raises(AdgroveError, match=r"not ASCII\. Give those of 'store'"):
             import_model(model)
+        with pytest.raises(AdgroveError, match="in the order of their codes"):
+            import_model(model, categories={"store": sorted(names)})
     policy = import_model(model, categories={"store": names} if library == "xgboost" else None)
     assert_agrees(policy, some, each_offer(chance_of(model), some))
 

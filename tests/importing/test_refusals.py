@@ -58,10 +58,17 @@ def test_lightgbms_ranker_is_refused():
         ({"offer": "spent", "offers": OFFERS}, "is 'bags' for the offer 'bags'"),
         ({"features": ["a"]}, "has 7 features, but `features` names 1"),
         ({"features": VISITS.columns[::-1]}, "another order"),
+        ({"features": [*"abcde", "spent", "is_new"]}, "another order"),
         ({"features": [*"abcdef", "A"]}, "'a' and 'A' would read the same column"),
         ({"features": set("abcdefg")}, "must be a list, not a set"),
         ({"categories": {"town": ["a"]}}, "names 'town', which is not among"),
-        ({"categories": {"city": ["a"]}}, "only 1 are named"),
+        ({"categories": {"city": ["a"]}}, "another number or order"),
+        ({"categories": {"offer": OFFERS[::-1]}}, "another number or order.* 'bags', 'hats'"),
+        ({"categories": {"store": [4000, 300, 70, 5]}}, "another number or order"),
+        (
+            {"offer": "ad", "attributes": {offer: {"spent": 1} for offer in OFFERS}},
+            "'offer' seems to hold the offer",
+        ),
         ({"categories": {"store": [1, "1", 2, 3]}}, "named twice"),
         ({"attributes": {"hats": {"spent": 1}}}, "does not describe 'bags', 'red shoes'"),
         ({"attributes": {offer: {"cost": 1} for offer in OFFERS}}, "no attribute is among"),
@@ -88,6 +95,22 @@ def test_models_that_lack_something(library):
         import_model(Policy(["a"]))
 
 
+def test_too_few_names_for_the_codes():
+    table = np.c_[VISITS["offer"].cat.codes, VISITS["store"].cat.codes]
+    model = make_estimator("lightgbm").fit(table, CLICKS, categorical_feature=[0, 1])
+    with pytest.raises(AdgroveError, match="only 1 are named"):
+        import_model(model, "a", [0], features=["a", "b"], categories={"b": ["north"]})
+
+
+def test_classes_whose_last_may_not_be_the_click():
+    model = make_estimator("lightgbm").fit(VISITS, np.array(["no click", "click"])[CLICKS])
+    with pytest.raises(AdgroveError, match="predicts the chance of 'no click'"):
+        import_model(model)
+    words = make_estimator("lightgbm").fit(VISITS, np.array(["No", "Yes"])[CLICKS])
+    numbers = make_estimator("lightgbm").fit(VISITS, CLICKS)
+    assert (import_model(words).predict(VISITS) == import_model(numbers).predict(VISITS)).all()
+
+
 def test_one_hot_offers_must_all_be_listed(library):
     visits = pd.get_dummies(VISITS[["offer", "spent"]])
     model = make_estimator(library).fit(visits, CLICKS)
@@ -103,10 +126,10 @@ def test_one_hot_offers_must_all_be_listed(library):
 def test_models_of_several_offers_must_agree(library, fitted):
     amounts = make_estimator(library, "Regressor").fit(VISITS, CLICKS)
     with pytest.raises(AdgroveError, match="some predict clicks, and others amounts"):
-        import_model({"a": fitted[library], "b": amounts})
+        import_model({"bags": fitted[library], "hats": amounts})
     coded = make_estimator(library).fit(VISITS.assign(city=VISITS["city"].cat.codes), CLICKS)
     with pytest.raises(AdgroveError, match="'city' has named categories in some models"):
-        import_model({"a": fitted[library], "b": coded})
+        import_model({"bags": fitted[library], "hats": coded})
 
 
 def test_too_many_copies_of_the_trees(fitted, monkeypatch):
@@ -171,6 +194,15 @@ def test_weighted_classes_get_a_note(library, caplog):
     model = make_estimator(library, scale_pos_weight=5).fit(VISITS, CLICKS)
     with caplog.at_level("INFO", "adgrove"):
         import_model(model)
+    assert "its predictions are not click rates" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "settings", [{"class_weight": "balanced"}, {"neg_bagging_fraction": 0.2, "subsample_freq": 1}]
+)
+def test_so_do_lightgbms_other_ways_to_weigh_them(settings, caplog):
+    with caplog.at_level("INFO", "adgrove"):
+        import_model(make_estimator("lightgbm", **settings).fit(VISITS, CLICKS))
     assert "its predictions are not click rates" in caplog.text
 
 

@@ -87,13 +87,7 @@ class Columns:
 
     def _add_named(self, column: int, name: str, uses: list[_Use]) -> Coded:
         """Each model has its own codes, so any split is a set of the names that they share."""
-        own_codes = [
-            {
-                str(spell(value)): code
-                for code, value in enumerate(use.model.categories[use.feature])
-            }
-            for use in uses
-        ]
+        own_codes = [_codes(name, use.model.categories[use.feature]) for use in uses]
         values = tuple(dict.fromkeys(value for codes in own_codes for value in codes))
         splits = []
         for use, codes in zip(uses, own_codes, strict=True):
@@ -138,6 +132,17 @@ def _spellings(models: Sequence[Foreign]) -> dict[str, str]:
         {name for model in models for name in model.names}, key=lambda n: (n.count("_"), n)
     )
     return {underscored(name): name for name in names}
+
+
+def _codes(name: str, categories: Sequence[object]) -> dict[str, int]:
+    """Categories match as text, and libraries spell 1e-07, or 0.1 as float32, in several ways."""
+    for value in categories:
+        if isinstance(value, float) and spell(value) != f"{value:.6f}".rstrip("0").rstrip("."):
+            raise Refused(
+                f"{name!r} has the category {value}, which contexts may spell in another way. "
+                "Give its categories as the text that contexts hold, as `categories`"
+            )
+    return {str(spell(value)): code for code, value in enumerate(categories)}
 
 
 def _cuts(use: _Use) -> Floats:

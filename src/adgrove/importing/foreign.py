@@ -1,7 +1,7 @@
 """Another library's model, in terms that both libraries fit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -46,8 +46,11 @@ class Foreign:
     blank: Span | None
     reads_float32: bool
     notes: Sequence[str]  # Each goes on from the model's name.
-    garbled: Sequence[int] = ()  # Features whose categories' names the file has spoiled.
-    unplaced: int = 0  # Lists of categories that the file has, without saying whose they are.
+    # For each feature whose categories' names the file has spoiled, how they start when joined.
+    garbled: dict[int, bytes] = field(default_factory=dict)
+    # Lists that the file has without their features. `categories` is then a guess, or empty.
+    ownerless: Sequence[Sequence[object]] = ()
+    has_lost_spaces: bool = False  # In its names.
 
     def __post_init__(self) -> None:
         """Raise ValueError unless these are trees, since the kernels check no bounds."""
@@ -113,10 +116,15 @@ class Foreign:
         return np.bincount(np.concatenate(children))
 
 
-def joined(trees: Sequence[Nodes]) -> tuple[Nodes, Ints]:
-    """Return all the trees' nodes, and where each tree starts."""
+def joined(
+    trees: Sequence[Nodes], sets: Iterable[dict[int, Ints]]
+) -> tuple[Nodes, Ints, dict[int, Ints]]:
+    """Return all the trees' nodes, where each tree starts, and all their sets."""
     if any(len(set(map(len, tree))) > 1 for tree in trees):
         raise ValueError("a tree's arrays differ in length")
     empty = Nodes(*(np.empty(0, kind) for kind in "qqqd??ddd"))
     parts = (np.concatenate(own) for own in zip(empty, *trees, strict=True))
-    return Nodes(*parts), np.cumsum([0, *(len(tree.lefts) for tree in trees)])
+    starts = np.cumsum([0, *(len(tree.lefts) for tree in trees)])
+    by_tree = zip(starts[:-1].tolist(), sets, strict=True)
+    all_sets = {start + node: codes for start, own in by_tree for node, codes in own.items()}
+    return Nodes(*parts), starts, all_sets

@@ -2,25 +2,31 @@
 
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Refused, joined
+from adgrove.importing.lightgbm_categories import owners_of
 from adgrove.runtime.arrays import Array, Ints
 
 _PROBABILITIES = ("binary", "cross_entropy")
 _AMOUNTS = ("regression", "regression_l1", "huber", "fair")
 _RANKINGS = ("lambdarank", "rank_xendcg")
+_EVEN_CLASSES = {
+    "is_unbalance": "0",
+    "scale_pos_weight": "1",
+    "pos_bagging_fraction": "1",
+    "neg_bagging_fraction": "1",
+}
 # The bits of a split's `decision_type`. With neither kind of missing value, NaN is read as 0.
 _ON_CATEGORIES, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _NEAR_ZERO = float(np.float32(1e-35))  # LightGBM reads any number this small as 0.
 _ZEROS = (float(np.nextafter(-_NEAR_ZERO, -1)), _NEAR_ZERO)
 
 
-def read_lightgbm(data: bytes, rounds: int | None = None) -> Foreign:
+def read_lightgbm(data: bytes, rounds: int | None = None, *, weighted: bool = False) -> Foreign:
+    """`weighted` tells of class weights, which the file does not record."""
     text = data.decode().replace("\r\n", "\n")
     body, _, tail = text.partition("\nend of trees\n")
     parameters, is_whole, tail = tail.partition("\nend of parameters")
@@ -35,16 +41,14 @@ def read_lightgbm(data: bytes, rounds: int | None = None) -> Foreign:
     trees = trees[:rounds]
     if "average_output" in header:
         scale /= max(len(trees), 1)
-    nodes, starts = joined([_nodes(tree, scale) for tree in trees])
-    sets = {}
-    for tree, start in zip(trees, starts.tolist(), strict=False):
-        sets.update({start + node: codes for node, codes in _sets(tree).items()})
+    nodes, starts, sets = joined([_nodes(tree, scale) for tree in trees], map(_sets, trees))
     settings = dict(re.findall(r"^\[(\w+): (.*)\]$", parameters, re.MULTILINE))
-    is_weighted = (
-        settings.get("is_unbalance") == "1" or settings.get("scale_pos_weight", "1") != "1"
-    )
+    weighted |= any(settings.get(name, even) != even for name, even in _EVEN_CLASSES.items())
     names = header["feature_names"].split(" ")
-    model = Foreign(
+    lists = json.loads(tail.strip().removeprefix("pandas_categorical:") or "null") or []
+    declared = settings.get("categorical_feature", "").split(",")
+    owners = owners_of(lists, header["feature_infos"].split(" "), declared)
+    return Foreign(
         nodes=nodes,
         tree_starts=starts,
         sets=sets,
@@ -52,18 +56,14 @@ def read_lightgbm(data: bytes, rounds: int | None = None) -> Foreign:
         are_clicks=are_clicks,
         feature_count=int(header["max_feature_idx"]) + 1,
         names=[] if names == [f"Column_{at}" for at in range(len(names))] else names,
-        categories={},
+        categories=dict(zip(owners, lists, strict=False)),
         blank=_ZEROS,
         reads_float32=False,
         notes=["was trained with weighted classes, so its predictions are not click rates"]
-        * is_weighted,
+        * weighted,
+        ownerless=lists,
+        has_lost_spaces=True,
     )
-    lists = json.loads(tail.strip().removeprefix("pandas_categorical:") or "null") or []
-    declared = settings.get("categorical_feature", "").split(",")
-    owners = _owners([*map(len, lists)], header["feature_infos"].split(" "), declared)
-    if owners is None:
-        return replace(model, unplaced=len(lists))
-    return replace(model, categories=dict(zip(owners, lists, strict=True)))
 
 
 def _fields(section: str) -> dict[str, str]:
@@ -133,36 +133,3 @@ def _sets(tree: dict[str, str]) -> dict[int, Ints]:
         )
         for node in nodes
     }
-
-
-def _owners(sizes: list[int], ranges: list[str], declared: Sequence[str]) -> list[int] | None:
-    """Return the feature of each list of pandas categories, unless that is unclear.
-
-    The file has the lists in order, with no names. They usually belong to the categorical features,
-    but an ordered category is split as a number, and codes can be declared categorical too.
-    """
-    is_categorical = [
-        str(at) in declared or not own.startswith(("[", "none")) for at, own in enumerate(ranges)
-    ]
-    fits = [[_fits(size, own) for size in sizes] for own in ranges]
-    matches = _matches(fits, is_categorical) or _matches(fits, [False] * len(fits))
-    return matches[0] if len(matches) == 1 else None
-
-
-def _fits(size: int, seen: str) -> bool:
-    """Say whether the values that training saw can be the codes of this many categories."""
-    if seen.startswith("["):
-        return seen == f"[0:{size - 1}]"
-    return seen == "none" or max(map(int, seen.split(":"))) < size
-
-
-def _matches(fits: list[list[bool]], needs_list: list[bool]) -> list[list[int]]:
-    """Return up to two ways to give the lists, in order, to features that they fit."""
-    ways: list[list[list[int]]] = [[[]], *([] for _ in fits[0])]  # By how many lists are given.
-    for feature, (own, is_needed) in enumerate(zip(fits, needs_list, strict=True)):
-        for given in reversed(range(len(ways))):
-            taking = (
-                [[*way, feature] for way in ways[given - 1]] if given and own[given - 1] else []
-            )
-            ways[given] = taking if is_needed else (ways[given] + taking)[:2]
-    return ways[-1]

@@ -9,7 +9,7 @@ from adgrove.errors import suggest
 from adgrove.features.variables import Coded, Number, Unreadable
 from adgrove.importing.foreign import Foreign, Refused
 from adgrove.importing.layout import OPEN, Output
-from adgrove.importing.sources import find_feature, listed
+from adgrove.importing.naming import find_feature, listed
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import offer_name
 from adgrove.tables.cells import shown, spell
@@ -50,6 +50,8 @@ def offer_values(model: Foreign, column: str, offers: Sequence[str], described: 
         fixed = _one_hot(model, column, offers, described)
         if not (fixed or described):
             raise Refused(_no_offer(model, column))
+        if not fixed:
+            _require_no_offer_feature(model, offers, described)
         return fixed
     if feature not in model.categories:
         return {feature: _values(model, feature, offers, offers)}
@@ -58,6 +60,12 @@ def offer_values(model: Foreign, column: str, offers: Sequence[str], described: 
         if offer not in codes:
             raise Refused(f"it knows no offer {offer!r}. {suggest(offer, codes)[:-1]}")
     return {feature: np.array([codes[offer] for offer in offers], float)}
+
+
+def own_value(model: Foreign, column: str, offer: str) -> Fixed:
+    """For a model that serves one offer, yet was trained on several."""
+    is_used = find_feature(model, column) in model.nodes.features[model.splits]
+    return offer_values(model, column, [offer], {}) if is_used else {}
 
 
 def attribute_values(model: Foreign, offers: Sequence[str], attributes: Attributes) -> Fixed:
@@ -110,6 +118,16 @@ def _no_offer(model: Foreign, column: str) -> str:
         f"it has no feature {column!r}. Name the one that holds the offer as `offer`, or give one "
         f"model for each offer. {suggest(column, model.names)[:-1]}"
     )
+
+
+def _require_no_offer_feature(model: Foreign, offers: Sequence[str], described: Fixed) -> None:
+    """Left alone, it would be read from contexts, where it is always missing."""
+    for feature, values in model.categories.items():
+        if feature not in described and set(map(_name, values)).issuperset(offers):
+            raise Refused(
+                f"its feature {model.names[feature]!r} seems to hold the offer. Name it as "
+                "`offer`, or if it does not, give this model for each offer"
+            )
 
 
 def _values(model: Foreign, feature: int, offers: Sequence[str], values: Sequence[Any]) -> Floats:

@@ -24,8 +24,9 @@ from adgrove.importing import offers as offer_features
 from adgrove.importing.columns import Columns
 from adgrove.importing.foreign import Foreign, Refused
 from adgrove.importing.layout import OPEN, Output, Tests, lay_out
+from adgrove.importing.naming import listed
 from adgrove.importing.offers import Attributes, Fixed
-from adgrove.importing.sources import Reading, listed, load
+from adgrove.importing.sources import Reading, load
 from adgrove.models.model import PARTS, Model
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Ints
@@ -74,7 +75,7 @@ def import_model(
     if isinstance(model, Mapping):
         if offers is not None:
             raise AdgroveError("With a model for each offer, the dict's keys are the offers.")
-        known, parts = _one_for_each(model, reading, described)
+        known, parts = _one_for_each(model, str(offer), reading, described)
     else:
         known, parts = _one_for_all(model, str(offer), offers, reading, described)
     with _refusing(parts[0].name if len(parts) == 1 else "The models"):
@@ -119,7 +120,7 @@ def _one_for_all(
 
 
 def _one_for_each(
-    sources: Mapping[Any, Any], reading: Reading, attributes: Attributes
+    sources: Mapping[Any, Any], column: str, reading: Reading, attributes: Attributes
 ) -> tuple[OfferList, list[_Part]]:
     known, parts = OfferList(sources), []
     for offer, source in zip(known.names, sources.values(), strict=True):
@@ -127,6 +128,7 @@ def _one_for_each(
         with _refusing(name):
             model = load(source, name, reading)
             fixed = offer_features.attribute_values(model, [offer], attributes)
+            fixed |= offer_features.own_value(model, column, offer)
         parts.append(_Part(name, model, fixed, 1, np.arange(model.tree_count)))
     return known, parts
 

@@ -28,12 +28,9 @@ def read_xgboost(
     model = booster.get("gbtree", booster)["model"]
     trees, notes = _used_trees(model, learner.get("attributes", {}), rounds, wrapped)
     weights = booster.get("weight_drop", model.get("weight_drop", np.ones(len(trees))))
-    nodes, starts = joined([*map(_nodes, trees, _float32(weights))])
-    if len(starts) != len(trees) + 1:
+    if len(weights) < len(trees):
         raise ValueError("a tree has no weight")
-    sets = {}
-    for tree, start in zip(trees, starts.tolist(), strict=False):
-        sets.update({start + node: codes for node, codes in _sets(tree).items()})
+    nodes, starts, sets = joined([*map(_nodes, trees, _float32(weights))], map(_sets, trees))
     if float(learner["objective"].get("reg_loss_param", {}).get("scale_pos_weight", 1)) != 1:
         notes.append("was trained with scale_pos_weight, so its predictions are not click rates")
     categories, garbled = _categories(model.get("cats", {}).get("enc", []))
@@ -139,20 +136,22 @@ def _base(text: str, are_clicks: bool) -> float:
     return float(-np.log(1 / score.clip(_LEAST_BASE_SCORE, 1 - _LEAST_BASE_SCORE) - 1))
 
 
-def _categories(columns: list[dict[str, Array]]) -> tuple[dict[int, Sequence[object]], list[int]]:
-    """Return the names that XGBoost stores since 3.1, and the features whose names are unsafe.
+def _categories(
+    columns: list[dict[str, Array]],
+) -> tuple[dict[int, Sequence[object]], dict[int, bytes]]:
+    """Return the names that XGBoost stores since 3.1, and the bytes of those that are unsafe.
 
     From pandas it measures names in characters and then cuts their bytes, so any that are not ASCII
     spoil the whole list. What is left can look sound, such as "Züric".
     """
     categories: dict[int, Sequence[object]] = {}
-    garbled = []
+    garbled = {}
     for feature, column in enumerate(columns):
         values = np.asarray(column["values"], int)
         if "offsets" not in column:
             categories[feature] = values.tolist()
         elif not (text := values.astype(np.uint8).tobytes()).isascii():
-            garbled.append(feature)
+            garbled[feature] = text
         elif len(column["offsets"]) > 1:
             categories[feature] = [text[a:b].decode() for a, b in pairwise(column["offsets"])]
     return categories, garbled
