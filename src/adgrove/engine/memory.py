@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
@@ -89,15 +89,20 @@ def _stacked(old: pl.DataFrame, old_rows: int, new: Table) -> pl.DataFrame:
     for column in new.frame:
         name = column.name if column.name in above else by_folded.get(fold_name(column.name))
         name = name or column.name
-        earlier = above.get(name, pl.Series(name, [None]).clear(old_rows))
+        earlier = above[name] if name in above else pl.Series(name, [None]).clear(old_rows)
         above[name], below[name] = _alike(earlier, column, new)
     if not above:
         return pl.DataFrame()
-    lacking = pl.Series([None]).clear(new.frame.height)
-    added = pl.DataFrame({name: below.get(name, lacking) for name in above})
+    rows = new.frame.height
+    added = pl.DataFrame(
+        {n: below[n] if n in below else own.clear(rows) for n, own in above.items()}
+    )
     # A frame may share memory with arrays that the caller goes on to reuse. Joining chunks copies.
     added = pl.concat([added, added.head(1)], rechunk=True).head(added.height)
-    return pl.concat([pl.DataFrame(above), added], how="vertical_relaxed", rechunk=False)
+    old = pl.DataFrame(above)
+    how: Literal["vertical", "vertical_relaxed"]  # Casting takes a query, which is slow to plan.
+    how = "vertical" if old.dtypes == added.dtypes else "vertical_relaxed"
+    return pl.concat([old, added], how=how, rechunk=False)
 
 
 def _alike(old: pl.Series, new: pl.Series, table: Table) -> tuple[pl.Series, pl.Series]:

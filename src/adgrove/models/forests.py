@@ -1,6 +1,7 @@
 """One random forest for each offer, as in Koh and Gupta's Algorithm 1."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,12 +46,13 @@ def fit_forests(
     fewest = int(max(rarity, 1e-4) ** -1.2)
     are_large = len(data) > _ROWS_TO_SHARE * data.offer_count
     at_once, inner = (1, threads) if are_large else (cluster.size if cluster else threads, 1)
+    no_trees = Ensemble.assemble([], binning, 0.0, 1.0)
 
     def fit_one(offer: int) -> Ensemble:
         index = data.by_offer[offer]
         growth = Growth(drawn, max(fewest, int(leaf_scale * data.events(index) ** 0.5)))
         if len(index) < max(2 * growth.min_rows, 10):
-            return Ensemble.assemble([], binning, rates.mean[offer], 1.0)
+            return replace(no_trees, bases=rates.mean[[offer]])
         rows, seed = data.rows.take(index), settings.seed + offer
         rewards = data.rewards[index]
         forest = fit_forest(rows, rewards, binning, growth, trees, seed, inner, cluster=cluster)
