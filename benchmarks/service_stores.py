@@ -20,10 +20,10 @@ from service import LOAD_CORE, SERVER_CORE, click_load, decisions, median, servi
 
 from adgrove.service import tokens
 from adgrove.service.keeper import FOLD_PAUSE_S
-from adgrove.store import archive, journal, log, tally
+from adgrove.store import journal, log, tally, tidying
 from adgrove.store.opening import Location
 from adgrove.store.records import DAY_S, Decision, to_us
-from adgrove.store.schema import secret
+from adgrove.store.shared_secrets import secret
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "service"))
 from database import Database, find_programs
@@ -119,7 +119,7 @@ def stored_bytes(store):
 def archived_bytes(store):
     """Return the bytes of Parquet for a decision, and the microseconds that archiving it takes."""
     started_s = time.perf_counter()
-    for _ in archive.tidy(store, time.time() + 2 * DAY_S):
+    for _ in tidying.tidy(store, time.time() + 2 * DAY_S):
         pass
     with store.read() as db:
         size, count = db.one("SELECT sum(length(parquet)), sum(decisions) FROM archive")

@@ -9,7 +9,7 @@ from adgrove.service import dataset
 from adgrove.service.contexts import context_table
 from adgrove.service.keeper import is_due
 from adgrove.service.training import retrain
-from adgrove.store import archive, catalog, versions
+from adgrove.store import catalog, tidying, versions
 from adgrove.tables import read_log
 
 
@@ -95,7 +95,7 @@ def test_a_quiet_site_learns_from_its_archived_days(site, rng):
     for _ in range(3):
         site.visit(by_country(20, rng), taste, rng)
         site.wait(86_400)
-        list(archive.tidy(site.store, site.clock()))
+        list(tidying.tidy(site.store, site.clock()))
         with site.store.read() as db:
             assert db.one("SELECT count(*) FROM decisions") == (0,)
             due.append(is_due(db, catalog.placement(db, "p"), site.clock()))

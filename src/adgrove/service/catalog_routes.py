@@ -4,7 +4,6 @@ from msgspec import Struct, structs
 
 from adgrove.money import format_micros
 from adgrove.service.endpoints import Route
-from adgrove.service.messages import check_nesting
 from adgrove.service.node import Node
 from adgrove.store import catalog, changes, ledger
 from adgrove.store.backend import Transaction
@@ -152,8 +151,6 @@ async def get_offer(node: Node, placement: str, offer: str) -> Offer:
 
 async def put_offer(node: Node, placement: str, offer: str, body: OfferSettings) -> Offer:
     """Create or replace an offer. With no advertiser it is a free house offer."""
-    check_nesting(body.payload, "payload")
-    check_nesting(body.attributes, "attributes")
     await node.change(changes.put_offer, placement, offer, body)
     return Offer(**structs.asdict(body), id=offer)
 

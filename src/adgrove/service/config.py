@@ -11,7 +11,7 @@ from adgrove.errors import AdgroveError
 from adgrove.runtime.files import written_whole
 from adgrove.store.backend import Store
 from adgrove.store.opening import Location
-from adgrove.store.schema import secret
+from adgrove.store.shared_secrets import secret
 from adgrove.store.sqlite import make_folder
 
 Access: TypeAlias = Literal["anyone", "api", "admin"]

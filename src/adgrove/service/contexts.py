@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 
 from adgrove.features.variables import as_lists, in_utc
-from adgrove.service.messages import MAX_FIELDS
+from adgrove.store.nesting import MAX_FIELDS
 from adgrove.tables import ReadOptions, fold_name, read_table, to_numbers, to_times
 from adgrove.tables.convert import to_text
 from adgrove.tables.frames import frame_of

@@ -14,17 +14,12 @@ from adgrove.money import format_micros
 from adgrove.service import tokens
 from adgrove.service.budget_sync import BudgetSync
 from adgrove.service.live import LiveCatalog, LivePlacement
-from adgrove.service.messages import (
-    DecisionAnswer,
-    DecisionRequest,
-    ShownOffer,
-    Standing,
-    check_nesting,
-)
+from adgrove.service.messages import DecisionAnswer, DecisionRequest, ShownOffer, Standing
 from adgrove.service.writer import Writer
 from adgrove.store import catalog
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.journal import Served
+from adgrove.store.nesting import check_nesting
 from adgrove.store.records import US, Decision, Slot
 
 _FEW_BRACKETS = 8

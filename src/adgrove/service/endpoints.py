@@ -18,6 +18,7 @@ from adgrove.store.backend import StoreUnavailable
 from adgrove.store.refusals import Refusal
 
 MAX_BODY_BYTES = 1 << 20
+STORE_FAILED = "The store cannot be reached or written. Try again."
 LATENCY_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
 _BUCKETS = [("latency", str(bound)) for bound in (*LATENCY_BOUNDS_S, "+Inf")]
@@ -131,7 +132,7 @@ def error_response(error: Exception) -> Response:
     if isinstance(error, Refusal):
         return problem(error.status, error.code, str(error))
     if isinstance(error, StoreUnavailable):  # Its message, which has a path, is for the operator.
-        return problem(503, "unavailable", "The store cannot be reached or written. Try again.")
+        return problem(503, "unavailable", STORE_FAILED)
     if isinstance(error, AdgroveError):
         return problem(Refusal.status, Refusal.code, str(error))
     logging.getLogger("adgrove").error("A request failed.", exc_info=error)

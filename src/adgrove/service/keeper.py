@@ -67,10 +67,10 @@ class Keeper:
     def _tidy(self) -> None:
         if not self._leads:
             return
-        from adgrove.store import archive  # Late, because it imports Polars.
+        from adgrove.store import tidying  # Late, because it imports Polars.
 
         started = time.monotonic()
-        for _ in archive.tidy(self._store, self._store.now(), self._config.retention_days):
+        for _ in tidying.tidy(self._store, self._store.now(), self._config.retention_days):
             if self._stopping.wait(time.monotonic() - started):  # Rest half of the time.
                 return
             started = time.monotonic()

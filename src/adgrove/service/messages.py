@@ -6,12 +6,10 @@ from msgspec import Meta, Struct
 
 from adgrove.budgets.rules import MAX_SLOTS
 from adgrove.engine.offers import MOST_OFFERS
+from adgrove.store.nesting import MAX_FIELDS
 from adgrove.store.outcomes import ClickStatus, Status
-from adgrove.store.refusals import Refusal
 from adgrove.store.settings import Money, Name
 
-MAX_FIELDS = 5_000
-MAX_DEPTH = 16
 MAX_AMOUNT = 1_000_000_000
 
 Text: TypeAlias = Annotated[str, Meta(max_length=2000)]
@@ -97,17 +95,3 @@ class LoggedDecision(Struct):
     model_version: int
     context: dict[str, Any] | None
     offers: list[LoggedOffer]
-
-
-def check_nesting(value: Any, field: str) -> None:
-    """Refuse objects and lists that are too deep, or that hold too many fields in all."""
-    level, fields = [value], 0
-    for _ in range(MAX_DEPTH + 1):
-        objects = [item for item in level if type(item) is dict]
-        lists = [item for item in level if type(item) is list]
-        if (fields := fields + sum(map(len, objects))) > MAX_FIELDS:
-            raise Refusal(f"{field} may have at most {MAX_FIELDS:,} fields.", field)
-        if not objects and not lists:
-            return
-        level = [item for part in (*map(dict.values, objects), *lists) for item in part]
-    raise Refusal(f"{field} may be nested at most {MAX_DEPTH} deep.", field)

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 
 from adgrove.money import MICROS
 from adgrove.service.endpoints import LATENCY_BOUNDS_S
-from adgrove.store import catalog, ledger, rollups
+from adgrove.store import catalog, counters, ledger, rollups
 from adgrove.store.backend import Transaction
 from adgrove.store.records import US
 from adgrove.store.tally import ALL_OFFERS
@@ -32,17 +32,17 @@ class _StoreCollector(Collector):
     def _requests(self) -> Iterator[Metric]:
         for name, words in (("clicks", "Clicks reported."), ("errors", "Requests refused.")):
             family = CounterMetricFamily(f"adgrove_{name}", words, labels=["status"])
-            for status, count in rollups.counters(self._db, name).items():
+            for status, count in counters.by_label(self._db, name).items():
                 family.add_metric([status], count)
             yield family
         counts, bounds = (
-            rollups.counters(self._db, "latency"),
+            counters.by_label(self._db, "latency"),
             [*map(str, LATENCY_BOUNDS_S), "+Inf"],
         )
         buckets = list(
             zip(bounds, accumulate(counts.get(bound, 0) for bound in bounds), strict=True)
         )
-        total_s = rollups.counters(self._db, "latency_us").get("", 0) / US
+        total_s = counters.by_label(self._db, "latency_us").get("", 0) / US
         yield HistogramMetricFamily("adgrove_decision_seconds", "Time to answer.", buckets, total_s)
 
     def _placements(self) -> Iterator[Metric]:

@@ -25,10 +25,11 @@ from adgrove.service.messages import (
 from adgrove.service.writer import Batch, Writer
 from adgrove.store import catalog, tally
 from adgrove.store.backend import Store, StoreUnavailable
+from adgrove.store.counters import counter
 from adgrove.store.outcomes import Books, Click
 from adgrove.store.refusals import NotFound, Refusal, about
 from adgrove.store.rollups import DECISIONS
-from adgrove.store.schema import counter, secret
+from adgrove.store.shared_secrets import secret
 
 Result = TypeVar("Result")
 

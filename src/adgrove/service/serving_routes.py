@@ -23,7 +23,7 @@ from adgrove.service.messages import (
 )
 from adgrove.service.node import Node
 from adgrove.service.writer import Overloaded
-from adgrove.store import archive, log
+from adgrove.store import erasure, log
 from adgrove.store.backend import StoreUnavailable, Transaction
 from adgrove.store.records import eligible_offers
 
@@ -82,7 +82,7 @@ async def get_decision(node: Node, decision: str) -> LoggedDecision:
 async def erase_visitor(node: Node, visitor: str) -> Erased:
     """Erase a visitor's hash and contexts from the log. Bills stay."""
     hashed = node.signer.visitor(visitor)
-    return Erased(await node.run_long(archive.erase_visitor, node.store, hashed))
+    return Erased(await node.run_long(erasure.erase_visitor, node.store, hashed))
 
 
 def iso_time(time_us: int) -> str:

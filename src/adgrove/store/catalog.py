@@ -8,8 +8,8 @@ from msgspec import json
 from adgrove.budgets.days import Day, day_at, zone_named
 from adgrove.errors import suggest
 from adgrove.store.backend import Transaction
+from adgrove.store.counters import count_up, counter
 from adgrove.store.refusals import NotFound, Refusal
-from adgrove.store.schema import count_up, counter
 from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 
 REVISION = "catalog_revision"
@@ -70,6 +70,11 @@ def placements(db: Transaction, where: str = "deleted = 0", *values: Any) -> lis
     ]
 
 
+def every_placement_id(db: Transaction) -> list[str]:
+    """Deleted placements too, since their logs stay."""
+    return [name for (name,) in db.rows("SELECT id FROM placements ORDER BY id")]
+
+
 def offers(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
     rows = db.rows(f"SELECT placement, id, deleted, settings FROM offers WHERE {where}", *values)
     return [
@@ -80,6 +85,11 @@ def offers(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
 
 def offers_of(db: Transaction, placement: str) -> list[OfferRow]:
     return offers(db, "placement = ? AND deleted = 0", placement)
+
+
+def offer_ids(db: Transaction, placement: str) -> list[str]:
+    sql = "SELECT id FROM offers WHERE placement = ? AND deleted = 0"
+    return sorted(name for (name,) in db.rows(sql, placement))
 
 
 def advertiser(db: Transaction, name: str, even_deleted: bool = False) -> AdvertiserRow:
@@ -99,8 +109,7 @@ def offer(db: Transaction, placement_id: str, name: str) -> OfferRow:
     placement(db, placement_id)
     if found := offers(db, "placement = ? AND id = ? AND deleted = 0", placement_id, name):
         return found[0]
-    known = db.rows("SELECT id FROM offers WHERE placement = ? AND deleted = 0", placement_id)
-    raise unknown("offer", name, [row[0] for row in known])
+    raise unknown("offer", name, offer_ids(db, placement_id))
 
 
 def has_paid_offers(db: Transaction, placement_id: str) -> bool:

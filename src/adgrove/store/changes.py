@@ -19,8 +19,9 @@ from adgrove.money import format_micros, to_micros
 from adgrove.store import catalog, ledger
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import REVISION, revise
+from adgrove.store.counters import count_up
+from adgrove.store.nesting import check_nesting
 from adgrove.store.refusals import Conflict, Refusal, about
-from adgrove.store.schema import count_up
 from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 from adgrove.tables import offer_name
 
@@ -163,6 +164,7 @@ def _check_content(settings: OfferSettings) -> None:
     if settings.url is not None and not _is_web_address(settings.url):
         raise Refusal(f"url must be an http or https address, not {settings.url[:200]!r}.", "url")
     for field in ("payload", "attributes"):
+        check_nesting(getattr(settings, field), field)
         if len(msgspec.json.encode(getattr(settings, field))) > MAX_PAYLOAD_BYTES:
             raise Refusal(f"{field} may take at most {MAX_PAYLOAD_BYTES:,} bytes.", field)
     with about("attributes"):

@@ -119,3 +119,9 @@ def read_part(parquet: bytes, columns: list[str] | None = None) -> "pl.DataFrame
     import polars as pl
 
     return pl.read_parquet(io.BytesIO(parquet), columns=columns)
+
+
+def last_context(db: Transaction, placement: str) -> str | None:
+    sql = "SELECT context FROM decisions WHERE placement = ? ORDER BY time_us DESC LIMIT 1"
+    row = db.one(sql, placement)
+    return row[0] if row else None

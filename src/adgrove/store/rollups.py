@@ -1,12 +1,14 @@
 """Reading the rollups. Each is up to date as of the last `tally.fold`."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, marks
 from adgrove.store.records import DAY_S
 from adgrove.store.tally import ALL_OFFERS, TRAFFIC
 
 DECISIONS = "decisions"  # In `drift`, the kind that counts the decisions a model served.
+_OWN = "FROM traffic WHERE placement = ? AND span_s = ?"
 
 
 class Traffic(NamedTuple):
@@ -40,7 +42,7 @@ def traffic_by_offer(db: Transaction, placement: str) -> dict[str, Traffic]:
     sums = ", ".join(
         f"sum({name})" if name == "amount" else f"CAST(sum({name}) AS BIGINT)" for name in TRAFFIC
     )
-    sql = f"SELECT offer, {sums} FROM traffic WHERE placement = ? AND span_s = ? GROUP BY offer"
+    sql = f"SELECT offer, {sums} {_OWN} GROUP BY offer"
     totals = {
         offer: Traffic(*values)
         for offer, *values in db.rows(f"{sql} ORDER BY offer", placement, DAY_S)
@@ -48,16 +50,40 @@ def traffic_by_offer(db: Transaction, placement: str) -> dict[str, Traffic]:
     return {ALL_OFFERS: Traffic(), **totals}
 
 
-def traffic_over_time(
-    db: Transaction, placement: str, span_s: int, since_s: float
+def traffic_extent(db: Transaction, placement: str, span_s: int) -> tuple[int, int] | None:
+    """Return the starts of the first and the last step that had traffic."""
+    sql = f"SELECT (SELECT min(start_s) {_OWN}), (SELECT max(start_s) {_OWN})"
+    first_s, last_s = db.one(sql, *(placement, span_s) * 2)
+    return None if first_s is None else (first_s, last_s)
+
+
+def traffic_at(
+    db: Transaction, placement: str, steps: range, offers: Sequence[str]
 ) -> list[TrafficPoint]:
-    """`span_s` is one of `tally.SPANS_S`."""
+    """Naming each step lets the index skip the other offers."""
+    if not offers:
+        return []
     sql = (
-        f"SELECT start_s, offer, control, {', '.join(TRAFFIC)} FROM traffic "
-        "WHERE placement = ? AND span_s = ? AND start_s > ? ORDER BY start_s"
+        f"SELECT start_s, offer, control, {', '.join(TRAFFIC)} {_OWN} "
+        f"AND start_s IN {marks(len(steps))} AND offer IN {marks(len(offers))} "
+        "ORDER BY start_s, offer, control"
     )
-    rows = db.rows(sql, placement, span_s, int(since_s) - span_s)
+    rows = db.rows(sql, placement, steps.step, *steps, *offers)
     return [TrafficPoint(at, offer, bool(own), Traffic(*sums)) for at, offer, own, *sums in rows]
+
+
+def shown_by_offer(db: Transaction, placement: str, steps: range) -> dict[str, int]:
+    sql = f"SELECT offer, CAST(sum(shown) AS BIGINT) {_OWN} AND start_s BETWEEN ? AND ?"
+    return dict(db.rows(f"{sql} GROUP BY offer", placement, steps.step, steps[0], steps[-1]))
+
+
+def shown_by_step(db: Transaction, placement: str, steps: range) -> dict[int, int]:
+    """Count the offers shown, which may be more or fewer than the decisions."""
+    sql = (
+        f"SELECT start_s, CAST(sum(shown) AS BIGINT) {_OWN} "
+        "AND start_s BETWEEN ? AND ? AND offer <> ? GROUP BY start_s"
+    )
+    return dict(db.rows(sql, placement, steps.step, steps[0], steps[-1], ALL_OFFERS))
 
 
 def spend_through_day(db: Transaction, advertiser: str, date: str) -> list[SpendPoint]:
@@ -75,7 +101,3 @@ def drift(db: Transaction, placement: str, model: int) -> tuple[int, dict[str, d
         else:
             counts.setdefault(variable, {"missing": 0, "unseen": 0})[kind] = value
     return decisions, counts
-
-
-def counters(db: Transaction, name: str) -> dict[str, int]:
-    return dict(db.rows("SELECT label, value FROM counters WHERE name = ? ORDER BY label", name))

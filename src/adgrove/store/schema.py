@@ -4,8 +4,6 @@ Times are UTC microseconds since 1970, money is micros, and flags are 0 or 1. A 
 `(time_us, worker)`, so the log is written in order and can be split by day.
 """
 
-import secrets
-
 from adgrove.errors import AdgroveError
 from adgrove.store.backend import Store, Transaction
 
@@ -158,20 +156,3 @@ def _format(db: Transaction) -> int:
             f"({len(MIGRATIONS)}). Upgrade adgrove."
         )
     return int(version)
-
-
-def secret(store: Store, name: str) -> str:
-    """Return a secret that all workers share. The first to ask makes it."""
-    with store.write("books") as db:
-        db.insert("secrets", [(name, secrets.token_hex(24))], "DO NOTHING")
-        return str(db.one("SELECT value FROM secrets WHERE name = ?", name)[0])
-
-
-def counter(db: Transaction, name: str) -> int:
-    row = db.one("SELECT value FROM counters WHERE name = ? AND label = ''", name)
-    return int(row[0]) if row else 0
-
-
-def count_up(db: Transaction, name: str) -> int:
-    db.insert("counters", [(name, "", 1)], "(name, label) DO UPDATE SET value = counters.value + 1")
-    return counter(db, name)

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
+from adgrove.store.records import DAY_S
+
 MAX_KEYWORDS = 1_000_000
-_DAY_S = 86_400
 
 Money: TypeAlias = Annotated[str, Meta(max_length=40, examples=["0.30"])]
 Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
@@ -28,8 +29,8 @@ class PlacementSettings(Struct, frozen=True, forbid_unknown_fields=True):
     temperature: Annotated[float, Meta(gt=0)] | None = None
     floor: Share | None = None
     control: Share = 0.05
-    click_window_s: Annotated[float, Meta(gt=0, le=90 * _DAY_S)] = 1800
-    retrain_interval_s: Annotated[float, Meta(gt=0, le=365 * _DAY_S)] = 300
+    click_window_s: Annotated[float, Meta(gt=0, le=90 * DAY_S)] = 1800
+    retrain_interval_s: Annotated[float, Meta(gt=0, le=365 * DAY_S)] = 300
     training_window: Annotated[int, Meta(ge=100, le=100_000_000)] = 250_000
     confirm_shown: bool = False
     position_weights: Annotated[tuple[float, ...], Meta(max_length=100)] = (1.0,)

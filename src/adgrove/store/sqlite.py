@@ -3,10 +3,9 @@
 import fcntl
 import os
 import sqlite3
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +35,7 @@ class _Connection:
         )
         for pragma in _PRAGMAS:
             self.sqlite.execute(f"PRAGMA {pragma}")
-        self.write_lock = _open_private(path.with_name(f"{path.name}-write"))
+        self.write_lock = open_private(path.with_name(f"{path.name}-write"))
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         return self.sqlite.execute(sql, values).fetchall()
@@ -86,13 +85,13 @@ class SqliteStore:
                 if not create:
                     raise AdgroveError(f"There is no store at {path}. `adgrove serve` makes one.")
                 make_folder(path.parent)
-                os.close(_open_private(path))
+                os.close(open_private(path))
         except OSError as error:
             raise AdgroveError(f"Cannot make a store at {path}: {error.strerror}.") from error
         with self._borrowed() as connection, _locked(connection.write_lock):
             if not connection.one("SELECT 1 FROM sqlite_master"):
                 connection.run(f"PRAGMA application_id = {_APPLICATION_ID}")
-            _check_ours(connection.sqlite, path)
+            check_ours(connection.sqlite, path)
             connection.one("PRAGMA journal_mode = WAL")
 
     @contextmanager
@@ -111,7 +110,7 @@ class SqliteStore:
 
     def leads(self) -> bool:
         if self._lead is None:
-            self._lead = _open_private(self.path.with_name(f"{self.path.name}-lead"))
+            self._lead = open_private(self.path.with_name(f"{self.path.name}-lead"))
         try:
             fcntl.flock(self._lead, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -143,9 +142,9 @@ class SqliteStore:
             connection.one("PRAGMA wal_checkpoint(TRUNCATE)")
             connection.one(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
 
-    def back_up(self, path: Path) -> None:
+    def copy_into(self, target: sqlite3.Connection) -> None:
         with self._borrowed() as connection:
-            _copy(connection.sqlite, path)
+            connection.sqlite.backup(target)
 
     def close(self) -> None:
         while self._idle:
@@ -172,25 +171,6 @@ class SqliteStore:
             raise StoreUnavailable(f"The store {self.path} failed: {error}.") from error
 
 
-def restore(backup: Path, path: Path, newest_version: int) -> None:
-    """Make a new store from a backup. A store that exists is never replaced."""
-    if path.exists() or path.with_name(f"{path.name}-wal").exists():
-        raise AdgroveError(f"{path.parent} already holds a store. Restore into a new folder.")
-    if not backup.is_file():
-        raise AdgroveError(f"There is no file {backup}.")
-    try:
-        with closing(sqlite3.connect(f"{backup.absolute().as_uri()}?mode=ro", uri=True)) as source:
-            _check_ours(source, backup)
-            if (verdict := source.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(verdict)
-            if source.execute("SELECT max(number) FROM migrations").fetchone()[0] > newest_version:
-                raise AdgroveError(f"{backup} is from a newer adgrove. Upgrade adgrove.")
-            make_folder(path.parent)
-            _copy(source, path)
-    except sqlite3.Error as error:
-        raise AdgroveError(f"{backup} is damaged or is not a backup: {error}.") from error
-
-
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -198,35 +178,12 @@ def make_folder(folder: Path) -> None:
         raise AdgroveError(f"Cannot make the folder {folder}: {error.strerror}.") from error
 
 
-def _copy(source: sqlite3.Connection, path: Path) -> None:
-    with drafted(path) as draft, closing(sqlite3.connect(draft)) as target:
-        source.backup(target)
-
-
-@contextmanager
-def drafted(path: Path) -> Iterator[Path]:
-    """Yield a database to fill. It becomes one file that only its owner can read, or nothing."""
-    if path.exists():
-        raise AdgroveError(f"{path} already exists. Choose a new name.")
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-            draft = Path(folder, "draft")
-            os.close(_open_private(draft))
-            yield draft
-            with closing(sqlite3.connect(draft)) as target:
-                target.execute("PRAGMA journal_mode = DELETE")
-            draft.replace(path)
-    except (OSError, sqlite3.Error) as error:
-        cause = getattr(error, "strerror", error)
-        raise AdgroveError(f"Cannot write {path}: {cause}.") from error
-
-
-def _check_ours(sqlite: sqlite3.Connection, path: Path) -> None:
+def check_ours(sqlite: sqlite3.Connection, path: Path) -> None:
     if sqlite.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise AdgroveError(f"{path} is not an adgrove store.")
 
 
-def _open_private(path: Path) -> int:
+def open_private(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 

@@ -1,7 +1,4 @@
-"""Copying a whole store: backups, restores, and the move to PostgreSQL.
-
-A backup is an embedded store in one file, whichever kind of store it came from.
-"""
+"""Copying a whole store: backups, restores, and the move to PostgreSQL."""
 
 import tempfile
 from collections import Counter
@@ -13,7 +10,7 @@ from typing import Any, NamedTuple
 from adgrove.errors import AdgroveError
 from adgrove.runtime.files import written_whole
 from adgrove.runtime.progress import tracked
-from adgrove.store import schema, sqlite
+from adgrove.store import backup_files, schema
 from adgrove.store.backend import Transaction, storable
 from adgrove.store.opening import FILE_NAME, Location
 from adgrove.store.sqlite import SqliteStore
@@ -42,9 +39,9 @@ class Totals(NamedTuple):
 def back_up(location: Location, path: Path) -> None:
     with closing(location.open()) as store:
         if isinstance(store, SqliteStore):
-            return store.back_up(path)
+            return backup_files.write(path, store.copy_into)
         with (
-            sqlite.drafted(path) as draft,
+            backup_files.drafted(path) as draft,
             closing(SqliteStore(draft)) as copy,
             store.read() as source,
             copy.write() as target,
@@ -56,9 +53,9 @@ def back_up(location: Location, path: Path) -> None:
 def restore(backup: Path, location: Location) -> None:
     """Make a new store from a backup. A store that exists is never replaced."""
     if location.file:
-        return sqlite.restore(backup, location.file, len(schema.MIGRATIONS))
+        return backup_files.restore(backup, location.file)
     with tempfile.TemporaryDirectory() as folder:  # An old backup is migrated, but not in place.
-        sqlite.restore(backup, Path(folder, FILE_NAME), len(schema.MIGRATIONS))
+        backup_files.restore(backup, Path(folder, FILE_NAME))
         move(Path(folder, FILE_NAME), location)
     return None
 

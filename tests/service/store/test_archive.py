@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from adgrove.service import dataset
-from adgrove.store import archive, log, rollups, tally
+from adgrove.store import archive, erasure, log, rollups, tally, tidying
 
 DAY_S = 86_400
 
@@ -31,7 +31,7 @@ def history(site, monkeypatch):
 
 
 def tidy(site, retention_days=None):
-    for _ in archive.tidy(site.store, site.clock(), retention_days):
+    for _ in tidying.tidy(site.store, site.clock(), retention_days):
         pass
 
 
@@ -111,14 +111,14 @@ def test_a_visitor_is_stored_only_as_a_hash_and_can_be_erased(site, history, loc
 
 
 def test_an_erasure_during_archiving_is_not_undone(site, history, monkeypatch):
-    hashed, pack = site.node.signer.visitor("visitor/3"), archive._parquet
+    hashed, pack = site.node.signer.visitor("visitor/3"), archive.parquet_of
 
     def erase_then_pack(frame):
-        monkeypatch.setattr(archive, "_parquet", pack)
-        archive.erase_visitor(site.store, hashed)
+        monkeypatch.setattr(archive, "parquet_of", pack)
+        erasure.erase_visitor(site.store, hashed)
         return pack(frame)
 
-    monkeypatch.setattr(archive, "_parquet", erase_then_pack)
+    monkeypatch.setattr(archive, "parquet_of", erase_then_pack)
     tidy(site)
     with site.store.read() as db:
         visitors = [own.visitor for part in log.closed(db, "p", 2**60) for own in part]
@@ -129,8 +129,8 @@ def test_rollups_by_time_add_up(site, history):
     bill = site.ok("GET", "advertisers/x")
     with site.store.read() as db:
         for span_s in tally.SPANS_S:
-            points = rollups.traffic_over_time(db, "p", span_s, 0)
-            assert sum(point.traffic.shown for point in points if point.offer == "ad") == 300
+            first_s, last_s = rollups.traffic_extent(db, "p", span_s)
+            assert rollups.shown_by_offer(db, "p", range(first_s, last_s + 1, span_s))["ad"] == 300
         spend = rollups.spend_through_day(db, "x", bill["date"])
     assert sum(point.billed_micros for point in spend) == 300_000 * bill["clicks_today"] > 0
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from adgrove.service import dataset
-from adgrove.store import archive, transfer
+from adgrove.store import tidying, transfer
 from adgrove.store.opening import FILE_NAME, Location
 
 ARCHIVED = "063692268a8000aaee2b417582cA"
@@ -32,7 +32,7 @@ def test_each_format_opens_whole(new_site, clock, tmp_path, location, number, re
     clock.set("2025-06-04T08:01:00Z")
     with old_store(tmp_path / "old", number, target) as store:
         site = new_site(store=store)
-        list(archive.tidy(store, clock(), retention_days=3))
+        list(tidying.tidy(store, clock(), retention_days=3))
         offers = site.ok("GET", "placements/p/offers")["offers"]
         assert [(own["id"], own["bids"], own["attributes"]) for own in offers] == [
             ("ad", {"red hats": "0.40"}, None),

@@ -8,7 +8,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from adgrove.store import archive, catalog, changes, log
+from adgrove.store import catalog, changes, log, tidying
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.opening import Location
 from adgrove.store.postgres import heartbeat
@@ -99,7 +99,7 @@ def test_a_lookup_reads_one_day_and_archived_days_are_dropped(site, store):
             return [name[-2:] for name in db.partitions()]
 
     def tidy():
-        list(archive.tidy(store, site.clock(), retention_days=30))
+        list(tidying.tidy(store, site.clock(), retention_days=30))
 
     for window_s in (60, 9 * DAY_S, 60):
         site.place("a", click_window_s=window_s)

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from adgrove.store import archive, tally
+from adgrove.store import tally, tidying
 from adgrove.store.opening import Location
 from adgrove.store.postgres.session import Session
 from adgrove.store.records import DAY_S
@@ -41,7 +41,7 @@ def tokens(site):
         site.visit(requests, lambda *_: 0.3, rng)
         site.wait(DAY_S)
     site.train()
-    list(archive.tidy(site.store, site.clock() - DAY_S))
+    list(tidying.tidy(site.store, site.clock() - DAY_S))
     made = [site.token(), site.token()]
     site.wait(1)
     tally.fold(site.store)

@@ -10,7 +10,6 @@ from starlette.responses import Response
 from adgrove.errors import AdgroveError
 from adgrove.service.dashboard import fields, forms
 from adgrove.service.dashboard.visit import Visit, done
-from adgrove.service.messages import check_nesting
 from adgrove.store import catalog, changes
 from adgrove.store.backend import StoreUnavailable, Transaction
 from adgrove.store.refusals import Conflict, NotFound
@@ -52,11 +51,6 @@ async def edit_advertiser(visit: Visit, advertiser: str | None = None) -> Respon
 
 
 async def edit_offer(visit: Visit, placement: str, offer: str | None = None) -> Response:
-    def put(db: Transaction, name: str, settings: OfferSettings) -> None:
-        check_nesting(settings.payload, "payload")
-        check_nesting(settings.attributes, "attributes")
-        changes.put_offer(db, placement, name, settings)
-
     def options(db: Transaction) -> tuple[list[str], int]:
         catalog.placement(db, placement)
         bids = catalog.offer(db, placement, offer).settings.bids if offer else None
@@ -68,7 +62,7 @@ async def edit_offer(visit: Visit, placement: str, offer: str | None = None) -> 
         OfferSettings,
         fields.of_offer(advertisers, bids),
         lambda db, name: catalog.offer(db, placement, name),
-        put,
+        lambda db, name, settings: changes.put_offer(db, placement, name, settings),
         lambda _: ("placements", placement),
     )
     note = f"Its {bids:,} keyword bids are too many for a form. They stay, and the API edits them."

@@ -15,7 +15,7 @@ from adgrove.service.dashboard import period as recent
 from adgrove.service.dashboard.visit import Visit, moment
 from adgrove.service.keeper import FEWEST_NEW_DECISIONS
 from adgrove.service.lift import Lift, lift_of
-from adgrove.store import catalog, glances, versions
+from adgrove.store import catalog, rollups, versions
 from adgrove.store.backend import Transaction
 from adgrove.store.records import US
 from adgrove.store.settings import OfferSettings
@@ -63,7 +63,7 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
         lifts.append(lift_of(db, placement, "billed"))
     periods = recent.periods(db, placement)
     period = periods.get(visit.option("last")) or recent.most_telling(periods)
-    shown = glances.shown_by_offer(db, placement, period.steps) if period else {}
+    shown = rollups.shown_by_offer(db, placement, period.steps) if period else {}
     shown = {offer: count for offer, count in shown.items() if count and offer != ALL_OFFERS}
     values: dict[str, Any] = {
         "row": row,
@@ -78,7 +78,7 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
         **_offers(db, visit, placement, period, shown),
     }
     if period:
-        points = glances.traffic_at(db, placement, period.steps, [ALL_OFFERS])
+        points = rollups.traffic_at(db, placement, period.steps, [ALL_OFFERS])
         # A search in the list below also picks the offers to draw.
         listed = values["paged"].items if visit.option("find") else _by_traffic(shown, shown)
         drawn = [offer for offer in listed if offer in shown]
@@ -97,9 +97,9 @@ def _offers(
     period: recent.Period | None,
     shown: Mapping[str, int],
 ) -> dict[str, Any]:
-    paged = visit.paged(_by_traffic(glances.offer_ids(db, placement), shown), str)
+    paged = visit.paged(_by_traffic(catalog.offer_ids(db, placement), shown), str)
     names = [ALL_OFFERS, *paged.items]
-    points = glances.traffic_at(db, placement, period.steps, names) if period else []
+    points = rollups.traffic_at(db, placement, period.steps, names) if period else []
     offers = {name: catalog.offer(db, placement, name).settings for name in paged.items}
     return {
         "paged": paged,

@@ -11,7 +11,7 @@ from adgrove.service.dashboard import forms
 from adgrove.service.dashboard.forms import Field
 from adgrove.service.dashboard.visit import Visit
 from adgrove.service.messages import DecisionRequest, Standing
-from adgrove.store import catalog, glances
+from adgrove.store import catalog, log
 from adgrove.store.changes import from_form
 
 _FIELDS = [
@@ -47,7 +47,7 @@ async def play(visit: Visit, placement: str) -> Response:
         except AdgroveError as error:
             errors = forms.blame(_FIELDS, error, "context")
     else:
-        texts = _example(await visit.node.read(glances.last_context, placement))
+        texts = _example(await visit.node.read(log.last_context, placement))
     return await visit.show(
         "playground.html",
         400 if errors else 200,

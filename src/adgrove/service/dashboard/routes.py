@@ -14,7 +14,7 @@ from adgrove.service.config import Keys
 from adgrove.service.dashboard import advertisers, editing, models, placements, playground
 from adgrove.service.dashboard.sessions import LIFETIME_S, Sessions, same
 from adgrove.service.dashboard.visit import Visit
-from adgrove.service.endpoints import MAX_BODY_BYTES, Forbidden, access_of
+from adgrove.service.endpoints import MAX_BODY_BYTES, STORE_FAILED, Forbidden, access_of
 from adgrove.service.node import Node
 from adgrove.store import sign_outs
 from adgrove.store.backend import StoreUnavailable
@@ -72,8 +72,7 @@ class Dashboard:
             except Refusal as error:
                 response = await visit.show("problem.html", error.status, message=str(error))
             except StoreUnavailable:
-                message = "The store cannot be reached or written. Try again."
-                response = await visit.show("problem.html", 503, message=message)
+                response = await visit.show("problem.html", 503, message=STORE_FAILED)
             response.headers.update(_HEADERS)
             return response
 

@@ -5,7 +5,7 @@ import secrets
 from typing import Literal, TypeAlias
 
 from adgrove.store.backend import Store
-from adgrove.store.schema import secret
+from adgrove.store.shared_secrets import secret
 
 Kind: TypeAlias = Literal["session", "ticket"]
 """A ticket goes in a link, as the demo's, and signs in whoever follows it."""
