@@ -43,8 +43,9 @@ def database():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("There is no PostgreSQL server. On Debian: apt-get install postgresql")
     # Killing processes loses nothing that they wrote, synced or not. But it does lose commits,
-    # unless the service overrides the second setting.
-    with closing(Database(programs, fsync="off", synchronous_commit="off")) as started:
+    # unless the service overrides `synchronous_commit`.
+    careless = {"fsync": "off", "synchronous_commit": "off", "wal_writer_delay": "10s"}
+    with closing(Database(programs, **careless)) as started:
         yield started
 
 

@@ -26,7 +26,7 @@ LAZY_WRITER = """
 from adgrove.service.writer import Writer
 
 add = Writer.add
-Writer.add = lambda self, *decision: self._loop.call_later(0.05, add, self, *decision)
+Writer.add = lambda self, *decision: self._loop.call_later(0.5, add, self, *decision)
 """
 LAZY_DATABASE = """
 from adgrove.store.postgres import session
@@ -41,7 +41,7 @@ class Load:
     def __init__(self, *servers, may_be_refused=False):
         self.servers, self.may_be_refused, self.is_over = list(servers), may_be_refused, False
         self.decisions, self.clicks = [], defaultdict(list)
-        self.rng = random.Random(0)
+        self.rng, self._goal = random.Random(0), None
 
     @property
     def server(self):
@@ -72,6 +72,8 @@ class Load:
         while not self.is_over:
             answer = await self.post(links[0], "decisions", {"placement": "p", "slots": 2})
             self.decisions.append(answer["id"])
+            if len(self.decisions) == self._goal:
+                self._reached.set_result(None)
             for token in (offer["token"] for offer in answer["offers"]):
                 twice = (self.post(link, "clicks", {"token": token}) for link in links)
                 self.clicks[token] += await asyncio.gather(*twice)
@@ -84,12 +86,18 @@ class Load:
             await asyncio.sleep(0.01)
         return result
 
+    async def in_full_flow(self):
+        """Return just after an answer. Kill at once, before the requests under way can end."""
+        self._goal, self._reached = (
+            len(self.decisions) + self.rng.randrange(50, 150),
+            asyncio.Future(),
+        )
+        await asyncio.wait([self._reached, self.visitors], return_when=asyncio.FIRST_COMPLETED)
+        assert not self.visitors.done(), self.visitors.result()
+
     async def run(self, kills, kill):
-        """Call `kill(number)` that many times, with some answers in between."""
-        self.visitors, rng = asyncio.gather(*(self.visit() for _ in range(12))), random.Random(0)
+        self.visitors = asyncio.gather(*(self.visit() for _ in range(12)))
         for number in range(kills):
-            goal = len(self.decisions) + rng.randrange(50, 150)
-            await self.until(lambda goal=goal: len(self.decisions) >= goal)
             await kill(number)
         self.is_over = True
         await self.visitors
@@ -137,6 +145,7 @@ def under_fire(start, kills):
 
     async def kill(number):
         workers = await load.until(lambda: len(found := load.server.workers()) == 2 and found)
+        await load.in_full_flow()
         if number % 5 == 4:
             load.server.kill()
             load.servers = [await asyncio.to_thread(start)]
@@ -154,6 +163,7 @@ def under_fire_on_two_nodes(start, database, targets):
     load = Load(stocked(start()), start(), may_be_refused=True)
 
     async def kill(number):
+        await load.in_full_flow()
         if targets[number] == "database":
             await asyncio.to_thread(database.kill)
             await asyncio.to_thread(database.start)
