@@ -130,3 +130,15 @@ def test_nul_and_long_text_are_served_and_counted_on_any_store(site):
     assert {"a\N{REPLACEMENT CHARACTER}b", names[1][:400]} <= counts.keys()
     offer = {"advertiser": "x\0", "bid": "1"}
     assert site.call("PUT", "/v1/placements/p/offers/c", offer).status == 404
+
+
+def test_a_full_placement_takes_replacements_and_names_the_nearest_offer(site, monkeypatch):
+    monkeypatch.setattr(changes, "MOST_OFFERS", 60)
+    site.place([f"{letter}{n}-shoes" for letter in "aBc" for n in range(20)])
+    assert "at most 60 offers" in site.call("PUT", "/v1/placements/p/offers/new", {}).message
+    site.ok("PUT", "placements/p/offers/a0-shoes", {})
+    site.ok("DELETE", "placements/p/offers/a0-shoes")
+    site.ok("PUT", "placements/p/offers/new", {})
+    for typed, meant in (("b7-shoe", "B7-shoes"), ("a1-sheos", "a1-shoes"), ("nwe", "new")):
+        answer = site.call("POST", "/v1/decisions", {"placement": "p", "eligible": [typed]})
+        assert f"Did you mean {meant!r}?" in answer.message

@@ -173,3 +173,18 @@ def test_a_simulation_agrees_with_a_separate_auditor(new_site, clock, start):
     for name in audit.zones:
         expected = {date: total for (own, date), total in audit.billed.items() if own == name}
         assert {date: Decimal(total) for date, total in bills(sites[0], name).items()} == expected
+
+
+def test_each_advertiser_is_listed_with_the_bill_of_its_own_day(site):
+    ad(site)
+    site.advertise("idle", "7")
+    site.wait(86_400)
+    site.advertise("west", "5", timezone="Pacific/Honolulu")
+    site.click(site.token())
+    listed = site.ok("GET", "advertisers")["advertisers"]
+    assert [(own["id"], own["date"], own["billed_today"]) for own in listed] == [
+        ("idle", "2025-06-03", "0.00"),
+        ("west", "2025-06-02", "0.00"),
+        ("x", "2025-06-03", "0.30"),
+    ]
+    assert b'adgrove_budget_today{advertiser="idle"} 7.0' in site.call("GET", "/metrics").content

@@ -140,6 +140,17 @@ def test_another_node_trains_when_the_leader_dies(serve_node, eventually):
     assert has_trainer(other) and LEADS in other.log.read_text()
 
 
+def test_background_work_that_the_database_refuses_is_logged_once(serve, store, eventually):
+    node = serve()
+    with store.write() as db:
+        db.command("REVOKE DELETE ON journal FROM shop")
+    advertise(node, "1")
+    decide(node)
+    eventually(lambda: "permission denied for table journal" in node.log.read_text())
+    time.sleep(1.2)
+    assert node.log.read_text().count("Background work failed") == 1
+
+
 def test_a_node_answers_503_quickly_while_the_database_is_away(serve, database, eventually):
     node = serve()
     advertise(node, "100")

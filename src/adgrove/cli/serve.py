@@ -4,6 +4,7 @@ import signal
 import sys
 import time
 from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,16 @@ import typer
 
 from adgrove.cli.options import AsJson
 from adgrove.cli.output import print_json, print_text, say
+from adgrove.errors import AdgroveError
+
+
+def _refuse_stray_urls(db: str | None) -> str | None:
+    """A URL in any other place would be quoted in an error, password and all."""
+    for before, word in pairwise(sys.argv):
+        if "://" in word and before != "--db" and not word.startswith("--db="):
+            raise AdgroveError("Give a database's URL to --db, or set ADGROVE_DB.")
+    return db
+
 
 DEFAULT_DATA = Path("adgrove-data")
 Data = Annotated[Path, typer.Option(help="The folder of the store and the keys.")]
@@ -20,6 +31,8 @@ Database = Annotated[
         "--db",
         envvar="ADGROVE_DB",
         metavar="URL",
+        callback=_refuse_stray_urls,
+        is_eager=True,
         help="A database outside that folder, such as postgresql://USER@HOST/NAME.",
     ),
 ]
@@ -48,6 +61,7 @@ def serve(
     del sys.argv[1:]  # Some Pythons put them, password and all, on a child's command line.
     config = Config(Location(data, db), host, port, workers, retention_days, seed)
     with suppress(KeyboardInterrupt), running(config) as service:
+        say(f"The store is {service.store}.")
         if service.keys.file:
             say(f"The keys are in {service.keys.file}.")
         say(f"Serving on {service.url}")
@@ -75,7 +89,7 @@ def export(
     require_writable(output)
     with closing(Location(data, db).open()) as store:
         rows = dataset.export(store, placement, output, store.now())
-    _report(as_json, f"Wrote {rows:,} rows to {output}.", rows=rows)
+    _report(as_json, f"Wrote {rows:,} rows from {store.name} to {output}.", rows=rows)
 
 
 def backup(
@@ -88,9 +102,11 @@ def backup(
     from adgrove.store import transfer
     from adgrove.store.opening import Location
 
-    transfer.back_up(Location(data, db), output)
+    with closing(Location(data, db).open()) as store:
+        transfer.back_up(store, output)
     size = output.stat().st_size
-    _report(as_json, f"Wrote {size:,} bytes to {output}. It holds the keys.", bytes=size)
+    text = f"Wrote {size:,} bytes from {store.name} to {output}. It holds the keys."
+    _report(as_json, text, bytes=size)
 
 
 def restore(

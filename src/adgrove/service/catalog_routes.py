@@ -63,14 +63,15 @@ class Deleted(Struct):
 
 async def list_advertisers(node: Node) -> Advertisers:
     """List the advertisers."""
-    now_s = node.clock()
-    found = await node.read(lambda db: [_billed(db, row, now_s) for row in catalog.advertisers(db)])
-    return Advertisers(found)
+    return Advertisers(
+        await node.read(lambda db: _billed(db, catalog.advertisers(db), node.clock()))
+    )
 
 
 async def get_advertiser(node: Node, advertiser: str) -> Advertiser:
     """Read an advertiser and today's bill."""
-    return await node.read(lambda db: _billed(db, catalog.advertiser(db, advertiser), node.clock()))
+    now_s = node.clock()
+    return await node.read(lambda db: _billed(db, [catalog.advertiser(db, advertiser)], now_s)[0])
 
 
 async def put_advertiser(node: Node, advertiser: str, body: AdvertiserSettings) -> Advertiser:
@@ -141,7 +142,7 @@ async def delete_placement(node: Node, placement: str) -> Deleted:
 async def list_offers(node: Node, placement: str) -> Offers:
     """List a placement's offers."""
     await node.read(catalog.placement, placement)
-    return Offers(list(map(_offer, await node.read(catalog.offers_of, placement))))
+    return Offers(await node.read(lambda db: list(map(_offer, catalog.offers_of(db, placement)))))
 
 
 async def get_offer(node: Node, placement: str, offer: str) -> Offer:
@@ -173,8 +174,12 @@ async def delete_offer(node: Node, placement: str, offer: str) -> Deleted:
     return Deleted(offer)
 
 
-def _billed(db: Transaction, row: catalog.AdvertiserRow, now_s: float) -> Advertiser:
-    bill = ledger.bill(db, row.id, row.day(now_s).date)
+def _billed(db: Transaction, rows: list[catalog.AdvertiserRow], now_s: float) -> list[Advertiser]:
+    bills = ledger.todays_bills(db, rows, now_s)
+    return [_advertiser(row, bills[row.id]) for row in rows]
+
+
+def _advertiser(row: catalog.AdvertiserRow, bill: ledger.Bill) -> Advertiser:
     return Advertiser(
         **structs.asdict(row.settings),
         id=row.id,

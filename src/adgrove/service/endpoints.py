@@ -20,8 +20,8 @@ from adgrove.store.refusals import Refusal
 MAX_BODY_BYTES = 1 << 20
 STORE_FAILED = "The store cannot be reached or written. Try again."
 LATENCY_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
+LATENCY_LABELS = (*map(str, LATENCY_BOUNDS_S), "+Inf")
 
-_BUCKETS = [("latency", str(bound)) for bound in (*LATENCY_BOUNDS_S, "+Inf")]
 _JSON = (b"content-type", b"application/json")
 _encode = msgspec.json.Encoder().encode
 
@@ -124,7 +124,7 @@ def access_of(keys: Keys, authorization: bytes) -> Access:
 
 
 def count_latency(node: Node, spent_s: float, decisions: int = 1) -> None:
-    node.counters[_BUCKETS[bisect_left(LATENCY_BOUNDS_S, spent_s)]] += decisions
+    node.counters["latency", LATENCY_LABELS[bisect_left(LATENCY_BOUNDS_S, spent_s)]] += decisions
     node.counters["latency_us", ""] += int(spent_s * 1e6) * decisions
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -48,13 +49,18 @@ class Keeper:
         self._end_trainer()
 
     def _repeat(self, chore: Callable[[], None], interval_s: float) -> None:
+        """A failure is logged once, however long it lasts."""
+        failure = ""
         while not self._stopping.wait(interval_s):
+            earlier, failure = failure, ""
             try:
                 chore()
-            except StoreUnavailable:
-                pass  # The workers report it.
+            except StoreUnavailable as error:
+                failure = str(error)
             except Exception:
-                logging.getLogger("adgrove").exception("Background work failed.")
+                failure = traceback.format_exc()
+            if failure not in ("", earlier):
+                logging.getLogger("adgrove").warning(f"Background work failed. {failure}")
 
     def _fold(self) -> None:
         led, self._leads = self._leads, self._store.leads()

@@ -13,11 +13,10 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from adgrove.money import MICROS
-from adgrove.service.endpoints import LATENCY_BOUNDS_S
+from adgrove.service.endpoints import LATENCY_LABELS
 from adgrove.store import catalog, counters, ledger, rollups
 from adgrove.store.backend import Transaction
 from adgrove.store.records import US
-from adgrove.store.tally import ALL_OFFERS
 
 
 class _StoreCollector(Collector):
@@ -35,13 +34,9 @@ class _StoreCollector(Collector):
             for status, count in counters.by_label(self._db, name).items():
                 family.add_metric([status], count)
             yield family
-        counts, bounds = (
-            counters.by_label(self._db, "latency"),
-            [*map(str, LATENCY_BOUNDS_S), "+Inf"],
-        )
-        buckets = list(
-            zip(bounds, accumulate(counts.get(bound, 0) for bound in bounds), strict=True)
-        )
+        counts = counters.by_label(self._db, "latency")
+        totals = accumulate(counts.get(label, 0) for label in LATENCY_LABELS)
+        buckets = list(zip(LATENCY_LABELS, totals, strict=True))
         total_s = counters.by_label(self._db, "latency_us").get("", 0) / US
         yield HistogramMetricFamily("adgrove_decision_seconds", "Time to answer.", buckets, total_s)
 
@@ -53,9 +48,7 @@ class _StoreCollector(Collector):
             "adgrove_drift", words, labels=["placement", "variable", "kind"]
         )
         for row in catalog.placements(self._db):
-            decisions.add_metric(
-                [row.id], rollups.traffic_by_offer(self._db, row.id)[ALL_OFFERS].shown
-            )
+            decisions.add_metric([row.id], rollups.decisions(self._db, row.id))
             model.add_metric([row.id], row.model)
             for variable, counts in rollups.drift(self._db, row.id, row.model)[1].items():
                 for kind, count in counts.items():
@@ -67,10 +60,10 @@ class _StoreCollector(Collector):
             GaugeMetricFamily(f"adgrove_{name}_today", f"Today's {words}.", labels=["advertiser"])
             for name, words in (("budget", "budget"), ("billed", "bill"), ("waived", "waived cost"))
         ]
-        for row in catalog.advertisers(self._db):
-            bill = ledger.bill(self._db, row.id, row.day(self._now_s).date)
+        bills = ledger.todays_bills(self._db, catalog.advertisers(self._db), self._now_s)
+        for advertiser, bill in bills.items():
             for family, micros in zip(families, bill[1:4], strict=True):
-                family.add_metric([row.id], micros / MICROS)
+                family.add_metric([advertiser], micros / MICROS)
         yield from families
 
 

@@ -60,7 +60,7 @@ class Node:
         self._budgets = BudgetSync(store, self.accounts, clock, bell, self._report)
         self.decider = Decider(self.catalog, self._budgets, self.signer, self.writer, clock, seed)
         self._shared_s = 0.0
-        self._long_work = asyncio.Lock()
+        self._long_work, self._folding = asyncio.Lock(), asyncio.Lock()
         self._chores: list[asyncio.Task[None]] = []
 
     async def load(self) -> None:
@@ -122,7 +122,8 @@ class Node:
         with suppress(StoreUnavailable):  # Reports still work on a full disk.
             if self.decider.has_news or self.counters:
                 await self._report()
-            await asyncio.to_thread(tally.fold, self.store)
+            async with self._folding:  # In turn, as in `run_long`.
+                await asyncio.to_thread(tally.fold, self.store)
 
     async def decide(self, request: DecisionRequest) -> DecisionAnswer:
         decider = self.decider

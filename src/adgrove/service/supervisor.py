@@ -15,7 +15,6 @@ from adgrove.errors import AdgroveError
 from adgrove.service.config import Config, Keys
 from adgrove.service.keeper import Keeper
 from adgrove.service.processes import CONTEXT
-from adgrove.store.transfer import refuse_if_moved
 
 _BACKLOG = 2048
 _STOP_S = 15
@@ -25,6 +24,7 @@ _STOP_S = 15
 class Service:
     url: str
     keys: Keys
+    store: str  # Its name.
 
 
 class _Worker(NamedTuple):
@@ -35,7 +35,6 @@ class _Worker(NamedTuple):
 @contextmanager
 def running(config: Config) -> Iterator[Service]:
     """Serve in the background while the block runs. It starts once every worker is ready."""
-    refuse_if_moved(config.location)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(config.host, config.port))
         store = stack.enter_context(closing(config.location.open(create=True)))
@@ -43,7 +42,7 @@ def running(config: Config) -> Iterator[Service]:
         stack.enter_context(closing(_Workers(config, keys, listener))).start()
         stack.enter_context(closing(Keeper(store, config))).start()
         host = f"[{config.host}]" if ":" in config.host else config.host
-        yield Service(f"http://{host}:{listener.getsockname()[1]}", keys)
+        yield Service(f"http://{host}:{listener.getsockname()[1]}", keys, store.name)
 
 
 class _Workers:

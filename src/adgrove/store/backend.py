@@ -52,6 +52,7 @@ class Transaction(Protocol):
 class Store(Protocol):
     """Any thread may use it, for one transaction at a time."""
 
+    name: str  # For people, and with no password.
     has_one_writer: bool
 
     def now(self) -> float:

@@ -1,5 +1,6 @@
 """Reading the catalog. Every change has a rising revision, so workers fetch only what is new."""
 
+from bisect import bisect
 from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from adgrove.store.refusals import NotFound, Refusal
 from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 
 REVISION = "catalog_revision"
+_NAMES_TRIED = 20
 
 
 class AdvertiserRow(NamedTuple):
@@ -118,8 +120,12 @@ def has_paid_offers(db: Transaction, placement_id: str) -> bool:
 
 
 def unknown(noun: str, name: str, known: list[str]) -> NotFound:
-    name = name[:200]
-    return NotFound(f"There is no {noun} {name!r}. {suggest(name, known[:1000])}", noun)
+    """Comparing names is slow, and decisions wait for it. So only near ones in order are tried."""
+    name, ordered = name[:200], sorted(known, key=str.casefold)
+    place = bisect(ordered, name.casefold(), key=str.casefold)
+    first = max(min(place - _NAMES_TRIED // 2, len(ordered) - _NAMES_TRIED), 0)
+    hint = suggest(name, ordered[first : first + _NAMES_TRIED])
+    return NotFound(f"There is no {noun} {name!r}. {hint}", noun)
 
 
 def changes_since(db: Transaction, revision: int) -> Changes:

@@ -94,8 +94,7 @@ def put_offer(db: Transaction, placement: str, name: str, settings: OfferSetting
         raise Refusal("The offer must end after it starts.", "ends")
     _check_content(settings)
     db.run("DELETE FROM offers WHERE placement = ? AND id = ?", placement, name)
-    sql = "SELECT count(*) FROM offers WHERE placement = ? AND deleted = 0"
-    if db.one(sql, placement)[0] >= MOST_OFFERS:
+    if _is_full(db, placement):
         raise Conflict(f"A placement may have at most {MOST_OFFERS:,} offers.")
     row = (placement, name, count_up(db, REVISION), 0, settings.advertiser, _text(settings))
     db.insert("offers", [row])
@@ -158,6 +157,13 @@ def check_id(name: str) -> None:
         raise Refusal(f"An id must be {rule}, not {name[:_LONGEST_ID]!r}.", "id")
     if "/" in name or name in (".", ".."):
         raise Refusal(f"An id is one part of a URL's path, so it cannot be {name!r}.", "id")
+
+
+def _is_full(db: Transaction, placement: str) -> bool:
+    """The first count is quick, since it reads only the index, but it takes in deleted offers."""
+    sql = "SELECT count(*) FROM offers WHERE placement = ?"
+    counts = (db.one(sql + more, placement)[0] for more in ("", " AND deleted = 0"))
+    return all(count >= MOST_OFFERS for count in counts)
 
 
 def _check_content(settings: OfferSettings) -> None:

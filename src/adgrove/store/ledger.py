@@ -1,11 +1,13 @@
 """Each advertiser's bill, day by day. Changes need a `books` transaction."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from adgrove.budgets.rules import split_charge
+from adgrove.money import to_micros
 from adgrove.store.backend import Transaction, rows_among
+from adgrove.store.catalog import AdvertiserRow
 
 
 class Bill(NamedTuple):
@@ -26,16 +28,8 @@ class Till:
 
     def __init__(self, db: Transaction, expected: Iterable[tuple[str, str]] = ()) -> None:
         """The bills of the `expected` advertisers and dates are read together too."""
-        self._db = db
-        self._before: dict[tuple[str, str], Bill] = {}
+        self._db, self._before = db, _stored(db, expected)
         self._added: dict[tuple[str, str], tuple[int, int, int]] = {}
-        by_date = defaultdict(set)
-        for advertiser, date in expected:
-            by_date[date].add(advertiser)
-        sql = f"SELECT advertiser, {_COLUMNS} FROM ledger WHERE date = ? AND advertiser IN"
-        for date, advertisers in by_date.items():
-            for advertiser, *row in rows_among(db, sql, list(advertisers), date):
-                self._before[advertiser, date] = Bill(*row)
 
     def charge(self, advertiser: str, date: str, price_micros: int) -> tuple[int, int, int]:
         """Bill one click. Return what it is charged, the day's new total, and the budget."""
@@ -73,6 +67,17 @@ def bill(db: Transaction, advertiser: str, date: str) -> Bill:
     return found if found.date == date else Bill(date, found.budget_micros)
 
 
+def todays_bills(
+    db: Transaction, advertisers: Sequence[AdvertiserRow], now_s: float
+) -> dict[str, Bill]:
+    days = [(row.id, row.day(now_s).date) for row in advertisers]
+    stored = _stored(db, days)
+    return {
+        row.id: stored.get(day) or Bill(day[1], to_micros(row.settings.daily_budget))
+        for row, day in zip(advertisers, days, strict=True)
+    }
+
+
 def statement(db: Transaction, advertiser: str) -> list[Bill]:
     return [Bill(*row) for row in db.rows(f"{_BILLS} ORDER BY date", advertiser)]
 
@@ -81,3 +86,16 @@ def billed_since(db: Transaction, date: str) -> list[tuple[str, str, int]]:
     """Return the advertiser, date and total of each bill from this date on."""
     sql = "SELECT advertiser, date, billed_micros FROM ledger WHERE date >= ? AND billed_micros > 0"
     return db.rows(sql, date)
+
+
+def _stored(db: Transaction, days: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Bill]:
+    """Return the bills of those advertisers and dates that have a row."""
+    by_date = defaultdict(set)
+    for advertiser, date in days:
+        by_date[date].add(advertiser)
+    sql = f"SELECT advertiser, {_COLUMNS} FROM ledger WHERE date = ? AND advertiser IN"
+    return {
+        (advertiser, date): Bill(*row)
+        for date, advertisers in by_date.items()
+        for advertiser, *row in rows_among(db, sql, list(advertisers), date)
+    }

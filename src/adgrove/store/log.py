@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 
 from adgrove.store.backend import Transaction
-from adgrove.store.records import Decision, Key, Lineup, to_us
+from adgrove.store.records import DAY_US, Decision, Key, Lineup, to_us
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,8 +46,9 @@ def add(db: Transaction, decisions: Sequence[Decision], lineups: Mapping[Lineup,
 def find(db: Transaction, key: Key) -> Decision | None:
     if row := db.one(f"{DECISIONS} WHERE {KEY}", *key):
         return Decision(*row)
-    sql = "SELECT parquet FROM archive WHERE placement = ? AND ? BETWEEN first_us AND last_us"
-    for (parquet,) in db.rows(sql, key.placement, key.time_us):
+    sql = "SELECT parquet FROM archive WHERE placement = ? AND first_us BETWEEN ? AND ?"
+    same_day = (key.time_us // DAY_US * DAY_US, key.time_us)  # A part never spans two.
+    for (parquet,) in db.rows(f"{sql} AND last_us >= ?", key.placement, *same_day, key.time_us):
         for row in read_part(parquet).filter(time_us=key.time_us, worker=key.worker).iter_rows():
             return Decision(*row)
     return None

@@ -26,8 +26,6 @@ class Location:
     url: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if str(self.data).startswith(("postgresql:", "postgres:")):
-            raise AdgroveError("--data names a folder. Give a database's URL to --db.")
         if self.url is not None and not self.url.startswith((_SQLITE, *_POSTGRES)):
             raise AdgroveError(f"The database URL must start with {_POSTGRES[0]} or {_SQLITE}.")
 
@@ -39,6 +37,8 @@ class Location:
         return Path(self.url.removeprefix(_SQLITE)) if self.url.startswith(_SQLITE) else None
 
     def open(self, create: bool = False) -> Store:
+        if self.file:
+            refuse_if_moved(self.file)
         store: Store = SqliteStore(self.file, create) if self.file else self.connect(create)
         try:
             migrate(store)
@@ -55,3 +55,16 @@ class Location:
         from adgrove.store.postgres.store import PostgresStore
 
         return PostgresStore(self.url, create)
+
+
+def moved_note(file: Path) -> Path:
+    return file.with_name(f"{file.name}-moved")
+
+
+def refuse_if_moved(file: Path) -> None:
+    """Serving the old copy would spend each budget twice, and its backups would be stale."""
+    if (note := moved_note(file)).exists():
+        raise AdgroveError(
+            f"{file} was moved to PostgreSQL, so give its URL to --db or ADGROVE_DB. "
+            f"To use the old copy again, without anything since the move, delete {note}."
+        )

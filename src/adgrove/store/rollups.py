@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from adgrove.store.backend import Transaction, marks
+from adgrove.store.backend import Transaction, marks, rows_among
 from adgrove.store.records import DAY_S
 from adgrove.store.tally import ALL_OFFERS, TRAFFIC
 
@@ -50,6 +50,15 @@ def traffic_by_offer(db: Transaction, placement: str) -> dict[str, Traffic]:
     return {ALL_OFFERS: Traffic(), **totals}
 
 
+def decisions(db: Transaction, placement: str) -> int:
+    """Count all of a placement's. Naming each day lets the index skip the offers' rows."""
+    if not (extent := traffic_extent(db, placement, DAY_S)):
+        return 0
+    days = range(extent[0], extent[1] + 1, DAY_S)
+    sql = f"SELECT shown {_OWN} AND offer = ? AND start_s IN"
+    return sum(shown for (shown,) in rows_among(db, sql, days, placement, DAY_S, ALL_OFFERS))
+
+
 def traffic_extent(db: Transaction, placement: str, span_s: int) -> tuple[int, int] | None:
     """Return the starts of the first and the last step that had traffic."""
     sql = f"SELECT (SELECT min(start_s) {_OWN}), (SELECT max(start_s) {_OWN})"
@@ -94,10 +103,10 @@ def spend_through_day(db: Transaction, advertiser: str, date: str) -> list[Spend
 def drift(db: Transaction, placement: str, model: int) -> tuple[int, dict[str, dict[str, int]]]:
     """Return the decisions that a model served, and each variable's missing and unseen values."""
     sql = "SELECT variable, kind, value FROM drift WHERE placement = ? AND model = ?"
-    decisions, counts = 0, dict[str, dict[str, int]]()
+    served, counts = 0, dict[str, dict[str, int]]()
     for variable, kind, value in db.rows(f"{sql} ORDER BY variable, kind", placement, model):
         if kind == DECISIONS:
-            decisions = value
+            served = value
         else:
             counts.setdefault(variable, {"missing": 0, "unseen": 0})[kind] = value
-    return decisions, counts
+    return served, counts

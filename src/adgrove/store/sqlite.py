@@ -77,7 +77,7 @@ class SqliteStore:
     now = staticmethod(time.time)
 
     def __init__(self, path: Path, create: bool = False) -> None:
-        self.path = path.absolute()
+        self.name, self.path = str(path), path.absolute()
         self._idle: list[_Connection] = []
         self._lead: int | None = None
         try:

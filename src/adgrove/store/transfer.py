@@ -11,8 +11,8 @@ from adgrove.errors import AdgroveError
 from adgrove.runtime.files import written_whole
 from adgrove.runtime.progress import tracked
 from adgrove.store import backup_files, schema
-from adgrove.store.backend import Transaction, storable
-from adgrove.store.opening import FILE_NAME, Location
+from adgrove.store.backend import Store, Transaction, storable
+from adgrove.store.opening import FILE_NAME, Location, moved_note, refuse_if_moved
 from adgrove.store.sqlite import SqliteStore
 
 _ROWS_AT_ONCE = 2_000
@@ -36,18 +36,17 @@ class Totals(NamedTuple):
     models: int
 
 
-def back_up(location: Location, path: Path) -> None:
-    with closing(location.open()) as store:
-        if isinstance(store, SqliteStore):
-            return backup_files.write(path, store.copy_into)
-        with (
-            backup_files.drafted(path) as draft,
-            closing(SqliteStore(draft)) as copy,
-            store.read() as source,
-            copy.write() as target,
-        ):
-            _copy(source, target)
-    return None
+def back_up(store: Store, path: Path) -> None:
+    if isinstance(store, SqliteStore):
+        backup_files.write(path, store.copy_into)
+        return
+    with (
+        backup_files.drafted(path) as draft,
+        closing(SqliteStore(draft)) as copy,
+        store.read() as source,
+        copy.write() as target,
+    ):
+        _copy(source, target)
 
 
 def restore(backup: Path, location: Location) -> None:
@@ -67,26 +66,14 @@ def move(file: Path, location: Location) -> Totals:
         with shared.write("books") as target:
             if target.tables():
                 raise AdgroveError(f"{shared.name} already holds a store. Use an empty database.")
+            refuse_if_moved(file)
             target.command("SET LOCAL idle_in_transaction_session_timeout = 0")
             schema.migrate(embedded)
             with embedded.read() as source:
                 totals = _copy(source, target)
-        with written_whole(_moved_note(file)) as note:
+        with written_whole(moved_note(file)) as note:
             note.write(f"{file.name} was moved to {shared.name}.\n".encode())
     return totals
-
-
-def refuse_if_moved(location: Location) -> None:
-    """Serving both copies would spend each budget twice."""
-    if location.file and (note := _moved_note(location.file)).exists():
-        raise AdgroveError(
-            f"{location.file} was moved to PostgreSQL, so give its URL to --db or ADGROVE_DB. "
-            f"To serve the old copy again, without anything since the move, delete {note}."
-        )
-
-
-def _moved_note(file: Path) -> Path:
-    return file.with_name(f"{file.name}-moved")
 
 
 def _copy(source: Transaction, target: Transaction) -> Totals:

@@ -131,6 +131,7 @@ def test_rollups_by_time_add_up(site, history):
         for span_s in tally.SPANS_S:
             first_s, last_s = rollups.traffic_extent(db, "p", span_s)
             assert rollups.shown_by_offer(db, "p", range(first_s, last_s + 1, span_s))["ad"] == 300
+        assert rollups.decisions(db, "p") == 300
         spend = rollups.spend_through_day(db, "x", bill["date"])
     assert sum(point.billed_micros for point in spend) == 300_000 * bill["clicks_today"] > 0
 

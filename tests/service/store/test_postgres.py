@@ -45,6 +45,8 @@ def test_each_way_of_not_reaching_the_database_has_one_clear_error(
         f"postgresql://{closed}?password=hidden@sesame",
         f"postgresql://shop:{PASSWORD}@[::1/shop",
         f"postgresql://127.0.0.1:{PASSWORD}",
+        f"postgresql://{closed}/shop&password={PASSWORD}",
+        f"postgresql://{closed}/shop?user=shop%20password%3D{PASSWORD}",
         f"postgresql://shop:{PASSWORD}@a..b/shop",
     ]:
         assert "URL is not valid" in refusal(url)
@@ -59,8 +61,10 @@ def test_each_way_of_not_reaching_the_database_has_one_clear_error(
     assert "UTF8" in refusal(database.create("TEMPLATE template0 ENCODING 'LATIN1'"))
     monkeypatch.setenv("ADGROVE_DB", postgres.url)
     assert "no store in PostgreSQL at" in run("backup", "--output", tmp_path / "b").err
-    for result in (run("serve", "--data", postgres.url), run("serve", "--help")):
-        assert PASSWORD not in result.out + result.err
+    assert PASSWORD not in run("serve", "--help").out
+    for slip in ("serve --data", "serve --port", "serve", "move", "restore", "backup --output"):
+        result = run(*slip.split(), postgres.url)
+        assert (result.status, "to --db" in result.err, PASSWORD in result.err) == (2, True, False)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -56,7 +56,7 @@ def move(run, location, postgres):
 
 
 def test_a_moved_store_is_whole_and_goes_on_billing(
-    site, tokens, move, location, postgres, new_site, run
+    site, tokens, move, location, postgres, new_site, run, database, tmp_path
 ):
     before, billed = contents(location), site.ok("GET", "advertisers/x/statement")["days"]
     assert all(before.values())
@@ -65,13 +65,21 @@ def test_a_moved_store_is_whole_and_goes_on_billing(
     totals = move("--json").json()
     assert (totals["decisions"], totals["clicks"]) == (102, len(before["clicks"]))
     assert float(totals["billed"]) == pytest.approx(sum(float(day["billed"]) for day in billed))
-    assert contents(postgres) == before == contents(location)
+    assert contents(postgres) == before
     assert "already holds a store" in move().err
-    assert "was moved to PostgreSQL" in run("serve", "--data", location.data, "--port", 0).err
+    for command in [
+        ("serve", "--port", 0),
+        ("backup", "--output", tmp_path / "stale.db"),
+        ("export", "--placement", "p", "--output", tmp_path / "stale.csv"),
+        ("move", "--db", database.create()),
+    ]:
+        assert "was moved to PostgreSQL" in run(*command, "--data", location.data).err
     assert not any(PASSWORD.encode() in file.read_bytes() for file in location.data.iterdir())
     with closing(postgres.open()) as store:
         statuses = list(map(new_site(store=store).click, tokens))
     assert statuses == [("duplicate", "0"), ("billed", "0.30")]
+    (location.data / "adgrove.db-moved").unlink()
+    assert contents(location) == before
 
 
 def test_a_copy_that_differs_is_not_kept(site, tokens, move, location, postgres, monkeypatch):

@@ -50,8 +50,7 @@ def _csv(advertiser: str, bills: list[ledger.Bill]) -> str:
 
 def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
     paged, now_s = visit.paged(catalog.advertisers(db), lambda row: row.id), visit.node.clock()
-    bills = {row.id: ledger.bill(db, row.id, row.day(now_s).date) for row in paged.items}
-    return {"paged": paged, "bills": bills}
+    return {"paged": paged, "bills": ledger.todays_bills(db, paged.items, now_s)}
 
 
 def _spend(db: Transaction, visit: Visit, advertiser: str) -> dict[str, Any]:

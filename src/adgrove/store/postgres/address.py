@@ -32,7 +32,10 @@ class Address:
             given = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
             raise AdgroveError(_BAD_URL) from None  # Its message quotes the URL.
-        if not (_PLAIN_URL.fullmatch(url) and re.fullmatch(r"[\d,]*", str(given.get("port", "")))):
+        # A mistyped option, such as DATABASE&password=..., becomes part of what errors print.
+        has_stray_option = any("=" in str(given.get(part)) for part in ("host", "dbname", "user"))
+        has_plain_port = re.fullmatch(r"[\d,]*", str(given.get("port", "")))
+        if has_stray_option or not (_PLAIN_URL.fullmatch(url) and has_plain_port):
             raise AdgroveError(_BAD_URL)
         self._parameters: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8"}
         host = given.get("host") or os.environ.get("PGHOST", "localhost")
