@@ -69,6 +69,13 @@ def test_logs_that_teach_nothing(model, reward, offers, rows):
     assert policy.probabilities(frame).sum(axis=1) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("model", ["forest", "boosted"])
+def test_values_too_rare_for_a_leaf_leave_each_offer_its_rate(model):
+    policy, pages = Policy(["a", "b"], model), [{"page": f"p{row // 6}"} for row in range(3000)]
+    policy.learn(pages, ["a", "b"] * 1500, [1, 1, 0, 1, 0, 0] * 500)
+    assert policy.predict(pages[:1])[0] == pytest.approx([1 / 3, 2 / 3], abs=0.02)
+
+
 def test_contexts_may_be_empty():
     policy = Policy(OFFERS, seed=0)
     policy.learn([], [], [])

@@ -57,6 +57,7 @@ shared_booster = ContextVar("shared_booster", default=None)  # Set to fit the fi
 
 def _boost_here(lesson: Lesson, binning: Binning, threads: int, folds: int) -> _Boost:
     rows, targets, offsets, growth, seed = lesson
+    binning = binning.narrowed(rows, growth.min_rows)
     binned = binning.apply(rows, threads)
     growth = growth._replace(drawn=math.ceil(DRAWN_SHARE * candidate_count(binned)))
 

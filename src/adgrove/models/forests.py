@@ -54,8 +54,8 @@ def fit_forests(
         if len(index) < max(2 * growth.min_rows, 10):
             return replace(no_trees, bases=rates.mean[[offer]])
         rows, seed = data.rows.take(index), settings.seed + offer
-        rewards = data.rewards[index]
-        forest = fit_forest(rows, rewards, binning, growth, trees, seed, inner, cluster=cluster)
+        rewards, own = data.rewards[index], binning.narrowed(rows, growth.min_rows)
+        forest = fit_forest(rows, rewards, own, growth, trees, seed, inner, cluster=cluster)
         if len(wanted := np.flatnonzero(checked[index])):
             out_of_bag, index = forest.out_of_bag(rows, wanted, inner), index[wanted]
             held_out[index] = np.where(np.isnan(out_of_bag), held_out[index], out_of_bag)

@@ -4,7 +4,7 @@ A number becomes a one-byte quantile bin. Flags are kept twice: as each row's li
 and as one bitset for each flag, for partitioning.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -46,6 +46,11 @@ class Binning:
         room = min(_MOST_FLAGS, max(2048, _BITSET_BITS // max(1, len(rows))))
         kept = np.sort(rows.commonest_flags(room, min_leaf_rows))
         return cls(rows.bin_edges(), kept, rows.flag_count)
+
+    def narrowed(self, rows: AnyRows, min_leaf_rows: int) -> Self:
+        """Drop the flags too rare in some rows to fill a leaf. Every node pays for every flag."""
+        is_common = rows.flag_totals()[self.kept_flags] >= min_leaf_rows
+        return replace(self, kept_flags=self.kept_flags[is_common])
 
     def apply(self, rows: AnyRows, threads: int = 1) -> Binned:
         if len(rows) >= 2**COUNT_BITS:

@@ -130,7 +130,7 @@ def _pick_bits(bitsets: Array, rows: Ints, picked: Array, counts: Ints) -> None:
 def _grow_on_sample(planting: _Planting, work: Workspace, state: Array, left_out: Array) -> int:
     """Weigh each row by a Poisson draw, which is what sampling with replacement tends to."""
     data, gradients, growth, units, bootstrap = planting
-    hessian, size = int(1 / units[1]), 0
+    hessian, size = int(1 / units[1]), np.int64(0)  # A literal 0 would compile `grow` twice.
     while size == 0:  # A few rows may all be missed.
         left_out[:] = 0
         for row in range(len(gradients)):
@@ -145,4 +145,4 @@ def _grow_on_sample(planting: _Planting, work: Workspace, state: Array, left_out
             work.rows[size] = row
             size += copies > 0
     sum_carried(data, work, work.rows[:size], work.histograms[0])
-    return grow(data, work, size, growth, units, state)
+    return grow(data, work, int(size), growth, units, state)
