@@ -88,10 +88,8 @@ class Load:
 
     async def in_full_flow(self):
         """Return just after an answer. Kill at once, before the requests under way can end."""
-        self._goal, self._reached = (
-            len(self.decisions) + self.rng.randrange(50, 150),
-            asyncio.Future(),
-        )
+        self._goal = len(self.decisions) + self.rng.randrange(50, 150)
+        self._reached = asyncio.Future()
         await asyncio.wait([self._reached, self.visitors], return_when=asyncio.FIRST_COMPLETED)
         assert not self.visitors.done(), self.visitors.result()
 

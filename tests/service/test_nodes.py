@@ -2,12 +2,14 @@
 
 import asyncio
 import heapq
+import json
 import os
 import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -15,6 +17,7 @@ import psutil
 import pytest
 
 from adgrove.service.config import Keys
+from adgrove.service.lane import Lane
 from adgrove.store.postgres import session
 
 from .database import PASSWORD
@@ -85,6 +88,30 @@ def test_three_nodes_give_little_of_a_small_busy_budget_away(nodes, clock, per_s
     bill = nodes[0].ok("GET", "advertisers/x")
     assert float(bill["billed_today"]) >= 0.97 * 30
     assert float(bill["waived_today"]) <= 0.10 * float(bill["served_today"])
+
+
+@pytest.mark.parametrize("takes_the_lane", [False, True])
+def test_a_crowd_at_all_three_nodes_at_once_overshoots_a_budget_little(nodes, takes_the_lane):
+    """The budget is expected to pay for 2,000 ads, and 3,000 visitors come in the same instant."""
+    advertise(nodes[0], "30")
+    body = b'{"placement": "p"}'
+
+    async def ask(site, lane):
+        if not takes_the_lane:
+            return (await site.send("POST", "/v1/decisions", body)).content
+        answered = asyncio.Future()
+        settle = {"answer": answered.set_result, "refuse": answered.cancel}
+        lane.enter(SimpleNamespace(body=body, **settle))
+        return await answered
+
+    async def crowd():
+        for site in nodes:
+            await site.node.catalog.sync()
+        lanes = {site: Lane(site.node) for site in nodes}
+        return await asyncio.gather(*(ask(site, lanes[site]) for site in nodes * 1000))
+
+    shown = sum(len(json.loads(answer)["offers"]) for answer in nodes[0].run(crowd()))
+    assert 2000 <= shown <= 2000 * 1.03
 
 
 def test_nodes_hear_of_a_budget_s_last_clicks_without_polling(nodes, eventually):

@@ -64,17 +64,16 @@ class Decider:
         self._rng = np.random.default_rng(seed)
         self._coin = random.Random(seed)
         self._last_us = 0
-        self._budgets, self.worker = budgets, budgets.worker
+        self.budgets, self.worker = budgets, budgets.worker
         self.has_news = False  # Whether there are holds or counts that the store lacks.
 
     def current(self, request: DecisionRequest) -> LivePlacement | None:
-        """Return the placement, unless the store may know something newer that matters."""
+        """Return the placement, unless the store may have a newer one that matters."""
         live = self._catalog.placements.get(request.placement)
         if (
             live is None
             or live.row.deleted
             or self._catalog.revision < self._catalog.wanted_revision
-            or self._budgets.is_behind()
             or not live.valid_s[0] <= self._clock() < live.valid_s[1]
             or not live.listings
             or (request.eligible and not live.listings.keys() >= set(request.eligible))
@@ -83,7 +82,6 @@ class Decider:
         return live
 
     async def refreshed(self, request: DecisionRequest) -> LivePlacement:
-        await self._budgets.catch_up()
         await self._catalog.sync()
         known = {
             name: live for name, live in self._catalog.placements.items() if not live.row.deleted
@@ -96,9 +94,7 @@ class Decider:
         return live
 
     def begin(self, live: LivePlacement, request: DecisionRequest) -> Pending:
-        if self._writer.is_failing:  # Or ads that nobody sees would hold budget.
-            raise StoreUnavailable
-        self._writer.check_room()
+        self._check_writer()
         context = _encode(request.context)
         if len(context) > _FEW_BYTES or context.count(b"{") + context.count(b"[") > _FEW_BRACKETS:
             check_nesting(request.context, "context")
@@ -109,7 +105,15 @@ class Decider:
             control = live.is_control(visitor)
         return Pending(live, request, self._clock(), visitor, control, False, context)
 
+    async def draw_after_catching_up(self, pending: Pending) -> Pending:
+        """Nothing runs between the two, so a crowd that waits here gets no further than one."""
+        await self.budgets.catch_up()
+        self._check_writer()
+        pending.now_s = self._clock()
+        return self.draw(pending)
+
     def draw(self, pending: Pending) -> Pending:
+        """Call it only while the `budgets` are not behind."""
         live, request = pending.live, pending.request
         if live.market:
             estimate = pending.estimate or live.market.estimate(
@@ -130,6 +134,9 @@ class Decider:
                 explain=request.explain,
                 hold=not pending.is_trial,
             )
+            for ad in pending.made.shown:
+                if ad.advertiser is not None and not pending.is_trial:
+                    self.budgets.note_hold(ad.advertiser, ad.hold_micros, ad.price_micros)
         return pending
 
     def log(self, pending: Pending) -> DecisionAnswer:
@@ -144,8 +151,6 @@ class Decider:
             token = self._signer.token(name, slot, listing.packed_id)
             offers.append(ShownOffer(offer, chance, _money(price), token, listing.payload))
             names.append(offer)
-            if advertiser is not None:
-                self._budgets.note_hold(advertiser, hold, price)
         closes_us = int((now_s + row.settings.click_window_s) * US)
         decision = Decision(
             time_us,
@@ -177,6 +182,11 @@ class Decider:
     def next_us(self, now_s: float) -> int:
         self._last_us = max(int(now_s * US), self._last_us + 1)
         return self._last_us
+
+    def _check_writer(self) -> None:
+        if self._writer.is_failing:  # Or ads that nobody sees would hold budget.
+            raise StoreUnavailable
+        self._writer.check_room()
 
 
 def estimate_together(group: Iterable[Pending]) -> None:

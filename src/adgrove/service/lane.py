@@ -7,7 +7,7 @@ processor's cache, and then wait for one commit.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -17,7 +17,7 @@ from starlette.responses import Response
 
 from adgrove.service.decider import Pending, estimate_together
 from adgrove.service.endpoints import count_latency, decoded, error_response
-from adgrove.service.messages import DecisionRequest
+from adgrove.service.messages import DecisionAnswer, DecisionRequest
 from adgrove.service.node import Node
 
 _MOST_TOGETHER = 64  # More would hardly save time, and would keep other work waiting.
@@ -34,7 +34,8 @@ class Exchange(Protocol):
     def refuse(self, response: Response) -> None: ...
 
 
-Group: TypeAlias = list[tuple[Exchange, Any]]
+Request: TypeAlias = tuple[Exchange, Any]  # With the result of its last step.
+Group: TypeAlias = list[Request]
 
 
 class Lane:
@@ -56,14 +57,15 @@ class Lane:
         group = self._take(self._begin, [(exchange, exchange) for exchange in taken])
         with suppress(Exception):  # Then `draw` estimates each alone, and only the culprit fails.
             estimate_together(pending for _, pending in group)
-        for step in (decider.draw, decider.log, _encode):
+        group = self._take(decider.draw, self._while_budgets_are_current(group))
+        for step in (decider.log, _encode):
             group = self._take(step, group)
         if group:
             self._node.writer.flush().add_done_callback(partial(self._answer, group, self._since))
         if self._arrived:
             self._loop.call_soon(self._decide)
 
-    def _take(self, step: Callable[[Any], Any], group: Group) -> Group:
+    def _take(self, step: Callable[[Any], Any], group: Iterable[Request]) -> Group:
         """Take each request one step on. One that fails is refused, and the rest go on."""
         going_on = []
         for exchange, state in group:
@@ -78,15 +80,27 @@ class Lane:
         request, decider = decoded(_decode, exchange.body), self._node.decider
         if live := decider.current(request):
             return decider.begin(live, request)
-        self._detours.add(task := self._loop.create_task(self._detour(exchange, request)))
-        task.add_done_callback(self._detours.discard)
+        self._detour(exchange, self._node.decide(request))
         return None
 
-    async def _detour(self, exchange: Exchange, request: DecisionRequest) -> None:
-        """Decide alone, after a look at the store's catalog."""
+    def _while_budgets_are_current(self, group: Group) -> Iterator[Request]:
+        """Any draw may use up what this worker can hold unheard, so each is checked in its turn."""
+        is_behind = self._node.decider.budgets.is_behind
+        for exchange, pending in group:
+            if is_behind():
+                self._detour(exchange, self._node.finish(pending))
+            else:
+                yield exchange, pending
+
+    def _detour(self, exchange: Exchange, deciding: Awaitable[DecisionAnswer]) -> None:
+        """Let a request that must wait for the store go on alone."""
+        self._detours.add(task := self._loop.create_task(self._answer_alone(exchange, deciding)))
+        task.add_done_callback(self._detours.discard)
+
+    async def _answer_alone(self, exchange: Exchange, deciding: Awaitable[DecisionAnswer]) -> None:
         started = time.perf_counter()
         try:
-            answer = await self._node.decide(request)
+            answer = await deciding
         except Exception as error:
             self._refuse(exchange, error)
         else:

@@ -12,7 +12,7 @@ from adgrove.budgets.accounts import Accounts
 from adgrove.money import MICROS, to_micros
 from adgrove.service import tokens
 from adgrove.service.budget_sync import BudgetSync
-from adgrove.service.decider import Decider
+from adgrove.service.decider import Decider, Pending
 from adgrove.service.live import LiveCatalog
 from adgrove.service.messages import (
     MAX_AMOUNT,
@@ -128,13 +128,17 @@ class Node:
     async def decide(self, request: DecisionRequest) -> DecisionAnswer:
         decider = self.decider
         live = decider.current(request) or await decider.refreshed(request)
-        answer = decider.log(decider.draw(decider.begin(live, request)))
+        return await self.finish(decider.begin(live, request))
+
+    async def finish(self, pending: Pending) -> DecisionAnswer:
+        answer = self.decider.log(await self.decider.draw_after_catching_up(pending))
         await self.writer.flush()
         return answer
 
     async def trial(self, request: DecisionRequest) -> dict[str, Standing]:
         """Explain a decision that is neither logged nor held."""
         live = self.decider.current(request) or await self.decider.refreshed(request)
+        await self._budgets.catch_up()
         return self.decider.trial(live, request)
 
     async def click(self, token: str) -> Click:
