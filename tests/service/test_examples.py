@@ -11,7 +11,31 @@ import numpy as np
 import polars as pl
 import pytest
 
+from adgrove.service.config import Keys
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_the_steps_of_going_live(serve, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    server = serve("--data", "adgrove-data", keys=Keys("", ""))
+    page = (EXAMPLES.parent / "docs" / "service.md").read_text()
+    page = page.replace("http://127.0.0.1:8000", server.url).replace(
+        "timeout_s=0.2", "timeout_s=60"
+    )
+    training, _, *calls, _ = re.findall(r"```sh\n(.*?)```", page, re.S)
+    for line in training.replace("simulate", "simulate --rows 2000").splitlines():
+        assert run(*line.split()[1:]).status == 0
+    no_proxy = os.environ | {"no_proxy": "127.0.0.1"}
+    subprocess.run(["bash", "-ec", "\n".join(calls)], check=True, env=no_proxy)
+    keys = dict(re.findall(r"(ADGROVE_\w+)=(\w+)", Path("adgrove-data/keys.env").read_text()))
+    monkeypatch.setenv("ADGROVE_API_KEY", keys["ADGROVE_API_KEY"])
+    exec(re.search(r"```py\n(.*?)```", page, re.S)[1] + "client.close()", {})
+    server.http.headers["authorization"] = f"Bearer {keys['ADGROVE_ADMIN_KEY']}"
+    stats = server.ok("GET", "placements/home/stats")
+    assert (stats["decisions"], stats["clicks"]) == (2, 1)
+    assert server.ok("GET", "placements/home")["model_version"] == 1
 
 
 def test_the_shop_reports_clicks_hides_its_keys_and_outlives_the_service(
