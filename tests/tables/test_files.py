@@ -64,7 +64,7 @@ def test_a_workbook(tmp_path):
     [
         ("logs/information_valid.csv.gz", (10_000, 70)),
         ("logs/news10.txt.gz", (10_000, 102)),
-        ("logs/obd_bts_men.csv.gz", (10_000, 44)),
+        ("logs/obd_bts_men.csv.gz", (10_000, 43)),  # And pandas' index.
         ("logs/starbucks.csv.gz", (84_534, 10)),
         ("clicks/adult.csv.gz", (32_561, 15)),
         ("clicks/bank.csv.gz", (45_211, 17)),

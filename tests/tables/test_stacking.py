@@ -1,5 +1,6 @@
 import gzip
 import logging
+import os
 from datetime import datetime
 
 import numpy as np
@@ -119,12 +120,40 @@ def test_a_bad_cell_is_named_by_its_own_file(folder):
         read_log(folder(a_csv="offer,reward\na,1\nb,0\n", b_parquet=bad))
 
 
-def test_nothing_to_read_and_tables_with_deleted_rows_are_refused(tmp_path):
-    with pytest.raises(AdgroveError, match="No file matches"):
-        read_table(tmp_path / "*.csv")
-    (tmp_path / "_delta_log").mkdir()
-    with pytest.raises(AdgroveError, match="Delta or Iceberg"):
-        read_table(tmp_path)
+def test_an_empty_part_may_have_any_columns_and_an_empty_column_any_type(folder):
+    logs = folder(
+        a_parquet=pl.DataFrame(schema={"other": pl.String}),
+        b_parquet=pl.DataFrame({"x": [1], "tags": [None]}, {"x": pl.Int64, "tags": pl.Float64}),
+        c_parquet=pl.DataFrame({"x": [2], "tags": [["new"]]}),
+    )
+    assert read_table(logs).frame.rows() == [(1, None), (2, ["new"])]
+
+
+def test_exports_of_different_days_may_have_different_contexts(folder):
+    header, row = "offer,reward,propensity,eligible,slot,time,visitor", "a,1,1,a,1,2025-03-01,"
+    logs = folder(a_csv=f"{header},context.age\n{row},30\n", b_csv=f"{header}\n{row}\n")
+    assert read_log(logs).contexts["age"].to_list() == [30, None]
+
+
+def test_a_file_that_changes_between_passes_is_refused(tmp_path, mixed_rows, small_memory):
+    mixed_rows.write_parquet(tmp_path / "log.parquet")
+    stack = scan_table(tmp_path, Wanted(), ReadOptions())
+    mixed_rows[1:].write_parquet(tmp_path / "log.parquet")
+    with pytest.raises(AdgroveError, match="changed while it was being read"):
+        stack.get_column("price")
+
+
+def test_a_pipe_is_read_beside_a_file_unless_it_must_be_read_twice(saved):
+    def beside(text):
+        source, sink = os.pipe()
+        os.write(sink, b"x\n1\n")
+        os.close(sink)
+        with os.fdopen(source):
+            return read_table([f"/dev/fd/{source}", saved(text)]).frame["x"].to_list()
+
+    assert beside("x\n2\n") == [1, 2]
+    with pytest.raises(AdgroveError, match="is a pipe, and the type of 'x'"):
+        beside("x\n007\n")
 
 
 @pytest.fixture

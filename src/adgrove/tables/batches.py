@@ -13,7 +13,7 @@ from adgrove.tables.files import format_of, read_opened
 from adgrove.tables.folders import File
 from adgrove.tables.frames import is_ready
 from adgrove.tables.infer import with_types
-from adgrove.tables.options import ReadOptions, Wanted, fold_name
+from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
 from adgrove.tables.parquet import damage_named, read_parquet, scan_in_place
 from adgrove.tables.streams import opened
 from adgrove.tables.table import Table
@@ -69,6 +69,7 @@ def _parquet_batches(
     scan: pl.LazyFrame, path: Path, wanted: Wanted, options: ReadOptions
 ) -> Iterator[Batch]:
     schema, height = scan.collect_schema(), scan.select(pl.len()).collect().item()
+    check_size(str(path), height, len(schema))
     if height < FEWEST_ROWS_IN_PLACE or height * len(schema) <= LARGEST_WHOLE_PARQUET:
         yield Batch(read_parquet(scan, str(path), wanted, options), path, {}, True)
         return

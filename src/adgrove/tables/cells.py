@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
 
@@ -62,6 +63,12 @@ def shown(value: object) -> str:
     """Quote a value for a message."""
     text = spell(value) or ""
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def listed(items: Iterable[str], most: int = 5) -> str:
+    """Name the first few for a message, and count the rest."""
+    every = list(items)
+    return ", ".join(every[:most]) + f" and {len(every) - most:,} more" * (len(every) > most)
 
 
 def guarded(text: pl.Expr) -> pl.Expr:

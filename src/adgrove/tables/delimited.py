@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.blocks import Block, OpenQuote, Types, parse_block, text_columns
+from adgrove.tables.cells import listed
 from adgrove.tables.convert import first_true, unread
 from adgrove.tables.footer import split_footer
 from adgrove.tables.frames import check_distinct
@@ -99,10 +100,13 @@ class _Reading:
         """Whether a column proved to be text after some of it was converted."""
         self.layout, self._name = layout, name
         self._kept = {str(at): n for at, n in enumerate(layout.names) if wanted.keeps(n)}
+        self._notes: tuple[str, ...] = ()
         if layout.options.row_labels:
             self._kept.pop("0", None)
+        elif "0" in self._kept and layout.has_index and not wanted.names(layout.names[0]):
+            del self._kept["0"]
+            self._notes = ("Left out the first column, which has no name and numbers the rows.",)
         self._line = layout.first_line
-        self._notes: tuple[str, ...] = ()
         self._skipped: dict[str, list[int]] = {
             "title": layout.titles,
             "comment": [],
@@ -136,8 +140,8 @@ class _Reading:
         nothing = pl.DataFrame(schema=list(self._kept)), np.zeros(0, np.int64)
         part = self._parsed(data[:end]) if end else nothing
         self._skipped["total or note"] = [self._line + offset for offset in footer]
-        self._notes = tuple(
-            f"{self._name}: skipped {_listed(lines, kind)}."
+        self._notes += tuple(
+            f"{self._name}: skipped {_rows_at(lines, kind)}."
             for kind, lines in self._skipped.items()
             if lines
         )
@@ -211,12 +215,11 @@ def _may_hold_a_long_cell(text: pl.Series) -> bool:
     return cast(int, text.str.len_bytes().max() or 0) > MAX_CELL_CHARACTERS
 
 
-def _listed(lines: list[int], kind: str) -> str:
+def _rows_at(lines: list[int], kind: str) -> str:
     """Such as "3 title rows (lines 1-2, 4)"."""
     runs = [
         [line for _, line in run] for _, run in groupby(enumerate(lines), lambda p: p[1] - p[0])
     ]
     spans = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
     plural = "s" if len(lines) > 1 else ""
-    more = ", ..." if len(spans) > 5 else ""
-    return f"{len(lines):,} {kind} row{plural} (line{plural} {', '.join(spans[:5])}{more})"
+    return f"{len(lines):,} {kind} row{plural} (line{plural} {listed(spans)})"

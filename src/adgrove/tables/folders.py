@@ -5,17 +5,34 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from adgrove.errors import AdgroveError
-from adgrove.tables.cells import natural_order
+from adgrove.tables.cells import listed, natural_order
+from adgrove.tables.streams import opened, unreadable_named
 
-_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx"}
-_HIDDEN = (".", "_", "~$")  # Markers, checksums, unfinished output and spreadsheets' locks.
+# A folder's tables are its files of the first of these kinds that it has. A table that was rotated,
+# or compressed in a way that cannot be read, still counts: its rows must not go missing.
+_AFTERWARDS = r"(?:[.-][0-9][0-9_-]*)?(?:\.(?:gz|bz2|xz|zst|lz4|snappy|deflate|zip))?$"
+_KINDS = [
+    re.compile(kind + _AFTERWARDS, re.IGNORECASE)
+    for kind in (
+        r"\.(?:csv|tsv|parquet|pq|jsonl|ndjson|xlsx)",
+        r"(?:\.(?:json|dsjson|txt|log|dat|xls)|^(?!readme|license)[^.]*)",
+        "",
+    )
+]
+# Markers, checksums, unfinished output and spreadsheets' locks. `_day=1` is a partition.
+_HIDDEN = re.compile(r"\.(?!\.$)|_[^=]*$|~\$")
+_MARKER = re.compile(r"_(?:SUCCESS|temporary|(?:common_|spark_)?metadata|(?:committed|started)_.*)")
+_VERSIONED = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
 _PATTERN = re.compile(r"[*?\[]")
+_OWN_STREAMS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_LARGEST_EMPTY_BYTES = 256  # Nothing, gzipped with its file's name.
 
 
 class File(NamedTuple):
@@ -43,29 +60,43 @@ def are_several(paths: list[Path]) -> bool:
     return len(paths) > 1 or os.path.isdir(paths[0]) or _is_glob(paths[0])  # noqa: PTH112
 
 
+def is_pipe(path: Path) -> bool:
+    with unreadable_named(path):
+        return path.is_fifo() or path.is_char_device() or path.is_socket()
+
+
+def for_other_processes(paths: list[Path]) -> list[Path]:
+    """Return paths that mean the same in any working folder. A pipe has none."""
+    for path in paths:
+        if path.parent in _OWN_STREAMS or is_pipe(path):
+            raise AdgroveError(f"A cluster cannot read {path}, which is a stream. Give it a file.")
+    return [path.absolute() for path in paths]
+
+
 def files_of(paths: list[Path]) -> Files:
-    """List the files in order of name, each once."""
+    """List each path's files in order of name, each once."""
     if not are_several(paths):
         return Files(str(paths[0]), [File(paths[0], {})])
-    name = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
-    found, others = {}, []
-    for path in (match for given in paths for match in _matches(given)):
-        members = sorted(_walk(path), key=lambda own: natural_order(str(own)))
-        has_tables = any(_suffix(member) in _TABLES for member in members)
-        for member in members:
-            is_other = has_tables and _suffix(member) not in _TABLES
-            if is_other or (member.is_file() and not member.stat().st_size):
-                others.append(member)
-            else:
-                found[member.resolve()] = member
+    name = listed(map(str, paths), 1)
+    found: dict[Path, Path] = {}
+    others = []
+    with unreadable_named(name):
+        for match in chain.from_iterable(map(_matches, paths)):
+            members = sorted(_walk(match, set()), key=lambda own: natural_order(str(own)))
+            kind = next((k for k in _KINDS if any(k.search(m.name) for m in members)), _KINDS[-1])
+            for member in members:
+                if kind.search(member.name) and not _is_empty(member):
+                    found.setdefault(Path(os.path.realpath(member)), member)
+                else:
+                    others.append(member)
+        _refuse_versioned({folder for path in found for folder in path.parents})
+        root = os.path.commonpath([os.path.abspath(_start(path)) for path in paths])  # noqa: PTH100
     if not found:
         raise AdgroveError(f"{name} holds no files with rows.")
-    folders = [path if path.is_dir() else path.parent for path in (*paths, *found.values())]
-    root = os.path.commonpath([own.absolute() for own in folders if not _is_glob(own)])
     notes = [f"{name}: reading {len(found):,} file{'s' * (len(found) > 1)}."]
-    if others:
-        listed = ", ".join(map(str, others[:3])) + ", ..." * (len(others) > 3)
-        notes.append(f"{name}: skipped {len(others):,} empty or other files ({listed}).")
+    if others := list(dict.fromkeys(others)):
+        some = listed(map(str, others), 3)
+        notes.append(f"{name}: skipped {len(others):,} empty or other files ({some}).")
     return Files(name, [File(path, _keys(path, root)) for path in found.values()], tuple(notes))
 
 
@@ -74,43 +105,65 @@ def each_file(paths: list[Path]) -> list[Path]:
 
 
 def _is_glob(path: Path) -> bool:
-    return bool(_PATTERN.search(str(path))) and not os.path.exists(path)  # noqa: PTH110
+    return bool(_PATTERN.search(str(path))) and not os.path.lexists(path)
+
+
+def _start(path: Path) -> Path:
+    """Return the folder in which the search for a path's files starts."""
+    if path.is_dir():
+        return path
+    return next(folder for folder in path.parents or [path] if not _is_glob(folder))
 
 
 def _matches(path: Path) -> list[Path]:
-    if not _is_glob(path):
-        return [path]
-    matches = sorted(glob.glob(str(path), recursive=True), key=natural_order)  # noqa: PTH207
+    if not _is_glob(path):  # The shell may have expanded `logs/*`.
+        return [] if _MARKER.fullmatch(path.name) else [path]
+    start = _start(path)
+    pattern = path.relative_to(start)
+    matches = glob.glob(str(pattern), root_dir=start, recursive=True)  # noqa: PTH207
+    if not _is_hidden(pattern):
+        matches = [match for match in matches if not _is_hidden(Path(match))]
     if not matches:
         raise AdgroveError(f"No file matches {path}.")
-    return [Path(match) for match in matches if Path(match).name != "_SUCCESS"]
+    return [start / match for match in sorted(matches, key=natural_order)]
 
 
-def _walk(path: Path) -> Iterator[Path]:
+def _is_hidden(path: Path) -> bool:
+    return any(map(_HIDDEN.match, path.parts))
+
+
+def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links come last, so that a file is known by its own place. None leads up or in a circle."""
     if not path.is_dir():
         yield path
-        return
-    if (path / "_delta_log").is_dir() or any(path.glob("metadata/*.metadata.json")):
-        raise AdgroveError(
-            f"{path} is a Delta or Iceberg table, whose files may hold deleted rows. Export it as "
-            "plain Parquet."
-        )
-    try:
-        members = list(path.iterdir())
-    except OSError as error:
-        raise AdgroveError(f"Cannot read {path}: {error.strerror}.") from None
-    for member in members:
-        is_loop = member.is_symlink() and path.resolve().is_relative_to(member.resolve())
-        if not member.name.startswith(_HIDDEN) and not is_loop:
-            yield from _walk(member)
+    elif (real := path.resolve()) not in seen:
+        seen.update([real] if seen else [real, *real.parents])
+        members = sorted(path.iterdir(), key=lambda own: (own.is_symlink(), own))
+        for member in members:
+            if not _HIDDEN.match(member.name):
+                yield from _walk(member, seen)
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def _is_empty(path: Path) -> bool:
+    if not path.is_file() or path.stat().st_size > _LARGEST_EMPTY_BYTES:
+        return False
+    with opened(path) as file:
+        return not file.read().removeprefix(b"\xef\xbb\xbf").strip()
+
+
+def _refuse_versioned(folders: set[Path]) -> None:
+    for folder in folders:
+        if any(glob.glob(marker, root_dir=folder) for marker in _VERSIONED):  # noqa: PTH207
+            raise AdgroveError(
+                f"{folder} is a Delta, Hudi or Iceberg table, whose files may hold deleted rows. "
+                "Export it as plain Parquet."
+            )
 
 
 def _keys(path: Path, root: str) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in path.absolute().parent.relative_to(root).parts)
+    pairs = (folder.partition("=") for folder in Path(os.path.relpath(path.parent, root)).parts)
     return {
-        unquote(k): None if v == _NO_VALUE else unquote(v) for k, mark, v in pairs if k and mark
+        unquote(k): None if v in (_NO_VALUE, "") else unquote(v)
+        for k, mark, v in pairs
+        if k and mark
     }

@@ -3,37 +3,23 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from adgrove.errors import AdgroveError
-from adgrove.tables.cells import is_missing, spell
-from adgrove.tables.convert import to_numbers, to_text, unread
+from adgrove.tables.cells import is_missing
+from adgrove.tables.convert import to_text, unread
 from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
 from adgrove.tables.table import Table
 from adgrove.tables.times import ISO_TIME, to_times
+from adgrove.tables.values import PLAIN_KINDS, as_spelled, kinds_of, tags_in, to_series
 
-_NONE = type(None)
-_LISTS = (list, tuple, set, frozenset, np.ndarray)
-_NUMBERS = (int, float, Decimal)
-_DTYPES: dict[frozenset[type], type[pl.DataType]] = {
-    frozenset(): pl.Null,
-    frozenset({str}): pl.String,
-    frozenset({bool}): pl.Boolean,
-    frozenset({int}): pl.Int64,
-    frozenset({float}): pl.Float64,
-    frozenset({int, float}): pl.Float64,
-    frozenset({date}): pl.Date,
-}
 _READY = {pl.Boolean, pl.Null, pl.Date, pl.Datetime, pl.Float32, pl.Float64} | {
     *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
 }
 _MAX_DEPTH = 32
-_PROGRAM_NUMBERS = ReadOptions(decimal=".")
 
 
 def is_ready(column: str, dtype: pl.DataType, wanted: Wanted) -> bool:
@@ -72,7 +58,7 @@ def _pandas_columns(name: str, values: Any, wanted: Wanted) -> Iterable[pl.Serie
         return [times]
     cells = values.astype(object).to_numpy(na_value=None, copy=True).tolist()
     if dtype.name == "category" and not dtype.ordered and dtype.categories.dtype.kind in "iu":
-        return [_spelled(name, cells)]  # Codes, whose order means nothing.
+        return [as_spelled(name, cells)]  # Codes, whose order means nothing.
     return _columns(name, cells, wanted)
 
 
@@ -98,8 +84,12 @@ def _fields(
 
 def _columns(name: str, cells: list[Any], wanted: Wanted, depth: int = 0) -> Iterator[pl.Series]:
     """Yield one column, or one for each field where the cells are records themselves."""
-    kinds = frozenset(map(type, cells)) - {_NONE}
-    if kinds not in _DTYPES and depth < _MAX_DEPTH and any(issubclass(k, Mapping) for k in kinds):
+    kinds = kinds_of(cells)
+    if (
+        kinds not in PLAIN_KINDS
+        and depth < _MAX_DEPTH
+        and any(issubclass(k, Mapping) for k in kinds)
+    ):
         records = [cell if isinstance(cell, Mapping) else {} for cell in cells]
         keys = {key: None for record in records for key in record}
         check_size(f"Column {name!r}", columns=len(keys))
@@ -111,65 +101,6 @@ def _columns(name: str, cells: list[Any], wanted: Wanted, depth: int = 0) -> Ite
         yield to_series(name, cells, wanted.as_text(name), kinds)
     else:
         yield pl.Series(name)  # Only its name is needed.
-
-
-def to_series(
-    name: str, cells: list[Any], as_text: bool = False, kinds: frozenset[type] | None = None
-) -> pl.Series:
-    """Build a column of the type that all of these Python values fit."""
-    kinds = frozenset(map(type, cells)) - {_NONE} if kinds is None else kinds
-    if as_text and kinds == {int, float}:  # As floats, long ids would lose digits.
-        return _spelled(name, cells)
-    if dtype := _DTYPES.get(kinds):
-        try:
-            return pl.Series(name, cells, dtype)
-        except (OverflowError, TypeError, UnicodeError):  # A huge integer or a lone surrogate.
-            return _spelled(name, cells)
-    cells = [_native(cell) for cell in cells]
-    present = [cell for cell in cells if cell is not None]
-    if frozenset(map(type, present)) in _DTYPES:
-        return to_series(name, cells, as_text)
-    if any(isinstance(cell, _LISTS) for cell in present):
-        return pl.Series(name, [_tags(cell) for cell in cells], pl.List(pl.String))
-    if not as_text and all(isinstance(cell, datetime) for cell in present):
-        return _times(name, cells)
-    text = _spelled(name, cells)
-    if not as_text and any(isinstance(cell, _NUMBERS) for cell in present):
-        as_numbers = [int(cell) if isinstance(cell, bool) else cell for cell in cells]
-        spelled = _spelled(name, as_numbers)
-        numbers = to_numbers(spelled, _PROGRAM_NUMBERS)
-        return text if unread(spelled, numbers).any() else numbers
-    return text
-
-
-def _native(cell: Any) -> Any:
-    if is_missing(cell):
-        return None
-    if isinstance(cell, timedelta):
-        return cell.total_seconds()
-    if isinstance(cell, np.datetime64):
-        return cell.astype("datetime64[us]").item()
-    return cell.item() if isinstance(cell, np.generic | np.ndarray) and not cell.ndim else cell
-
-
-def _spelled(name: str, cells: list[Any]) -> pl.Series:
-    texts = (spell(cell) for cell in cells)
-    valid = [text and text.encode(errors="replace").decode() for text in texts]
-    return pl.Series(name, valid, pl.String)
-
-
-def _tags(cell: Any) -> list[str | None] | None:
-    if cell is None:
-        return None
-    tags = [spell(tag) for tag in cell] if isinstance(cell, _LISTS) else [spell(cell)]
-    return sorted(tags, key=str) if isinstance(cell, set | frozenset) else tags
-
-
-def _times(name: str, cells: list[datetime | None]) -> pl.Series:
-    if all(cell is None or cell.tzinfo is None for cell in cells):
-        return pl.Series(name, cells, pl.Datetime("us"))
-    in_utc = [cell and cell.replace(tzinfo=cell.tzinfo or UTC).astimezone(UTC) for cell in cells]
-    return pl.Series(name, in_utc, pl.Datetime("us", "UTC"))
 
 
 def flattened(columns: Iterable[pl.Series]) -> Iterator[pl.Series]:
@@ -240,7 +171,7 @@ def _ready(column: pl.Series, as_text: bool) -> pl.Series:
     if isinstance(dtype, pl.List | pl.Array):
         if dtype.inner in (pl.String, pl.Categorical, pl.Enum, pl.Null) or dtype.inner.is_integer():
             return column.cast(pl.List(pl.String))
-        return pl.Series(column.name, map(_tags, column.to_list()), pl.List(pl.String))
+        return pl.Series(column.name, map(tags_in, column.to_list()), pl.List(pl.String))
     if isinstance(dtype, pl.Duration):
         return _ready(column.dt.total_microseconds() / 1e6, as_text)
     if dtype.is_numeric() and not as_text:

@@ -48,6 +48,12 @@ class Layout:
     titles: list[int]
     options: ReadOptions
 
+    @property
+    def has_index(self) -> bool:
+        """Whether the first column only numbers the rows, as pandas, Dask and R write it."""
+        numbers = {row[0].strip() for row in self.sample if row[0].strip().isdecimal()}
+        return self.names[0] in self.unnamed and 0 < len(numbers) == len(self.sample)
+
 
 def split_rows(text: str, separator: str, name: str, first_line: int = 1) -> Iterator[Row]:
     """Yield every row, empty ones too. Runs of blanks are one separator, where that is a space."""

@@ -12,6 +12,7 @@ MAX_ROWS = 1_000_000_000
 MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 1_000_000
 MAX_LINE_BYTES = 64 << 20
+_UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")  # As pandas and Dask write them.
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,13 @@ class Wanted:
     def also_as_text(self, names: Iterable[str]) -> "Wanted":
         return Wanted(self.expected, [*self._text, *names], self.only, self._ignore)
 
+    def names(self, name: str) -> bool:
+        """Whether the caller asked for this very column."""
+        return _among(name, self.expected) or self.as_text(name)
+
     def keeps(self, name: str) -> bool:
+        if name.startswith(_UNNAMED_INDEXES) and not self.names(name):
+            return False
         return not self.ignores(name) and (self.only is None or _among(name, self.only))
 
     def ignores(self, name: str) -> bool:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import natural_order, offer_name, shown
 from adgrove.tables.convert import first_true, to_booleans, to_numbers, to_text
-from adgrove.tables.frames import to_series
 from adgrove.tables.table import Table
+from adgrove.tables.values import to_series
 
 _SINGLE_PRECISION = 1e-6
 LARGEST_AMOUNT = 1e18  # Models hold variances in single precision.

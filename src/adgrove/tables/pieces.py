@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Array
 from adgrove.runtime.scratch import Spool, release
 from adgrove.tables.frames import frame_of
 from adgrove.tables.narrow import narrowed
 from adgrove.tables.parquet import damage_named, scan_in_place
-from adgrove.tables.streams import opened
+from adgrove.tables.streams import unreadable_named
 
 LARGE_CELLS = 64_000_000
 CELLS_AT_ONCE = 12_000_000
@@ -36,6 +37,7 @@ class _Piece:
     first_row: int = 0
     in_place: dict[str, str] = field(default_factory=dict)
     """Each column's name in the Parquet file."""
+    stamp: tuple[int, int] | None = None
 
 
 class Pieces:
@@ -58,7 +60,8 @@ class Pieces:
         self._cells += frame.height * (frame.width + len(in_place))
         if in_place or not frame.width:
             self._join_waiting()
-            self._pieces.append(_Piece(frame.height, frame, {}, path, first_row, in_place))
+            stamp = _stamp(path) if in_place else None
+            self._pieces.append(_Piece(frame.height, frame, {}, path, first_row, in_place, stamp))
         else:
             if self._waiting and _times(frame) != _times(self._waiting[0]):
                 self._join_waiting()  # Polars joins no times of different zones.
@@ -107,7 +110,9 @@ class Pieces:
             yield from pl.read_ipc(self._spilled[first:last].tobytes()).slice(start, count)
             release(self._spilled)
         if own := {piece.in_place[name]: name for name in names if name in piece.in_place}:
-            with opened(piece.path), damage_named(str(piece.path)):
+            if _stamp(piece.path) != piece.stamp:
+                raise AdgroveError(f"{piece.path} changed while it was being read.")
+            with unreadable_named(piece.path), damage_named(str(piece.path)):
                 scan = scan_in_place(piece.path).slice(piece.first_row + start, count)
                 places = {name: at for at, name in enumerate(scan.collect_schema())}
                 frame = scan.select(pl.nth([places[name] for name in own])).collect()
@@ -132,6 +137,12 @@ class Pieces:
                 piece.spilled |= dict.fromkeys(group.columns, place)
                 self._spilled_bytes = place[1]
             piece.held, self._settled = pl.DataFrame(), self._settled + 1
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    with unreadable_named(path):
+        status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _times(frame: pl.DataFrame) -> dict[str, pl.DataType]:

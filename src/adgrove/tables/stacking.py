@@ -12,9 +12,10 @@ import polars as pl
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.batches import Batch, read_batches
-from adgrove.tables.cells import shown
+from adgrove.tables.cells import listed, shown
 from adgrove.tables.convert import to_booleans, to_numbers, unread
-from adgrove.tables.folders import Files
+from adgrove.tables.exports import CONTEXT, is_export
+from adgrove.tables.folders import Files, is_pipe
 from adgrove.tables.infer import with_types
 from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
 from adgrove.tables.pieces import Pieces
@@ -24,7 +25,6 @@ from adgrove.tables.times import to_times
 
 _NUMBERS, _TIMES, _LISTS, _TEXT = "numbers", "times", "lists", "text"
 _MOST_NOTES = 10
-_NAMES_LISTED = 5
 
 # For each kind of value in a column, the first file that has it, and that file's rows.
 _Kinds = dict[str, tuple[str, list[int]]]
@@ -33,6 +33,8 @@ _Kinds = dict[str, tuple[str, list[int]]]
 def stack_files(files: Files, wanted: Wanted, options: ReadOptions) -> Stack:
     unsettled: dict[str, _Kinds] = {}
     while True:
+        if unsettled:
+            _require_no_pipe(files, next(iter(unsettled)))
         reading = _Reading(files, wanted.also_as_text(unsettled), options)
         try:
             reading.read()
@@ -49,6 +51,15 @@ def stack_files(files: Files, wanted: Wanted, options: ReadOptions) -> Stack:
         unsettled |= mixed
 
 
+def _require_no_pipe(files: Files, column: str) -> None:
+    for file in files.members:
+        if is_pipe(file.path):
+            raise AdgroveError(
+                f"{file.path} is a pipe, and the type of {column!r} takes a second reading of "
+                "every file. Save it as a file, or leave that column out."
+            )
+
+
 class _Reading:
     """One pass over the files."""
 
@@ -58,6 +69,7 @@ class _Reading:
         self._pieces, self._origins = Pieces(), Origins()
         self._spellings: dict[str, str] = {}
         self._dtypes: dict[str, set[pl.DataType]] = {}
+        self._blank: dict[str, pl.DataType] = {}  # The type of a column that had no values.
         self._header: dict[str, str] = {}
         self._notes: list[str] = []
         self._height = 0
@@ -67,21 +79,33 @@ class _Reading:
         for file in self._files.members:
             rows, names = [self._height, self._height], set[str]()
             for batch in read_batches(file, self._wanted, self._options):
-                names.update(self._add(batch, rows))
-                rows[1] = self._height
-            if batch.has_fixed_columns:
+                self._notes += batch.table.notes
+                if batch.table.frame.height:
+                    names.update(self._add(batch, rows))
+                    rows[1] = self._height
+            if rows[0] == rows[1]:  # Writers give an empty part any columns and types.
+                self._notes += [f"{file.path} has no rows."] * (len(self._files.members) > 1)
+            elif batch.has_fixed_columns:
+                if is_export(batch.table.header):  # It has the keys that its own contexts had.
+                    names = {name for name in names if not name.startswith(CONTEXT)}
                 first = first or (str(file.path), names)
                 _require_same_columns(*first, str(file.path), names)
+        if not self._height:
+            self._add(batch, rows)
 
     def stack(self) -> Stack:
         self._pieces.close()
         marks = {table.options.decimal for table in self._origins.tables} - {None}
         decimal = marks.pop() if len(marks) == 1 else self._options.decimal
         options = replace(self._origins.tables[0].options, decimal=decimal)
-        notes = [*self._files.notes, *self._notes[:_MOST_NOTES]]
-        if (more := len(self._notes) - _MOST_NOTES) > 0:
+        distinct = list(dict.fromkeys(self._notes))
+        notes = [*self._files.notes, *distinct[:_MOST_NOTES]]
+        if (more := len(distinct) - _MOST_NOTES) > 0:
             notes.append(f"{self._files.name}: {more:,} more such notes are left out.")
-        types = {name: _common_type(frozenset(own)) for name, own in self._dtypes.items()}
+        types = {
+            name: _common_type(frozenset(own - {pl.Null()} or [self._blank.get(name, pl.Null())]))
+            for name, own in self._dtypes.items()
+        }
         known = self._files.name, [*self._header.values()], options, tuple(notes), self._origins
         return Stack(*known, self._pieces, types, {name: name for name in types})
 
@@ -92,6 +116,10 @@ class _Reading:
             self._header.setdefault(fold_name(name), name)
         in_order = [*(name for name in table.header if name in dtypes), *dtypes]
         names = {name: self._spelled(name, dtypes) for name in dict.fromkeys(in_order)}
+        if blank := _without_values(frame):  # Its type is only its writer's guess.
+            frame = frame.with_columns(pl.Series(own).clear(frame.height) for own in blank)
+            for own in blank:
+                self._blank[names[own]], dtypes[own] = dtypes[own], pl.Null()
         for own, name in names.items():
             self._dtypes.setdefault(name, set()).add(dtypes[own])
             if dtypes[own] != pl.Null:
@@ -99,7 +127,6 @@ class _Reading:
         is_mixed = any(len(kinds) > 1 for kinds in self.kinds.values())
         self._origins.starts.append(self._height)
         self._origins.tables.append(replace(table, frame=pl.DataFrame(), header=()))
-        self._notes += table.notes
         self._height += frame.height
         check_size(self._files.name, self._height, len(self._dtypes))
         if not is_mixed:  # Otherwise this pass only goes on to find the other mixed columns.
@@ -112,6 +139,11 @@ class _Reading:
         """Spell a column as the first file does, unless this file has both spellings."""
         first = self._spellings.setdefault(fold_name(name), name)
         return name if first != name and first in neighbors else first
+
+
+def _without_values(frame: pl.DataFrame) -> list[str]:
+    nulls = zip(frame.columns, frame.null_count().row(0) if frame.width else (), strict=True)
+    return [name for name, count in nulls if count == frame.height]
 
 
 def _kind(dtype: pl.DataType) -> str:
@@ -133,9 +165,7 @@ def _common_type(dtypes: frozenset[pl.DataType]) -> pl.DataType:
 
 def _require_same_columns(first: str, expected: set[str], other: str, found: set[str]) -> None:
     faults = [
-        f"{lacking} lacks {', '.join(map(repr, sorted(names)[:_NAMES_LISTED]))}"
-        + ", ..." * (len(names) > _NAMES_LISTED)
-        + f", which {having} has"
+        f"{lacking} lacks {listed(map(repr, sorted(names)))}, which {having} has"
         for lacking, names, having in (
             (other, expected - found, first),
             (first, found - expected, other),

@@ -28,19 +28,25 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 @contextmanager
 def opened(path: str | PathLike[str]) -> Iterator[IO[bytes]]:
     """Yield the file's bytes, unzipped, in a stream that can be read twice."""
+    with unreadable_named(path), ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(Path(path).expanduser().open("rb"))
+        if not file.seekable():
+            pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(pipe, file)
+        if starts_with(file, b"\x1f\x8b"):
+            file = stack.enter_context(igzip.open(file))  # type: ignore[no-untyped-call]
+        yield file
+
+
+@contextmanager
+def unreadable_named(path: str | PathLike[str]) -> Iterator[None]:
     try:
-        with ExitStack() as stack:
-            file: IO[bytes] = stack.enter_context(Path(path).expanduser().open("rb"))
-            if not file.seekable():
-                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(pipe, file)
-            if starts_with(file, b"\x1f\x8b"):
-                file = stack.enter_context(igzip.open(file))  # type: ignore[no-untyped-call]
-            yield file
+        yield
     except _GZIP_ERRORS as error:
         raise AdgroveError(f"Cannot read {path}: it is damaged or cut short ({error}).") from None
     except OSError as error:
-        raise AdgroveError(f"Cannot read {path}: {error.strerror or error}.") from None
+        cause = error.strerror or error
+        raise AdgroveError(f"Cannot read {error.filename or path}: {cause}.") from None
 
 
 def starts_with(file: IO[bytes], *signatures: bytes) -> bool:
