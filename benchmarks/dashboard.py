@@ -48,6 +48,8 @@ PAGES = {
     "Advertisers": "/advertisers",
     "One advertiser": "/advertisers/advertiser_0",
     "Statement as CSV": "/advertisers/advertiser_0/statement.csv",
+    "`stats`": "/v1/placements/shop/stats",
+    "`/metrics`": "/metrics",
 }
 
 

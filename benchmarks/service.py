@@ -1,197 +1,47 @@
-"""Time `adgrove serve` under wrk on loopback, beside FastAPI with Vowpal Wabbit.
+"""Time `adgrove serve` on loopback: beside FastAPI with Vowpal Wabbit, under load, and by route.
 
-Usage: python benchmarks/service.py [peer] [offers] [keywords] [clicks] [retraining] [million]
+Usage: python benchmarks/service.py [peer] [loads] [million] [routes]
 
 It needs Linux, two cores and wrk. All of a server's processes share one core, and wrk has another.
 Visitors are simulated. The store goes in the temporary folder, which must be on a real disk.
 """
 
 import json
-import os
-import re
-import socket
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
-from contextlib import contextmanager, suppress
+import uuid
+from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
-import httpx
-import numpy as np
-import psutil
 from sections import print_table, run_sections
+from service_harness import (
+    LOAD_HEADER,
+    TRAINING_ROWS,
+    click_load,
+    contexts,
+    decisions,
+    events,
+    median,
+    service,
+    serving,
+    started,
+)
 
 import adgrove
+from adgrove.store import changes, versions
+from adgrove.store.opening import Location
+from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 
-KEY = "benchmark"
-SECONDS, ROUNDS, CONNECTIONS = 4, 5, 32
-TRAINING_ROWS = 20_000
-SERVER_CORE, LOAD_CORE = map(str, sorted(os.sched_getaffinity(0))[:2])
-LUA = """
-local requests, at = {}, 0
-init = function()
-  for body in io.lines("%s") do
-    requests[#requests + 1] = wrk.format("POST", nil, nil, body)
-  end
-end
-request = function()
-  at = at %% #requests + 1
-  return requests[at]
-end
-"""
-
-
-class Load(NamedTuple):
-    rate: float
-    p50_ms: float
-    p99_ms: float
-    requests: int
-
-    def cells(self):
-        return f"{self.rate:,.0f}", f"{self.p50_ms:.1f}", f"{self.p99_ms:.1f}"
-
-
-def contexts(count, seed):
-    """Return contexts of 8 numbers, 8 categories and 4 switches."""
-    rng = np.random.default_rng(seed)
-    columns = {f"number{n}": rng.normal(size=count).round(3) for n in range(8)}
-    columns |= {
-        f"kind{n}": np.char.add("v", rng.integers(3 + 6 * n, size=count).astype(str))
-        for n in range(8)
-    }
-    columns |= {f"switch{n}": rng.random(count) < 0.3 for n in range(4)}
-    rows = zip(*(values.tolist() for values in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in rows]
-
-
-def events(offers):
-    """Return a randomly served log in which each offer suits other visitors."""
-    rng, log = np.random.default_rng(0), []
-    for context in contexts(TRAINING_ROWS, 0):
-        n = int(rng.integers(offers))
-        suits = context[f"number{n % 8}"] > 0.5 and context[f"kind{n % 2}"] != "v0"
-        chance = 0.02 + 0.15 * suits + 0.03 * context[f"switch{n % 4}"]
-        log.append((context, f"ad{n}", int(rng.random() < chance), 1 / offers))
-    return log
-
-
-def decisions(count=5_000, **fields):
-    """Return request bodies. A field's value is a function of the request's number."""
-    return [
-        {"placement": "p", "context": context} | {name: of(n) for name, of in fields.items()}
-        for n, context in enumerate(contexts(count, 1))
-    ]
-
-
-class Server:
-    def __init__(self, folder, command):
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            port = spare.getsockname()[1]
-        self.folder, self.url = folder, f"http://127.0.0.1:{port}"
-        self.command = ["taskset", "-c", SERVER_CORE, sys.executable, *command(str(port))]
-        headers = {"authorization": f"Bearer {KEY}"}
-        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=300, trust_env=False)
-
-    def start(self):
-        keys = {"ADGROVE_API_KEY": KEY, "ADGROVE_ADMIN_KEY": KEY, "ADGROVE_DB": ""}
-        self.process = subprocess.Popen(
-            self.command, env=os.environ | keys, stderr=subprocess.DEVNULL
-        )
-        while self.process.poll() is None:
-            with suppress(httpx.TransportError):
-                return self.http.get("/healthz")
-            time.sleep(0.05)
-        raise SystemExit(f"The server did not start: {self.command}")
-
-    def stop(self):
-        self.process.terminate()
-        self.process.wait()
-
-    def call(self, method, path, body=None, **options):
-        return (
-            self.http.request(method, f"/v1/{path}", json=body, **options).raise_for_status().json()
-        )
-
-    def processes(self):
-        parent = psutil.Process(self.process.pid)
-        return [parent, *parent.children(True)]
-
-    def memory_mb(self):
-        return sum(own.memory_full_info().pss for own in self.processes()) / 1e6
-
-    def load(self, bodies, seconds=SECONDS, route="decisions"):
-        (self.folder / "bodies").write_text("\n".join(map(json.dumps, bodies)))
-        (self.folder / "load.lua").write_text(LUA % (self.folder / "bodies"))
-        command = ["taskset", "-c", LOAD_CORE, "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s"]
-        command += ["-H", f"Authorization: Bearer {KEY}", "-H", "Content-Type: application/json"]
-        command += ["--latency", "-s", str(self.folder / "load.lua"), f"{self.url}/v1/{route}"]
-        text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        if "Non-2xx" in text or "Socket errors" in text:
-            raise SystemExit(f"Some requests failed:\n{text}")
-        found = (
-            re.search(rf"{share}%\s+([\d.]+)(\w+)\n", text) for share in (r"\n\s+50", r"\n\s+99")
-        )
-        p50, p99 = (float(own[1]) * {"us": 1e-3, "ms": 1, "s": 1e3}[own[2]] for own in found)
-        rate, requests = (
-            re.search(r"Requests/sec:\s+(\S+)", text),
-            re.search(r"(\d+) requests", text),
-        )
-        return Load(float(rate[1]), p50, p99, int(requests[1]))
-
-
-@contextmanager
-def started(command):
-    with tempfile.TemporaryDirectory() as name:
-        server = Server(Path(name), lambda port: command(port, Path(name)))
-        server.start()
-        try:
-            yield server
-        finally:
-            server.stop()
-
-
-@contextmanager
-def service(offers=10, bids=lambda n: {"bid": f"{0.3 + n % 10 / 100:.2f}"}, db=None, **settings):
-    """Serve paid offers with a trained default model, and budgets that last."""
-    policy = adgrove.Policy([f"ad{n}" for n in range(offers)], seed=0)
-    policy.learn(*zip(*events(offers), strict=True))
-
-    def command(port, folder):
-        store = ["--data", str(folder / "data"), *(["--db", db] if db else [])]
-        return ["-m", "adgrove", "serve", *store, "--port", port]
-
-    with started(command) as server:
-        server.call("PUT", "placements/p", settings)
-        for n in range(offers):
-            server.call("PUT", f"advertisers/a{n}", {"daily_budget": "9000000"})
-            server.call("PUT", f"placements/p/offers/ad{n}", {"advertiser": f"a{n}", **bids(n)})
-        server.call("PUT", "placements/p/model", content=policy.to_bytes())
-        yield server
-        request = {"placement": "p", "query": "word 1"}
-        assert server.call("POST", "decisions", request)["offers"], "The budgets ran out."
-
-
-def median(loads):
-    return Load(*map(statistics.median, zip(*loads, strict=True)))
-
-
-def print_loads(rows):
-    header = ["", "Requests a second", "p50, ms", "p99, ms"]
-    print_table(header, [(name, *load.cells()) for name, load in rows.items()])
+ROUNDS = 5
+SIZES = [(10, 20), (1_000, 200), (10_000, 2_000)]  # Offers, and fields in a context.
 
 
 def rival(kind):
     def command(port, folder):
         (folder / "events").write_text(json.dumps(events(10)[: TRAINING_ROWS // 4]))
-        return [
-            str(Path(__file__).with_name("service_peer.py")),
-            port,
-            str(folder / "events"),
-            kind,
-        ]
+        program = Path(__file__).with_name("service_peer.py")
+        return [str(program), port, str(folder / "events"), kind]
 
     return started(command)
 
@@ -201,80 +51,165 @@ def peer(_):
     with service() as ours, rival("tuned") as tuned, rival("plain") as plain:
         runs = {"adgrove": (ours, bodies), "adgrove, with visitor ids": (ours, visiting)}
         runs |= {"The peer, tuned": (tuned, bodies), "The peer, plain": (plain, bodies)}
-        loads = {name: [] for name in runs}
+        found = {name: [] for name in runs}
         for _ in range(ROUNDS):
             for name, (server, own) in runs.items():
-                loads[name].append(server.load(own, 2))
+                found[name].append(server.load(own, 2))
                 stored = ours.call("GET", "placements/p/stats")["decisions"]  # Drains the journal.
-        assert stored >= sum(load.requests for own in list(loads.values())[:2] for load in own)
-    rows = {name: median(own) for name, own in loads.items()}
-    print_loads(rows)
-    own = list(rows.values())[:2]
-    for name, other in list(rows.items())[2:]:
-        print(f"{name}: {' and '.join(f'{load.rate / other.rate:.2f}x' for load in own)}")
+        assert stored >= sum(load.requests for own in list(found.values())[:2] for load in own)
+    medians = {name: median(own) for name, own in found.items()}
+    rates = [load.rate for load in medians.values()][2:]
+    print_table(
+        [*LOAD_HEADER, "Against the tuned peer", "Against the plain peer"],
+        [
+            (name, *load.cells(), *(f"{load.rate / rate:.2f}x" for rate in rates))
+            for name, load in medians.items()
+        ],
+    )
 
 
-def offers(_):
-    with service(1000) as server:
-        print_loads({"1,000 paid offers": server.load(decisions())})
+def loads(_):
+    print_table(LOAD_HEADER, ((name, *load.cells()) for name, load in heavier_loads()))
 
 
-def keywords(_):
+def heavier_loads():
     def bids(n):
         return {"bids": {f"word {(n * 1000 + k) % 20_000}": "0.30" for k in range(10_000)}}
 
+    with service(1000) as server:
+        yield "1,000 paid offers", server.load(decisions())
     with service(bids=bids) as server:
         bodies = decisions(query=lambda n: f"Word {1000 + n * 7 % 18_000}")
-        print_loads({"100,000 keyword bids": server.load(bodies)})
-
-
-def click_load(server, seconds=2, decided=4_000):
-    tokens = [
-        {"token": offer["token"]}
-        for body in decisions(decided, slots=lambda _: 10)
-        for offer in server.call("POST", "decisions", body)["offers"]
-    ]
-    load = server.load(tokens, seconds, "clicks")
-    assert load.requests < len(tokens), "Some clicks were repeats."
-    return load
-
-
-def clicks(_):
+        yield "100,000 keyword bids", server.load(bodies)
     with service() as server:
-        print_loads({"Billed clicks": click_load(server)})
-
-
-def retraining(_):
+        yield "Billed clicks", click_load(server)
     with service(click_window_s=1) as server:
-        server.call("POST", "placements/p/rollback", {"version": 1})
-        for body in decisions(2_000):
-            offer = server.call("POST", "decisions", body)["offers"][0]
-            if body["context"]["number0"] > 0.5:
-                server.call("POST", "clicks", {"token": offer["token"]})
-        rows = {"Before retraining": server.load(decisions())}
-        server.call("POST", "placements/p/train")
-        time.sleep(1.5)
-        rows["During retraining"] = server.load(decisions())
-        assert len(server.call("GET", "placements/p/models")["versions"]) == 1, "It ended early."
-        print_loads(rows)
+        yield from around_retraining(server)
+
+
+def around_retraining(server):
+    server.call("POST", "placements/p/rollback", {"version": 1})
+    for body in decisions(2_000):
+        offer = server.call("POST", "decisions", body)["offers"][0]
+        if body["context"]["number0"] > 0.5:
+            server.call("POST", "clicks", {"token": offer["token"]})
+    yield "Before retraining", server.load(decisions())
+    server.call("POST", "placements/p/train")
+    time.sleep(1.5)
+    during = server.load(decisions())
+    assert len(server.call("GET", "placements/p/models")["versions"]) == 1, "It ended early."
+    yield "During retraining", during
 
 
 def million(_):
     with service() as server:
-        bodies, count, rows = decisions(), 0, []
+        bodies, count, memory_mb = decisions(), 0, []
         while count < 1_000_000:
-            count += server.load(bodies, 20).requests
-            rows.append((f"{count:,}", f"{server.memory_mb():.0f}"))
-        print_table(["Decisions", "Memory of all processes, MB"], rows)
+            count += server.load(bodies, 10).requests
+            memory_mb.append(server.memory_mb())
         server.process.kill()
         server.process.wait()
         started_s = time.perf_counter()
         server.start()
         server.call("POST", "decisions", bodies[0])
-        print(f"From kill -9 to the next decision: {time.perf_counter() - started_s:.1f} s.")
+        restart_s = time.perf_counter() - started_s
         size = sum(file.stat().st_size for file in (server.folder / "data").iterdir())
-        print(f"The store takes {size / count:.0f} bytes a decision.")
+    rows = [
+        ("Memory of all processes, every 10 s, MB", ", ".join(f"{mb:.0f}" for mb in memory_mb)),
+        ("From `kill -9` to the next decision, s", f"{restart_s:.1f}"),
+        ("Bytes stored for a decision", f"{size / count:.0f}"),
+    ]
+    print_table([f"Over {count:,} decisions", ""], rows)
+
+
+def stocked(names, fields):
+    """Start on a store that is already full, so that no route has been called yet."""
+    policy = adgrove.Policy(names, "forest", seed=0)
+    visitors, offers, clicks, _ = zip(*events(len(names), 2_000, fields), strict=True)
+    policy.learn(visitors, [names[int(offer.removeprefix("ad"))] for offer in offers], clicks)
+    file = policy.to_bytes()
+
+    def command(port, folder):
+        with closing(Location(folder / "data").open(True)) as store, store.write("books") as db:
+            changes.put_placement(db, "p", PlacementSettings())
+            for name in names:
+                changes.put_advertiser(db, name, AdvertiserSettings("9000"), time.time())
+                offer = OfferSettings(name, "0.30", url="https://shop.example")
+                changes.put_offer(db, "p", name, offer)
+            version = versions.add(db, "p", "uploaded", versions.Report(), file, 0)
+            versions.make_live(db, "p", version, pinned=False)
+        return serving(port, folder)
+
+    return started(command)
+
+
+def call_every_route(http, names, context):
+    """Return the milliseconds of the slowest call of each kind."""
+    slowest_ms = defaultdict(float)
+
+    def call(kind, method, path, body=None, status=200):
+        content = body if isinstance(body, bytes | None) else json.dumps(body)
+        started_s = time.perf_counter()
+        response = http.request(method, path if path[0] == "/" else f"/v1/{path}", content=content)
+        slowest_ms[kind] = max(slowest_ms[kind], 1000 * (time.perf_counter() - started_s))
+        assert response.status_code == status, response.text
+        return response
+
+    def decide(kind, status=200, **fields):
+        body = {"placement": "p", "context": context, "visitor": "v", **fields}
+        return call(kind, "POST", "decisions", body, status).json()
+
+    decide("A decision")
+    answer = decide("A decision with 10 slots, naming every offer", slots=10, eligible=names)
+    decide("A decision with `explain`", explain=True)
+    first, second = (offer["token"] for offer in answer["offers"][:2])
+    for route, more in (("clicks", {}), ("impressions", {}), ("rewards", {"amount": "1"})):
+        call("An outcome", "POST", route, {"token": first, **more})
+    call("An outcome", "GET", f"go/{second}", status=302)
+    decide("Refusing an unknown offer", 404, eligible=[names[0][::-1]])
+    decide("Refusing what is past a limit", 400, context=dict.fromkeys(range(50_000)))
+    decide("Refusing what is past a limit", 413, query="x" * 2_000_000)
+    call("Reading a decision", "GET", f"decisions/{answer['id']}")
+    call("Erasing a visitor", "DELETE", "visitors/v")
+    advertiser, offer = f"advertisers/{names[0]}", f"placements/p/offers/{names[0]}"
+    for path in (advertiser, f"{advertiser}/statement", "placements/p", offer):
+        call("Reading one item", "GET", path)
+    for path in ("advertisers", "placements", "placements/p/offers"):
+        call("Listing all", "GET", path)
+    for path in ("placements/p/stats", "placements/p/models"):
+        call("`stats` and `models`", "GET", path)
+    call("`/metrics`", "GET", "/metrics")
+    for path in ("/healthz", "/openapi.json", "/docs"):
+        call("`/healthz` and the docs", "GET", path)
+    file = call("Downloading the model", "GET", "placements/p/model").content
+    call("Uploading it", "PUT", "placements/p/model", file)
+    call("A change", "POST", "placements/p/rollback")
+    call("A change", "POST", "placements/p/unpin")
+    for path, body in [
+        ("advertisers/new", {"daily_budget": "1"}),
+        ("placements/new", {}),
+        ("placements/p/offers/new", {}),
+    ]:
+        call("A change", "PUT", path, body)
+        call("A change", "POST", f"{path}/pause")
+        call("A change", "POST", f"{path}/resume")
+        call("A change", "DELETE", path)
+    decide("The next decision, which waits for them")
+    return slowest_ms
+
+
+def routes(_):
+    columns = []
+    for offers, fields in SIZES:
+        names = [str(uuid.uuid5(uuid.NAMESPACE_URL, str(n))) for n in range(offers)]
+        with stocked(names, fields) as server:
+            visitors = contexts(1 + ROUNDS, 1, fields)
+            first, *later = (call_every_route(server.http, names, own) for own in visitors)
+        warm = {kind: statistics.median(own[kind] for own in later) for kind in first}
+        columns.append([f"{first[kind]:.0f} / {warm[kind]:.0f}" for kind in first])
+    sizes = (f"{offers:,} offers, {fields:,} fields" for offers, fields in SIZES)
+    print_table(["First call / median, ms", *sizes], zip(first, *columns, strict=True))
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, peer, offers, keywords, clicks, retraining, million)
+    run_sections(__doc__, peer, loads, million, routes)

@@ -1,4 +1,4 @@
-"""The peer of `service.py`: FastAPI with Vowpal Wabbit. It logs nothing and has no budgets.
+"""The peer that `service.py` starts: FastAPI with Vowpal Wabbit. It has no log and no budgets.
 
 Usage: python benchmarks/service_peer.py PORT EVENTS.json tuned|plain
 

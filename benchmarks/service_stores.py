@@ -11,12 +11,23 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 from sections import print_table, run_sections
-from service import LOAD_CORE, SERVER_CORE, click_load, decisions, median, service, started
+from service_harness import (
+    LOAD_CORE,
+    LOAD_HEADER,
+    SERVER_CORE,
+    click_load,
+    decisions,
+    median,
+    service,
+    serving,
+    started,
+)
 
 from adgrove.service import tokens
 from adgrove.service.keeper import FOLD_PAUSE_S
@@ -28,7 +39,7 @@ from adgrove.store.shared_secrets import secret
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "service"))
 from database import Database, find_programs
 
-ROUNDS = 4
+ROUNDS, BUDGETS = 4, 20
 
 
 def new_database():
@@ -58,9 +69,9 @@ def counted(server):
     return server.call("GET", "placements/p/stats")["decisions"]
 
 
-def print_against_first(loads):
+def print_against_first(title, loads):
     rate = next(iter(loads.values())).rate
-    header = ["", "Requests a second", "p50, ms", "p99, ms", "Against embedded"]
+    header = [title, *LOAD_HEADER[1:], "Against embedded"]
     print_table(header, [(n, *own.cells(), f"{own.rate / rate:.0%}") for n, own in loads.items()])
 
 
@@ -79,12 +90,13 @@ def stores(_):
                 before = counted(server)
                 loads[name].append(server.load(bodies, 2))
                 assert counted(server) - before >= loads[name][-1].requests
-    print_against_first({name: median(own) for name, own in loads.items()})
+    print_against_first("Decisions", {name: median(own) for name, own in loads.items()})
 
 
 def clicks(_):
     with both() as (_, servers):
-        print_against_first({name: click_load(own, 1, 2_500) for name, own in servers.items()})
+        loads = {name: click_load(own, 1, 2_500) for name, own in servers.items()}
+        print_against_first("Billed clicks", loads)
         rows = [(name, *clicks_under_load(server)) for name, server in servers.items()]
     print_table(["While decisions fill the node", "A click's p50, ms", "p99, ms"], rows)
 
@@ -93,12 +105,12 @@ def clicks_under_load(server):
     bodies, times_ms = decisions(), []
     answers = [server.call("POST", "decisions", body | {"slots": 10}) for body in bodies[:200]]
     with ThreadPoolExecutor(1) as pool:
-        flood = pool.submit(server.load, bodies, 3)
+        loading = pool.submit(server.load, bodies, 3)
         time.sleep(0.5)
         for offer in (offer for answer in answers for offer in answer["offers"]):
             started_s = time.perf_counter()
             server.call("POST", "clicks", {"token": offer["token"]})
-            if flood.done():
+            if loading.done():
                 break
             times_ms.append(1000 * (time.perf_counter() - started_s))
     return (f"{ms:.1f}" for ms in np.percentile(times_ms, [50, 99]))
@@ -135,7 +147,8 @@ def costs(_):
 
                 def used(server=server, store=store):
                     count = counted(server)
-                    processors = cpu_s(server.processes()), cpu_s(database.processes())
+                    of_database = [] if store.has_one_writer else database.processes()
+                    processors = cpu_s(server.processes()), cpu_s(of_database)
                     return count, *(1e6 * own for own in processors), stored_bytes(store)
 
                 before = used()
@@ -156,10 +169,8 @@ def rollups(_):
             with closing(Location(Path(), database.create()).open(create=True)) as store:
                 with store.write() as db:
                     for _ in range(count // 16):
-                        visitors, now_us = (
-                            [rng.randbytes(size) for _ in range(16)],
-                            to_us(time.time()),
-                        )
+                        visitors = [rng.randbytes(size) for _ in range(16)]
+                        now_us = to_us(time.time())
                         served = [
                             journal.Served("p", now_us, 1, 0, own or None, [f"ad{n % 10}"])
                             for n, own in enumerate(visitors)
@@ -180,29 +191,41 @@ def shown_tokens(store, placement):
         yield signer.token(name, 0, tokens.packed("ad"))
 
 
+def flood(servers, name):
+    """Send all nodes decisions at once, until a new budget for 100 clicks is all held."""
+    call, body = servers[0].call, {"placement": name}
+    call("PUT", f"advertisers/{name}", {"daily_budget": "30", "pacing": "asap"})
+    call("PUT", f"placements/{name}", {})
+    call("PUT", f"placements/{name}/offers/ad", {"advertiser": name, "bid": "0.30"})
+    rates = []
+    while sum(rates) < 4_000:
+        with ThreadPoolExecutor(len(servers)) as pool:
+            rates.append(sum(pool.map(lambda own: own.load([body], 1).rate, servers)))
+    return np.mean(rates)
+
+
 def nodes(_):
-    """Flood three nodes at once. Then one ad in 20 is clicked, which is the rate they assume."""
+    """Clicks come after all the floods, at random and at 5%, which is the rate the nodes assume."""
     with ExitStack() as stack:
-        url, rows = stack.enter_context(new_database()).create(), []
-
-        def command(port, folder):
-            return ["-m", "adgrove", "serve", "--data", str(folder), "--db", url, "--port", port]
-
-        servers = [stack.enter_context(started(command)) for _ in range(3)]
+        url, rng, rows = stack.enter_context(new_database()).create(), random.Random(0), []
+        servers = [stack.enter_context(started(partial(serving, db=url))) for _ in range(3)]
         store, call = stack.enter_context(closing(Location(Path(), url).open())), servers[0].call
-        for name in "abc":
-            call("PUT", f"advertisers/{name}", {"daily_budget": "30", "pacing": "asap"})
-            call("PUT", f"placements/{name}", {})
-            call("PUT", f"placements/{name}/offers/ad", {"advertiser": name, "bid": "0.30"})
-            with ThreadPoolExecutor(3) as pool:
-                floods = [pool.submit(own.load, [{"placement": name}], 1) for own in servers]
-            for token in list(shown_tokens(store, name))[19::20]:
-                call("POST", "clicks", {"token": token})
+        for name, rate in {f"b{n}": flood(servers, f"b{n}") for n in range(BUDGETS)}.items():
+            for token in (shown := list(shown_tokens(store, name))):
+                if rng.random() < 0.05:
+                    call("POST", "clicks", {"token": token})
             bill = call("GET", f"advertisers/{name}")
             share = float(bill["waived_today"]) / float(bill["served_today"])
-            rate = sum(flood.result().rate for flood in floods)
-            rows.append((f"{rate:,.0f}", bill["billed_today"], f"{share:.1%}"))
-    print_table(["Requests a second", "Billed, of 30.00", "Given away"], rows)
+            rows.append((rate, len(shown), float(bill["billed_today"]), share))
+    header = ["Requests a second", "Ads shown, of 2,000", "Billed, of 30.00", "Given away"]
+    forms = ("{:,.0f}", "{:,.0f}", "{:.2f}", "{:.1%}")
+    print_table(
+        [f"Of {BUDGETS} budgets", *header],
+        [
+            (name, *map(str.format, forms, summary(rows, axis=0)))
+            for name, summary in (("Least", np.min), ("Mean", np.mean), ("Most", np.max))
+        ],
+    )
 
 
 if __name__ == "__main__":
