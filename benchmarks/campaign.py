@@ -10,7 +10,7 @@ import sys
 from collections import defaultdict
 
 import numpy as np
-from sections import best_time, print_table, run_sections
+from sections import best_time, needs_data, print_table, run_sections
 
 import adgrove
 from adgrove.evaluation.accuracy import auc_by_offer, auc_by_trees
@@ -98,10 +98,8 @@ def replay(_):
     print_table(["Policy", "Replayed rate", "True rate", "Lift over random", "True lift"], lines)
 
 
+@needs_data
 def public(data):
-    if data is None:
-        print("`public` needs the public logs: give --data.\n")
-        return
     lines = []
     for name, title, credit, columns in PUBLIC:
         result = adgrove.evaluate(data / "logs" / f"{name}.csv.gz", **columns)

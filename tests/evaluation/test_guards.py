@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 from adgrove.errors import AdgroveError
+from adgrove.evaluation import targeting
 from adgrove.evaluation.guards import check_log
 from adgrove.explore import draw
 from adgrove.tables import LogColumns, read_log
@@ -102,6 +103,40 @@ def test_lost_propensities_are_estimated_even_if_no_one_column_shows_the_targeti
     result = checked(frame)
     assert "targeted" in result.notes[-1]
     assert np.abs(result.traffic.propensities - frame["p"].to_numpy()).mean() < 0.05
+
+
+def test_targeting_is_found_among_many_offers(monkeypatch):
+    """A sample of all the offers would hold too few rows of each for a tree."""
+    monkeypatch.setattr(targeting, "_MOST_CELLS", 0)  # Stops once it is found.
+    monkeypatch.setattr(targeting, "_OFFERS_TO_DETECT", 10)
+    rng = np.random.default_rng(0)
+    sides = rng.random((24_000, 2)) < 0.5
+    is_odd = (sides[:, 0] ^ sides[:, 1]) ^ (rng.random(len(sides)) < 0.1)
+    frame = pl.DataFrame(sides).with_columns(
+        offer=2 * rng.integers(60, size=len(sides)) + is_odd, reward=rng.random(len(sides)) < 0.1
+    )
+    with pytest.raises(AdgroveError, match="is targeted, and too large"):
+        check_log(read_log(frame))
+
+
+@pytest.mark.parametrize("has_sets", [False, True])
+def test_sampling_offers_and_thinning_rows_do_not_bend_the_propensities(has_sets, monkeypatch):
+    monkeypatch.setattr(targeting, "_OFFERS_TO_DETECT", 6)
+    monkeypatch.setattr(targeting, "_OTHERS_FOR_EACH_SHOWN", 3)
+    rng, rows = np.random.default_rng(2), np.arange(ROWS)
+    allowed = (np.arange(10) < 6) | (NOISE[:, None] > 0) | (not has_sets)
+    for favor in (1, 6):
+        odds = allowed * np.where((PHONE ^ (SCORE > 0))[:, None] == np.arange(10) % 2, favor, 1)
+        table = odds / odds.sum(axis=1, keepdims=True)
+        shown = draw(table, rng)
+        frame = served().with_columns(offer=shown, noise=WOBBLE)
+        if has_sets:
+            frame = frame.with_columns(
+                sets=pl.Series([np.flatnonzero(r).tolist() for r in allowed])
+            )
+        result = checked(frame, eligible="sets" if has_sets else None)
+        assert ("targeted" in result.notes[-1]) == (favor > 1)
+        assert np.abs(np.log(result.traffic.propensities / table[rows, shown])).mean() < 0.3
 
 
 def test_shares_that_drift_over_time_are_targeting():

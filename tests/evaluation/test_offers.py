@@ -4,7 +4,8 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from adgrove.evaluation.accuracy import auc
-from adgrove.evaluation.offers import Profit, standings_of
+from adgrove.evaluation.offers import standings_of
+from adgrove.evaluation.profit import Profit
 from adgrove.evaluation.traffic import Traffic, random_folds
 from adgrove.explore import draw
 
@@ -30,7 +31,9 @@ def test_ties_and_costs():
     assert standings_of(traffic, Profit(10, np.array([0, 2.0, 2.0]))).best == 0
 
 
-def test_an_offer_is_not_best_for_being_eligible_only_for_keen_visitors():
+@pytest.mark.parametrize("sparse_below", [0, 1.1])
+def test_an_offer_is_not_best_for_being_eligible_only_for_keen_visitors(sparse_below, monkeypatch):
+    monkeypatch.setattr("adgrove.evaluation.offers._SPARSE", sparse_below)
     rng = np.random.default_rng(0)
     keen = rng.random(20_000) < 0.3
     eligible = np.column_stack([keen, np.ones((20_000, 2), bool)])

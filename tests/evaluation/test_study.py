@@ -9,7 +9,8 @@ import adgrove
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.guards import check_log
 from adgrove.evaluation.intervals import Estimate
-from adgrove.evaluation.offers import Profit, standings_of
+from adgrove.evaluation.offers import standings_of
+from adgrove.evaluation.profit import Profit
 from adgrove.evaluation.results import PolicyResult
 from adgrove.evaluation.study import evaluate_log
 from adgrove.evaluation.verdict import decide

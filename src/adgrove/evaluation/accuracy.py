@@ -34,7 +34,7 @@ def auc_by_trees(checked: CheckedLog, forest: Model, test: Ints, seed: int) -> l
     sample = sample_of(test, _CELLS_FOR_CURVE // checked.traffic.offer_count, seed)
     rows, traffic = checked.rows.take(sample), checked.traffic.take(sample)
     variables = max(1, len(checked.schema.names))
-    most, points = int(np.diff(forest.forest.output_starts).max()) if forest.forest else 0, []
+    most, points = forest.trees_in_forest, []
     for trees in sorted({min(count, most) for count in _TREE_COUNTS} - {0}):
         scores = forest.first_trees(trees).predict(rows)[np.arange(len(rows)), traffic.offers]
         if known := [value for value in auc_by_offer(traffic, scores) if value is not None]:

@@ -9,7 +9,8 @@ import numpy as np
 from adgrove.evaluation.accuracy import auc_by_trees
 from adgrove.evaluation.estimators import is_binary
 from adgrove.evaluation.guards import CheckedLog
-from adgrove.evaluation.offers import Profit, standings_of
+from adgrove.evaluation.offers import standings_of
+from adgrove.evaluation.profit import Profit
 from adgrove.evaluation.results import TreePoint
 from adgrove.evaluation.traffic import Fold, in_parts, sample_of
 from adgrove.explore import Explorer
@@ -73,11 +74,8 @@ class HeldOut:
         test = fold.tested
         for name, own in fold.policies.items():
             whole = self.policies[name]
-            whole.shown[test], whole.direct[test], whole.cost[test] = (
-                own.shown,
-                own.direct,
-                own.cost,
-            )
+            whole.shown[test], whole.direct[test] = own.shown, own.direct
+            whole.cost[test] = own.cost
             whole.choices[number] = own.choices[0]
         for name, estimates in fold.fitted.items():
             self.fitted[name][test] = estimates
@@ -102,21 +100,25 @@ class FoldPolicies:
             "logistic": default.only("logistic"),
         }
         merits = standings_of(checked.traffic.take(train), profit).merits
-        self._ranks = np.unique(merits, return_inverse=True)[1].astype(float)
+        self._ranks = np.unique(merits, return_inverse=True)[1][None].astype(float)
 
     def act(self, index: Ints) -> tuple[dict[str, Floats], dict[str, Floats]]:
         """Return each model's estimates and each policy's probabilities, as rows x offers."""
         rows = self._checked.rows.take(index).in_memory()
-        eligible = self._checked.traffic.allowed_at(index)
-        means, choices, untried = {}, {}, self.models["auto"].rates.rows == 0
-        for name in MODELS:
-            means[name], spread = self.models[name].estimate(rows, self._threads)
-            explorer = Explorer("auto" if name == "auto" else "greedy")
-            profits, spread = self._profit.of(means[name]), self._profit.value * spread
-            choices[name] = explorer.probabilities(profits, spread, None, eligible, untried)
-        ranks = np.tile(self._ranks, (len(index), 1))
-        for name, explore in (("best_offer", "greedy"), ("random", "random")):
-            choices[name] = Explorer(explore).probabilities(ranks, 0 * ranks, eligible=eligible)
+        traffic, profit, default = self._checked.traffic, self._profit, self.models["auto"]
+        mean, spread = default.estimate(rows, self._threads)
+        means, untried = {"auto": mean}, default.rates.rows == 0
+        spread *= profit.value
+        choices = {"auto": traffic.choices(Explorer(), index, profit.of(mean), spread, untried)}
+
+        def without_doubt(explore: str, scores: Floats) -> Floats:
+            return traffic.choices(Explorer(explore), index, scores, np.zeros(scores.shape), None)
+
+        for name in MODELS[1:]:
+            means[name] = self.models[name].predict(rows, self._threads)
+            choices[name] = without_doubt("greedy", profit.of(means[name]))
+        choices["best_offer"] = without_doubt("greedy", self._ranks)
+        choices["random"] = without_doubt("random", self._ranks)
         return means, choices
 
 
@@ -190,7 +192,8 @@ def _record(
         behavior = held.policies[name]
         behavior.shown[part] = table[logged]
         behavior.direct[part] = np.einsum("ro,ro->r", table, means["auto"])
-        behavior.cost[part] = table @ np.broadcast_to(profit.costs, table.shape[1])
+        if profit.costs.any():
+            behavior.cost[part] = table @ profit.costs
 
 
 def _record_probe(

@@ -4,6 +4,8 @@ A weight is the policy's probability of the logged offer over its propensity. Al
 policy that was not chosen on these rows, and a log that can show whatever the policy picks.
 """
 
+from typing import Literal
+
 import numpy as np
 
 from adgrove.runtime.arrays import Floats, Ints
@@ -33,6 +35,10 @@ def doubly_robust(weights: Floats, rewards: Floats, fitted: Floats, direct: Floa
 
 def is_binary(rewards: Floats) -> bool:
     return bool(((rewards == 0) | (rewards == 1)).all())
+
+
+def measure_of(rewards: Floats) -> Literal["rate", "amount"]:
+    return "rate" if is_binary(rewards) else "amount"
 
 
 def unseen_noise(rewards: Floats, counts: Ints) -> Floats:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 
 import polars as pl
 
@@ -17,10 +18,10 @@ from adgrove.features.streaming import encode_stack
 from adgrove.models import Observations
 from adgrove.runtime.arrays import Ints
 from adgrove.tables import Log, Stack, Table, fold_name
+from adgrove.tables.cells import listed
 
 MAX_OFFERS = 2_000
 
-_NAMES_LISTED = 4
 _PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore", "probability", "prob")
 
 
@@ -60,10 +61,18 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
             "more often than by chance, so each such group is judged as one visitor. Remove any "
             "copied rows, which models overfit, or name returning visitors with --visitor."
         )
-    checked = check_propensities(log, schema, rows, regions, seed, threads)
-    notes = (*log.notes, *said, *say([*doubts, *checked.notes]))
+    traffic, findings = check_propensities(log, schema, rows, regions, seed, threads)
+    notes = (*log.notes, *said, *say([*doubts, *findings]))
     # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
-    return CheckedLog(replace(log, contexts=pl.DataFrame()), schema, rows, checked.traffic, notes)
+    return CheckedLog(replace(log, contexts=pl.DataFrame()), schema, rows, traffic, notes)
+
+
+def check_for_comparison(log: Log, keep: Sequence[str], seed: int, threads: int) -> CheckedLog:
+    """Like `check_log`, for a log on which policies are to be compared."""
+    _require_comparable(log)
+    if not isinstance(seed, Integral) or seed < 0:
+        raise AdgroveError(f"The seed must be a whole number from 0, not {seed!r}.")
+    return _without_strays(check_log(log, keep, seed, threads))
 
 
 def _encoded(log: Log, threads: int) -> tuple[Schema, AnyRows]:
@@ -85,7 +94,7 @@ def _refuse_unnamed_propensities(log: Log, keep: Sequence[str]) -> None:
             )
 
 
-def require_comparable(log: Log) -> None:
+def _require_comparable(log: Log) -> None:
     count = len(log.offer_names)
     if count == 1:
         raise AdgroveError(
@@ -103,18 +112,13 @@ def require_comparable(log: Log) -> None:
         )
 
 
-def without_strays(checked: CheckedLog) -> CheckedLog:
+def _without_strays(checked: CheckedLog) -> CheckedLog:
     if not (strays := strays_of(checked.traffic)):
         return checked
-    names = listed([checked.log.offer_names[offer] for offer in strays])
+    names = listed(repr(checked.log.offer_names[offer]) for offer in strays)
     notes = say([f"Too few rows show {names} to judge, so no policy here picks such an offer."])
     traffic = replace(checked.traffic, strays=strays)
     return replace(checked, traffic=traffic, notes=(*checked.notes, *notes))
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_LISTED
-    return ", ".join(map(repr, names[:_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
 
 
 def say(notes: Sequence[str]) -> Sequence[str]:

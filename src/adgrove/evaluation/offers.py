@@ -1,29 +1,19 @@
 """Each offer's rate, and which single offer is best."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri
 
 from adgrove.evaluation.estimators import is_binary, unseen_noise
 from adgrove.evaluation.intervals import Z
+from adgrove.evaluation.profit import Profit
 from adgrove.evaluation.traffic import Traffic, in_parts
-from adgrove.runtime.arrays import Bools, Floats
+from adgrove.runtime.arrays import Bools, Floats, Ints
 
-
-@dataclass(frozen=True)
-class Profit:
-    """What a unit of reward earns, and what showing each offer costs."""
-
-    value: float = 1.0
-    costs: Floats = field(default_factory=lambda: np.zeros(1))
-
-    @property
-    def is_plain(self) -> bool:
-        return self.value == 1 and not self.costs.any()
-
-    def of(self, rewards: Floats) -> Floats:
-        return self.value * rewards - self.costs
+_SPARSE = 0.04  # With fewer of the offers eligible, sparse products are the faster.
 
 
 @dataclass(frozen=True)
@@ -110,14 +100,24 @@ def _levelled(traffic: Traffic, eligible: Bools, rates: Floats) -> Floats:
 
     Otherwise an offer that is eligible only for keen visitors would look the best.
     """
-    surprises = (traffic.rewards - rates[traffic.offers]) / traffic.propensities
+    misses = (traffic.rewards - rates[traffic.offers]) / traffic.propensities
+    sets, members = _distinct(eligible)
+    counts, surprises = np.bincount(members), np.bincount(members, misses)
     meetings = np.diag(traffic.chances())
-    leads = traffic.chances() * rates
-    for part in in_parts(np.arange(len(traffic)), traffic.offer_count):
-        present = eligible[part].astype(float)
-        shares = present / present.sum(axis=1, keepdims=True)
-        meetings -= present.T @ shares
-        leads -= (present @ rates + surprises[part]) @ shares
+    leads = meetings @ rates
+    for part in in_parts(np.arange(len(sets)), traffic.offer_count):
+        is_sparse = sets[part].mean() < _SPARSE
+        present: Any = (sparse.csr_array if is_sparse else np.asarray)(sets[part], dtype=float)
+        shares = present / present.sum(axis=1)[:, None]
+        meetings -= present.T @ (shares * counts[part, None])
+        leads -= (counts[part] * (present @ rates) + surprises[part]) @ shares
     # What the meetings leave open, such as the overall level, stays as the rates have it.
     shifts = np.linalg.lstsq(meetings, leads - meetings @ rates, rcond=1e-9)[0]
     return np.asarray(rates + shifts)
+
+
+def _distinct(table: Bools) -> tuple[Bools, Ints]:
+    """Return the distinct rows, and which of them each row is."""
+    packed = np.ascontiguousarray(np.packbits(table, axis=1))
+    _, firsts, members = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+    return table[firsts], members

@@ -5,7 +5,7 @@ have shown it, in the whole log and in every region of it. Too much weight prove
 little may also mean that the offer could not be shown everywhere.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +25,6 @@ _LEAST_REGION = 0.01
 _WIDEST_WEIGHT = 20  # Times the number of offers. Clipping only lowers a sum, and steadies it.
 
 
-@dataclass(frozen=True)
-class Checked:
-    traffic: Traffic
-    notes: tuple[str, ...]
-
-
 class _Excess(NamedTuple):
     offer: int
     ratio: float
@@ -39,27 +33,27 @@ class _Excess(NamedTuple):
 
 def check_propensities(
     log: Log, schema: Schema, rows: AnyRows, regions: Regions, seed: int = 0, threads: int = 1
-) -> Checked:
-    """Return the log's traffic with propensities that can be trusted, or stop."""
+) -> tuple[Traffic, tuple[str, ...]]:
+    """Return the log's traffic with propensities that can be trusted, and notes. Or stop."""
     count = len(log.offer_names)
     given = np.ones(len(log.offers)) if log.propensities is None else log.propensities
     traffic = Traffic(count, log.offers, log.rewards, given, log.eligible, log.visitors)
     if log.propensities is not None:
         if excess := _excess_overall(traffic) or _excess_in_regions(traffic, regions):
             raise AdgroveError(_disagreement(log, excess))
-        return Checked(traffic, _shortfalls(log, traffic))
+        return traffic, _shortfalls(log, traffic)
     traffic = replace(traffic, propensities=shares_of(traffic))
     is_uneven = _excess_in_regions(traffic, regions) is not None
     targeting = estimate_targeting(log, schema, rows, traffic, is_uneven, seed, threads)
     if targeting is None:
         note = "With no propensity column, offers are taken as served at random, as they appear."
-        return Checked(traffic, (note,))
+        return traffic, (note,)
     note = (
         f"The log is targeted: the offer shown depends on {targeting.columns}. Its propensities "
         "were estimated, which is right only if the log holds all that the targeting used, and "
         "nothing recorded after the offer. Pass --propensity if they were logged."
     )
-    return Checked(replace(traffic, propensities=targeting.propensities), (note,))
+    return replace(traffic, propensities=targeting.propensities), (note,)
 
 
 def check_blindness(log: Log, traffic: Traffic, shown: Floats, leading: str) -> None:

@@ -15,12 +15,11 @@ import numpy as np
 
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.crossfit import Watcher
-from adgrove.evaluation.estimators import self_normalized
-from adgrove.evaluation.guards import CheckedLog, check_log, require_comparable, say, without_strays
+from adgrove.evaluation.estimators import measure_of, self_normalized
+from adgrove.evaluation.guards import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.intervals import Scores
 from adgrove.evaluation.results import Replay, ReplayedPolicy
-from adgrove.evaluation.scoring import possible_lift, sampling_of, within_reach
-from adgrove.evaluation.study import measure_of, require_seed
+from adgrove.evaluation.scoring import possible_lift, reach_of, sampling_of
 from adgrove.evaluation.traffic import Traffic, folds_of, in_parts
 from adgrove.explore import Explorer, draw
 from adgrove.models import Model, ModelSettings, fit_model
@@ -30,7 +29,7 @@ from adgrove.runtime.threads import thread_count
 from adgrove.runtime.workers import Threads, Workers, cluster
 from adgrove.tables import Log
 
-# Each policy's model, and its way to explore.
+# Each policy's model, and its way to explore. The first is the others' baseline.
 POLICIES = {
     "random": ("rates", "random"),
     "epsilon": ("rates", "epsilon"),
@@ -88,10 +87,10 @@ class _Stream:
             if previous and explorer.name == "adaptive-softmax":
                 rows = self.checked.rows.take(self.order[start : start + _ROWS_TO_ADAPT])
                 explorer = explorer.adapted(previous.predict(rows), model.predict(rows))
+            is_blind, untried = POLICIES[name][0] == "rates", model.rates.rows == 0
             for part in in_parts(np.arange(start, stop), traffic.offer_count):
-                estimates = model.estimate(self.checked.rows.take(self.order[part]))
-                eligible, untried = traffic.allowed_at(part), model.rates.rows == 0
-                table = explorer.probabilities(*estimates, None, eligible, untried)
+                rows = self.checked.rows.take(self.order[part[:1] if is_blind else part])
+                table = traffic.choices(explorer, part, *model.estimate(rows), untried)
                 shown[part] = table[np.arange(len(part)), traffic.offers[part]]
                 survives = rng.random(len(part)) * traffic.propensities[part] <= self.level
                 kept[part] = survives & (draw(table, rng) == traffic.offers[part])
@@ -114,18 +113,14 @@ def replay_log(
     seed: int = 0,
     threads: int = -1,
     watch: Watcher | None = None,
-    policies: Sequence[str] = tuple(POLICIES),
 ) -> Replay:
     """Tune each policy on a fifth of the log, and replay the rest `runs` times."""
     if not 1 <= runs <= MAX_RUNS:
         raise AdgroveError(f"The number of runs must be from 1 to {MAX_RUNS:,}, not {runs:,}.")
-    require_comparable(log)
-    require_seed(seed)
     threads = thread_count(threads)
-    checked = without_strays(check_log(log, keep, seed, threads))
+    checked = check_for_comparison(log, keep, seed, threads)
     tuning, stream = _streams(checked, seed)
-    names = list(dict.fromkeys(["random", *policies]))
-    workers = cluster.get() or Threads(threads)
+    names, workers = list(POLICIES), cluster.get() or Threads(threads)
     settings = _tuned(tuning, names, seed, workers)
     trials = [_Trial(n, settings[n], [seed, 3, run], watch) for n in names for run in range(runs)]
     played = tracked(workers.map(_Stream.play, stream, trials), "Replaying", len(trials))
@@ -140,7 +135,7 @@ def replay_log(
         has_lift = is_known and sampling.supports(baseline)
         lift = sampling.lift(scores, baseline) if has_lift else None
         results[name] = ReplayedPolicy(
-            reward=within_reach(sampling.estimate(scores), log.rewards) if is_known else None,
+            reward=sampling.estimate(scores).clipped(*reach_of(log.rewards)) if is_known else None,
             lift_over_random=possible_lift(lift, log.rewards),
             setting=settings[name],
             visitors=visitors,
@@ -148,7 +143,7 @@ def replay_log(
         )
     notes = [*checked.notes, *say(_notes(stream, results["random"].visitors))]
     sizes = len(log.offers), len(tuning.order), runs
-    return Replay(*sizes, measure_of(log), stream.stops, results, notes)
+    return Replay(*sizes, measure_of(log.rewards), stream.stops, results, notes)
 
 
 def _streams(checked: CheckedLog, seed: int) -> tuple[_Stream, _Stream]:

@@ -7,7 +7,7 @@ import numpy as np
 from adgrove.evaluation import estimators
 from adgrove.evaluation.crossfit import HeldOut
 from adgrove.evaluation.intervals import Estimate, Sampling, Scores
-from adgrove.evaluation.offers import Profit
+from adgrove.evaluation.profit import Profit
 from adgrove.evaluation.results import PolicyResult
 from adgrove.evaluation.traffic import Traffic
 from adgrove.runtime.arrays import Bools, Floats, Ints
@@ -19,10 +19,9 @@ def sampling_of(traffic: Traffic, fitted: Floats | None = None, value: float = 1
     return Sampling(value**2 * noise, typical, traffic.least_propensity(), traffic.visitors)
 
 
-def within_reach(estimate: Estimate, rewards: Floats) -> Estimate:
-    """Keep a mean of rewards inside the bounds that their kind implies."""
-    most = 1.0 if estimators.is_binary(rewards) else np.inf
-    return estimate.clipped(0.0 if rewards.min() >= 0 else -np.inf, most)
+def reach_of(rewards: Floats) -> tuple[float, float]:
+    """The bounds that their kind puts on a mean of rewards."""
+    return 0.0 if rewards.min() >= 0 else -np.inf, 1.0 if estimators.is_binary(rewards) else np.inf
 
 
 def possible_lift(lift: Estimate | None, rewards: Floats) -> Estimate | None:
@@ -48,7 +47,7 @@ class Scoreboard:
             return PolicyResult(None, None, None, None)
         reward = sampling.estimate(scores)
         if self._profit.is_plain:
-            reward = within_reach(reward, self.traffic.rewards)
+            reward = reward.clipped(*reach_of(self.traffic.rewards))
         has_best = sampling.supports(self._best)
         return PolicyResult(
             reward,
@@ -72,11 +71,8 @@ class Scoreboard:
         return lift if self._profit.costs.any() else possible_lift(lift, self.traffic.rewards)
 
     def _scores(self, name: str) -> Scores:
-        behavior, tested, rewards = (
-            self._held.policies[name],
-            self._held.tested,
-            self.traffic.rewards,
-        )
+        behavior, tested = self._held.policies[name], self._held.tested
+        rewards = self.traffic.rewards
         weights = behavior.shown[tested] / self.traffic.propensities
         if self._estimator == "dr":
             values = estimators.doubly_robust(

@@ -1,8 +1,6 @@
 """Would personalizing pay on this log?"""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
-from typing import Literal
 
 import numpy as np
 
@@ -10,26 +8,20 @@ from adgrove.cluster.jobs import on_log
 from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.accuracy import auc_by_offer
 from adgrove.evaluation.crossfit import LARGE_LOG, MODELS, POLICIES, HeldOut, Watcher, cross_fit
-from adgrove.evaluation.estimators import ESTIMATORS, is_binary
-from adgrove.evaluation.guards import (
-    CheckedLog,
-    check_log,
-    listed,
-    require_comparable,
-    say,
-    without_strays,
-)
+from adgrove.evaluation.estimators import ESTIMATORS, is_binary, measure_of
+from adgrove.evaluation.guards import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.intervals import Estimate
-from adgrove.evaluation.offers import Profit, Standings, standings_of
+from adgrove.evaluation.offers import Standings, standings_of
+from adgrove.evaluation.profit import profit_of
 from adgrove.evaluation.propensities import check_blindness
 from adgrove.evaluation.results import Driver, Evaluation, OfferResult, PolicyResult, Segment
-from adgrove.evaluation.scoring import Scoreboard, within_reach
+from adgrove.evaluation.scoring import Scoreboard, reach_of
 from adgrove.evaluation.traffic import folds_of
 from adgrove.evaluation.verdict import decide
 from adgrove.models import ModelSettings
 from adgrove.runtime.threads import thread_count
-from adgrove.tables import Log, LogColumns, ReadOptions, Source, offer_name
-from adgrove.tables.outcomes import LARGEST_AMOUNT
+from adgrove.tables import Log, LogColumns, ReadOptions, Source
+from adgrove.tables.cells import listed
 
 _FOLDS = 5
 _FOLDS_OF_LARGE_LOGS = 3
@@ -79,11 +71,13 @@ def evaluate_log(
     if estimator not in ESTIMATORS:
         hint = suggest(str(estimator), ESTIMATORS)
         raise AdgroveError(f"There is no estimator called {estimator!r}. {hint}")
-    require_comparable(log)
-    require_seed(seed)
-    profit, threads, rows = _profit(log, cost or {}, value), thread_count(threads), len(log.offers)
+    profit, threads, rows = (
+        profit_of(log, cost or {}, value),
+        thread_count(threads),
+        len(log.offers),
+    )
     by_time = log.times is not None
-    checked = without_strays(check_log(log, keep, seed, threads))
+    checked = check_for_comparison(log, keep, seed, threads)
     fold_count = _FOLDS if by_time or rows <= LARGE_LOG else _FOLDS_OF_LARGE_LOGS
     folds = folds_of(checked.log, fold_count, seed)
     held = cross_fit(
@@ -103,7 +97,7 @@ def evaluate_log(
         best_offer=log.offer_names[standings.best],
         tied_offers=verdict.tied,
         rows_needed=verdict.rows_needed,
-        measure=measure_of(log) if profit.is_plain else "profit",
+        measure=measure_of(log.rewards) if profit.is_plain else "profit",
         estimator=estimator,
         offers=_offers(checked, standings, held, board),
         policies=policies,
@@ -115,35 +109,6 @@ def evaluate_log(
             *say(_notes(checked, held, policies, verdict.name == "too_little_data")),
         ],
     )
-
-
-def measure_of(log: Log) -> Literal["rate", "amount"]:
-    return "rate" if is_binary(log.rewards) else "amount"
-
-
-def require_seed(seed: int) -> None:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise AdgroveError(f"The seed must be a whole number from 0, not {seed!r}.")
-
-
-def _profit(log: Log, cost: Mapping[str, float], value: float) -> Profit:
-    most = f"at most {LARGEST_AMOUNT:g} in size"
-    if not (isinstance(value, Real) and 0 < value <= LARGEST_AMOUNT):
-        raise AdgroveError(
-            f"The value of a reward must be a number above 0, {most}, not {value!r}."
-        )
-    costs = np.zeros(len(log.offer_names))
-    for given, amount in cost.items():
-        name = offer_name(given)
-        if name not in log.offer_names:
-            hint = suggest(name, log.offer_names)
-            raise AdgroveError(
-                f"A cost is given for {name!r}, which {log.name} never shows. {hint}"
-            )
-        if not (isinstance(amount, Real) and abs(float(amount)) <= LARGEST_AMOUNT):
-            raise AdgroveError(f"The cost of {name!r} must be a number, {most}, not {amount!r}.")
-        costs[log.offer_names.index(name)] = amount
-    return Profit(float(value), costs)
 
 
 def _check_policy(checked: CheckedLog, held: HeldOut, board: Scoreboard) -> None:
@@ -163,12 +128,12 @@ def _offers(
             name: auc_by_offer(board.traffic, held.fitted[name][held.tested]) for name in MODELS
         }
     bounds = np.column_stack([standings.rates, standings.lows, standings.highs]).tolist()
-    extremes = np.unique(log.rewards)
+    reach = reach_of(log.rewards)
     return {
         name: OfferResult(
             rows=int(counts[at]),
             rate=bounds[at][0],
-            reward=within_reach(Estimate(*bounds[at]), extremes),
+            reward=Estimate(*bounds[at]).clipped(*reach),
             auc={model: aucs[model][at] for model in MODELS},
         )
         for at, name in enumerate(log.offer_names)
@@ -209,7 +174,9 @@ def _notes(
         )
     earned = np.bincount(log.offers, log.rewards != 0)
     if idle := [log.offer_names[at] for at in np.flatnonzero(earned == 0)]:
-        notes.append(f"No reward was seen for {listed(idle)}, so only an upper bound is known.")
+        notes.append(
+            f"No reward was seen for {listed(map(repr, idle))}, so only an upper bound is known."
+        )
     if unsupported := [name for name, result in policies.items() if result.reward is None]:
         notes.append(
             f"No estimate for {', '.join(unsupported)}: too much of what such a policy picks is "

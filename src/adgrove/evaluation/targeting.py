@@ -1,6 +1,7 @@
 """Estimating the propensities of a log that did not record them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.stats import rankdata
@@ -10,7 +11,7 @@ from adgrove.evaluation.intervals import design_effect
 from adgrove.evaluation.traffic import Fold, Traffic, random_folds, sample_of
 from adgrove.features import AnyRows, Schema
 from adgrove.models import ModelSettings, Observations, fit_model
-from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.threads import in_threads
 from adgrove.tables import Log
 
@@ -18,6 +19,8 @@ _FOLDS = 3
 _FEWEST_ROWS = 100
 _ROWS_TO_DETECT = 45_000
 _CELLS_TO_DETECT = 500_000
+_OFFERS_TO_DETECT = 50
+_OTHERS_FOR_EACH_SHOWN, _FEWEST_OTHERS = 20, 1_000
 _MOST_CELLS = 200_000_000
 _MATERIAL_NATS = 0.002  # Propensities that stray from the shares by about 6%.
 _LEAST_OF_SHARE = 0.01  # An estimate is at least this part of the offer's share.
@@ -60,9 +63,7 @@ def estimate_targeting(
 
     if len(blind) < _FEWEST_ROWS or not names:
         return None
-    everyone = np.arange(len(blind))
-    sample = sample_of(everyone, min(_ROWS_TO_DETECT, _CELLS_TO_DETECT // blind.offer_count), seed)
-    sampled = blind.take(sample)
+    sample, sampled = _sample(blind, seed)
     table, importance = _cross_fitted(
         with_clocks(rows.take(sample), sample), sampled, seed, threads
     )
@@ -74,12 +75,36 @@ def estimate_targeting(
             f"offers may be at most {_MOST_CELLS:,}. Pass --propensity."
         )
     if len(sample) < len(blind):
+        everyone = np.arange(len(blind))
         table, importance = _cross_fitted(with_clocks(rows, everyone), blind, seed, threads)
     used = [at for at in np.argsort(-importance)[:3] if importance[at] >= importance.max() / 5]
     columns = ", ".join(repr(names[at]) for at in used)
     _require_reach(log, table, blind, columns)
     least = _LEAST_OF_SHARE * blind.propensities
     return Targeting(np.maximum(_shown(table, blind), least), columns)
+
+
+def _sample(blind: Traffic, seed: int) -> tuple[Ints, Traffic]:
+    """Return rows in which to look for targeting, and their traffic as a log of its own.
+
+    Spread over many offers, a sample would show too little of any. So it holds only those that
+    come first in a shuffled log. If all offers were drawn blindly, so were these among themselves.
+    """
+    offers = np.arange(blind.offer_count)
+    if len(offers) > _OFFERS_TO_DETECT:
+        shuffled = np.random.default_rng(seed).permutation(blind.offers)[:_ROWS_TO_DETECT]
+        firsts = np.sort(np.unique(shuffled, return_index=True)[1])
+        offers = np.sort(shuffled[firsts[:_OFFERS_TO_DETECT]])
+    most = min(_ROWS_TO_DETECT, _CELLS_TO_DETECT // len(offers))
+    sample = sample_of(np.flatnonzero(np.isin(blind.offers, offers)), most, seed)
+    some = blind.take(sample)
+    some = replace(
+        some,
+        offer_count=len(offers),
+        offers=np.searchsorted(offers, some.offers),
+        eligible=None if some.eligible is None else some.eligible[:, offers],
+    )
+    return sample, replace(some, propensities=shares_of(some))
 
 
 def _clocks(log: Log) -> dict[str, Floats]:
@@ -113,32 +138,39 @@ def _cross_fitted(
     """Return each offer's chance on each row, and how much each variable tells of them."""
     table = np.ones((len(traffic), traffic.offer_count), np.float32)
     importance = np.zeros(rows.variable_count)
-    for fold in random_folds(len(traffic), traffic.visitors, _FOLDS, seed):
-        train, test = rows.take(fold.train), rows.take(fold.test)
 
-        def fit(
-            offer: int, fold: Fold = fold, train: AnyRows = train, test: AnyRows = test
-        ) -> Floats:
-            could = np.ones(len(train), bool)
-            if traffic.eligible is not None:
-                could = traffic.eligible[fold.train, offer]
-            shown = (traffic.offers[fold.train][could] == offer).astype(float)
-            seen = Observations(
-                train if could.all() else train.take(could),
-                np.zeros(len(shown), np.int32),
-                shown,
-                1,
-            )
-            model = fit_model(seen, ModelSettings("boosted", seed=seed))
-            table[fold.test, offer] = np.maximum(model.predict(test)[:, 0], 1e-6)
-            return np.asarray(model.importance * shown.sum())
-
-        importance += sum(
-            in_threads(fit, range(traffic.offer_count), threads, "Checking targeting")
+    def fit(fold: Fold, train: AnyRows, test: AnyRows, offer: int) -> Floats:
+        shown = traffic.offers[fold.train] == offer
+        others = ~shown & (traffic.eligible is None or traffic.eligible[fold.train, offer])
+        kept, share = _thinned(shown, np.flatnonzero(others), seed + offer)
+        seen = Observations(
+            train if kept.all() else train.take(kept),
+            np.zeros(kept.sum(), np.int32),
+            shown[kept].astype(float),
+            1,
         )
+        model = fit_model(seen, ModelSettings("boosted", seed=seed))
+        chances = model.predict(test)[:, 0]
+        table[fold.test, offer] = np.maximum(share * chances / (1 - (1 - share) * chances), 1e-6)
+        return np.asarray(model.importance * shown.sum())
+
+    for fold in random_folds(len(traffic), traffic.visitors, _FOLDS, seed):
+        work = partial(fit, fold, rows.take(fold.train), rows.take(fold.test))
+        importance += sum(in_threads(work, range(table.shape[1]), threads, "Checking targeting"))
     if traffic.eligible is not None:
         table *= traffic.eligible
     return _balanced(table, traffic), importance
+
+
+def _thinned(shown: Bools, others: Ints, seed: int) -> tuple[Bools, float]:
+    """Mark the rows that showed an offer and enough others, and return the others' share kept.
+
+    That share only scales the odds, and thinning keeps the work from growing as rows x offers.
+    """
+    some = sample_of(others, max(_FEWEST_OTHERS, _OTHERS_FOR_EACH_SHOWN * int(shown.sum())), seed)
+    kept = shown.copy()
+    kept[some] = True
+    return kept, len(some) / len(others) if len(others) else 1.0
 
 
 def _beats_shares(table: Floats, blind: Traffic) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from adgrove.errors import AdgroveError
+from adgrove.explore import Explorer
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.tables import Log
 
@@ -53,10 +54,17 @@ class Traffic:
             self.strays,
         )
 
-    def allowed_at(self, index: Ints) -> Bools:
-        """Return the offers that a policy may show: for each row, or once for them all."""
-        judged = np.isin(np.arange(self.offer_count), self.strays, invert=True)
-        return judged if self.eligible is None else self.eligible[index] & judged
+    def choices(
+        self, explorer: Explorer, index: Ints, mean: Floats, spread: Floats, untried: Bools | None
+    ) -> Floats:
+        """Return a policy's probabilities on some rows. One row of estimates serves for all."""
+        allowed = np.isin(np.arange(self.offer_count), self.strays, invert=True)
+        if self.eligible is not None:
+            allowed = self.eligible[index] & allowed
+        if self.eligible is not None and len(mean) == 1:
+            mean, spread = (np.repeat(own, len(index), axis=0) for own in (mean, spread))
+        table = explorer.probabilities(mean, spread, None, allowed, untried)
+        return np.broadcast_to(table, (len(index), self.offer_count))
 
     def by_offer(self, values: Floats | None = None) -> Floats:
         return np.bincount(self.offers, values, self.offer_count).astype(float)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adgrove.evaluation.guards import listed
 from adgrove.evaluation.intervals import Z
 from adgrove.evaluation.offers import Standings
 from adgrove.evaluation.results import PolicyResult, VerdictName
 from adgrove.evaluation.traffic import Traffic
+from adgrove.tables.cells import listed
 
 NARROW = 0.1  # An interval is narrow if it reaches this share of the mean reward to each side.
 
@@ -42,7 +42,7 @@ def decide(
     margin = float(np.median((standings.highs - standings.lows)[judged])) / 2
     if is_tied[judged].all() and margin > NARROW * traffic.typical_reward:
         return _too_little_data(margin, traffic, tied)
-    ties = f", which the log cannot tell from {listed(tied)}" if tied else ""
+    ties = f", which the log cannot tell from {listed(map(repr, tied))}" if tied else ""
     return Verdict("best_offer", f"Show everyone {best!r}{ties}: {_still_open(personal)}.", tied)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from adgrove.errors import suggest
 from adgrove.importing.foreign import Foreign, Refused
-from adgrove.tables.cells import spell
+from adgrove.tables.cells import listed, spell
 from adgrove.tables.options import underscored
 
 
@@ -16,11 +16,6 @@ def find_feature(model: Foreign, name: str) -> int | None:
     return next(
         (at for at, own in enumerate(model.names) if underscored(own) == underscored(name)), None
     )
-
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    shown = [*map(repr, names)]
-    return ", ".join(shown[:most]) + f" and {len(shown) - most:,} more" * (len(shown) > most)
 
 
 def with_names(model: Foreign, features: Sequence[str] | None) -> Foreign:
@@ -36,8 +31,8 @@ def with_names(model: Foreign, features: Sequence[str] | None) -> Foreign:
         used = (names[at] for at in np.unique(model.nodes.features[model.splits]))
         if padded := [name for name in used if name != name.strip("_")]:
             raise Refused(
-                f"LightGBM stores a space as an underscore, so {listed(padded)} may have had an "
-                "outer space. Give the names of all its columns, in order, as `features`"
+                f"LightGBM stores a space as an underscore, so {listed(map(repr, padded))} may "
+                "have had an outer space. Name all its columns, in order, as `features`"
             )
     spellings: dict[str, int] = {}
     for at, name in enumerate(names):
@@ -47,7 +42,9 @@ def with_names(model: Foreign, features: Sequence[str] | None) -> Foreign:
                 "other names as `features`"
             )
     if _moves_any([*map(underscored, model.names)], spellings):
-        raise Refused(f"`features` has another order than its own: {listed(model.names)}")
+        raise Refused(
+            f"`features` has another order than its own: {listed(map(repr, model.names))}"
+        )
     return replace(model, names=names)
 
 
@@ -71,7 +68,7 @@ def with_categories(model: Foreign, given: Mapping[str, Sequence[object]]) -> Fo
         if len(own) != len(new) or _moves_any(own, new):
             raise Refused(
                 f"`categories` gives {model.names[feature]!r} another number or order of "
-                f"categories than its own: {listed(own)}"
+                f"categories than its own: {listed(map(repr, own))}"
             )
     _require_mended(model, named)
     for node, codes in model.sets.items():
@@ -99,7 +96,7 @@ def _stored_categories(
         raise Refused(
             f"it has the categories of {len(model.ownerless)} pandas columns, and does not say "
             "which columns. Give each one's categories, in the order of their codes, as "
-            f"`categories`. None is given as {listed(next(iter(left)))}"
+            f"`categories`. None is given as {listed(map(repr, next(iter(left))))}"
         )
     return model.categories
 
@@ -113,7 +110,7 @@ def _require_mended(model: Foreign, named: Mapping[int, Sequence[object]]) -> No
     if wrong:
         raise Refused(
             "XGBoost can spoil the names of categories that are not ASCII. Give those of "
-            f"{listed(wrong)}, in the order of their codes, as `categories`"
+            f"{listed(map(repr, wrong))}, in the order of their codes, as `categories`"
         )
 
 

@@ -9,10 +9,10 @@ from adgrove.errors import suggest
 from adgrove.features.variables import Coded, Number, Unreadable
 from adgrove.importing.foreign import Foreign, Refused
 from adgrove.importing.layout import OPEN, Output
-from adgrove.importing.naming import find_feature, listed
+from adgrove.importing.naming import find_feature
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import offer_name
-from adgrove.tables.cells import shown, spell
+from adgrove.tables.cells import listed, shown, spell
 from adgrove.tables.options import underscored
 
 Attributes: TypeAlias = Mapping[str, Mapping[str, Any]]
@@ -36,9 +36,10 @@ def own_offers(model: Foreign, column: str, attributes: Attributes) -> Sequence[
             f"their names, in the order of their codes, as the `categories` of {column!r}"
         )
     if suffixes := _one_hot_suffixes(model, column):
+        found = listed(map(repr, suffixes.values()))
         raise Refused(
-            f"it seems to have a one-hot column for each offer: {listed(suffixes.values())}. List "
-            "all the offers as `offers`, with any whose column was dropped"
+            f"it seems to have a one-hot column for each offer: {found}. List all the offers as "
+            "`offers`, with any whose column was dropped"
         )
     raise Refused(_no_offer(model, column))
 
@@ -72,23 +73,23 @@ def attribute_values(model: Foreign, offers: Sequence[str], attributes: Attribut
     if not attributes:
         return {}
     if undescribed := [offer for offer in offers if offer not in attributes]:
-        raise Refused(f"`attributes` does not describe {listed(undescribed)}")
+        raise Refused(f"`attributes` does not describe {listed(map(repr, undescribed))}")
     fixed = {}
     for key in dict.fromkeys(key for own in attributes.values() for key in own):
         if (feature := find_feature(model, str(key))) is not None:
             values = [attributes[offer].get(key) for offer in offers]
             fixed[feature] = _values(model, feature, offers, values)
     if not fixed:
-        raise Refused(f"no attribute is among its features: {listed(model.names)}")
+        raise Refused(f"no attribute is among its features: {listed(map(repr, model.names))}")
     return fixed
 
 
 def unused_attributes(model: Foreign, fixed: Fixed, attributes: Attributes) -> Iterator[str]:
     """Describe what a slip in typing would look like."""
     keys = dict.fromkeys(str(key) for own in attributes.values() for key in own)
-    if strangers := [key for key in keys if find_feature(model, key) is None]:
+    if strangers := [repr(key) for key in keys if find_feature(model, key) is None]:
         yield f"These attributes are not features, and are left out: {listed(strangers)}."
-    if gappy := [model.names[feature] for feature, own in fixed.items() if np.isnan(own).any()]:
+    if gappy := [repr(model.names[at]) for at, own in fixed.items() if np.isnan(own).any()]:
         yield f"For some offers, these attributes are missing or unseen: {listed(gappy)}."
 
 
@@ -172,7 +173,7 @@ def _one_hot(model: Foreign, column: str, offers: Sequence[str], described: Fixe
                 "`offers` leaves out. List that offer, or rename the feature with `features`"
             )
     if fixed and len(places) > 1:
-        absent = listed(offers[place] for place in places.values())
+        absent = listed(repr(offers[place]) for place in places.values())
         raise Refused(f"only one offer can lack a one-hot column, and these do: {absent}")
     cuts = model.nodes.cuts[splits_on(model, fixed)]
     if model.blank is None and ((cuts < 0) | (cuts >= 1)).any():

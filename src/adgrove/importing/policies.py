@@ -24,13 +24,13 @@ from adgrove.importing import offers as offer_features
 from adgrove.importing.columns import Columns
 from adgrove.importing.foreign import Foreign, Refused
 from adgrove.importing.layout import OPEN, Output, Tests, lay_out
-from adgrove.importing.naming import listed
 from adgrove.importing.offers import Attributes, Fixed
 from adgrove.importing.sources import Reading, load
 from adgrove.models.model import PARTS, Model
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Ints
 from adgrove.tables import offer_name
+from adgrove.tables.cells import listed
 from adgrove.trees.ensemble import Ensemble
 
 
@@ -180,7 +180,7 @@ def _notes(part: _Part, attributes: Attributes) -> Iterator[str]:
     if part.offer_count > 1 and not len(part.own_trees):
         yield f"{part.name} never splits on the offer, so all offers get the same prediction."
     coded = set(model.nodes.features[list(model.sets)].tolist()) - model.categories.keys()
-    if names := [model.names[feature] for feature in sorted(coded - part.fixed.keys())]:
+    if names := [repr(model.names[feature]) for feature in sorted(coded - part.fixed.keys())]:
         yield (
             f"The categories of {listed(names)} have no names, so contexts must hold their codes. "
             "To send names, give them as `categories`."

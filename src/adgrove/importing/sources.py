@@ -10,7 +10,7 @@ import numpy as np
 from adgrove.errors import AdgroveError
 from adgrove.importing.foreign import Foreign, Refused
 from adgrove.importing.lightgbm_format import read_lightgbm
-from adgrove.importing.naming import listed, with_categories, with_names
+from adgrove.importing.naming import with_categories, with_names
 from adgrove.importing.xgboost_format import read_xgboost
 from adgrove.models.archive import read_bytes
 from adgrove.tables.convert import BOOLEAN_WORDS
@@ -89,6 +89,6 @@ def _require_clicks_last(classes: Sequence[object]) -> None:
     words = BOOLEAN_WORDS | {"0": False, "1": True}
     if len(labels) == 2 and not words.get(labels[1].lower()):
         raise Refused(
-            f"its classes are {listed(labels)}, and it predicts the chance of {labels[1]!r}. If "
-            "that is a click, import its `booster_`. If not, train on 0 and 1"
+            f"its classes are {labels[0]!r} and {labels[1]!r}, and it predicts the chance of "
+            f"{labels[1]!r}. If that is a click, import its `booster_`. If not, train on 0 and 1"
         )
