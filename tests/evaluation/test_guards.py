@@ -8,6 +8,7 @@ from scipy.special import expit
 from adgrove.errors import AdgroveError
 from adgrove.evaluation import targeting
 from adgrove.evaluation.guards import check_log
+from adgrove.evaluation.regions import Regions
 from adgrove.explore import draw
 from adgrove.tables import LogColumns, read_log
 
@@ -137,6 +138,17 @@ def test_sampling_offers_and_thinning_rows_do_not_bend_the_propensities(has_sets
         result = checked(frame, eligible="sets" if has_sets else None)
         assert ("targeted" in result.notes[-1]) == (favor > 1)
         assert np.abs(np.log(result.traffic.propensities / table[rows, shown])).mean() < 0.3
+
+
+def test_regions_add_up_a_table_in_parts(monkeypatch):
+    monkeypatch.setattr("adgrove.evaluation.regions._ENTRIES_AT_ONCE", 2_000)
+    own, table = checked(served(), "p"), np.random.default_rng(3).random((ROWS, 3)) < 0.5
+    regions = Regions(own.schema, own.rows, own.traffic.rewards)
+    of_phone = regions.columns == "phone"
+    expected = [table[side].sum(axis=0) for side in (PHONE, ~PHONE)]
+    np.testing.assert_array_equal(regions.sums_of_table(table)[of_phone], expected)
+    expected = [np.bincount(own.traffic.offers[side]) for side in (PHONE, ~PHONE)]
+    np.testing.assert_array_equal(regions.sums(own.traffic.offers, 3)[of_phone], expected)
 
 
 def test_shares_that_drift_over_time_are_targeting():

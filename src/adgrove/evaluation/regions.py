@@ -17,6 +17,7 @@ from adgrove.runtime.jit import lean_kernel
 _LEAST_SHARE_OF_ROWS = 0.001
 _LEAST_SHARE_OF_EVENTS = 0.01
 _COMMON_VALUE = 0.05
+_ENTRIES_AT_ONCE = 1_000_000
 
 
 def _has_misses(rewards: Floats) -> bool:
@@ -59,17 +60,18 @@ class Regions:
 
     def sums_of_table(self, table: Bools | sparse.csr_array) -> Floats:
         """Add up each column of a table that has a row for each row."""
-        members: Any = sparse.csr_array(table).astype(float, copy=False)
-        inside = self._regions @ self._cell_sums(members, self._regions.shape[1]).T
-        return np.concatenate([inside, np.maximum(members.sum(axis=0) - inside, 0)])
+        inside = self._regions @ self._cell_sums(table, self._regions.shape[1]).T
+        return np.concatenate([inside, np.maximum(table.sum(axis=0) - inside, 0)])
 
-    def _cell_sums(self, members: Any, cells: int) -> Floats:
+    def _cell_sums(self, table: Any, cells: int) -> Floats:
         """Return groups x cells."""
-        rows, sums = self._rows, np.zeros((members.shape[1], cells))
-        table = members.indptr, members.indices, members.data
+        rows, sums = self._rows, np.zeros((table.shape[1], cells))
+        contexts = self._bins, self._bin_cells, rows.starts, rows.flags, self._flag_cells
+        step = _ENTRIES_AT_ONCE // (1 if sparse.issparse(table) else table.shape[1])
         for run in rows.runs():
-            numbers, flags = (self._bins, self._bin_cells), (rows.flags, self._flag_cells)
-            _add_rows(run.start, run.stop, *table, *numbers, rows.starts, *flags, sums)
+            for first in range(run.start, run.stop, step):
+                part = sparse.csr_array(table[first : min(first + step, run.stop)], dtype=float)
+                _add_rows(first, part.indptr, part.indices, part.data, *contexts, sums)
         return sums
 
 
@@ -95,7 +97,6 @@ def _ranges(counts: Floats, hits: Floats, missing: int) -> Bools:
 @lean_kernel
 def _add_rows(
     first: int,
-    stop: int,
     group_starts: Ints,
     groups: Ints,
     weights: Floats,
@@ -106,8 +107,9 @@ def _add_rows(
     flag_cells: Array,
     sums: Floats,
 ) -> None:
-    for row in range(first, stop):
-        for member in range(group_starts[row], group_starts[row + 1]):
+    for place in range(len(group_starts) - 1):
+        row = first + place
+        for member in range(group_starts[place], group_starts[place + 1]):
             own, weight = sums[groups[member]], weights[member]
             for column in range(bins.shape[1]):
                 own[bin_cells[column, bins[row, column]]] += weight
