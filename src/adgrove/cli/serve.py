@@ -1,5 +1,6 @@
 """`adgrove serve`, `export`, `backup`, `restore` and `move`."""
 
+import re
 import signal
 import sys
 import time
@@ -18,7 +19,7 @@ from adgrove.errors import AdgroveError
 def _refuse_stray_urls(db: str | None) -> str | None:
     """A URL in any other place would be quoted in an error, password and all."""
     for before, word in pairwise(sys.argv):
-        if "://" in word and before != "--db" and not word.startswith("--db="):
+        if before != "--db" and re.match(r"(?!--db=).*postgres(ql)?://", word):
             raise AdgroveError("Give a database's URL to --db, or set ADGROVE_DB.")
     return db
 
