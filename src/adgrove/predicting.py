@@ -13,7 +13,7 @@ from adgrove.runtime.arrays import Floats
 from adgrove.runtime.scratch import joined
 from adgrove.runtime.workers import in_order
 from adgrove.tables import ReadOptions
-from adgrove.tables.folders import Files, files_of
+from adgrove.tables.folders import Files, files_of, for_other_processes
 
 
 def predict_files(
@@ -21,19 +21,16 @@ def predict_files(
 ) -> Floats:
     """Return rows x offers, in the files' order. A large result is mapped from disk."""
     if cluster is None:
-        return joined(_scores(policy, paths, reading), len(policy.offers))
+        parts = policy.schema.read_in_parts(paths, reading)
+        return joined(map(policy.predict, parts), len(policy.offers))
     return joined(_on_cluster(policy, paths, reading, cluster), len(policy.offers))
-
-
-def _scores(policy: Policy, source: list[Path] | Files, reading: ReadOptions) -> Iterator[Floats]:
-    return map(policy.predict, policy.schema.read_in_parts(source, reading))
 
 
 def _on_cluster(
     policy: Policy, paths: list[Path], reading: ReadOptions, address: str
 ) -> Iterator[Floats]:
     """Each file is one task, so only the scores come back."""
-    files = files_of([path.absolute() for path in paths])
+    files = files_of(for_other_processes(paths))
     with connected(address) as client:
         model = client.submit(Policy.from_bytes, policy.to_bytes(), 1, pure=False)
         each = (Files(str(file.path), [file]) for file in files.members)
@@ -45,4 +42,9 @@ def _on_cluster(
 
 
 def _score_file(policy: Policy, file: Files, reading: ReadOptions) -> Outcome[Floats]:
-    return outcome_of(lambda: np.vstack(list(_scores(policy, file, reading))))
+    def score() -> Floats:
+        parts = policy.schema.read_in_parts(file, reading)
+        scores = [policy.predict(part) for part in parts if part.frame.height]
+        return np.vstack([np.empty((0, len(policy.offers))), *scores])
+
+    return outcome_of(score)

@@ -1,3 +1,5 @@
+import itertools
+import math
 import os
 import signal
 import socket
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 import adgrove
+from adgrove.tables import LogColumns, ReadOptions
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +70,8 @@ def test_evaluation_and_replay_are_the_local_ones(client, address, logs, log, ru
 def test_predictions_are_the_local_ones(address, logs, run, tmp_path, monkeypatch):
     adgrove.train(logs, model="logistic").save(model := tmp_path / "model")
     monkeypatch.chdir(logs.parent)
-    spread = run("predict", model, logs.name, "--cluster", address)
+    (empty := tmp_path / "empty.csv").write_text("other\n")
+    spread = run("predict", model, logs.name, empty, "--cluster", address)
     assert spread.status == 0 and spread.out == run("predict", model, logs).out
 
 
@@ -91,23 +95,73 @@ def test_bad_input_is_one_error_from_the_cluster_too(address, logs, run, tmp_pat
     assert result.status == 2 and "Did you mean 'reward'?" in result.err
 
 
+def kill_at_work(client, training, task, victim):
+    """Kill the leader or its helper once it has such a task."""
+    pids = client.run(os.getpid)
+    while True:
+        busy = {own: " ".join(map(str, tasks)) for own, tasks in client.processing().items()}
+        for own, tasks in busy.items():
+            if task in tasks and ("lead" in tasks) == (victim == "leader"):
+                return os.kill(pids[own], signal.SIGKILL)
+        assert not training.done(), "It ended before a worker could be killed."
+        time.sleep(0.005)
+
+
 @pytest.mark.parametrize("victim", ["helper", "leader"])
 def test_training_survives_a_killed_worker(client, address, logs, fresh, victim):
     client.wait_for_workers(2)
-    settings, pids = {"model": "forest", "trees": 1500, "seed": 0}, client.run(os.getpid)
+    settings = {"model": "forest", "trees": 1500, "seed": 0}
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(adgrove.train, logs, cluster=address, **settings)
-        while True:
-            busy = {own: " ".join(map(str, tasks)) for own, tasks in client.processing().items()}
-            working = [own for own, tasks in busy.items() if "grow_batch" in tasks]
-            chosen = [own for own in working if ("lead" in busy[own]) == (victim == "leader")]
-            if chosen:
-                break
-            assert not training.done(), "It ended before a worker could be killed."
-            time.sleep(0.005)
-        os.kill(pids[chosen[0]], signal.SIGKILL)
+        kill_at_work(client, training, "grow_batch", victim)
         spread = training.result(timeout=120)
     assert np.array_equal(spread.predict(fresh), adgrove.train(logs, **settings).predict(fresh))
+
+
+def test_boosting_outlasts_a_dead_leaders_lock_and_a_killed_helper(client, address, logs, auc):
+    from distributed import MultiLock
+
+    client.wait_for_workers(2)
+    MultiLock([*client.nthreads(), "tcp://127.0.0.1:1"], client).acquire()
+    with ThreadPoolExecutor(1) as pool:
+        training = pool.submit(adgrove.train, logs, model="boosted", cluster=address)
+        kill_at_work(client, training, "as_matrix", "helper")
+        assert auc(training.result(timeout=120)) > 0.7
+
+
+def test_a_job_stops_when_its_caller_leaves(client, address, logs):
+    from distributed import Future
+
+    from adgrove.cluster.jobs import on_log
+    from adgrove.runtime.progress import tracked
+
+    def endless(_):
+        for _ in tracked(itertools.count(), "Waiting", math.inf):
+            time.sleep(0.01)
+
+    def running():
+        return any(client.run(lambda dask_worker: len(dask_worker.active_threads)).values())
+
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(on_log, endless, logs, LogColumns(), ReadOptions(), address)
+        until(lambda: running() and "lead" in str(client.processing()))
+        keys = [key for own in client.processing().values() for key in own if "lead" in str(key)]
+        client.cancel([Future(key, client) for key in keys], force=True)
+        with pytest.raises(adgrove.AdgroveError, match="dropped the job"):
+            job.result(timeout=60)
+    until(lambda: not running())
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_stream_is_refused_since_workers_would_read_their_own(run):
+    result = run("evaluate", "/dev/stdin", "--cluster", "127.0.0.1:1")
+    assert result.status == 2 and "is a stream" in result.err
 
 
 @pytest.mark.parametrize("bad", ["tcp://me:hunter2@127.0.0.1:1", "hunter2", "http://127.0.0.1:1"])

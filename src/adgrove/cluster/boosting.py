@@ -1,6 +1,6 @@
 """Boosting across machines, by XGBoost's own Dask training."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from adgrove.cluster.workers import DaskWorkers
+from adgrove.errors import AdgroveError
 from adgrove.features import AnyRows
 from adgrove.importing.margins import margin_ensemble
 from adgrove.models.boosted import DRAWN_SHARE, Lesson, shared_booster
@@ -21,7 +22,9 @@ from adgrove.runtime.workers import cluster
 from adgrove.trees.boosting import Boosted, Boosting
 from adgrove.trees.scoring import Scorer
 
+PEER_SECONDS = 120  # XGBoost does not always notice that the worker it waits for has died.
 _CELLS_IN_CHUNK = 16_000_000
+_ATTEMPTS = 3
 
 
 @contextmanager
@@ -39,9 +42,34 @@ def boosting_across_machines() -> Iterator[None]:
 
 def _boost(workers: DaskWorkers, lesson: Lesson, plan: Boosting, held: Bools | None) -> Boosted:
     import_extra("xgboost", "cluster")
-    from xgboost import dask as xgboost
+    booster, rows = _retried(partial(_train, workers, lesson, plan, held)), lesson.rows
+    best = booster if held is None else booster[: booster.best_iteration + 1]
+    trees = margin_ensemble(best, rows.number_count, rows.flag_count, sparse=True, base=0.0)
+    scorer, margins = Scorer(trees), lesson.offsets.copy()
+    for run, part in rows.parts():
+        margins[run] += scorer.score(part)[:, 0]
+    return Boosted(replace(trees, column_gains=_gains(best, len(trees.column_gains))), margins)
 
-    rows, growth = lesson.rows, lesson.growth
+
+def _retried(train: Callable[[], Any]) -> Any:
+    """XGBoost gives up when it loses a worker, with whichever error it meets first."""
+    for _ in range(_ATTEMPTS):
+        try:
+            return train()
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0].rstrip(".:")
+    raise AdgroveError(
+        f"XGBoost failed {_ATTEMPTS} times on the cluster ({cause}). The scheduler and every "
+        "worker need adgrove's cluster extra, and must reach each other on any port."
+    )
+
+
+def _train(workers: DaskWorkers, lesson: Lesson, plan: Boosting, held: Bools | None) -> Any:
+    from distributed.comm.addressing import get_address_host
+    from xgboost import dask as xgboost
+    from xgboost.collective import Config
+
+    rows, growth, client = lesson.rows, lesson.growth, workers.client
     parameters = {
         "objective": "binary:logistic" if plan.logistic else "reg:squarederror",
         "tree_method": "hist",
@@ -52,31 +80,48 @@ def _boost(workers: DaskWorkers, lesson: Lesson, plan: Boosting, held: Bools | N
         "colsample_bynode": DRAWN_SHARE,
         "seed": lesson.seed % 2**31,
     }
+    client.run(_load_xgboost)  # So that the workers join at nearly the same moment.
     with ExitStack() as offers:
 
         def matrix(index: Ints, **more: Any) -> Any:
             numbers, targets, offsets = _spread(workers, lesson, index, offers)
             return xgboost.DaskQuantileDMatrix(
-                workers.client, numbers, targets, base_margin=offsets, **more
+                client, numbers, targets, base_margin=offsets, **more
             )
 
         learned = matrix(np.arange(len(rows)) if held is None else np.flatnonzero(~held))
         checks = [] if held is None else [(matrix(np.flatnonzero(held), ref=learned), "held")]
-        booster = xgboost.train(
-            workers.client,
+        _free_lost_locks(client)
+        # Left alone, XGBoost listens on the outward address even of a cluster on loopback.
+        host = get_address_host(client.scheduler_info()["address"])
+        return xgboost.train(
+            client,
             parameters,
             learned,
             plan.rounds,
             evals=checks,
             early_stopping_rounds=plan.patience if checks else None,
             verbose_eval=False,
+            coll_cfg=Config(
+                tracker_host_ip=host, tracker_timeout=PEER_SECONDS, timeout=PEER_SECONDS
+            ),
         )["booster"]
-    best = booster[: booster.best_iteration + 1] if checks else booster
-    trees = margin_ensemble(best, rows.number_count, rows.flag_count, sparse=True, base=0.0)
-    scorer, margins = Scorer(trees), lesson.offsets.copy()
-    for run, part in rows.parts():
-        margins[run] += scorer.score(part)[:, 0]
-    return Boosted(replace(trees, column_gains=_gains(best, len(trees.column_gains))), margins)
+
+
+def _load_xgboost() -> None:
+    import_module("xgboost.dask")
+
+
+def _free_lost_locks(client: Any) -> None:
+    """XGBoost locks its workers by address, for good if the leader that holds the lock dies."""
+
+    def free(dask_scheduler: Any) -> None:
+        locks = dask_scheduler.extensions["multi_locks"]
+        for holder, names in list(locks.requests.items()):
+            if any("://" in str(name) and name not in dask_scheduler.workers for name in names):
+                locks.release(holder)
+
+    client.run_on_scheduler(free)
 
 
 def _spread(workers: DaskWorkers, lesson: Lesson, index: Ints, offers: ExitStack) -> list[Any]:

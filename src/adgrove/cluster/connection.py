@@ -1,5 +1,6 @@
 """Reaching a Dask scheduler, with one clear error if that fails."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +32,7 @@ def connected(address: str) -> Iterator[Any]:
     except (OSError, RuntimeError, TypeError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise AdgroveError(f"Cannot reach a Dask scheduler at {address}: {cause}.") from None
-    with client:
+    with _silenced(logging.getLogger("distributed.client")), client:
         try:
             client.wait_for_workers(1, timeout=WORKER_SECONDS)
         except TimeoutError:
@@ -44,9 +45,24 @@ def connected(address: str) -> Iterator[Any]:
                 f"The workers at {address} kept dying on this job, most likely for lack of memory."
             ) from None
         except distributed.client.FutureCancelledError as error:
-            raise AdgroveError(
-                f"The cluster at {address} dropped the job: {error.reason}."
-            ) from None
+            cause = error.reason.replace("-", " ")
+            raise AdgroveError(f"The cluster at {address} dropped the job: {cause}.") from None
+        except (distributed.comm.CommClosedError, distributed.client.ClosedClientError):
+            raise AdgroveError(f"The connection to the cluster at {address} was lost.") from None
+
+
+@contextmanager
+def _silenced(logger: logging.Logger) -> Iterator[None]:
+    """A client that loses its scheduler logs pages of tracebacks, beside the error it raises."""
+
+    def nothing(_: logging.LogRecord) -> bool:
+        return False
+
+    logger.addFilter(nothing)
+    try:
+        yield
+    finally:
+        logger.removeFilter(nothing)
 
 
 def _require_same_version(client: Any) -> None:

@@ -7,15 +7,17 @@ through the caller. Dask runs a lost piece again, and the whole job if the leade
 import logging
 import threading
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from adgrove.cluster.connection import connected
 from adgrove.cluster.workers import DaskWorkers
 from adgrove.errors import AdgroveError
+from adgrove.runtime import progress
 from adgrove.runtime.workers import cluster
 from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_log
-from adgrove.tables.folders import paths_in
+from adgrove.tables.folders import for_other_processes, paths_in
 
 Result = TypeVar("Result")
 
@@ -30,7 +32,7 @@ def on_log(
     """Read a log and work on it, here or on the cluster at `address`."""
     if address is None:
         return work(read_log(source, columns, reading, lazily=True))
-    source = [path.absolute() for path in paths_in(source)] or source
+    source = for_other_processes(paths_in(source)) or source
     with connected(address) as client:
         job = client.submit(_lead, lambda: on_log(work, source, columns, reading, None), pure=False)
         outcome: Outcome[Result] = job.result()
@@ -40,12 +42,17 @@ def on_log(
 def _lead(job: Callable[[], Result]) -> "Outcome[Result]":
     import distributed
 
+    worker, context = distributed.get_worker(), copy_context()
+    task = worker.state.tasks[worker.get_current_task()]
+
+    def stop_if_abandoned(_: str, done: int, total: int) -> None:
+        if done < total and task.state == "cancelled":  # Dask cannot stop a task that has begun.
+            raise AdgroveError("The caller has left.")
+
     with distributed.worker_client() as client:
-        token = cluster.set(DaskWorkers(client, distributed.get_worker().address))
-        try:
-            return outcome_of(job)
-        finally:
-            cluster.reset(token)
+        context.run(cluster.set, DaskWorkers(client, worker.address))
+        context.run(progress.listener.set, stop_if_abandoned)
+        return context.run(outcome_of, job)
 
 
 @dataclass(frozen=True)
