@@ -15,6 +15,7 @@ from adgrove.features.variables import Category, Coded, Dense, Sparse, Variable
 from adgrove.runtime.arrays import Ints
 from adgrove.runtime.jit import kernel
 from adgrove.tables import ReadOptions, Source, Stack, Table
+from adgrove.tables.cells import listed
 from adgrove.tables.folders import Files, paths_in
 from adgrove.tables.options import Wanted
 from adgrove.tables.reader import scan_table
@@ -44,9 +45,7 @@ class Schema(Struct, frozen=True, dict=True):
         notes = []
         for reason, words in _LEFT_OUT.items():
             if names := [repr(name) for name, outcome in found.items() if outcome == reason]:
-                more = len(names) - _NAMES_IN_NOTE
-                listed = ", ".join(names[:_NAMES_IN_NOTE]) + (f" and {more} more" * (more > 0))
-                notes.append(f"{words}: {listed}.")
+                notes.append(f"{words}: {listed(names, _NAMES_IN_NOTE)}.")
         variables = [v for outcome in found.values() if isinstance(outcome, list) for v in outcome]
         return cls(tuple(variables), tuple(notes))
 
