@@ -132,6 +132,7 @@ def test_rows_with_labels_need_the_option(saved):
         (b"PAR1 and no more", "damaged"),
         (b"PK\x03\x04 and no more", "damaged"),
         ("a,b\n1," + "x" * 1_000_001, "over 1,000,000 characters"),
+        ("a,b\n" + "2,y\n" * 200 + "1," + "x" * 1_000_001, "line 202.*1,000,000"),
         ("a,b\n" + "1,y\n" * 200 + "1," + "x" * 1_000_001 + "\n1,y\n", "line 202.*1,000,000"),
         (",".join(f"c{n}" for n in range(20_001)), "limit is 20,000"),
     ],

@@ -7,6 +7,7 @@ from itertools import islice
 from adgrove.tables.cells import BLANKS, MISSING_WORDS
 from adgrove.tables.convert import NUMBER
 from adgrove.tables.layout import Layout, Row, split_rows
+from adgrove.tables.options import MAX_CELL_CHARACTERS
 
 _ROWS_ABOVE = 1000
 _TOTAL = re.compile(
@@ -39,6 +40,8 @@ def _rows_backwards(
         start = block.rfind(b"\n", 0, end - 1) + 1
         line = block[start:end]
         if line.count(b'"') % 2 or b"\r" in line.rstrip():  # Part of a longer row, or several.
+            return
+        if len(line) > MAX_CELL_CHARACTERS:  # No footer, and the parser knows its line number.
             return
         yield start, next(split_rows(line.decode(), separator, name))
         end = start
