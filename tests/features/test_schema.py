@@ -170,3 +170,10 @@ def test_accents_and_apostrophes_match_however_they_are_encoded():
     asked = pl.DataFrame({"area": ["CO\u0302TE D\u2019OR"]})
     for source in (asked, asked.to_dicts()):
         assert dense(schema.encode(source)).tolist() == [[1, 0, 0]]
+
+
+def test_accents_stored_in_two_ways_are_one_value():
+    frame = pl.DataFrame({"city": ["N\u00eemes"] * 4 + ["Ni\u0302mes"] * 3 + ["Lyon"] * 5})
+    schema = Schema.fit(frame)
+    assert schema.column_labels == ["city = N\u00eemes", "city = Lyon", "city is missing"]
+    assert schema.encode(frame).flags.tolist() == [0] * 7 + [1] * 5

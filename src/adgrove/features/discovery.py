@@ -85,7 +85,12 @@ def _text(values: pl.Series) -> list[Variable] | str:
 
 
 def _counts(text: pl.Series) -> pl.DataFrame:
-    return text.rename("value").value_counts(name="rows").filter(pl.col("value") != "")
+    counts = text.rename("value").value_counts(name="rows").filter(pl.col("value") != "")
+    if counts["value"].str.len_bytes().sum() == counts["value"].str.len_chars().sum():
+        return counts
+    # An accent may be stored with its letter or after it. The commoner form stands for both.
+    alike = counts.sort("rows", "value").group_by(form=pl.col("value").str.normalize("NFC"))
+    return alike.agg(pl.col("value").last(), pl.col("rows").sum()).drop("form")
 
 
 def _common(counts: pl.DataFrame, rows: int) -> tuple[str, ...]:
