@@ -77,21 +77,26 @@ def sum_numbers(data: Binned, cells: Array, rows: Array, columns: Array, histogr
 
 @inlined
 def _add_columns(data: Binned, cells: Array, rows: Array, columns: Array, histogram: Array) -> None:
-    # In tuples, the columns and their first cells stay in registers, and their loop unrolls.
+    # In tuples, the columns and their first cells stay in registers, and their loops unroll.
     bins, last, starts = data.bins, len(columns) - 1, data.cell_starts
     a, b, c = columns[0], columns[min(1, last)], columns[min(2, last)]
     d, e = columns[min(3, last)], columns[min(4, last)]
-    picked, firsts = (a, b, c, d, e), (starts[a], starts[b], starts[c], starts[d], starts[e])
-    is_wide = bins.shape[1] > _CACHE_LINE
-    for position, row in enumerate(rows):
-        coming = rows[min(position + _ROWS_AHEAD_FOR_NUMBERS, len(rows) - 1)]
+    firsts = (starts[a], starts[b], starts[c], starts[d], starts[e])
+    width, final = bins.shape[1], len(rows) - 1
+    for position in range(len(rows)):
+        coming = rows[np.uint64(min(position + _ROWS_AHEAD_FOR_NUMBERS, final))]
         prefetch(cells, coming)
-        for place in range(_COLUMNS_AT_ONCE if is_wide else 1):
-            prefetch(bins[0], np.int64(coming) * bins.shape[1] + picked[place])
+        prefetch(bins[0], np.int64(coming) * width + a)
+        if width > _CACHE_LINE:
+            for column in (b, c, d, e):
+                prefetch(bins[0], np.int64(coming) * width + column)
+        row = rows[np.uint64(position)]
         gradient, weight = cells[row, 0], cells[row, 1]
+        # All reads come first, so that none waits behind a write that might change it.
+        found = (bins[row, a], bins[row, b], bins[row, c], bins[row, d], bins[row, e])
         for place in range(_COLUMNS_AT_ONCE):
             if place <= last:
-                add_pair(histogram, firsts[place] + bins[row, picked[place]], gradient, weight)
+                add_pair(histogram, firsts[place] + found[place], gradient, weight)
 
 
 @inlined
