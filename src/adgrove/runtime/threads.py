@@ -58,6 +58,7 @@ class _OneBlasThread(ContextDecorator):
         with self._lock:
             if self._users == 0:
                 self._limit = self._libraries.limit(limits=1, user_api="blas")
+                self._give_up_control()
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -65,6 +66,12 @@ class _OneBlasThread(ContextDecorator):
             self._users -= 1
             if self._users == 0:
                 self._limit.restore_original_limits()
+                self._give_up_control()
+
+    def _give_up_control(self) -> None:
+        """threadpoolctl ignores all other threads until the one that set a limit leaves a block."""
+        with self._libraries.limit(limits=None):
+            pass
 
 
 one_blas_thread = _OneBlasThread()
