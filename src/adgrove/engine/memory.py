@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -100,9 +100,9 @@ def _stacked(old: pl.DataFrame, old_rows: int, new: Table) -> pl.DataFrame:
     # A frame may share memory with arrays that the caller goes on to reuse. Joining chunks copies.
     added = pl.concat([added, added.head(1)], rechunk=True).head(added.height)
     old = pl.DataFrame(above)
-    how: Literal["vertical", "vertical_relaxed"]  # Casting takes a query, which is slow to plan.
-    how = "vertical" if old.dtypes == added.dtypes else "vertical_relaxed"
-    return pl.concat([old, added], how=how, rechunk=False)
+    if old.dtypes == added.dtypes:  # Casting takes a query, which is slow to plan.
+        return old.vstack(added)
+    return pl.concat([old, added], how="vertical_relaxed", rechunk=False)
 
 
 def _alike(old: pl.Series, new: pl.Series, table: Table) -> tuple[pl.Series, pl.Series]:

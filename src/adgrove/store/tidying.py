@@ -15,6 +15,7 @@ _KEPT_S = {10: 2 * 3600, 3600: 35 * DAY_S}  # By span. Days stay for good.
 def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Iterator[None]:
     """Archive and prune, and yield after each step."""
     settled_s = int(now_s) - _CLOCK_SLACK_S
+    expired_us = None if retention_days is None else (settled_s - retention_days * DAY_S) * US
     # First, so that no snapshot from before the last pass still expects to find a day's rows.
     store.drop_empty_days(settled_s * US)
     with store.read() as db:
@@ -25,14 +26,14 @@ def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Itera
             old = ("placement = ? AND span_s = ?", placement, span_s)
             limit_s = settled_s - kept_s
             yield from _delete_before(store, "traffic", "start_s", limit_s, *old, lock="tally")
-        if retention_days is not None:
-            yield from _end_retention(store, placement, (settled_s - retention_days * DAY_S) * US)
+        if expired_us is not None:
+            yield from _end_retention(store, placement, expired_us)
     with store.write("tally") as db:
         db.run("DELETE FROM spend WHERE start_s < ?", settled_s - _KEPT_S[3600])
         db.run("DELETE FROM workers WHERE time_us < ?", (settled_s - 7 * DAY_S) * US)
-    if retention_days is not None:
-        yield from _forget_visitors(store, (settled_s - retention_days * DAY_S) * US)
-        yield from _forget_lineups(store, (settled_s - retention_days * DAY_S) * US)
+    if expired_us is not None:
+        yield from _forget_visitors(store, expired_us)
+        yield from _forget_lineups(store, expired_us)
 
 
 def _end_retention(store: Store, placement: str, before_us: int) -> Iterator[None]:

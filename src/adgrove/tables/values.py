@@ -44,7 +44,7 @@ def to_series(
             return as_spelled(name, cells)
     cells = [_native(cell) for cell in cells]
     present = [cell for cell in cells if cell is not None]
-    if frozenset(map(type, present)) in PLAIN_KINDS:
+    if kinds_of(present) in PLAIN_KINDS:
         return to_series(name, cells, as_text)
     if any(isinstance(cell, _LISTS) for cell in present):
         return pl.Series(name, [tags_in(cell) for cell in cells], pl.List(pl.String))
