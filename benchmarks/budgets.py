@@ -14,10 +14,10 @@ import polars as pl
 from sections import best_time, measured, print_table, run_sections
 
 from adgrove import Policy, match, simulate_market
+from adgrove.allocation.allocator import ALGORITHMS, Allocator
+from adgrove.allocation.comparison import allocate
 from adgrove.budgets.accounts import Accounts, Advertiser
-from adgrove.budgets.allocator import ALGORITHMS, Allocator
-from adgrove.budgets.comparison import allocate
-from adgrove.budgets.offers import Offer, OfferBook
+from adgrove.budgets.offer_book import Offer, OfferBook
 from adgrove.engine.market import Market, warm_up
 from adgrove.simulation.market_instances import random_instance, triangular_instance
 

@@ -13,8 +13,8 @@ import numpy as np
 from sections import best_time, needs_data, print_table, run_sections
 
 import adgrove
-from adgrove.evaluation.accuracy import auc_by_offer, auc_by_trees
-from adgrove.evaluation.guards import check_log
+from adgrove.evaluation.estimates.accuracy import auc_by_offer, auc_by_trees
+from adgrove.evaluation.guards.checks import check_log
 from adgrove.evaluation.replaying import replay_log
 from adgrove.models import ModelSettings, fit_model
 from adgrove.reports.figures import lift_text, reward_text

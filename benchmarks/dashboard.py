@@ -22,14 +22,16 @@ import numpy as np
 from sections import print_table, run_sections
 
 from adgrove import Policy
-from adgrove.service import quality
 from adgrove.service.config import Config
-from adgrove.service.supervisor import running
+from adgrove.service.learning import quality
+from adgrove.service.process.supervisor import running
 from adgrove.simulation.campaign import Campaign
-from adgrove.store import catalog, changes, ledger, versions
+from adgrove.store import versions
+from adgrove.store.billing import ledger
+from adgrove.store.catalog import changes, items
+from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
+from adgrove.store.log.records import DAY_S, US, Lineup, Slot
 from adgrove.store.opening import Location
-from adgrove.store.records import DAY_S, US, Lineup, Slot
-from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 
 DECISIONS, OFFERS, ADVERTISERS, DAYS, VERSIONS = 10_000_000, 500, 50, 60, 30
 KEPT_STEPS = {10: 720, 3600: 35 * 24, DAY_S: DAYS}
@@ -80,7 +82,7 @@ def add_catalog(db, offers, now_s):
     for name in names:
         changes.put_advertiser(db, name, AdvertiserSettings("5000.00"), now_s - DAYS * DAY_S)
         for days_ago in range(DAYS):
-            day = catalog.advertiser(db, name).day(now_s - days_ago * DAY_S)
+            day = items.advertiser(db, name).day(now_s - days_ago * DAY_S)
             minutes = range(int(day.start_s), int(min(day.end_s, now_s)), 60)
             till.charge(name, day.date, 3 * US * len(minutes))
             if days_ago < 2:

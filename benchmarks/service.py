@@ -29,9 +29,10 @@ from service_harness import (
 )
 
 import adgrove
-from adgrove.store import changes, versions
+from adgrove.store import versions
+from adgrove.store.catalog import changes
+from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 from adgrove.store.opening import Location
-from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 
 ROUNDS = 5
 SIZES = [(10, 20), (1_000, 200), (10_000, 2_000)]  # Offers, and fields in a context.

@@ -30,10 +30,12 @@ from service_harness import (
 )
 
 from adgrove.service import tokens
-from adgrove.service.keeper import FOLD_PAUSE_S
-from adgrove.store import journal, log, tally, tidying
+from adgrove.service.process.background import FOLD_PAUSE_S
+from adgrove.store.log import decision_log
+from adgrove.store.log.records import DAY_S, Decision, to_us
+from adgrove.store.maintenance import tidying
 from adgrove.store.opening import Location
-from adgrove.store.records import DAY_S, Decision, to_us
+from adgrove.store.rollups import journal, tally
 from adgrove.store.shared_secrets import secret
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "service"))
@@ -185,7 +187,7 @@ def rollups(_):
 def shown_tokens(store, placement):
     signer = tokens.Signer(secret(store, "signing"))
     with store.read() as db:
-        rows = db.rows(f"{log.DECISIONS} WHERE placement = ? AND slots <> '[]'", placement)
+        rows = db.rows(f"{decision_log.DECISIONS} WHERE placement = ? AND slots <> '[]'", placement)
     for own in map(Decision._make, rows):
         name = tokens.decision_id(own.time_us, tokens.id_ending(own.worker, placement))
         yield signer.token(name, 0, tokens.packed("ad"))

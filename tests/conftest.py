@@ -45,13 +45,13 @@ def public_data():
 def small_memory(monkeypatch):
     """Make a few thousand cells count as too many for memory."""
     for name, size in {
-        "tables.batches.LARGEST_WHOLE_TEXT": 2_000,
-        "tables.batches.LARGEST_WHOLE_PARQUET": 2_000,
-        "tables.batches.FEWEST_ROWS_IN_PLACE": 100,
-        "tables.batches._TEXT_CELLS_AT_ONCE": 2_000,
-        "tables.pieces.LARGE_CELLS": 5_000,
-        "tables.pieces.CELLS_AT_ONCE": 4_000,
-        "tables.stack.CELLS_AT_ONCE": 4_000,
+        "tables.large.batches.LARGEST_WHOLE_TEXT": 2_000,
+        "tables.large.batches.LARGEST_WHOLE_PARQUET": 2_000,
+        "tables.large.batches.FEWEST_ROWS_IN_PLACE": 100,
+        "tables.large.batches._TEXT_CELLS_AT_ONCE": 2_000,
+        "tables.large.pieces.LARGE_CELLS": 5_000,
+        "tables.large.pieces.CELLS_AT_ONCE": 4_000,
+        "tables.large.stack.CELLS_AT_ONCE": 4_000,
         "features.compact._CELLS_AT_ONCE": 9_000,
         "features.compact._CELLS_BETWEEN_RELEASES": 9_000,
         "runtime.scratch.LARGEST_IN_MEMORY": 8_000,

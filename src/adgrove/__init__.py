@@ -10,43 +10,43 @@ from adgrove.display import Displayed
 from adgrove.errors import AdgroveError as AdgroveError
 
 if TYPE_CHECKING:
-    from adgrove.budgets.allocator import Allocator as Allocator
-    from adgrove.budgets.bid_file import BidOptions as BidOptions
-    from adgrove.budgets.bid_file import read_bids as read_bids
-    from adgrove.budgets.comparison import allocate as allocate
-    from adgrove.budgets.edge_file import match as match
-    from adgrove.budgets.matching import Matcher as Matcher
-    from adgrove.budgets.rules import Auction as Auction
+    from adgrove.allocation.allocator import Allocator as Allocator
+    from adgrove.allocation.comparison import allocate as allocate
+    from adgrove.allocation.matching import Matcher as Matcher
+    from adgrove.allocation.readers.bid_file import BidOptions as BidOptions
+    from adgrove.allocation.readers.bid_file import read_bids as read_bids
+    from adgrove.allocation.readers.edge_file import match as match
+    from adgrove.budgets.auction import Auction as Auction
     from adgrove.engine.policy import Choice as Choice
     from adgrove.engine.policy import Choices as Choices
     from adgrove.engine.policy import Policy as Policy
     from adgrove.evaluation.study import evaluate as evaluate
     from adgrove.importing.policies import import_model as import_model
     from adgrove.reports.pages import write_report as write_report
-    from adgrove.simulation.market import simulate_market as simulate_market
+    from adgrove.simulation.market_simulator import simulate_market as simulate_market
     from adgrove.training import train as train
     from adgrove.trees.estimators import BoostedClassifier as BoostedClassifier
     from adgrove.trees.estimators import BoostedRegressor as BoostedRegressor
     from adgrove.trees.estimators import ForestRegressor as ForestRegressor
 
 _MODULES = {
-    "Allocator": "budgets.allocator",
-    "Auction": "budgets.rules",
-    "BidOptions": "budgets.bid_file",
+    "Allocator": "allocation.allocator",
+    "Auction": "budgets.auction",
+    "BidOptions": "allocation.readers.bid_file",
     "BoostedClassifier": "trees.estimators",
     "BoostedRegressor": "trees.estimators",
     "Choice": "engine.policy",
     "Choices": "engine.policy",
     "ForestRegressor": "trees.estimators",
-    "Matcher": "budgets.matching",
+    "Matcher": "allocation.matching",
     "Policy": "engine.policy",
     "train": "training",
-    "allocate": "budgets.comparison",
+    "allocate": "allocation.comparison",
     "evaluate": "evaluation.study",
     "import_model": "importing.policies",
-    "match": "budgets.edge_file",
-    "read_bids": "budgets.bid_file",
-    "simulate_market": "simulation.market",
+    "match": "allocation.readers.edge_file",
+    "read_bids": "allocation.readers.bid_file",
+    "simulate_market": "simulation.market_simulator",
     "write_report": "reports.pages",
 }
 __all__ = ["AdgroveError", *_MODULES]

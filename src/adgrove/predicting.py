@@ -13,7 +13,7 @@ from adgrove.runtime.arrays import Floats
 from adgrove.runtime.scratch import joined
 from adgrove.runtime.workers import in_order
 from adgrove.tables import ReadOptions
-from adgrove.tables.folders import Files, files_of, for_other_processes
+from adgrove.tables.formats.folders import Files, files_of, for_other_processes
 
 
 def predict_files(

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from adgrove.cluster.boosting import boosting_across_machines
+from adgrove.cluster.distributed_boosting import boosting_across_machines
 from adgrove.cluster.jobs import on_log
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
-from adgrove.evaluation.guards import check_log
+from adgrove.evaluation.guards.checks import check_log
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_table
-from adgrove.tables.outcomes import offers_of
+from adgrove.tables.logs.checked_columns import offers_of
 
 
 def train(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
-from adgrove.budgets.planner import solve_shades
+from adgrove.budgets.pacing.planner import solve_shades
 
 
 def places_among(top, scores):

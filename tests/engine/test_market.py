@@ -6,8 +6,8 @@ import pytest
 
 from adgrove import Allocator, Auction, Policy, read_bids
 from adgrove.budgets.accounts import Accounts, Advertiser
-from adgrove.budgets.offers import Offer, OfferBook
-from adgrove.budgets.rules import split_charge
+from adgrove.budgets.auction import split_charge
+from adgrove.budgets.offer_book import Offer, OfferBook
 from adgrove.engine.market import Market, warm_up
 from adgrove.errors import AdgroveError
 

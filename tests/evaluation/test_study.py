@@ -7,10 +7,10 @@ import pytest
 
 import adgrove
 from adgrove.errors import AdgroveError
-from adgrove.evaluation.guards import check_log
-from adgrove.evaluation.intervals import Estimate
-from adgrove.evaluation.offers import standings_of
-from adgrove.evaluation.profit import Profit
+from adgrove.evaluation.estimates.intervals import Estimate
+from adgrove.evaluation.estimates.profit import Profit
+from adgrove.evaluation.estimates.standings import standings_of
+from adgrove.evaluation.guards.checks import check_log
 from adgrove.evaluation.results import PolicyResult
 from adgrove.evaluation.study import evaluate_log
 from adgrove.evaluation.verdict import decide

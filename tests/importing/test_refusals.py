@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from adgrove import AdgroveError, Policy, import_model
-from adgrove.importing import layout
+from adgrove.importing import tree_layout
 
 from .conftest import OFFERS, make_estimator, make_visits, save
 
@@ -133,7 +133,7 @@ def test_models_of_several_offers_must_agree(library, fitted):
 
 
 def test_too_many_copies_of_the_trees(fitted, monkeypatch):
-    monkeypatch.setattr(layout, "MOST_NODES", 100)
+    monkeypatch.setattr(tree_layout, "MOST_NODES", 100)
     with pytest.raises(AdgroveError, match="over 100 nodes"):
         import_model(fitted["xgboost"])
 

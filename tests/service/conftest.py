@@ -21,10 +21,10 @@ import httpx
 import psutil
 import pytest
 
-from adgrove.service.app import App
 from adgrove.service.config import Keys
-from adgrove.service.node import Node
-from adgrove.service.training import retrain
+from adgrove.service.http.asgi import App
+from adgrove.service.learning.retraining import retrain
+from adgrove.service.worker import Worker
 from adgrove.store.opening import Location
 
 from .database import Database, find_programs
@@ -101,13 +101,13 @@ class Answer(NamedTuple):
 class Site:
     def __init__(self, store, clock, loop, seed=0):
         self.store, self.clock, self.run = store, clock, loop.run_until_complete
-        self.node = self.run(self._new_node(seed))
-        self.app = App(self.node, KEYS)
+        self.worker = self.run(self._new_worker(seed))
+        self.app = App(self.worker, KEYS)
 
-    async def _new_node(self, seed):
-        node = Node(self.store, self.clock, 1000 + seed)  # Apart from the tests' own draws.
-        await node.load()
-        return node
+    async def _new_worker(self, seed):
+        worker = Worker(self.store, self.clock, 1000 + seed)  # Apart from the tests' own draws.
+        await worker.load()
+        return worker
 
     async def send(self, method, path, body=None, key=KEYS.admin, headers=()):
         content = (
@@ -184,10 +184,10 @@ class Site:
 
     def wait(self, seconds):
         """Move the clock, and do what a worker does in the background."""
-        self.run(self.node.exchange())
+        self.run(self.worker.exchange())
         self.clock.now_s += seconds
-        self.run(self.node.catalog.sync())
-        self.run(self.node.exchange())
+        self.run(self.worker.catalog.sync())
+        self.run(self.worker.exchange())
 
     def train(self):
         self.wait(3600)
@@ -213,7 +213,7 @@ def new_site(store, clock):
 
     yield start
     for site in sites:
-        site.node.stop_writing()
+        site.worker.stop_writing()
     loop.run_until_complete(loop.shutdown_default_executor())
     loop.close()
 

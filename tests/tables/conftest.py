@@ -1,6 +1,6 @@
 import pytest
 
-from adgrove.tables import delimited, streams
+from adgrove.tables.csv import delimited, streams
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Who is shown under budgets: bid rules, prices, pacing, holds, matching and the optimum."""
+"""What live decisions need of money: bids, prices, holds and pacing."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from adgrove.budgets.days import Day, day_at, zone_named
 from adgrove.budgets.delivery import LIVE_ACCOUNT, fade_holds
-from adgrove.budgets.live_pacing import LivePacer
+from adgrove.budgets.pacing.live_pacer import LivePacer
 from adgrove.errors import AdgroveError, suggest
 
 PACINGS = ("even", "asap")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adgrove.budgets.rules import (
+from adgrove.budgets.auction import (
     ACCOUNT,
     FIRST_PRICE,
     Record,

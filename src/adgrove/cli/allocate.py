@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adgrove.cli.bidding import Slots
-from adgrove.cli.figures import Report, save_report
-from adgrove.cli.options import AsJson, Seed
+from adgrove.cli.common_options import AsJson, Seed
+from adgrove.cli.judging import Report, save_report
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
@@ -15,9 +15,9 @@ from adgrove.money import format_rounded
 from adgrove.runtime.files import require_writable
 
 if TYPE_CHECKING:
-    from adgrove.budgets.bid_file import BidOptions
-    from adgrove.budgets.comparison import Allocation
-    from adgrove.budgets.rules import Auction
+    from adgrove.allocation.comparison import Allocation
+    from adgrove.allocation.readers.bid_file import BidOptions
+    from adgrove.budgets.auction import Auction
     from adgrove.tables import ReadOptions
 
 _LISTED_ADVERTISERS = 200
@@ -64,12 +64,12 @@ def allocate(
     as_json: AsJson = False,
 ) -> None:
     """Give a stream of queries to advertisers with budgets, and compare the rules."""
-    from adgrove.budgets import comparison
-    from adgrove.budgets.allocator import ALGORITHMS
-    from adgrove.budgets.bid_file import read_bids
-    from adgrove.budgets.query_file import read_queries
+    from adgrove.allocation import comparison
+    from adgrove.allocation.allocator import ALGORITHMS
+    from adgrove.allocation.readers.bid_file import read_bids
+    from adgrove.allocation.readers.query_file import read_queries
     from adgrove.tables import write_table
-    from adgrove.tables.folders import each_file
+    from adgrove.tables.formats.folders import each_file
 
     names = [name.lower() for name in algorithm or (["paced"] if assignments else ALGORITHMS)]
     if assignments and len(set(names)) > 1:

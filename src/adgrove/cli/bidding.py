@@ -9,8 +9,8 @@ from adgrove.errors import AdgroveError
 from adgrove.money import to_micros
 
 if TYPE_CHECKING:
-    from adgrove.budgets.bid_file import BidOptions
-    from adgrove.budgets.rules import Auction
+    from adgrove.allocation.readers.bid_file import BidOptions
+    from adgrove.budgets.auction import Auction
 
 
 def _selling(metavar: str, help: str) -> Any:
@@ -31,7 +31,7 @@ def auction_options(
     pricing: Annotated[str, _selling("NAME", "bid, or second for second price.")] = "bid",
     reserve: Annotated[str, _selling("AMOUNT", "The least price of a click.")] = "0",
 ) -> "Auction":
-    from adgrove.budgets.rules import Auction
+    from adgrove.budgets.auction import Auction
 
     try:
         weights = [float(weight) for weight in position_weights.split(",")]
@@ -56,7 +56,7 @@ def bid_options(
         str | None, _bids("WHICH", "Of conflicting bids: highest, lowest, first or last.")
     ] = None,
 ) -> "BidOptions":
-    from adgrove.budgets.bid_file import BidOptions
+    from adgrove.allocation.readers.bid_file import BidOptions
 
     columns = (advertiser, keyword, bid, budget, click_rate)
     return BidOptions(*columns, budgets, default_budget, default_bid, default_click_rate, keep)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.options import AsJson
+from adgrove.cli.common_options import AsJson
 from adgrove.cli.output import print_json, print_table, print_text, say
 from adgrove.cli.serve import wait_for_ctrl_c
 from adgrove.reports.figures import lift_text, number_text

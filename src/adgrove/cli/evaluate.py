@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.figures import Keep, Report, save_report
-from adgrove.cli.options import AsJson, Cluster, Logs, Seed, Threads
+from adgrove.cli.common_options import AsJson, Cluster, Logs, Seed, Threads
+from adgrove.cli.judging import Keep, Report, save_report
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
@@ -52,7 +52,7 @@ def evaluate(
     """Say whether personalizing would pay on a log."""
     from adgrove.cluster.jobs import on_log
     from adgrove.evaluation.study import evaluate_log
-    from adgrove.tables.folders import each_file
+    from adgrove.tables.formats.folders import each_file
 
     if report:
         require_writable(report, each_file(log))

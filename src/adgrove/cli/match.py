@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.options import AsJson, Seed
+from adgrove.cli.common_options import AsJson, Seed
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 
@@ -24,7 +24,7 @@ def match(
     as_json: AsJson = False,
 ) -> None:
     """Compare online matching with the maximum matching."""
-    from adgrove.budgets.edge_file import match
+    from adgrove.allocation.readers.edge_file import match
 
     result = match(edges, runs=runs, seed=seed, reading=reading)
     if as_json:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.options import AsJson, Cluster, Threads
+from adgrove.cli.common_options import AsJson, Cluster, Threads
 from adgrove.cli.output import print_json, print_table, print_text, say
 from adgrove.cli.reading import reads_files
 from adgrove.runtime.files import require_writable
@@ -40,7 +40,7 @@ def predict(
     from adgrove.engine.ranking import best_offers, score_table, score_tables
     from adgrove.predicting import predict_files
     from adgrove.tables import write_csv, write_table
-    from adgrove.tables.folders import each_file
+    from adgrove.tables.formats.folders import each_file
 
     if output:
         require_writable(output, reading=[model, *each_file(contexts)])

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.figures import Keep, Report, save_report
-from adgrove.cli.options import AsJson, Cluster, Logs, Seed, Threads
+from adgrove.cli.common_options import AsJson, Cluster, Logs, Seed, Threads
+from adgrove.cli.judging import Keep, Report, save_report
 from adgrove.cli.output import print_json, print_table
 from adgrove.cli.reading import reads_files
 from adgrove.reports.figures import lift_text, reward_text
@@ -31,7 +31,7 @@ def replay(
     """Let policies learn while a log plays, and compare what they earn."""
     from adgrove.cluster.jobs import on_log
     from adgrove.evaluation.replaying import replay_log
-    from adgrove.tables.folders import each_file
+    from adgrove.tables.formats.folders import each_file
 
     if report:
         require_writable(report, each_file(log))

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from adgrove.cli.options import AsJson
+from adgrove.cli.common_options import AsJson
 from adgrove.cli.output import print_json, print_text, say
 from adgrove.errors import AdgroveError
 
@@ -55,7 +55,7 @@ def serve(
 ) -> None:
     """Run the decision service."""
     from adgrove.service.config import Config
-    from adgrove.service.supervisor import running
+    from adgrove.service.process.supervisor import running
     from adgrove.store.opening import Location
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -84,7 +84,7 @@ def export(
 ) -> None:
     """Write a placement's decisions whose click window has closed."""
     from adgrove.runtime.files import require_writable
-    from adgrove.service import dataset
+    from adgrove.service.learning import dataset
     from adgrove.store.opening import Location
 
     require_writable(output)
@@ -100,7 +100,7 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the whole store into one file, even while it serves."""
-    from adgrove.store import transfer
+    from adgrove.store.maintenance import transfer
     from adgrove.store.opening import Location
 
     with closing(Location(data, db).open()) as store:
@@ -118,7 +118,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Make a new store from a backup."""
-    from adgrove.store import transfer
+    from adgrove.store.maintenance import transfer
     from adgrove.store.opening import Location
 
     if _is_typed(context, "data") and not _is_typed(context, "db"):
@@ -136,7 +136,7 @@ def move(
 ) -> None:
     """Move a stopped service's store into an empty PostgreSQL database, and check the totals."""
     from adgrove.money import format_micros
-    from adgrove.store import transfer
+    from adgrove.store.maintenance import transfer
     from adgrove.store.opening import FILE_NAME, Location
 
     decisions, clicks, billed_micros, models = transfer.move(data / FILE_NAME, Location(data, db))

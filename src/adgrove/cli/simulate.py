@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from adgrove.cli.options import AsJson, Seed
+from adgrove.cli.common_options import AsJson, Seed
 from adgrove.cli.output import print_json, print_text
 
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adgrove.cli.bidding import Slots
-from adgrove.cli.options import AsJson, Seed
+from adgrove.cli.common_options import AsJson, Seed
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
 from adgrove.money import format_rounded
 
 if TYPE_CHECKING:
-    from adgrove.budgets.bid_file import BidOptions
-    from adgrove.budgets.rules import Auction
+    from adgrove.allocation.readers.bid_file import BidOptions
+    from adgrove.budgets.auction import Auction
     from adgrove.simulation.market_ledger import MarketResult
     from adgrove.tables import ReadOptions
 
@@ -41,12 +41,12 @@ def simulate_market(
     as_json: AsJson = False,
 ) -> None:
     """Simulate daily budgets with unknown click rates and late clicks."""
-    from adgrove.budgets.bid_file import BidOptions, read_bids
-    from adgrove.simulation import market
+    from adgrove.allocation.readers.bid_file import BidOptions, read_bids
+    from adgrove.simulation import market_simulator
 
     if bids is None and bidding != BidOptions():
         raise AdgroveError("The options for reading BIDS need a BIDS file.")
-    result = market.simulate_market(
+    result = market_simulator.simulate_market(
         read_bids(bids, bidding, reading) if bids else None,
         days=days,
         visitors=visitors,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from adgrove.cli.figures import Keep
-from adgrove.cli.options import AsJson, Cluster, Logs, Threads
+from adgrove.cli.common_options import AsJson, Cluster, Logs, Threads
+from adgrove.cli.judging import Keep
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.runtime.files import require_writable
@@ -43,7 +43,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model file on a log. The file holds no visitor rows."""
-    from adgrove.tables.folders import each_file
+    from adgrove.tables.formats.folders import each_file
     from adgrove.training import train_from
 
     require_writable(output, reading=[*each_file(log), attributes])

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from adgrove.cluster.connection import connected
-from adgrove.cluster.workers import DaskWorkers
+from adgrove.cluster.dask_workers import DaskWorkers
 from adgrove.errors import AdgroveError
 from adgrove.runtime import progress
 from adgrove.runtime.workers import cluster
 from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_log
-from adgrove.tables.folders import for_other_processes, paths_in
+from adgrove.tables.formats.folders import for_other_processes, paths_in
 
 Result = TypeVar("Result")
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from adgrove.budgets import delivery
 from adgrove.budgets.accounts import Accounts, Advertiser
-from adgrove.budgets.bids import keyword_key
-from adgrove.budgets.offers import Offer, OfferBook
-from adgrove.budgets.pacing import FIRST_PLAN_QUERIES
-from adgrove.budgets.rules import Auction
-from adgrove.engine.offers import OfferList
+from adgrove.budgets.auction import Auction
+from adgrove.budgets.keywords import keyword_key
+from adgrove.budgets.offer_book import Offer, OfferBook
+from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
+from adgrove.engine.offer_list import OfferList
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.explore import draw_one

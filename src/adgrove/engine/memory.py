@@ -10,7 +10,7 @@ import polars as pl
 from adgrove.features.variables import as_lists, in_utc
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.tables import Table, fold_name
-from adgrove.tables.convert import to_text
+from adgrove.tables.types.convert import to_text
 
 _MOST_CHUNKS = 64
 

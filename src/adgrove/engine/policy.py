@@ -13,7 +13,7 @@ import polars as pl
 
 from adgrove.engine.learning import Learned, learn_from
 from adgrove.engine.memory import Memory
-from adgrove.engine.offers import Label, OfferList
+from adgrove.engine.offer_list import Label, OfferList
 from adgrove.engine.refits import is_due
 from adgrove.engine.saved import Saved, portable, restore
 from adgrove.engine.serving import Serving
@@ -22,7 +22,7 @@ from adgrove.explore import Explorer, draw, draw_one
 from adgrove.features import AnyRows, Schema
 from adgrove.features.request import Drift
 from adgrove.models import Model, ModelSettings
-from adgrove.models.archive import pack, read_bytes
+from adgrove.models.model_file import pack, read_bytes
 from adgrove.runtime.arrays import Array, Bools, Floats
 from adgrove.runtime.files import written_whole
 from adgrove.runtime.threads import thread_count

@@ -9,11 +9,11 @@ import numpy as np
 
 from adgrove.engine.learning import Learned
 from adgrove.engine.memory import Memory
-from adgrove.engine.offers import Label, OfferList
+from adgrove.engine.offer_list import Label, OfferList
 from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer
 from adgrove.models import ModelSettings
-from adgrove.models.archive import Damaged, unpack
+from adgrove.models.model_file import Damaged, unpack
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from adgrove.engine.learning import Learned
-from adgrove.engine.offers import OfferList
+from adgrove.engine.offer_list import OfferList
 from adgrove.explore import Explorer
 from adgrove.features import Rows
 from adgrove.features.request import Drift

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from adgrove.errors import AdgroveError
-from adgrove.evaluation.crossfit import Watcher
-from adgrove.evaluation.estimators import measure_of, self_normalized
-from adgrove.evaluation.guards import CheckedLog, check_for_comparison, say
-from adgrove.evaluation.intervals import Scores
+from adgrove.evaluation.estimates.crossfit import Watcher
+from adgrove.evaluation.estimates.intervals import Scores
+from adgrove.evaluation.estimates.off_policy import measure_of, self_normalized
+from adgrove.evaluation.estimates.scoreboard import possible_lift, reach_of, sampling_of
+from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.results import Replay, ReplayedPolicy
-from adgrove.evaluation.scoring import possible_lift, reach_of, sampling_of
 from adgrove.evaluation.traffic import Traffic, folds_of, in_parts
 from adgrove.explore import Explorer, draw
 from adgrove.models import Model, ModelSettings, fit_model

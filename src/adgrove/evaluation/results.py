@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from adgrove.display import Displayed
-from adgrove.evaluation.intervals import Estimate
+from adgrove.evaluation.estimates.intervals import Estimate
 
 VerdictName: TypeAlias = Literal["personalize", "best_offer", "too_little_data"]
 

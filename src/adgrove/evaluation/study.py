@@ -6,16 +6,23 @@ import numpy as np
 
 from adgrove.cluster.jobs import on_log
 from adgrove.errors import AdgroveError, suggest
-from adgrove.evaluation.accuracy import auc_by_offer
-from adgrove.evaluation.crossfit import LARGE_LOG, MODELS, POLICIES, HeldOut, Watcher, cross_fit
-from adgrove.evaluation.estimators import ESTIMATORS, is_binary, measure_of
-from adgrove.evaluation.guards import CheckedLog, check_for_comparison, say
-from adgrove.evaluation.intervals import Estimate
-from adgrove.evaluation.offers import Standings, standings_of
-from adgrove.evaluation.profit import profit_of
-from adgrove.evaluation.propensities import check_blindness
+from adgrove.evaluation.estimates.accuracy import auc_by_offer
+from adgrove.evaluation.estimates.crossfit import (
+    LARGE_LOG,
+    MODELS,
+    POLICIES,
+    HeldOut,
+    Watcher,
+    cross_fit,
+)
+from adgrove.evaluation.estimates.intervals import Estimate
+from adgrove.evaluation.estimates.off_policy import ESTIMATORS, is_binary, measure_of
+from adgrove.evaluation.estimates.profit import profit_of
+from adgrove.evaluation.estimates.scoreboard import Scoreboard, reach_of
+from adgrove.evaluation.estimates.standings import Standings, standings_of
+from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
+from adgrove.evaluation.guards.propensities import check_blindness
 from adgrove.evaluation.results import Driver, Evaluation, OfferResult, PolicyResult, Segment
-from adgrove.evaluation.scoring import Scoreboard, reach_of
 from adgrove.evaluation.traffic import folds_of
 from adgrove.evaluation.verdict import decide
 from adgrove.models import ModelSettings
@@ -143,7 +150,7 @@ def _offers(
 def _gains(
     checked: CheckedLog, held: HeldOut, board: Scoreboard
 ) -> tuple[list[Driver], list[Segment]]:
-    from adgrove.evaluation.segments import explain  # scikit-learn is slow to import.
+    from adgrove.evaluation.estimates.segments import explain  # scikit-learn is slow to import.
 
     explanation = explain(checked.schema, checked.rows, held.probe, held.probe_gains.mean(axis=0))
     segments = []

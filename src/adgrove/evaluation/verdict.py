@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adgrove.evaluation.intervals import Z
-from adgrove.evaluation.offers import Standings
+from adgrove.evaluation.estimates.intervals import Z
+from adgrove.evaluation.estimates.standings import Standings
 from adgrove.evaluation.results import PolicyResult, VerdictName
 from adgrove.evaluation.traffic import Traffic
 from adgrove.tables.cells import listed

@@ -7,7 +7,7 @@ import polars as pl
 
 from adgrove.features.variables import Category, Number, Switch, Tags, TimePart, Variable, each_tag
 from adgrove.tables import Table
-from adgrove.tables.convert import to_text, unread
+from adgrove.tables.types.convert import to_text, unread
 
 CONSTANT = "constant"
 ID = "id"

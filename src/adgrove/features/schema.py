@@ -16,7 +16,7 @@ from adgrove.runtime.arrays import Ints
 from adgrove.runtime.jit import kernel
 from adgrove.tables import ReadOptions, Source, Stack, Table
 from adgrove.tables.cells import listed
-from adgrove.tables.folders import Files, paths_in
+from adgrove.tables.formats.folders import Files, paths_in
 from adgrove.tables.options import Wanted
 from adgrove.tables.reader import scan_table
 

@@ -14,7 +14,7 @@ from adgrove.features.ranks import rank_column
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import Table, to_booleans, to_lists, to_numbers, to_times
 from adgrove.tables.cells import MISSING_WORDS, is_missing, spell
-from adgrove.tables.convert import BOOLEAN_WORDS, to_text
+from adgrove.tables.types.convert import BOOLEAN_WORDS, to_text
 
 NO_FLAG = -1
 LARGEST_NUMBER = 3e38  # Near the limit of float32.

@@ -9,7 +9,7 @@ import numpy as np
 from adgrove.features import Schema
 from adgrove.features.variables import LARGEST_NUMBER, Coded, Dense, Number, Ranked
 from adgrove.importing.foreign import Foreign, Refused, Span
-from adgrove.importing.layout import Tests, float32_cuts
+from adgrove.importing.tree_layout import Tests, float32_cuts
 from adgrove.models.sets import Sets
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.tables.cells import spell

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adgrove.importing.layout import OPEN, Output, Tests, float32_cuts, lay_out
+from adgrove.importing.tree_layout import OPEN, Output, Tests, float32_cuts, lay_out
 from adgrove.importing.xgboost_format import read_xgboost
 from adgrove.trees.ensemble import Ensemble
 

@@ -17,15 +17,15 @@ import numpy as np
 from scipy.special import expit
 
 from adgrove.engine.learning import Learned
-from adgrove.engine.offers import OfferList
+from adgrove.engine.offer_list import OfferList
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
-from adgrove.importing import offers as offer_features
+from adgrove.importing import offer_features as offer_features
 from adgrove.importing.columns import Columns
 from adgrove.importing.foreign import Foreign, Refused
-from adgrove.importing.layout import OPEN, Output, Tests, lay_out
-from adgrove.importing.offers import Attributes, Fixed
+from adgrove.importing.offer_features import Attributes, Fixed
 from adgrove.importing.sources import Reading, load
+from adgrove.importing.tree_layout import OPEN, Output, Tests, lay_out
 from adgrove.models.model import PARTS, Model
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Ints

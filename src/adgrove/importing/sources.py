@@ -12,8 +12,8 @@ from adgrove.importing.foreign import Foreign, Refused
 from adgrove.importing.lightgbm_format import read_lightgbm
 from adgrove.importing.naming import with_categories, with_names
 from adgrove.importing.xgboost_format import read_xgboost
-from adgrove.models.archive import read_bytes
-from adgrove.tables.convert import BOOLEAN_WORDS
+from adgrove.models.model_file import read_bytes
+from adgrove.tables.types.convert import BOOLEAN_WORDS
 
 _SAVE_IT = (
     "Save the model with its library's save_model: as .json or .ubj from XGBoost, or as text from "

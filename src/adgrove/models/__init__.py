@@ -2,7 +2,7 @@
 
 from adgrove.models.fitting import fit_model
 from adgrove.models.model import Model
+from adgrove.models.model_settings import MODELS, ModelSettings
 from adgrove.models.observations import Observations
-from adgrove.models.settings import MODELS, ModelSettings
 
 __all__ = ["MODELS", "Model", "ModelSettings", "Observations", "fit_model"]

@@ -11,9 +11,9 @@ from adgrove.models.boosted import MOST_ROUNDS, fit_boosted_offers
 from adgrove.models.forests import fit_forests
 from adgrove.models.linear import fit_linear
 from adgrove.models.model import PARTS, Model
+from adgrove.models.model_settings import ModelSettings
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates, fit_rates, held_out_rates
-from adgrove.models.settings import ModelSettings
 from adgrove.models.smooth import fit_smooth
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.threads import in_threads, one_blas_thread, thread_count

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from adgrove.models.model_settings import ModelSettings
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates, held_out_rates
-from adgrove.models.settings import ModelSettings
 from adgrove.runtime.arrays import Bools, Floats
 from adgrove.runtime.threads import in_threads, thread_count
 from adgrove.runtime.workers import Workers

@@ -3,10 +3,10 @@
 from os import PathLike
 from typing import Any, TypeAlias
 
-from adgrove.budgets.comparison import Allocation
+from adgrove.allocation.comparison import Allocation
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.results import Evaluation, Replay
-from adgrove.reports import allocation, evaluation, replay
+from adgrove.reports import allocation_report, evaluation_report, replay_report
 from adgrove.reports.rendering import templates
 from adgrove.runtime.files import written_whole
 
@@ -31,11 +31,11 @@ def fragment(result: Result) -> str:
 def _rendered(result: Result, frame: str, source: str) -> str:
     parts: dict[str, Any]
     if isinstance(result, Evaluation):
-        parts = evaluation.parts(result)
+        parts = evaluation_report.parts(result)
     elif isinstance(result, Replay):
-        parts = replay.parts(result)
+        parts = replay_report.parts(result)
     elif isinstance(result, Allocation):
-        parts = allocation.parts(result)
+        parts = allocation_report.parts(result)
     else:
         raise AdgroveError(
             f"Reports are of what evaluate, replay or allocate returns, not of {type(result)}."

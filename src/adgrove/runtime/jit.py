@@ -5,13 +5,12 @@ own `parallel=True` is safe neither after a fork nor when two threads call in.
 
 Numba notices a change only in a kernel's own file, and would keep stale code for callees in other
 files. So the cache folder is named after all the kernel source in the subpackage, and a kernel may
-call only kernels of its own subpackage and of `runtime`.
+call only kernels of its own subpackage, of `runtime`, and of those in `_CALLED_BY`.
 """
 
 import contextlib
 import functools
 import hashlib
-import inspect
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +22,8 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_SOURCE = Path(__file__).parents[1]
+_CALLED_BY = {"allocation": ("budgets",)}
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 # Lets sums vectorize, and unlike full fast-math keeps NaN, which marks a missing value.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
@@ -74,7 +75,7 @@ def _cached(compiled: Any, function: Function) -> Function:
         return function
     users_folder = numba.config.CACHE_DIR
     root = Path(users_folder or platformdirs.user_cache_dir("adgrove"))
-    numba.config.CACHE_DIR = str(root / _source_digest(Path(inspect.getfile(function)).parent))
+    numba.config.CACHE_DIR = str(root / _source_digest(function.__module__.split(".")[1]))
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile on every run.
         compiled.enable_caching()
     numba.config.CACHE_DIR = users_folder
@@ -82,11 +83,12 @@ def _cached(compiled: Any, function: Function) -> Function:
 
 
 @functools.cache
-def _source_digest(package: Path) -> str:
-    paths = sorted([*package.glob("*.py"), *Path(__file__).parent.glob("*.py")])
+def _source_digest(package: str) -> str:
+    packages = (package, "runtime", *_CALLED_BY.get(package, ()))
+    paths = sorted(path for name in packages for path in (_SOURCE / name).rglob("*.py"))
     sources = [path.read_bytes() for path in paths]
     compiled = [text for text in sources if b"runtime.jit" in text or b"import numba" in text]
-    return f"{package.name}-{hashlib.sha256(b''.join(compiled)).hexdigest()[:12]}"
+    return f"{package}-{hashlib.sha256(b''.join(compiled)).hexdigest()[:12]}"
 
 
 class _FirstCompileNotice(event.Listener):  # type: ignore[misc]

@@ -10,9 +10,9 @@ from typing import Literal, Self, TypeAlias
 from adgrove.errors import AdgroveError
 from adgrove.runtime.files import written_whole
 from adgrove.store.backend import Store
+from adgrove.store.backends.sqlite import make_folder
 from adgrove.store.opening import Location
 from adgrove.store.shared_secrets import secret
-from adgrove.store.sqlite import make_folder
 
 Access: TypeAlias = Literal["anyone", "api", "admin"]
 

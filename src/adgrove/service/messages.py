@@ -4,11 +4,11 @@ from typing import Annotated, Any, TypeAlias
 
 from msgspec import Meta, Struct
 
-from adgrove.budgets.rules import MAX_SLOTS
-from adgrove.engine.offers import MOST_OFFERS
-from adgrove.store.nesting import MAX_FIELDS
-from adgrove.store.outcomes import ClickStatus, Status
-from adgrove.store.settings import Money, Name
+from adgrove.budgets.auction import MAX_SLOTS
+from adgrove.engine.offer_list import MOST_OFFERS
+from adgrove.store.billing.books import ClickStatus, Status
+from adgrove.store.catalog.nesting import MAX_FIELDS
+from adgrove.store.catalog.settings import Money, Name
 
 MAX_AMOUNT = 1_000_000_000
 

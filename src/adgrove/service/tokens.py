@@ -9,7 +9,7 @@ import hashlib
 import hmac
 from typing import NamedTuple
 
-from adgrove.store.records import Key
+from adgrove.store.log.records import Key
 from adgrove.store.refusals import NotFound, Refusal
 
 _TIME_DIGITS, _KEY_DIGITS = 14, 26

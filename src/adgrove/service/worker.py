@@ -1,103 +1,222 @@
-"""One HTTP worker process."""
+"""One worker's decisions and outcomes, apart from HTTP."""
 
 import asyncio
-import gc
 import logging
-import socket
-import sys
-from contextlib import closing, suppress
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from ctypes import c_int64
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar
 
-import uvicorn
-import uvloop
+from adgrove.budgets.accounts import Accounts
+from adgrove.money import MICROS, to_micros
+from adgrove.service import tokens
+from adgrove.service.deciding.budget_sync import BudgetSync
+from adgrove.service.deciding.decider import Decider, Pending
+from adgrove.service.deciding.live_catalog import LiveCatalog
+from adgrove.service.group_commit import Batch, Writer
+from adgrove.service.messages import (
+    MAX_AMOUNT,
+    DecisionAnswer,
+    DecisionRequest,
+    OutcomeAnswer,
+    RewardRequest,
+    Standing,
+)
+from adgrove.store.backend import Store, StoreUnavailable
+from adgrove.store.billing.books import Books, Click
+from adgrove.store.catalog import items
+from adgrove.store.counters import counter
+from adgrove.store.refusals import NotFound, Refusal, about
+from adgrove.store.rollups import tally
+from adgrove.store.rollups.summaries import DECISIONS
+from adgrove.store.shared_secrets import secret
 
-from adgrove.engine.market import warm_up
-from adgrove.errors import AdgroveError
-from adgrove.service.app import App
-from adgrove.service.config import Config, Keys
-from adgrove.service.endpoints import error_response
-from adgrove.service.node import Node
-from adgrove.service.processes import become_child
-from adgrove.service.protocol import protocol_for
-from adgrove.store.backend import StoreUnavailable
-from adgrove.store.opening import Location
+Result = TypeVar("Result")
 
-_RETRY_S = 0.5
-_GRACE_S = 10
-_KEEP_ALIVE_S = 75  # Longer than proxies keep an idle connection, so that they close it first.
+_POLL_S = 0.2
+_REPLAN_S = 3.0
+_SHARE_S = 0.1
 
 
-def run(
-    config: Config,
-    keys: Keys,
-    listener: socket.socket,
-    bell: c_int64,
-    ready: Connection,
-    is_replacement: bool,
-) -> None:
-    become_child()
-    logging.getLogger("adgrove").setLevel(logging.INFO)  # To explain the wait of a first start.
-    with suppress(KeyboardInterrupt):
-        warm_up()
+class Worker:
+    """Build it and call it on the event loop. It answers only after the store has committed."""
+
+    def __init__(
+        self,
+        store: Store,
+        clock: Callable[[], float],
+        seed: Any = None,
+        bell: c_int64 | None = None,
+    ) -> None:
+        self.store, self.clock = store, clock
+        self.signer = tokens.Signer(secret(store, "signing"))
+        self.accounts = Accounts()
+        self.catalog = LiveCatalog(store, self.accounts, clock)
+        self.writer = Writer(store, clock, self._complete)
+        # Outcomes wait for a lock that all nodes share. Where they can, decisions pass them.
+        self._bookkeeper = self.writer if store.has_one_writer else Writer(store, clock)
+        self.counters: Counter[tuple[str, str]] = Counter()  # Not yet in the store.
+        bell = c_int64() if bell is None else bell
+        self._budgets = BudgetSync(store, self.accounts, clock, bell, self._report)
+        self.decider = Decider(self.catalog, self._budgets, self.signer, self.writer, clock, seed)
+        self._shared_s = 0.0
+        self._long_work, self._folding = asyncio.Lock(), asyncio.Lock()
+        self._chores: list[asyncio.Task[None]] = []
+
+    async def load(self) -> None:
+        await self.catalog.sync()
+        await self._budgets.restore()
+        await self._budgets.poll()
+
+    def start_chores(self) -> None:
+        chores = [(self.catalog.sync, _POLL_S), (self.exchange, _POLL_S)]
+        chores.append((self._budgets.replan, _REPLAN_S))
+        self._chores = [asyncio.create_task(_repeat(*chore)) for chore in chores]
+
+    async def close(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        with suppress(StoreUnavailable):
+            await self._report()
+        self.stop_writing()
+
+    def stop_writing(self) -> None:
+        for writer in {self.writer, self._bookkeeper}:
+            writer.close()
+
+    async def exchange(self) -> None:
+        """Tell the store of this worker's holds and counts, and learn of the others'."""
+        if self.decider.has_news or self.counters or self.writer.is_failing:
+            await self._report()
         try:
-            uvloop.run(_serve(config, keys, listener, bell, ready))
-        except AdgroveError as error:
-            logging.getLogger("adgrove").warning(str(error))
-            if is_replacement:
-                uvloop.run(_refuse_for_now(config.location, listener))
-            sys.exit(1)
+            await self._budgets.poll()
+        except StoreUnavailable:
+            await self._report()  # So that even an idle worker knows whether it could serve.
+
+    async def read(self, query: Callable[..., Result], *arguments: Any) -> Result:
+        """Run `query(db, *arguments)` on a snapshot, in another thread."""
+
+        def run() -> Result:
+            with self.store.read() as db:
+                return query(db, *arguments)
+
+        return await asyncio.to_thread(run)
+
+    async def change(self, change: Callable[..., Result], *arguments: Any) -> Result:
+        """Run `change(db, *arguments)` as one transaction. This worker's next decision sees it."""
+
+        def run() -> tuple[Result, int]:
+            with self.store.write("books") as db:
+                return change(db, *arguments), counter(db, items.REVISION)
+
+        result, revision = await asyncio.to_thread(run)
+        self.catalog.wanted_revision = max(self.catalog.wanted_revision, revision)
+        return result
+
+    async def run_long(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Run slow work in turn, so that it never takes all the threads that decisions rely on."""
+        async with self._long_work:
+            return await asyncio.to_thread(work, *arguments)
+
+    async def update_rollups(self) -> None:
+        with suppress(StoreUnavailable):  # Reports still work on a full disk.
+            if self.decider.has_news or self.counters:
+                await self._report()
+            async with self._folding:  # In turn, as in `run_long`.
+                await asyncio.to_thread(tally.fold, self.store)
+
+    async def decide(self, request: DecisionRequest) -> DecisionAnswer:
+        decider = self.decider
+        live = decider.current(request) or await decider.refreshed(request)
+        return await self.finish(decider.begin(live, request))
+
+    async def finish(self, pending: Pending) -> DecisionAnswer:
+        answer = self.decider.log(await self.decider.draw_after_catching_up(pending))
+        await self.writer.flush()
+        return answer
+
+    async def trial(self, request: DecisionRequest) -> dict[str, Standing]:
+        """Explain a decision that is neither logged nor held."""
+        live = self.decider.current(request) or await self.decider.refreshed(request)
+        await self._budgets.catch_up()
+        return self.decider.trial(live, request)
+
+    async def click(self, token: str) -> Click:
+        key, slot, _ = self.signer.read(token)
+        click = await self._bookkeeper.record(Books.click, key, slot)
+        self.counters["clicks", click.status] += 1
+        self._budgets.note(click)
+        return click
+
+    async def invalid_click(self, token: str) -> None:
+        key, slot, _ = self.signer.read(token)
+        await self._bookkeeper.record(Books.invalid_click, key, slot)
+        self.counters["clicks", "invalid"] += 1
+
+    async def reward(self, request: RewardRequest) -> OutcomeAnswer:
+        key, slot, _ = self.signer.read(request.token)
+        micros = _amount_micros(request.amount)
+        status = await self._bookkeeper.record(Books.reward, key, slot, request.id, micros)
+        live = self.catalog.placements.get(key.placement)
+        if live and live.row.settings.goal != "amount":
+            note = (
+                "This placement learns from clicks. To maximize amounts, set its goal to 'amount'."
+            )
+            return OutcomeAnswer(status, note)
+        return OutcomeAnswer(status)
+
+    async def impression(self, token: str) -> OutcomeAnswer:
+        key, slot, _ = self.signer.read(token)
+        return OutcomeAnswer(await self._bookkeeper.record(Books.impression, key, slot))
+
+    async def destination(self, token: str) -> str:
+        """Return the stored URL of a token's offer, even if the offer has since been deleted."""
+        key, _, offer = self.signer.read(token)
+        if (url := self._url(key.placement, offer)) is None:
+            await self.catalog.sync()
+            if (url := self._url(key.placement, offer)) is None:
+                raise NotFound(f"Offer {offer!r} has no url to go to.")
+        return url
+
+    def _url(self, placement: str, offer: str) -> str | None:
+        live = self.catalog.placements.get(placement)
+        return live.listings[offer].row.settings.url if live and offer in live.listings else None
+
+    async def _report(self) -> None:
+        self._shared_s = 0.0
+        await self.writer.flush()
+
+    def _complete(self, batch: Batch) -> None:
+        now_s = self.clock()
+        if abs(now_s - self._shared_s) < _SHARE_S:
+            return
+        self._shared_s, self.decider.has_news = now_s, False
+        batch.shared = self._budgets.shared(self.decider.next_us(now_s))
+        batch.entry.counters = [(*key, count) for key, count in self.counters.items()]
+        self.counters.clear()
+        for name, live in self.catalog.placements.items():
+            if live.decisions:
+                counts = [(("", DECISIONS), live.decisions), *live.drift.items()]
+                batch.entry.drift += [(name, live.model, *key, count) for key, count in counts]
+                live.decisions = 0
+                live.drift.clear()
 
 
-async def _serve(
-    config: Config, keys: Keys, listener: socket.socket, bell: c_int64, ready: Connection
-) -> None:
-    with closing(config.location.open()) as store:
-        node = Node(store, store.now, config.seed, bell)
-        await node.load()
-        node.start_chores()
-        settings = _settings(App(node, keys), http=protocol_for(node, keys))
-        gc.collect()
-        gc.freeze()
-        gc.set_threshold(20_000)
-        ready.send(True)
-        await _Server(settings, node).serve([listener])
+def _amount_micros(amount: str | int | float) -> int:
+    with about("amount"):
+        micros = to_micros(round(amount, 6) if isinstance(amount, float) else amount, "amount")
+    if micros > MAX_AMOUNT * MICROS:
+        raise Refusal(f"amount may be at most {MAX_AMOUNT:,}.", "amount")
+    return micros
 
 
-async def _refuse_for_now(location: Location, listener: socket.socket) -> None:
-    """Answer 503 until the store opens, or callers would wait on a socket that nobody reads."""
-    server = uvicorn.Server(_settings(error_response(StoreUnavailable())))
-    serving = asyncio.create_task(server.serve([listener]))
-    while not server.should_exit:
-        await asyncio.sleep(_RETRY_S)
-        with suppress(AdgroveError):
-            (await asyncio.to_thread(location.open)).close()
-            server.should_exit = True
-    await serving
-
-
-def _settings(app: Any, **more: Any) -> uvicorn.Config:
-    return uvicorn.Config(
-        app,
-        ws="none",
-        lifespan="off",
-        interface="asgi3",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_S,
-        timeout_graceful_shutdown=_GRACE_S,
-        **more,
-    )
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, settings: uvicorn.Config, node: Node) -> None:
-        super().__init__(settings)
-        self._node = node
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().shutdown(sockets)
-        await self._node.close()
+async def _repeat(chore: Callable[[], Awaitable[None]], interval_s: float) -> None:
+    while True:
+        await asyncio.sleep(interval_s)
+        try:
+            await chore()
+        except StoreUnavailable:
+            pass  # Requests report it.
+        except Exception:
+            logging.getLogger("adgrove").exception("A background chore failed.")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from adgrove.budgets.bids import Bids
-from adgrove.budgets.query_file import Queries
+from adgrove.allocation.bids import Bids
+from adgrove.allocation.readers.query_file import Queries
 from adgrove.money import MICROS
 from adgrove.runtime.arrays import Ints
 

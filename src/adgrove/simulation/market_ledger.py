@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adgrove.budgets.rules import split_charge
+from adgrove.budgets.auction import split_charge
 from adgrove.money import MICROS
 from adgrove.runtime.arrays import Ints
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from adgrove.errors import AdgroveError
 from adgrove.runtime.extras import import_extra
 from adgrove.store.backend import Store
-from adgrove.store.schema import migrate
-from adgrove.store.sqlite import SqliteStore
+from adgrove.store.backends.sqlite import SqliteStore
+from adgrove.store.migrations import migrate
 
 if TYPE_CHECKING:
-    from adgrove.store.postgres.store import PostgresStore
+    from adgrove.store.backends.postgres.store import PostgresStore
 
 FILE_NAME = "adgrove.db"
 _SQLITE = "sqlite:///"
@@ -52,7 +52,7 @@ class Location:
         if self.file or not self.url:
             raise AdgroveError(f"Give a URL that starts with {_POSTGRES[0]} to --db or ADGROVE_DB.")
         import_extra("psycopg", "postgres")
-        from adgrove.store.postgres.store import PostgresStore
+        from adgrove.store.backends.postgres.store import PostgresStore
 
         return PostgresStore(self.url, create)
 

@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from adgrove.store import catalog
 from adgrove.store.backend import Transaction, storable
+from adgrove.store.catalog import items
 from adgrove.store.refusals import Conflict, NotFound
 
 KEPT_FILES = 20  # Of trained versions. Uploads and the live version keep theirs too.
@@ -68,7 +68,7 @@ def add(
     text = msgspec.json.encode(report).decode()
     db.insert("models", [(placement, version, now_us, source, text)])
     db.insert("model_files", [(placement, version, file)])
-    live = catalog.placement(db, placement).model
+    live = items.placement(db, placement).model
     db.run(
         "DELETE FROM model_files WHERE placement = ? AND version <= ? AND version <> ? AND "
         "'trained' = (SELECT source FROM models "
@@ -80,7 +80,7 @@ def add(
 
 def make_live(db: Transaction, placement: str, version: int, pinned: bool) -> None:
     """While a version is pinned, training does not replace it."""
-    goal = catalog.placement(db, placement).settings.goal
+    goal = items.placement(db, placement).settings.goal
     chosen = find(db, placement, version)
     if not chosen.kept:
         raise Conflict(f"Version {version} is too old: its file is no longer kept.", "version")
@@ -90,13 +90,13 @@ def make_live(db: Transaction, placement: str, version: int, pinned: bool) -> No
             "Set its goal to 'amount' first."
         )
     values = (version, int(pinned), placement)
-    catalog.revise(db, "placements", "model = ?, pinned = ?", "id = ?", *values)
+    items.revise(db, "placements", "model = ?, pinned = ?", "id = ?", *values)
 
 
 def roll_back(db: Transaction, placement: str, version: int | None = None) -> None:
     """Pin a version, by default the last accepted one before the live one."""
     if version is None:
-        live = catalog.placement(db, placement).model
+        live = items.placement(db, placement).model
         earlier = _select(db, placement, "models.version < ?", live)
         version = next((old.version for old in earlier if old.kept and old.report.accepted), None)
         if version is None:
@@ -105,8 +105,8 @@ def roll_back(db: Transaction, placement: str, version: int | None = None) -> No
 
 
 def unpin(db: Transaction, placement: str) -> None:
-    catalog.placement(db, placement)
-    catalog.revise(db, "placements", "pinned = 0", "id = ?", placement)
+    items.placement(db, placement)
+    items.revise(db, "placements", "pinned = 0", "id = ?", placement)
 
 
 def find(db: Transaction, placement: str, version: int) -> Version:
@@ -135,7 +135,7 @@ def note_training(db: Transaction, placement: str, state: Training) -> None:
 
 
 def request_training(db: Transaction, placement: str) -> None:
-    catalog.placement(db, placement)
+    items.placement(db, placement)
     note_training(db, placement, training(db, placement)._replace(requested=1))
 
 

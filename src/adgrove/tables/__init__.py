@@ -1,14 +1,14 @@
 """Users' files, frames and records in; typed columns out."""
 
 from adgrove.tables.cells import offer_name
-from adgrove.tables.convert import to_booleans, to_decimals, to_lists, to_numbers
-from adgrove.tables.log import Log, LogColumns, read_log
+from adgrove.tables.large.stack import Stack
+from adgrove.tables.logs.checked_columns import as_offer_names, as_propensities, as_rewards
+from adgrove.tables.logs.log import Log, LogColumns, read_log
 from adgrove.tables.options import ReadOptions, fold_name
-from adgrove.tables.outcomes import as_offer_names, as_propensities, as_rewards
 from adgrove.tables.reader import Source, read_lines, read_table
-from adgrove.tables.stack import Stack
 from adgrove.tables.table import Table
-from adgrove.tables.times import to_times
+from adgrove.tables.types.convert import to_booleans, to_decimals, to_lists, to_numbers
+from adgrove.tables.types.times import to_times
 from adgrove.tables.writer import write_csv, write_table
 
 __all__ = [

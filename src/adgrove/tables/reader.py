@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from adgrove.errors import AdgroveError
-from adgrove.tables.exports import CONTEXT, context_names
-from adgrove.tables.folders import Files, are_several, files_of, paths_in
-from adgrove.tables.frames import from_pandas, from_polars, from_records, renamed
+from adgrove.tables.csv.streams import TextBlocks, opened
+from adgrove.tables.formats.folders import Files, are_several, files_of, paths_in
+from adgrove.tables.formats.frames import from_pandas, from_polars, from_records, renamed
+from adgrove.tables.large.stack import Stack
+from adgrove.tables.logs.exports import CONTEXT, context_names
 from adgrove.tables.options import UNSETTLED, ReadOptions, Wanted
-from adgrove.tables.stack import Stack
-from adgrove.tables.streams import TextBlocks, opened
 from adgrove.tables.table import Table
 
 Source: TypeAlias = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]] | Any
@@ -57,8 +57,8 @@ def scan_table(
 def _files(
     paths: list[Path] | Files, wanted: Wanted, options: ReadOptions, lazily: bool
 ) -> Table | Stack:
-    from adgrove.tables.files import read_file  # Late, because they import Numba.
-    from adgrove.tables.stacking import stack_files
+    from adgrove.tables.formats.any_format import read_file  # Late, because they import Numba.
+    from adgrove.tables.large.stacking import stack_files
 
     sought = wanted if wanted.only is None else wanted.also_with(CONTEXT)
     if isinstance(paths, Files) or are_several(paths) or (lazily and os.path.isfile(paths[0])):  # noqa: PTH113

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from adgrove.errors import AdgroveError, suggest
 from adgrove.tables.cells import shown
-from adgrove.tables.convert import UnclearColumn, first_true, to_decimals, to_numbers, unread
 from adgrove.tables.options import ReadOptions, fold_name, underscored
-from adgrove.tables.times import to_times
+from adgrove.tables.types.convert import UnclearColumn, first_true, to_decimals, to_numbers, unread
+from adgrove.tables.types.times import to_times
 
 Converter = Callable[[pl.Series, ReadOptions], pl.Series]
 

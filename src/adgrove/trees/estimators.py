@@ -17,7 +17,7 @@ from adgrove.errors import AdgroveError
 from adgrove.features.rows import Rows
 from adgrove.runtime.arrays import Array, Floats
 from adgrove.runtime.threads import thread_count
-from adgrove.tables.outcomes import LARGEST_AMOUNT
+from adgrove.tables.logs.checked_columns import LARGEST_AMOUNT
 from adgrove.trees.binning import Binning
 from adgrove.trees.boosting import Boosting, fit_boosted
 from adgrove.trees.ensemble import Ensemble

@@ -30,7 +30,7 @@ class Reader:
         return self
 
     def words(self, path):
-        self.site.run(self.site.node.update_rollups())
+        self.site.run(self.site.worker.update_rollups())
         return words(self.send("GET", path).raise_for_status())
 
     def post(self, path, **form):
@@ -229,7 +229,7 @@ def test_users_text_stays_text_on_every_page(site, reader):
     site.visit(visitors, lambda own, offer, _: (own == visitors[0]) == (offer == "b"), rng)
     site.train()
     site.decide(context={nasty: f"{nasty} new"})
-    site.run(site.node.update_rollups())
+    site.run(site.worker.update_rollups())
     seen, waiting = set(), ["/"]
     while waiting:
         page = reader.send("GET", waiting.pop()).raise_for_status()

@@ -4,8 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from adgrove.service import dataset
-from adgrove.store import archive, erasure, log, rollups, tally, tidying
+from adgrove.service.learning import dataset
+from adgrove.store.log import archive, decision_log, erasure
+from adgrove.store.maintenance import tidying
+from adgrove.store.rollups import summaries, tally
 
 DAY_S = 86_400
 
@@ -41,8 +43,8 @@ def count(site, table):
 
 
 def exported(site, tmp_path):
-    dataset.export(site.store, "p", tmp_path / "log.parquet", site.clock())
-    return pl.read_parquet(tmp_path / "log.parquet")
+    dataset.export(site.store, "p", tmp_path / "decision_log.parquet", site.clock())
+    return pl.read_parquet(tmp_path / "decision_log.parquet")
 
 
 def test_archiving_changes_nothing_that_can_be_read(site, history, tmp_path):
@@ -97,7 +99,10 @@ def test_a_visitor_is_stored_only_as_a_hash_and_can_be_erased(site, history, loc
             )
         return b"".join(file.read_bytes() for file in location.data.glob("adgrove.db*"))
 
-    bills, hashed = site.ok("GET", "advertisers/x/statement"), site.node.signer.visitor("visitor/3")
+    bills, hashed = (
+        site.ok("GET", "advertisers/x/statement"),
+        site.worker.signer.visitor("visitor/3"),
+    )
     assert b"visitor/" not in stored()
     tidy(site)
     assert site.ok("DELETE", "visitors/visitor/3") == {"decisions": 30}
@@ -111,7 +116,7 @@ def test_a_visitor_is_stored_only_as_a_hash_and_can_be_erased(site, history, loc
 
 
 def test_an_erasure_during_archiving_is_not_undone(site, history, monkeypatch):
-    hashed, pack = site.node.signer.visitor("visitor/3"), archive.parquet_of
+    hashed, pack = site.worker.signer.visitor("visitor/3"), archive.parquet_of
 
     def erase_then_pack(frame):
         monkeypatch.setattr(archive, "parquet_of", pack)
@@ -121,7 +126,7 @@ def test_an_erasure_during_archiving_is_not_undone(site, history, monkeypatch):
     monkeypatch.setattr(archive, "parquet_of", erase_then_pack)
     tidy(site)
     with site.store.read() as db:
-        visitors = [own.visitor for part in log.closed(db, "p", 2**60) for own in part]
+        visitors = [own.visitor for part in decision_log.closed(db, "p", 2**60) for own in part]
     assert (len(visitors), visitors.count(None)) == (300, 30)
 
 
@@ -129,10 +134,12 @@ def test_rollups_by_time_add_up(site, history):
     bill = site.ok("GET", "advertisers/x")
     with site.store.read() as db:
         for span_s in tally.SPANS_S:
-            first_s, last_s = rollups.traffic_extent(db, "p", span_s)
-            assert rollups.shown_by_offer(db, "p", range(first_s, last_s + 1, span_s))["ad"] == 300
-        assert rollups.decisions(db, "p") == 300
-        spend = rollups.spend_through_day(db, "x", bill["date"])
+            first_s, last_s = summaries.traffic_extent(db, "p", span_s)
+            assert (
+                summaries.shown_by_offer(db, "p", range(first_s, last_s + 1, span_s))["ad"] == 300
+            )
+        assert summaries.decisions(db, "p") == 300
+        spend = summaries.spend_through_day(db, "x", bill["date"])
     assert sum(point.billed_micros for point in spend) == 300_000 * bill["clicks_today"] > 0
 
 

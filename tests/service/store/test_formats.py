@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from adgrove.service import dataset
-from adgrove.store import tidying, transfer
+from adgrove.service.learning import dataset
+from adgrove.store.maintenance import tidying, transfer
 from adgrove.store.opening import FILE_NAME, Location
 
 ARCHIVED = "063692268a8000aaee2b417582cA"

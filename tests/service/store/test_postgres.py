@@ -8,14 +8,16 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from adgrove.store import catalog, changes, log, tidying
 from adgrove.store.backend import StoreUnavailable
+from adgrove.store.backends.postgres import heartbeat
+from adgrove.store.backends.postgres import store as pool
+from adgrove.store.backends.postgres.session import Session
+from adgrove.store.catalog import changes, items
+from adgrove.store.catalog.settings import PlacementSettings
+from adgrove.store.log import decision_log
+from adgrove.store.log.records import DAY_S, to_us
+from adgrove.store.maintenance import tidying
 from adgrove.store.opening import Location
-from adgrove.store.postgres import heartbeat
-from adgrove.store.postgres import store as pool
-from adgrove.store.postgres.session import Session
-from adgrove.store.records import DAY_S, to_us
-from adgrove.store.settings import PlacementSettings
 
 from ..database import PASSWORD, free_port
 
@@ -93,7 +95,7 @@ def test_ids_sort_as_in_sqlite_whatever_the_locale(database, tmp_path):
     with closing(Location(tmp_path, url).open(create=True)) as store, store.write("books") as db:
         for name in names:
             changes.put_placement(db, name, PlacementSettings())
-        assert [row.id for row in catalog.placements(db)] == sorted(names)
+        assert [row.id for row in items.placements(db)] == sorted(names)
 
 
 @on_postgres
@@ -113,7 +115,7 @@ def test_a_lookup_reads_one_day_and_archived_days_are_dropped(site, store):
     assert days() == ["02", "03", "04", "05"]
     with store.read() as db:
         key = f"placement = 'p' AND time_us = {to_us(site.clock())} AND worker = 1"
-        plan = str(db.rows(f"EXPLAIN {log.DECISIONS} WHERE {key}"))
+        plan = str(db.rows(f"EXPLAIN {decision_log.DECISIONS} WHERE {key}"))
     assert [day for day in days() if f"decisions_2025_06_{day}" in plan] == ["05"]
     tidy()
     with store.read() as export:  # Dropping gives way to a reader.
@@ -123,7 +125,7 @@ def test_a_lookup_reads_one_day_and_archived_days_are_dropped(site, store):
     tidy()
     assert (days(), site.click(token)) == (["03", "05"], ("free", "0"))
     with store.read() as db:
-        assert sum(map(len, log.closed(db, "p", 2**60))) == 4
+        assert sum(map(len, decision_log.closed(db, "p", 2**60))) == 4
 
 
 @on_postgres

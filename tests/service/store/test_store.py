@@ -5,13 +5,16 @@ from contextlib import closing
 import pytest
 
 from adgrove.errors import AdgroveError
-from adgrove.store import ledger, schema
+from adgrove.store import migrations
+from adgrove.store.billing import ledger
 from adgrove.store.opening import Location
 
 
 def test_migrations_run_once_and_a_newer_store_is_refused(store, location, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "CREATE TABLE later (x BIGINT)"])
+        patch.setattr(
+            migrations, "MIGRATIONS", [*migrations.MIGRATIONS, "CREATE TABLE later (x BIGINT)"]
+        )
         location.open().close()
         location.open().close()
     with pytest.raises(AdgroveError, match="newer than this adgrove"):

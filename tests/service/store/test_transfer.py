@@ -5,10 +5,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from adgrove.store import tally, tidying
+from adgrove.store.backends.postgres.session import Session
+from adgrove.store.log.records import DAY_S
+from adgrove.store.maintenance import tidying
 from adgrove.store.opening import Location
-from adgrove.store.postgres.session import Session
-from adgrove.store.records import DAY_S
+from adgrove.store.rollups import tally
 
 from ..database import PASSWORD
 

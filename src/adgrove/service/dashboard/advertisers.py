@@ -10,15 +10,17 @@ import polars as pl
 from markupsafe import Markup
 from starlette.responses import Response
 
+from adgrove.budgets.auction import FINISH
 from adgrove.budgets.days import Day, day_named, zone_named
-from adgrove.budgets.rules import FINISH
 from adgrove.money import MICROS, format_micros
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Point, Series
 from adgrove.service.dashboard.visit import Visit
-from adgrove.store import catalog, ledger, rollups
 from adgrove.store.backend import Transaction
-from adgrove.store.tally import SPEND_SPAN_S
+from adgrove.store.billing import ledger
+from adgrove.store.catalog import items
+from adgrove.store.rollups import summaries
+from adgrove.store.rollups.tally import SPEND_SPAN_S
 from adgrove.tables import write_csv
 
 _MOST_POINTS = 96
@@ -26,16 +28,16 @@ _COLUMNS = ("advertiser", "date", "budget", "billed", "waived", "clicks")
 
 
 async def overview(visit: Visit) -> Response:
-    return await visit.show("advertisers.html", **await visit.node.read(_overview, visit))
+    return await visit.show("advertisers.html", **await visit.worker.read(_overview, visit))
 
 
 async def spend(visit: Visit, advertiser: str) -> Response:
-    return await visit.show("advertiser.html", **await visit.node.read(_spend, visit, advertiser))
+    return await visit.show("advertiser.html", **await visit.worker.read(_spend, visit, advertiser))
 
 
 async def statement(visit: Visit, advertiser: str) -> Response:
-    await visit.node.read(catalog.advertiser, advertiser, True)
-    bills = await visit.node.read(ledger.statement, advertiser)
+    await visit.worker.read(items.advertiser, advertiser, True)
+    bills = await visit.worker.read(ledger.statement, advertiser)
     name = f"attachment; filename*=UTF-8''statement-{quote(advertiser, safe='')}.csv"
     text = await asyncio.to_thread(_csv, advertiser, bills)
     return Response(text, media_type="text/csv", headers={"content-disposition": name})
@@ -49,18 +51,18 @@ def _csv(advertiser: str, bills: list[ledger.Bill]) -> str:
 
 
 def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
-    paged, now_s = visit.paged(catalog.advertisers(db), lambda row: row.id), visit.node.clock()
+    paged, now_s = visit.paged(items.advertisers(db), lambda row: row.id), visit.worker.clock()
     return {"paged": paged, "bills": ledger.todays_bills(db, paged.items, now_s)}
 
 
 def _spend(db: Transaction, visit: Visit, advertiser: str) -> dict[str, Any]:
-    row, now_s = catalog.advertiser(db, advertiser), visit.node.clock()
+    row, now_s = items.advertiser(db, advertiser), visit.worker.clock()
     day = today = row.day(now_s)
     bills = {bill.date: bill for bill in ledger.statement(db, advertiser)}
     bills[today.date] = ledger.bill(db, advertiser, today.date)
     if (date := visit.option("date")) in bills and date != today.date:
         day = day_named(date, row.settings.timezone)
-    bill, steps = bills[day.date], rollups.spend_through_day(db, advertiser, day.date)
+    bill, steps = bills[day.date], summaries.spend_through_day(db, advertiser, day.date)
     is_kept = steps or not bill.clicks or day == today  # Old days keep only their totals.
     return {
         "row": row,
@@ -72,10 +74,10 @@ def _spend(db: Transaction, visit: Visit, advertiser: str) -> dict[str, Any]:
 
 
 def _chart(
-    row: catalog.AdvertiserRow,
+    row: items.AdvertiserRow,
     day: Day,
     bill: ledger.Bill,
-    steps: list[rollups.SpendPoint],
+    steps: list[summaries.SpendPoint],
     now_s: float,
 ) -> Markup:
     budget, until_s = bill.budget_micros / MICROS, min(now_s, day.end_s)

@@ -10,10 +10,10 @@ from starlette.responses import Response
 from adgrove.errors import AdgroveError
 from adgrove.service.dashboard import fields, forms
 from adgrove.service.dashboard.visit import Visit, done
-from adgrove.store import catalog, changes
 from adgrove.store.backend import StoreUnavailable, Transaction
+from adgrove.store.catalog import changes, items
+from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 from adgrove.store.refusals import Conflict, NotFound
-from adgrove.store.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ async def edit_placement(visit: Visit, placement: str | None = None) -> Response
         "placement",
         PlacementSettings,
         fields.PLACEMENT,
-        catalog.placement,
+        items.placement,
         changes.put_placement,
         lambda name: ("placements", name) if name else (),
     )
@@ -43,8 +43,8 @@ async def edit_advertiser(visit: Visit, advertiser: str | None = None) -> Respon
         "advertiser",
         AdvertiserSettings,
         fields.ADVERTISER,
-        catalog.advertiser,
-        lambda db, name, settings: changes.put_advertiser(db, name, settings, visit.node.clock()),
+        items.advertiser,
+        lambda db, name, settings: changes.put_advertiser(db, name, settings, visit.worker.clock()),
         lambda name: ("advertisers", name) if name else ("advertisers",),
     )
     return await _edit(visit, editor, advertiser)
@@ -52,16 +52,16 @@ async def edit_advertiser(visit: Visit, advertiser: str | None = None) -> Respon
 
 async def edit_offer(visit: Visit, placement: str, offer: str | None = None) -> Response:
     def options(db: Transaction) -> tuple[list[str], int]:
-        catalog.placement(db, placement)
-        bids = catalog.offer(db, placement, offer).settings.bids if offer else None
-        return [row.id for row in catalog.advertisers(db)], len(bids or {})
+        items.placement(db, placement)
+        bids = items.offer(db, placement, offer).settings.bids if offer else None
+        return [row.id for row in items.advertisers(db)], len(bids or {})
 
-    advertisers, bids = await visit.node.read(options)
+    advertisers, bids = await visit.worker.read(options)
     editor = _Editor(
         "offer",
         OfferSettings,
         fields.of_offer(advertisers, bids),
-        lambda db, name: catalog.offer(db, placement, name),
+        lambda db, name: items.offer(db, placement, name),
         lambda db, name, settings: changes.put_offer(db, placement, name, settings),
         lambda _: ("placements", placement),
     )
@@ -84,18 +84,18 @@ async def pause_offer(visit: Visit, placement: str, offer: str) -> Response:
 
 async def _pause(visit: Visit, change: Callable[..., None], *names: str) -> str:
     paused = visit.form.get("paused") == "True"
-    await visit.node.change(change, *names, paused)
+    await visit.worker.change(change, *names, paused)
     return "paused" if paused else "resumed"
 
 
 async def _edit(visit: Visit, editor: _Editor, name: str | None, note: str = "") -> Response:
     asked = editor.fields if name else [fields.ID, *editor.fields]
-    texts = forms.written(asked, await visit.node.read(_values, editor, name))
+    texts = forms.written(asked, await visit.worker.read(_values, editor, name))
     errors, fingerprints = {}, forms.fingerprints(texts)
     if visit.request.method == "POST":
         texts |= (edited := forms.edited(visit.form))
         try:
-            if not (errors := await visit.node.change(_save, editor, name, asked, edited)):
+            if not (errors := await visit.worker.change(_save, editor, name, asked, edited)):
                 return done("saved", *editor.page_of(name or visit.form["id"].strip()))
         except StoreUnavailable:
             errors = {"": "The store cannot be written, so nothing was saved. Try again."}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from adgrove.explore.rules import EXPLORERS
-from adgrove.models.settings import MODELS
+from adgrove.models.model_settings import MODELS
 from adgrove.service.dashboard import forms
 from adgrove.service.dashboard.forms import CHOICE, JSON, MONEY, NUMBER, PERCENT, Field
 

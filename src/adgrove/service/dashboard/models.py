@@ -9,34 +9,36 @@ from adgrove.reports import axes, charts
 from adgrove.reports.charts import Bar, Series
 from adgrove.service.dashboard.placements import learning
 from adgrove.service.dashboard.visit import Visit, done, whole_number
-from adgrove.store import catalog, rollups, versions
+from adgrove.store import versions
 from adgrove.store.backend import Transaction
+from adgrove.store.catalog import items
+from adgrove.store.rollups import summaries
 
 _VARIABLES_SHOWN = 10
 
 
 async def history(visit: Visit, placement: str) -> Response:
-    return await visit.show("models.html", **await visit.node.read(_history, visit, placement))
+    return await visit.show("models.html", **await visit.worker.read(_history, visit, placement))
 
 
 async def roll_back(visit: Visit, placement: str) -> Response:
     version = whole_number(visit.form.get("version", "")) or 0
-    await visit.node.change(versions.roll_back, placement, version)
+    await visit.worker.change(versions.roll_back, placement, version)
     return done("pinned", "placements", placement, "models")
 
 
 async def unpin(visit: Visit, placement: str) -> Response:
-    await visit.node.change(versions.unpin, placement)
+    await visit.worker.change(versions.unpin, placement)
     return done("unpinned", "placements", placement, "models")
 
 
 async def train(visit: Visit, placement: str) -> Response:
-    await visit.node.change(versions.request_training, placement)
+    await visit.worker.change(versions.request_training, placement)
     return done("training", "placements", placement, "models")
 
 
 def _history(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
-    row, listed = catalog.placement(db, placement), versions.newest(db, placement)
+    row, listed = items.placement(db, placement), versions.newest(db, placement)
     values: dict[str, Any] = {
         "row": row,
         "standing": learning(db, row),
@@ -46,7 +48,7 @@ def _history(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
     }
     if number := whole_number(visit.option("version")) or row.model:
         chosen = versions.find(db, placement, number)
-        served, drift = rollups.drift(db, placement, number)
+        served, drift = summaries.drift(db, placement, number)
         values |= {
             "chosen": chosen,
             "charts": [_importance(chosen.report), _calibration(chosen.report)],

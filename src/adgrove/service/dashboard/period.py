@@ -8,11 +8,11 @@ from markupsafe import Markup
 
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Series
-from adgrove.store import rollups
 from adgrove.store.backend import Transaction
-from adgrove.store.records import DAY_S
-from adgrove.store.rollups import Traffic, TrafficPoint
-from adgrove.store.tally import ALL_OFFERS
+from adgrove.store.log.records import DAY_S
+from adgrove.store.rollups import summaries
+from adgrove.store.rollups.summaries import Traffic, TrafficPoint
+from adgrove.store.rollups.tally import ALL_OFFERS
 
 
 class View(NamedTuple):
@@ -45,7 +45,7 @@ def periods(db: Transaction, placement: str) -> dict[str, Period]:
     """Each ends with the last traffic, and starts no earlier than the first."""
     found = {}
     for name, (_, span_s, count) in VIEWS.items():
-        if extent := rollups.traffic_extent(db, placement, span_s):
+        if extent := summaries.traffic_extent(db, placement, span_s):
             first_s = max(extent[0], extent[1] - (count - 1) * span_s)
             found[name] = Period(name, range(first_s, extent[1] + 1, span_s))
     return found
@@ -89,8 +89,8 @@ def share_chart(
 ) -> Markup:
     """Draw the first of these offers, as many as there are colors."""
     drawn = sorted(offers[: charts.COLORS])
-    points = rollups.traffic_at(db, placement, period.steps, drawn)
-    every = rollups.shown_by_step(db, placement, period.steps)
+    points = summaries.traffic_at(db, placement, period.steps, drawn)
+    every = summaries.shown_by_step(db, placement, period.steps)
     shares = {
         offer: [
             count / (every.get(start_s) or 1)

@@ -13,27 +13,29 @@ from adgrove.reports import charts
 from adgrove.reports.figures import lift_text
 from adgrove.service.dashboard import period as recent
 from adgrove.service.dashboard.visit import Visit, moment
-from adgrove.service.keeper import FEWEST_NEW_DECISIONS
-from adgrove.service.lift import Lift, lift_of
-from adgrove.store import catalog, rollups, versions
+from adgrove.service.learning.lift import Lift, lift_of
+from adgrove.service.process.background import FEWEST_NEW_DECISIONS
+from adgrove.store import versions
 from adgrove.store.backend import Transaction
-from adgrove.store.records import US
-from adgrove.store.settings import OfferSettings
-from adgrove.store.tally import ALL_OFFERS
+from adgrove.store.catalog import items
+from adgrove.store.catalog.settings import OfferSettings
+from adgrove.store.log.records import US
+from adgrove.store.rollups import summaries
+from adgrove.store.rollups.tally import ALL_OFFERS
 
 MEASURES = {"clicks": "Click rate", "amount": "Amount", "billed": "Billed value"}
 _UNTRAINED = versions.Training().outcome
 
 
 async def overview(visit: Visit) -> Response:
-    return await visit.show("placements.html", **await visit.node.read(_overview, visit))
+    return await visit.show("placements.html", **await visit.worker.read(_overview, visit))
 
 
 async def results(visit: Visit, placement: str) -> Response:
-    return await visit.show("placement.html", **await visit.node.read(_results, visit, placement))
+    return await visit.show("placement.html", **await visit.worker.read(_results, visit, placement))
 
 
-def learning(db: Transaction, row: catalog.PlacementRow) -> str:
+def learning(db: Transaction, row: items.PlacementRow) -> str:
     """Say where learning stands."""
     if row.model:
         live = versions.find(db, row.id, row.model)
@@ -51,19 +53,19 @@ def learning(db: Transaction, row: catalog.PlacementRow) -> str:
 
 
 def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
-    paged = visit.paged(catalog.placements(db), lambda row: row.id)
+    paged = visit.paged(items.placements(db), lambda row: row.id)
     lifts = {row.id: lift_of(db, row.id) for row in paged.items}
     return {"paged": paged, "lifts": lifts, "measures": MEASURES, "commands": _first_steps(visit)}
 
 
 def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
-    row = catalog.placement(db, placement)
+    row = items.placement(db, placement)
     lifts = [lift_of(db, placement, row.settings.goal)]
-    if is_paid := catalog.has_paid_offers(db, placement):
+    if is_paid := items.has_paid_offers(db, placement):
         lifts.append(lift_of(db, placement, "billed"))
     periods = recent.periods(db, placement)
     period = periods.get(visit.option("last")) or recent.most_telling(periods)
-    shown = rollups.shown_by_offer(db, placement, period.steps) if period else {}
+    shown = summaries.shown_by_offer(db, placement, period.steps) if period else {}
     shown = {offer: count for offer, count in shown.items() if count and offer != ALL_OFFERS}
     values: dict[str, Any] = {
         "row": row,
@@ -78,7 +80,7 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
         **_offers(db, visit, placement, period, shown),
     }
     if period:
-        points = rollups.traffic_at(db, placement, period.steps, [ALL_OFFERS])
+        points = summaries.traffic_at(db, placement, period.steps, [ALL_OFFERS])
         # A search in the list below also picks the offers to draw.
         listed = values["paged"].items if visit.option("find") else _by_traffic(shown, shown)
         drawn = [offer for offer in listed if offer in shown]
@@ -97,15 +99,15 @@ def _offers(
     period: recent.Period | None,
     shown: Mapping[str, int],
 ) -> dict[str, Any]:
-    paged = visit.paged(_by_traffic(catalog.offer_ids(db, placement), shown), str)
+    paged = visit.paged(_by_traffic(items.offer_ids(db, placement), shown), str)
     names = [ALL_OFFERS, *paged.items]
-    points = rollups.traffic_at(db, placement, period.steps, names) if period else []
-    offers = {name: catalog.offer(db, placement, name).settings for name in paged.items}
+    points = summaries.traffic_at(db, placement, period.steps, names) if period else []
+    offers = {name: items.offer(db, placement, name).settings for name in paged.items}
     return {
         "paged": paged,
         "offers": offers,
         "bids": {name: _bids(settings) for name, settings in offers.items()},
-        "states": {name: _state(db, own, visit.node.clock()) for name, own in offers.items()},
+        "states": {name: _state(db, own, visit.worker.clock()) for name, own in offers.items()},
         "totals": recent.totals(points),
         "all_shown": sum(shown.values()),
     }
@@ -122,8 +124,8 @@ def _bids(settings: OfferSettings) -> str:
 
 
 def _state(db: Transaction, settings: OfferSettings, now_s: float) -> str:
-    owner = catalog.advertiser(db, settings.advertiser).settings if settings.advertiser else None
-    starts_s, ends_s = catalog.flight(settings, owner.timezone if owner else "UTC")
+    owner = items.advertiser(db, settings.advertiser).settings if settings.advertiser else None
+    starts_s, ends_s = items.flight(settings, owner.timezone if owner else "UTC")
     if settings.paused:
         return "paused"
     if owner and owner.paused:
@@ -131,7 +133,7 @@ def _state(db: Transaction, settings: OfferSettings, now_s: float) -> str:
     return "not started" if now_s < starts_s else "ended" if now_s >= ends_s else ""
 
 
-def _proof(lift: Lift, row: catalog.PlacementRow) -> str:
+def _proof(lift: Lift, row: items.PlacementRow) -> str:
     estimate, measure = lift.lift_over_control, MEASURES[lift.measure].lower()
     if not row.settings.control:
         return "With no control group, lift cannot be measured."

@@ -11,8 +11,9 @@ from adgrove.service.dashboard import forms
 from adgrove.service.dashboard.forms import Field
 from adgrove.service.dashboard.visit import Visit
 from adgrove.service.messages import DecisionRequest, Standing
-from adgrove.store import catalog, log
-from adgrove.store.changes import from_form
+from adgrove.store.catalog import items
+from adgrove.store.catalog.changes import from_form
+from adgrove.store.log import decision_log
 
 _FIELDS = [
     Field("context", "Context", forms.JSON, "What is known of the visitor, as a JSON object."),
@@ -37,7 +38,7 @@ REASONS = {
 
 
 async def play(visit: Visit, placement: str) -> Response:
-    row = await visit.node.read(catalog.placement, placement)
+    row = await visit.worker.read(items.placement, placement)
     standings, errors = None, dict[str, str]()
     if visit.request.method == "POST":
         texts = visit.form
@@ -47,7 +48,7 @@ async def play(visit: Visit, placement: str) -> Response:
         except AdgroveError as error:
             errors = forms.blame(_FIELDS, error, "context")
     else:
-        texts = _example(await visit.node.read(log.last_context, placement))
+        texts = _example(await visit.worker.read(decision_log.last_context, placement))
     return await visit.show(
         "playground.html",
         400 if errors else 200,
@@ -64,7 +65,7 @@ async def _trial(
     visit: Visit, placement: str, values: dict[str, Any]
 ) -> list[tuple[str, Standing]]:
     request = from_form(DecisionRequest, {**values, "placement": placement})
-    standings = await visit.node.trial(request)
+    standings = await visit.worker.trial(request)
     return sorted(
         standings.items(),
         key=lambda pair: (pair[1].reason != "shown", -pair[1].probability, -(pair[1].score or 0)),

@@ -14,8 +14,8 @@ from adgrove.service.config import Keys
 from adgrove.service.dashboard import advertisers, editing, models, placements, playground
 from adgrove.service.dashboard.sessions import LIFETIME_S, Sessions, same
 from adgrove.service.dashboard.visit import Visit
-from adgrove.service.endpoints import MAX_BODY_BYTES, STORE_FAILED, Forbidden, access_of
-from adgrove.service.node import Node
+from adgrove.service.http.endpoints import MAX_BODY_BYTES, STORE_FAILED, Forbidden, access_of
+from adgrove.service.worker import Worker
 from adgrove.store import sign_outs
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.refusals import NotFound, Refusal
@@ -57,16 +57,16 @@ _FOREIGN_FORM = "This form is out of date, or came from another site. Load its p
 
 
 class Dashboard:
-    def __init__(self, node: Node, keys: Keys) -> None:
-        self._node, self._keys = node, keys
-        self._sessions = Sessions(node.store, keys.admin)
+    def __init__(self, worker: Worker, keys: Keys) -> None:
+        self._worker, self._keys = worker, keys
+        self._sessions = Sessions(worker.store, keys.admin)
         pages = [*_PAGES, ("/sign-out", _POST, self._sign_out)]
         self.routes = [self._route(path, methods, page, True) for path, methods, page in pages]
         self.routes.append(self._route("/sign-in", _BOTH, self._sign_in, False))
 
     def _route(self, path: str, methods: list[str], handler: Handler, is_private: bool) -> Route:
         async def answer(request: Request) -> Response:
-            visit = Visit(self._node, self._keys, request)
+            visit = Visit(self._worker, self._keys, request)
             try:
                 response = await self._checked(visit, handler, is_private)
             except Refusal as error:
@@ -98,8 +98,8 @@ class Dashboard:
     async def _session(self, request: Request) -> str | None:
         """A script may send the admin key instead, as it does to the API."""
         session = request.cookies.get(self._sessions.cookie, "")
-        is_valid = self._sessions.is_valid(session, self._node.clock())
-        if is_valid and not await self._node.read(
+        is_valid = self._sessions.is_valid(session, self._worker.clock())
+        if is_valid and not await self._worker.read(
             sign_outs.has_ended, self._sessions.form_token(session)
         ):
             return session
@@ -107,7 +107,7 @@ class Dashboard:
         return "key" if access_of(self._keys, authorization) == "admin" else None
 
     async def _sign_in(self, visit: Visit) -> Response:
-        now_s = self._node.clock()
+        now_s = self._worker.clock()
         if visit.request.method == "POST":
             access = self._keys.access(visit.form.get("key", "").strip().encode())
             if access != "admin":
@@ -123,9 +123,9 @@ class Dashboard:
         return response
 
     async def _sign_out(self, visit: Visit) -> Response:
-        now_s = int(self._node.clock())
+        now_s = int(self._worker.clock())
         with suppress(StoreUnavailable):  # On a full disk, at least this browser forgets it.
-            await self._node.change(sign_outs.add, visit.form_token, now_s, now_s - LIFETIME_S)
+            await self._worker.change(sign_outs.add, visit.form_token, now_s, now_s - LIFETIME_S)
         response = RedirectResponse("/sign-in", 303)
         response.delete_cookie(self._sessions.cookie)
         return response

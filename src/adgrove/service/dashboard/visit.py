@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from adgrove.reports.rendering import templates
 from adgrove.service.config import Keys
-from adgrove.service.node import Node
+from adgrove.service.worker import Worker
 
 Item = TypeVar("Item")
 
@@ -29,7 +29,7 @@ class Paged(NamedTuple, Generic[Item]):
 
 @dataclass
 class Visit:
-    node: Node
+    worker: Worker
     keys: Keys
     request: Request
     form_token: str = ""  # Empty until signed in.

@@ -1,0 +1,206 @@
+"""The AdWords problem on a whole stream: each rule's revenue beside the offline optimum."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from adgrove.allocation.allocator import ALGORITHMS, Allocator
+from adgrove.allocation.assignments import Assignments
+from adgrove.allocation.bids import Bids
+from adgrove.allocation.optimum import upper_bound
+from adgrove.allocation.readers.bid_file import as_bids
+from adgrove.allocation.readers.query_file import Queries, read_queries
+from adgrove.allocation.stream import ADVERTISER, NOBODY
+from adgrove.budgets.auction import Auction
+from adgrove.display import Displayed
+from adgrove.errors import AdgroveError
+from adgrove.money import MICROS, format_rounded
+from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.progress import tracked
+from adgrove.tables import Source
+
+_CHECKPOINTS = 48
+_SLOTS_AT_ONCE = 1 << 16
+_log = logging.getLogger("adgrove")
+
+
+@dataclass(frozen=True, eq=False)
+class RuleResult:
+    revenue_micros: int
+    ratio: float  # To the optimum.
+    ads: int
+    unfilled: int  # Queries that showed no ad.
+    spend_micros: Ints  # By advertiser.
+    revenue_over_time_micros: list[int]  # So far, at each of the comparison's `times`.
+    assignments: pl.DataFrame | None
+
+    @property
+    def revenue(self) -> float:
+        return self.revenue_micros / MICROS
+
+    @property
+    def revenue_over_time(self) -> list[float]:
+        return [micros / MICROS for micros in self.revenue_over_time_micros]
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation(Displayed):
+    queries: int
+    without_bidder: int
+    advertisers: list[str]
+    budget_micros: Ints
+    optimum_micros: int  # An upper bound on any rule's expected revenue.
+    optimum_exact: bool  # False where a cheaper, looser bound stands in for the linear program.
+    times: list[float]  # Shares of the period.
+    algorithms: dict[str, RuleResult]
+
+    @property
+    def optimum(self) -> float:
+        return self.optimum_micros / MICROS
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "queries": self.queries,
+            "without_bidder": self.without_bidder,
+            "optimum": self.optimum,
+            "optimum_kind": "linear_program" if self.optimum_exact else "cheaper_bound",
+            "budgets": self._by_advertiser(self.budget_micros),
+            "times": self.times,
+            "algorithms": {
+                name: {
+                    "revenue": result.revenue,
+                    "ratio": result.ratio,
+                    "ads": result.ads,
+                    "unfilled": result.unfilled,
+                    "spend": self._by_advertiser(result.spend_micros),
+                    "revenue_over_time": result.revenue_over_time,
+                }
+                for name, result in self.algorithms.items()
+            },
+        }
+
+    def spend_table(self, most: int) -> tuple[list[str], list[list[str]]]:
+        """Return a header and rows for people: the `most` largest budgets, and what each spent."""
+        columns = [self.budget_micros, *(rule.spend_micros for rule in self.algorithms.values())]
+        rows = [
+            [self.advertisers[at], *(format_rounded(int(column[at])) for column in columns)]
+            for at in (-self.budget_micros).argsort(kind="stable")[:most].tolist()
+        ]
+        return ["Advertiser", "Budget", *self.algorithms], rows
+
+    def _by_advertiser(self, micros: Ints) -> dict[str, float]:
+        return dict(zip(self.advertisers, (micros / MICROS).tolist(), strict=True))
+
+
+def allocate(
+    bids: Bids | Source,
+    queries: Queries | Source | Iterable[str],
+    algorithms: str | Sequence[str] = tuple(ALGORITHMS),
+    *,
+    slots: int = 1,
+    horizon: int | None = None,
+    period_s: float | None = None,
+    auction: Auction | None = None,
+    draw_clicks: bool = False,
+    assignments: bool = False,
+    seed: int | None = 0,
+) -> Allocation:
+    """Run each rule over the queries, and compare it with the offline optimum.
+
+    The budgets are for one period. If the queries have times, it starts at the first and lasts
+    `period_s`, or until the last. Otherwise it is `horizon` queries long, or as long as the stream.
+    """
+    bids = as_bids(bids)
+    queries = queries if isinstance(queries, Queries) else read_queries(queries)
+    auction = auction or Auction()
+    allocators = {
+        name: Allocator(
+            bids,
+            name,
+            horizon=len(queries.places) if horizon is None else horizon,
+            slots=slots,
+            auction=auction,
+            draw_clicks=draw_clicks,
+            seed=seed,
+        )
+        for name in ([algorithms] if isinstance(algorithms, str) else algorithms)
+    }
+    keywords = bids.numbered(queries.texts)[queries.places]
+    clock = _clock(queries, horizon, period_s)
+    if "paced" in allocators and (horizon or period_s) and clock[-1] < 0.85:
+        _log.info(f"The queries end {clock[-1]:.0%} into the period: paced saves for the rest.")
+    without_bidder = _count_without_bidder(queries, keywords)
+    bound = upper_bound(bids, keywords, auction, slots)
+    if not bound.exact:
+        _log.info("The linear program would take too long, so the optimum is a cheaper bound.")
+    times = np.linspace(0, max(1.0, clock[-1]), _CHECKPOINTS + 1)
+    stops = [*clock.searchsorted(times[1:-1]).tolist(), len(keywords)]
+    timed_clock, results = clock if _is_timed(queries, period_s) else None, {}
+    for name, allocator in tracked(allocators.items(), "Allocating", len(allocators)):
+        kept = Assignments(bids.advertisers, queries) if assignments else None
+        results[name] = _serve(allocator, keywords, timed_clock, stops, bound.micros, kept)
+    return Allocation(
+        len(keywords),
+        without_bidder,
+        bids.advertisers,
+        bids.budget_micros,
+        *bound,
+        times.tolist(),
+        results,
+    )
+
+
+def _count_without_bidder(queries: Queries, keywords: Ints) -> int:
+    unwanted = keywords == NOBODY
+    count = int(np.count_nonzero(unwanted))
+    if 2 * count > len(keywords):  # More likely a misread file than a real stream.
+        example = queries.texts[queries.places[unwanted.argmax()]][:60]
+        _log.info(f"Nobody bids on {count:,} of {len(keywords):,} queries, such as {example!r}.")
+    return count
+
+
+def _is_timed(queries: Queries, period_s: float | None) -> bool:
+    return queries.seconds is not None and bool(period_s or queries.seconds[-1])
+
+
+def _clock(queries: Queries, horizon: int | None, period_s: float | None) -> Floats:
+    """Return the share of the period that has passed at each query."""
+    if period_s is not None and not 0 < period_s < np.inf:
+        raise AdgroveError("The period must be longer than 0.")
+    if queries.seconds is not None and _is_timed(queries, period_s):
+        if horizon is not None:
+            _log.info("The queries have times, so the clock follows them and not the horizon.")
+        return queries.seconds / (period_s or float(queries.seconds[-1]))
+    if period_s is not None:
+        raise AdgroveError("A period in time needs queries with a time column. Give --horizon.")
+    return np.arange(len(queries.places)) / (horizon or len(queries.places))
+
+
+def _serve(
+    allocator: Allocator,
+    keywords: Ints,
+    clock: Floats | None,
+    stops: list[int],
+    optimum_micros: int,
+    assignments: Assignments | None,
+) -> RuleResult:
+    """Serve a stream in pieces, so that memory does not grow with it. Note the revenue at stops."""
+    ads, unfilled, revenues = 0, 0, [0]
+    for stop in stops:
+        while (start := allocator.queries) < stop:
+            piece = slice(start, min(start + _SLOTS_AT_ONCE // allocator.slots, stop))
+            progress = None if clock is None else clock[piece]
+            shown = allocator.assign_numbered(keywords[piece], progress)
+            filled = shown[:, :, ADVERTISER] != NOBODY
+            ads += int(np.count_nonzero(filled))
+            unfilled += len(shown) - int(np.count_nonzero(filled[:, 0]))
+            if assignments:
+                assignments.add(piece, shown)
+        revenues.append(allocator.revenue_micros)
+    ratio = revenues[-1] / optimum_micros if optimum_micros else 1.0
+    table = assignments.table() if assignments else None
+    return RuleResult(revenues[-1], ratio, ads, unfilled, allocator.spend_micros, revenues, table)

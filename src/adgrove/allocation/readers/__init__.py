@@ -1,0 +1,1 @@
+"""Files of bids, queries and edges."""

@@ -1,0 +1,242 @@
+"""Reading bids and budgets from a table, such as a Google Ads keyword report."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from adgrove.allocation.bids import Bids
+from adgrove.allocation.readers.bid_columns import ROLES, read_bid_table, read_budget_table
+from adgrove.allocation.readers.column_values import numbered, refuse, required_text
+from adgrove.budgets.keywords import keyword_key
+from adgrove.errors import AdgroveError, suggest
+from adgrove.money import MAX_UNITS, MICROS, Amount, format_micros, to_micros
+from adgrove.runtime.arrays import Ints
+from adgrove.tables import ReadOptions, Source, Table, fold_name
+
+KEEPS = ("highest", "lowest", "first", "last")
+_log = logging.getLogger("adgrove")
+
+
+@dataclass(frozen=True)
+class BidOptions:
+    """The first five name columns, where the usual names don't find them."""
+
+    advertiser: str | None = None
+    keyword: str | None = None
+    bid: str | None = None
+    budget: str | None = None
+    click_rate: str | None = None
+    budgets: "Mapping[str, Amount] | Source | None" = None
+    """Budgets by advertiser, or a table of them. They take the place of those in the bids."""
+    default_budget: Amount | None = None
+    default_bid: Amount | None = None
+    default_click_rate: float | None = None
+    keep: str | None = None
+    """Which of an advertiser's conflicting bids on a keyword to keep: one of `KEEPS`."""
+
+    def __post_init__(self) -> None:
+        if self.keep not in (None, *KEEPS):
+            raise AdgroveError(f"Cannot keep the {self.keep!r} bid. {suggest(self.keep, KEEPS)}")
+        if self.default_click_rate is not None and not 0 <= self.default_click_rate <= 1:
+            raise AdgroveError("The default click rate must be from 0 to 1.")
+
+
+def read_bids(
+    source: Source, options: BidOptions | None = None, reading: ReadOptions | None = None
+) -> Bids:
+    """Read a file, a frame or a list of dicts with one row for each advertiser and keyword."""
+    options, reading = options or BidOptions(), reading or ReadOptions()
+    named = {role: getattr(options, role) for role in ROLES}
+    optional = {"click_rate", "budget"} | ({"bid"} if options.default_bid is not None else set())
+    table, columns = read_bid_table(source, named, optional, reading)
+    if table.frame.is_empty():
+        raise AdgroveError(f"{table.name} has no bids.")
+    advertisers, advertiser = _advertisers(table, columns["advertiser"])
+    keywords, keyword = _keywords(table, columns["keyword"])
+    rows = pl.DataFrame(
+        {
+            "advertiser": advertiser,
+            "keyword": keyword,
+            "bid": _bids(table, columns.get("bid"), options.default_bid),
+            "rate": _click_rates(table, columns.get("click_rate"), options.default_click_rate),
+        }
+    )
+    budgets = _budgets(table, columns, advertisers, advertiser, options, reading)
+    rows = _without_repeats(table, columns, rows, options.keep)
+    return Bids.grouped(
+        advertisers,
+        budgets,
+        keywords,
+        keyword=rows["keyword"].to_numpy(),
+        advertiser=rows["advertiser"].to_numpy(),
+        bid_micros=rows["bid"].to_numpy(),
+        click_rate=rows["rate"].to_numpy(),
+    )
+
+
+def as_bids(bids: Bids | Source) -> Bids:
+    return bids if isinstance(bids, Bids) else read_bids(bids)
+
+
+def _advertisers(table: Table, column: str) -> tuple[list[str], Ints]:
+    """Number the advertisers. `Acme` and `ACME` are one, or it would get its budget twice."""
+    written, places = numbered(required_text(table, column, "advertiser"))
+    firsts: dict[str, tuple[int, str]] = {}
+    merged = [firsts.setdefault(fold_name(name), (len(firsts), name)) for name in written]
+    if len(firsts) < len(written):
+        pairs = zip(written, merged, strict=True)
+        name, first = next((name, first) for name, (_, first) in pairs if name != first)
+        _log.info(f"{table.name}: names such as {first!r} and {name!r} are one advertiser.")
+    return [name for _, name in firsts.values()], np.array([at for at, _ in merged], int)[places]
+
+
+def _keywords(table: Table, column: str) -> tuple[dict[str, int], Ints]:
+    written, places = numbered(required_text(table, column, "keyword"))
+    numbers: dict[str, int] = {}
+    renumbered = [numbers.setdefault(keyword_key(text), len(numbers)) for text in written]
+    return numbers, np.array(renumbered)[places]
+
+
+def _micros(table: Table, column: str | None, what: str) -> pl.Series:
+    if column is None:
+        return pl.repeat(None, table.frame.height, dtype=pl.Int64, eager=True)
+    text = table.decimals(column)
+    refuse(table, _has_percent_sign(table, column), column, f"the {what} {{}} is not an amount.")
+    rough = text.cast(pl.Float64)
+    refuse(table, rough < 0, column, f"the {what} {{}} is negative.")
+    refuse(table, rough > MAX_UNITS, column, f"the {what} {{}} is above {MAX_UNITS:,}.")
+    # Nine places absorb a float's noise, as in 0.30000000000000004.
+    nanos = (text.cast(pl.Decimal(38, 9)) * (MICROS * 1000)).cast(pl.Int64)
+    if cut := (nanos % 1000 != 0).sum():
+        _log.info(f"{table.name}: {cut:,} of the {what}s were cut to six decimal places.")
+    return nanos // 1000
+
+
+def _has_percent_sign(table: Table, column: str) -> pl.Series:
+    return table.column(column).cast(pl.String).str.contains("%", literal=True).fill_null(False)
+
+
+def _bids(table: Table, column: str | None, default: Amount | None) -> pl.Series:
+    bids = _micros(table, column, "bid")
+    if default is not None:
+        return bids.fill_null(to_micros(default, "The default bid"))
+    cause = "the bid is missing. Fill it in, or give --default-bid."
+    refuse(table, bids.is_null(), column or "", cause)
+    return bids
+
+
+def _click_rates(table: Table, column: str | None, default: float | None) -> pl.Series:
+    if column is None or not (rates := table.numbers(column)).count():
+        return pl.Series(np.full(table.frame.height, 1.0 if default is None else float(default)))
+    if "%" in column and not (signed := _has_percent_sign(table, column)).all():
+        _log.info(f"{table.name}: the numbers in {column!r} count as percentages.")
+        rates = rates.zip_with(signed, rates / 100)
+    refuse(table, rates < 0, column, "the click rate {} is negative.")
+    refuse(table, rates > 1, column, "the click rate {} is above 1. Write 2.5% or 0.025.")
+    if default is not None:
+        return rates.fill_null(default)
+    cause = "the click rate is missing. Fill it in, or give --default-click-rate."
+    refuse(table, rates.is_null(), column, cause)
+    return rates
+
+
+def _budgets(
+    table: Table,
+    columns: Mapping[str, str],
+    advertisers: list[str],
+    advertiser: Ints,
+    options: BidOptions,
+    reading: ReadOptions,
+) -> Ints:
+    budgets = _stated_budgets(table, columns.get("budget"), advertisers, advertiser)
+    if options.budgets is not None:
+        supplied = _supplied_budgets(options, reading)
+        if strangers := supplied.keys() - set(map(fold_name, advertisers)):
+            _log.info(
+                f"{len(strangers):,} budgets belong to no bidder, as {min(strangers)!r} does."
+            )
+        budgets |= supplied
+    default = options.default_budget
+    fallback = -1 if default is None else to_micros(default, "The default budget")
+    amounts = np.array([budgets.get(fold_name(name), fallback) for name in advertisers], np.int64)
+    cause = (
+        "advertiser '{}' has no budget. Put one on any of its rows, "
+        "or give --budgets or --default-budget."
+    )
+    refuse(table, pl.Series(amounts[advertiser] < 0), columns["advertiser"], cause)
+    return amounts
+
+
+def _supplied_budgets(options: BidOptions, reading: ReadOptions) -> dict[str, int]:
+    if isinstance(options.budgets, Mapping):
+        return {
+            fold_name(str(name)): to_micros(amount, f"The budget of {name!r}")
+            for name, amount in options.budgets.items()
+        }
+    table, columns = read_budget_table(options.budgets, options.advertiser, reading)
+    advertisers = _advertisers(table, columns["advertiser"])
+    return _stated_budgets(table, columns["budget"], *advertisers)
+
+
+def _stated_budgets(
+    table: Table, column: str | None, advertisers: list[str], advertiser: Ints
+) -> dict[str, int]:
+    rows = pl.DataFrame({"advertiser": advertiser, "budget": _micros(table, column, "budget")})
+    stated = (
+        rows.with_row_index().drop_nulls().unique(rows.columns, keep="first", maintain_order=True)
+    )
+    if clash := _first_clash(stated, ["advertiser"]):
+        first, second = clash
+        raise AdgroveError(
+            f"{table.where(second['index'], column)}: advertiser "
+            f"{advertisers[second['advertiser']]!r} has two different budgets, "
+            f"{format_micros(second['budget'])} here and {format_micros(first['budget'])} "
+            f"at {table.where(first['index'])}."
+        )
+    return {fold_name(advertisers[at]): budget for _, at, budget in stated.iter_rows()}
+
+
+def _first_clash(rows: pl.DataFrame, key: list[str]) -> tuple[dict[str, int], ...] | None:
+    """Return the first row whose key was seen before, after the row where it was."""
+    repeats = rows.filter(~pl.struct(key).is_first_distinct())
+    if repeats.is_empty():
+        return None
+    second = repeats.row(0, named=True)
+    return rows.filter(**{name: second[name] for name in key}).row(0, named=True), second
+
+
+def _without_repeats(
+    table: Table, columns: Mapping[str, str], rows: pl.DataFrame, keep: str | None
+) -> pl.DataFrame:
+    key = ["advertiser", "keyword"]
+    if rows.n_unique(key) == rows.height:
+        return rows
+    kept = rows.with_row_index()
+    if keep is None:
+        kept = kept.unique(rows.columns, keep="first", maintain_order=True)
+        if clash := _first_clash(kept, key):
+            raise _conflict(table, columns, *clash)
+    else:
+        order = ["index"] if keep in ("first", "last") else ["bid", "rate"]
+        kept = kept.sort(order, descending=keep in ("highest", "last")).unique(key, keep="first")
+    how = f"keeping the {keep} bid" if keep else "with the same bid"
+    _log.info(f"{table.name}: merged {rows.height - kept.height:,} repeated rows, {how}.")
+    return kept
+
+
+def _conflict(
+    table: Table, columns: Mapping[str, str], first: dict[str, int], second: dict[str, int]
+) -> AdgroveError:
+    role, what, values = "click_rate", "click rates", [str(second["rate"]), str(first["rate"])]
+    if first["bid"] != second["bid"]:
+        role, what, values = "bid", "bids", [format_micros(row["bid"]) for row in (second, first)]
+    row = second["index"]
+    advertiser, keyword = (table.column(columns[name])[row] for name in ("advertiser", "keyword"))
+    return AdgroveError(
+        f"{table.where(row, columns[role])}: advertiser {advertiser!r} has two different {what} "
+        f"on {keyword!r}, {values[0]} here and {values[1]} at {table.where(first['index'])}. "
+        f"Remove one, or give --keep with {', '.join(KEEPS[:-1])} or {KEEPS[-1]}."
+    )

@@ -1,0 +1,163 @@
+"""Reading a stream of queries: one on each line, or a table with a clock."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from adgrove.allocation.readers.column_values import first_present, numbered, spellings
+from adgrove.allocation.readers.headers import (
+    SEPARATOR,
+    TOP_LINES,
+    has_extension,
+    is_workbook,
+    names_in,
+    rereadable,
+    top_lines,
+)
+from adgrove.allocation.readers.query_times import read_seconds
+from adgrove.errors import AdgroveError
+from adgrove.runtime.arrays import Floats, Ints
+from adgrove.tables import ReadOptions, Source, Table, fold_name, read_lines, read_table
+
+_QUERY = spellings("query", "queries", "search term", "search query", "keyword")
+_TIME = spellings("time", "time stamp", "date time", "date")
+# In a plain list, a line "query" any further down is more likely a query than a header.
+_PLAIN_TOP_LINES = 4
+_FOOTER = re.compile(r'(?i)"?©|.*\d{4}.*all rights reserved|total[,;\t|:][,;\t| "]*\d')
+_MOMENT = (
+    r'"?(?:(?:\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d)[-+\d:.TZ APM]*'
+    r'|\d{10}(?:\.\d+|\d{3})?)"?'
+)
+_TEXT = r'(?:"[^"]*"|[^,;\t|]*)'
+# The lines of a table with no header, by the numbers of its query and time columns.
+_TIMED_LINES = {
+    (("1",), ("2",)): re.compile(rf"{_TEXT}{SEPARATOR} *{_MOMENT}"),
+    (("2",), ("1",)): re.compile(rf"{_MOMENT}{SEPARATOR} *{_TEXT}"),
+}
+_log = logging.getLogger("adgrove")
+
+
+class Queries(NamedTuple):
+    """In the order of serving. Query i is `texts[places[i]]`."""
+
+    texts: list[str]
+    places: Ints
+    seconds: Floats | None  # Since the first query.
+
+
+def read_queries(source: Source | Iterable[str], reading: ReadOptions | None = None) -> Queries:
+    """Read a file, a frame, a list of dicts or a list of texts."""
+    # These two options are meant for the bids.
+    reading = replace(reading or ReadOptions(), header=None, sheet=None)
+    if isinstance(source, str | PathLike):
+        with rereadable(source) as path:
+            queries = _from_file(path, reading)
+    else:
+        queries = _from_table(_read(_as_table(source), reading))
+    if not len(queries.places):
+        name = source if isinstance(source, str | PathLike) else "The stream"
+        raise AdgroveError(f"{name} has no queries.")
+    return queries
+
+
+def _as_table(source: Source | Iterable[str]) -> Source:
+    if hasattr(source, "columns") or not isinstance(source, Iterable):
+        return source
+    rows: Any = source if isinstance(source, pl.Series) else list(source)
+    if len(rows) and isinstance(rows[0], Mapping):
+        return rows
+    try:
+        return pl.Series("query", rows, pl.String).to_frame()
+    except TypeError:
+        raise AdgroveError("Every query must be text.") from None
+
+
+def _from_file(path: str | PathLike[str], reading: ReadOptions) -> Queries:
+    top, is_sheet = top_lines(path), has_extension(path, "[ct]sv")
+    headerless = replace(reading, header=False)
+    if top is None or _has_columns(top, is_sheet):
+        table = _read(path, reading)
+        if not is_workbook(path) or len(table.header) > 1:
+            return _from_table(table)
+        cells = read_table(path, expect=_QUERY, text="1", options=headerless).frame.to_series()
+        return Queries(*numbered(_without_margins(cells, str(path), is_sheet=True)), None)
+    for columns, pattern in _TIMED_LINES.items():
+        if 2 * sum(map(bool, map(pattern.fullmatch, top))) > len(top):
+            return _from_table(_read(path, headerless, *columns), *columns)
+    lines = read_lines(path)
+    if is_sheet or (top and names_in(top[0]) == {"query"}):
+        lines = _as_cells(lines)
+    return Queries(*numbered(_without_margins(lines, str(path), is_sheet)), None)
+
+
+def _has_columns(top: list[str], is_sheet: bool) -> bool:
+    """Say whether one of these lines is a header of several columns."""
+    for number, line in enumerate(top):
+        names = names_in(line)
+        several = len(names) > 1 or re.match(f'(?:"")?{SEPARATOR}', line)  # pandas' row numbers.
+        likely = is_sheet or number == 0 or not names.isdisjoint(_TIME)
+        if several and likely and not names.isdisjoint(_QUERY):
+            return True
+        if names_in(line, r"\s+") == {"query", "time"}:
+            return number == 0 or all(re.search(r"\d", below) for below in top[number + 1 :])
+    return False
+
+
+def _without_margins(lines: pl.Series, name: str, is_sheet: bool) -> pl.Series:
+    """Drop a header, the titles above it, and totals and notes at the end."""
+    if len(lines) and re.fullmatch("(?i)sep=.?", lines[0]):
+        lines = lines[1:]
+    names, depth = (_QUERY, TOP_LINES) if is_sheet else (("query",), _PLAIN_TOP_LINES)
+    top = [fold_name(line) for line in lines.head(depth)]
+    # Below the first line, a name that comes again is a query like any other.
+    headers = (at for at, line in enumerate(top) if line in names)
+    start = next((at + 1 for at in headers if not at or (lines == lines[at]).sum() == 1), 0)
+    stop = len(lines)
+    while stop > start and _FOOTER.match(lines[stop - 1]):
+        stop -= 1
+    if start > 1 or (start and not is_sheet):
+        above = f", and the {start - 1} above it as titles" if start > 1 else ""
+        _log.info(f"{name}: the line {lines[start - 1]!r} is taken as a header{above}.")
+    if stop < len(lines):
+        _log.info(f"{name}: skipped the totals or notes from {lines[stop][:60]!r} on.")
+    return lines[start:stop]
+
+
+def _as_cells(lines: pl.Series) -> pl.Series:
+    """Undo the padding and the quotes with which a spreadsheet saves one column."""
+    cell = pl.first().str.strip_chars_end(",;")
+    bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+    cells = pl.when(cell.str.contains(r'^"(?:[^"]|"")*"$')).then(bare).otherwise(cell)
+    return lines.to_frame().select(cells).filter(pl.first() != "").to_series()
+
+
+def _read(
+    source: Source, reading: ReadOptions, query: Sequence[str] = _QUERY, time: Sequence[str] = _TIME
+) -> Table:
+    names = (*query, *time)
+    return read_table(source, expect=names, text=query, only=names, options=reading)
+
+
+def _from_table(
+    table: Table, query: Sequence[str] = _QUERY, time: Sequence[str] = _TIME
+) -> Queries:
+    column, clock = first_present(table, query), first_present(table, time)
+    if column is None:
+        raise table.no_column("query")
+    if clock is None and len(table.header) > 1:
+        _log.info(f"{table.name}: using only the column {column!r}. Each row is one query.")
+    texts, places = numbered(table.column(column).cast(pl.String).fill_null(""))
+    if clock is None or not len(places):
+        return Queries(texts, places, None)
+    seconds = read_seconds(table, clock)
+    if (np.diff(seconds) < 0).any():
+        _log.info(f"{table.name} is served in order of time, not of rows.")
+        order = np.argsort(seconds, kind="stable")
+        places, seconds = places[order], seconds[order]
+    return Queries(texts, places, seconds - seconds[0])

@@ -1,0 +1,1 @@
+"""Spreading each budget over its period."""

@@ -1,0 +1,117 @@
+"""`paced` for live traffic, planned from a sample of recent requests.
+
+Each sampled request is a keyword of its own in the linear program. So one plan covers every
+placement, and click rates that depend on the visitor.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from adgrove.budgets.auction import ACCOUNT
+from adgrove.budgets.pacing.paced import (
+    FIRST_PLAN_QUERIES,
+    TRUSTED,
+    adopt_plan,
+    allowances,
+    forecast,
+    relied_on,
+)
+from adgrove.budgets.pacing.planner import Demand, sharpened, solve_shades
+from adgrove.runtime.arrays import Array, Floats, Ints
+
+_SAMPLES = 1000
+_WINDOW_S = 900
+_DAY_S = 86_400
+_ROUNDS = 30
+_GOLDEN = (5**0.5 - 1) / 2
+_VISITS = 10_000_000  # The bids that one plan may visit, over all its rounds.
+
+
+class _Request(NamedTuple):
+    time_s: float
+    number: int
+    kind: Hashable
+    rows: Ints
+    worth: Floats
+    weights: Sequence[float]
+
+
+class LivePacer:
+    def __init__(self) -> None:
+        self._sample: deque[_Request] = deque(maxlen=_SAMPLES)
+        self._requests = 0
+        self._stride = 1
+        self._log_shade = np.zeros(0)
+
+    def count_request(self) -> bool:
+        """Count a request, and say whether to `record` it."""
+        self._requests += 1
+        # Multiples of the golden ratio fall in step with no cycle of placements or queries.
+        return self._requests * _GOLDEN % 1 * self._stride < 1
+
+    def record(
+        self, now_s: float, kind: Hashable, rows: Ints, worth: Floats, weights: Sequence[float]
+    ) -> None:
+        """Keep the bidders' accounts and worths. A shift in the mix of `kind` counts as drift."""
+        self._sample.append(_Request(now_s, self._requests, kind, rows, worth, weights))
+
+    def plan(self, table: Callable[[], Array], now_s: float, workers: int) -> Array | None:
+        """Return the live accounts with new corrections, or None for want of traffic."""
+        sample = list(self._sample)
+        fresh = sum(request.time_s > now_s - _WINDOW_S for request in sample)
+        sample = sample[-max(fresh, _SAMPLES // 4) :]
+        if len(sample) < FIRST_PLAN_QUERIES:
+            return None
+        per_s = (self._requests - sample[0].number) / max(now_s - sample[0].time_s, 1e-3)
+        self._stride = max(1, int(per_s * _WINDOW_S / _SAMPLES))
+        # Copied after the sample, so that it has a row for every sampled bidder.
+        live, demand = table().copy(), _demand(sample)
+        accounts = live[list(ACCOUNT.names or ())].astype(ACCOUNT)
+        accounts["left"] = np.maximum(live["left"] - live["held"] - live["held_elsewhere"], 0)
+        length_s = np.maximum(live["day_end_s"] - live["day_start_s"], 1)
+        progress = np.clip((now_s - live["day_start_s"]) / length_s, 0, 1)
+        allowance = allowances(accounts, progress) * _DAY_S / length_s * live["active"]
+        allowance /= relied_on(progress)
+        # Nothing holds back an advertiser who is in a hurry, or of whom little has been seen.
+        unplanned = np.bincount(demand.advertiser, minlength=len(live)) < FIRST_PLAN_QUERIES
+        allowance[(allowance > 0) & (unplanned | (live["asap"] == 1))] = np.inf
+        self._log_shade = np.append(self._log_shade, np.zeros(len(live) - len(self._log_shade)))
+        solve_shades(
+            *demand,
+            sharpened(demand.starts, demand.worth),
+            np.full(len(sample), per_s * workers * _DAY_S / len(sample)),
+            _mean_weights(sample),
+            allowance,
+            self._log_shade,
+            min(max(_VISITS // (len(demand.worth) + 1), 4), _ROUNDS),
+        )
+        trust = _trust(sample)
+        adopt_plan(accounts, self._log_shade, np.zeros(len(live)), progress, trust, 0.0)
+        accounts["correction"][unplanned] = 1
+        # Exploration and control draws ignore shades, so any budget here can outrun its schedule.
+        accounts["throttled"] = ~unplanned & (trust > TRUSTED)
+        return accounts
+
+
+def _demand(sample: list[_Request]) -> Demand:
+    return Demand(
+        np.append(0, np.cumsum([len(request.rows) for request in sample])),
+        np.concatenate([request.rows for request in sample]),
+        np.concatenate([request.worth for request in sample]),
+    )
+
+
+def _mean_weights(sample: list[_Request]) -> Floats:
+    slots = np.concatenate([np.arange(len(request.weights)) for request in sample])
+    weights = [weight for request in sample for weight in request.weights]
+    return np.bincount(slots, weights) / len(sample)
+
+
+def _trust(sample: list[_Request]) -> float:
+    numbers: dict[Hashable, int] = {}
+    kinds = [numbers.setdefault(request.kind, len(numbers)) for request in sample]
+    recent = np.bincount(kinds[-len(kinds) // 4 :], minlength=len(numbers))
+    return forecast(np.bincount(kinds).astype(np.float64), recent.astype(np.float64), 1).trust

@@ -1,0 +1,1 @@
+"""What policies would have earned on held-out rows, with intervals."""

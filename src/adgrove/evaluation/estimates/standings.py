@@ -1,0 +1,123 @@
+"""Each offer's rate, and which single offer is best."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri
+
+from adgrove.evaluation.estimates.intervals import Z
+from adgrove.evaluation.estimates.off_policy import is_binary, unseen_noise
+from adgrove.evaluation.estimates.profit import Profit
+from adgrove.evaluation.traffic import Traffic, in_parts
+from adgrove.runtime.arrays import Bools, Floats, Ints
+
+_SPARSE = 0.04  # With fewer of the offers eligible, sparse products are the faster.
+
+
+@dataclass(frozen=True)
+class Standings:
+    """For each offer: its mean reward if every eligible visitor saw it, with an interval."""
+
+    rates: Floats
+    lows: Floats
+    highs: Floats
+    strengths: Floats  # Profit, comparable between offers that are eligible for different rows.
+    errors_below: Floats  # The strengths' standard errors, which few clicks make lopsided.
+    errors_above: Floats
+
+    @property
+    def merits(self) -> Floats:
+        """Strength less one error, so that luck on a few rows does not win."""
+        return self.strengths - self.errors_below
+
+    @property
+    def best(self) -> int:
+        return int(self.merits.argmax())
+
+    def tied(self) -> Bools:
+        """Mark the offers that the log cannot tell from the best, the best included.
+
+        The best was picked from all the pairs of offers, so the level is shared among them.
+        """
+        pairs = len(self.rates) * (len(self.rates) - 1) / 2
+        margins = ndtri(1 - 0.025 / pairs) * np.hypot(
+            self.errors_above, self.errors_below[self.best]
+        )
+        return np.asarray(self.strengths[self.best] - self.strengths <= margins)
+
+
+def standings_of(traffic: Traffic, profit: Profit) -> Standings:
+    weights = 1 / traffic.propensities
+    totals = np.maximum(traffic.by_offer(weights), 1e-300)
+    rates = traffic.by_offer(weights * traffic.rewards) / totals
+    lows, highs = _intervals(traffic, weights, totals, rates)
+    levelled = rates if traffic.eligible is None else _levelled(traffic, traffic.eligible, rates)
+    strengths = np.where(totals < 1, -np.inf, profit.of(levelled))  # Unseen offers are last.
+    strengths[list(traffic.strays)] = -np.inf
+    below, above = profit.value * (rates - lows) / Z, profit.value * (highs - rates) / Z
+    return Standings(rates, lows, highs, strengths, below, above)
+
+
+def _intervals(
+    traffic: Traffic, weights: Floats, totals: Floats, rates: Floats
+) -> tuple[Floats, Floats]:
+    counts, squares = traffic.by_offer(), traffic.by_offer(np.square(weights))
+    residuals = traffic.rewards - rates[traffic.offers]
+    effective = np.maximum(np.square(totals) / np.maximum(squares, 1), 1e-9)
+    seen = _clustered_squares(traffic, weights * residuals) / np.maximum(totals, 1) ** 2
+    chances = np.maximum(traffic.chances(), 1)
+    chance = 3 * np.sqrt(np.maximum(squares - np.square(totals) / chances, 0))
+    typical = np.maximum(np.abs(rates), traffic.typical_reward)
+    doubt = typical * np.maximum(chances - totals - chance, 0) / chances
+    if is_binary(traffic.rewards):
+        by_variance = np.where(seen > 1e-20, rates * (1 - rates) / np.maximum(seen, 1e-20), np.inf)
+        lows, highs = _wilson(rates, np.minimum(effective, by_variance))
+        return np.clip(lows - doubt, 0, rates), np.clip(highs + doubt, rates, 1)
+    noise = traffic.by_offer(np.square(residuals)) / np.maximum(counts - 1, 1)
+    noise += unseen_noise(traffic.rewards, counts.astype(int))
+    margins = Z * np.sqrt(np.maximum(seen, noise / effective)) + doubt
+    return rates - margins, rates + margins
+
+
+def _clustered_squares(traffic: Traffic, values: Floats) -> Floats:
+    if traffic.visitors is None:
+        return traffic.by_offer(np.square(values))
+    count = traffic.offer_count
+    pairs, members = np.unique(traffic.visitors * count + traffic.offers, return_inverse=True)
+    return np.bincount(pairs % count, np.square(np.bincount(members, values)), count).astype(float)
+
+
+def _wilson(rates: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    middle = (rates * rows + Z**2 / 2) / (rows + Z**2)
+    margin = Z * np.sqrt(np.maximum(rows * rates * (1 - rates), 0) + Z**2 / 4) / (rows + Z**2)
+    return middle - margin, middle + margin
+
+
+def _levelled(traffic: Traffic, eligible: Bools, rates: Floats) -> Floats:
+    """Compare offers only on the rows where they competed, by least squares.
+
+    Otherwise an offer that is eligible only for keen visitors would look the best.
+    """
+    misses = (traffic.rewards - rates[traffic.offers]) / traffic.propensities
+    sets, members = _distinct(eligible)
+    counts, surprises = np.bincount(members), np.bincount(members, misses)
+    meetings = np.diag(traffic.chances())
+    leads = meetings @ rates
+    for part in in_parts(np.arange(len(sets)), traffic.offer_count):
+        is_sparse = sets[part].mean() < _SPARSE
+        present: Any = (sparse.csr_array if is_sparse else np.asarray)(sets[part], dtype=float)
+        shares = present / present.sum(axis=1)[:, None]
+        meetings -= present.T @ (shares * counts[part, None])
+        leads -= (counts[part] * (present @ rates) + surprises[part]) @ shares
+    # What the meetings leave open, such as the overall level, stays as the rates have it.
+    shifts = np.linalg.lstsq(meetings, leads - meetings @ rates, rcond=1e-9)[0]
+    return np.asarray(rates + shifts)
+
+
+def _distinct(table: Bools) -> tuple[Bools, Ints]:
+    """Return the distinct rows, and which of them each row is."""
+    packed = np.ascontiguousarray(np.packbits(table, axis=1))
+    _, firsts, members = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+    return table[firsts], members

@@ -1,0 +1,1 @@
+"""What a log is checked for before anything is learned from it."""

@@ -1,0 +1,127 @@
+"""The checks that a log passes before anything is learned from it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import polars as pl
+
+from adgrove.errors import AdgroveError, suggest
+from adgrove.evaluation.guards.leaks import check_leaks
+from adgrove.evaluation.guards.propensities import check_propensities
+from adgrove.evaluation.guards.regions import Regions
+from adgrove.evaluation.guards.repeats import twins_of
+from adgrove.evaluation.traffic import Traffic, strays_of
+from adgrove.features import AnyRows, Schema
+from adgrove.features.streaming import encode_stack
+from adgrove.models import Observations
+from adgrove.runtime.arrays import Ints
+from adgrove.tables import Log, Stack, Table, fold_name
+from adgrove.tables.cells import listed
+
+MAX_OFFERS = 2_000
+
+_PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore", "probability", "prob")
+
+
+@dataclass(frozen=True)
+class CheckedLog:
+    """A log with its contexts encoded, free of leaks, and with sound propensities."""
+
+    log: Log
+    schema: Schema
+    rows: AnyRows
+    traffic: Traffic
+    notes: tuple[str, ...]  # Already said on the `adgrove` logger.
+
+    def observations(self, index: Ints) -> Observations:
+        own = self.traffic
+        shown = own.offers[index], own.rewards[index]
+        return Observations(self.rows.take(index), *shown, own.offer_count, own.propensities[index])
+
+
+def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 1) -> CheckedLog:
+    """Encode a log and run the guards. Columns to `keep` are never called leaks."""
+    keep = [keep] if isinstance(keep, str) else keep
+    known = set(map(fold_name, log.contexts.columns))
+    for name in keep:
+        if fold_name(name) not in known:
+            hint = suggest(name, log.contexts.columns)
+            raise AdgroveError(f"{log.name} has no context column {name!r} to keep. {hint}")
+    _refuse_unnamed_propensities(log, keep)
+    schema, rows = _encoded(log, threads)
+    said = say(schema.notes)
+    regions = Regions(schema, rows, log.rewards, threads)
+    doubts = check_leaks(log, regions, keep)
+    if log.visitors is None and (twins := twins_of(log, rows)) is not None:
+        log = replace(log, visitors=twins.astype(int))
+        doubts.append(
+            f"{len(twins) - twins.max() - 1:,} rows repeat another's context, with the same offer "
+            "more often than by chance, so each such group is judged as one visitor. Remove any "
+            "copied rows, which models overfit, or name returning visitors with --visitor."
+        )
+    traffic, findings = check_propensities(log, schema, rows, regions, seed, threads)
+    notes = (*log.notes, *said, *say([*doubts, *findings]))
+    # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
+    return CheckedLog(replace(log, contexts=pl.DataFrame()), schema, rows, traffic, notes)
+
+
+def check_for_comparison(log: Log, keep: Sequence[str], seed: int, threads: int) -> CheckedLog:
+    """Like `check_log`, for a log on which policies are to be compared."""
+    _require_comparable(log)
+    if not isinstance(seed, Integral) or seed < 0:
+        raise AdgroveError(f"The seed must be a whole number from 0, not {seed!r}.")
+    return _without_strays(check_log(log, keep, seed, threads))
+
+
+def _encoded(log: Log, threads: int) -> tuple[Schema, AnyRows]:
+    if isinstance(log.contexts, Stack):
+        return encode_stack(log.contexts, threads)
+    schema = Schema.fit(log.contexts)
+    return schema, schema.encode(Table(log.contexts, log.name))
+
+
+def _refuse_unnamed_propensities(log: Log, keep: Sequence[str]) -> None:
+    """Read as context, propensities would give the logged offer away."""
+    suspects = set(map(fold_name, _PROPENSITY_NAMES)) - set(map(fold_name, keep))
+    named_so = [name for name in log.contexts.columns if fold_name(name) in suspects]
+    for column in map(log.contexts.get_column, named_so if log.propensities is None else ()):
+        if column.dtype.is_float() and column.n_unique() > 1 and column.is_between(0, 1).all():
+            raise AdgroveError(
+                f"{log.name}: column {column.name!r} looks like the propensity of the offer. Pass "
+                f"--propensity {column.name!r} if it is, and otherwise --keep or --ignore it."
+            )
+
+
+def _require_comparable(log: Log) -> None:
+    count = len(log.offer_names)
+    if count == 1:
+        raise AdgroveError(
+            f"{log.name} shows only one offer, {log.offer_names[0]!r}, so there is nothing to "
+            "compare it with."
+        )
+    if log.eligible is not None and log.eligible.sum() == len(log.offers):
+        raise AdgroveError(
+            f"{log.name} has one eligible offer in every row, so there is no choice."
+        )
+    if count > MAX_OFFERS:
+        raise AdgroveError(
+            f"{log.name} has {count:,} offers, and at most {MAX_OFFERS:,} can be compared. "
+            "Is the offer column an id?"
+        )
+
+
+def _without_strays(checked: CheckedLog) -> CheckedLog:
+    if not (strays := strays_of(checked.traffic)):
+        return checked
+    names = listed(repr(checked.log.offer_names[offer]) for offer in strays)
+    notes = say([f"Too few rows show {names} to judge, so no policy here picks such an offer."])
+    traffic = replace(checked.traffic, strays=strays)
+    return replace(checked, traffic=traffic, notes=(*checked.notes, *notes))
+
+
+def say(notes: Sequence[str]) -> Sequence[str]:
+    for note in notes:
+        logging.getLogger("adgrove").info(note)
+    return notes

@@ -1,0 +1,127 @@
+"""Keeping one worker's accounts in step with the ledger and with the other workers' holds."""
+
+import asyncio
+import secrets
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from ctypes import c_int64
+from datetime import UTC, datetime
+
+from adgrove.budgets.accounts import Accounts
+from adgrove.service.tokens import WORKER_BITS
+from adgrove.store.backend import Store, StoreUnavailable
+from adgrove.store.billing import holds, ledger
+from adgrove.store.billing.books import Click
+from adgrove.store.log.records import DAY_S, US, Slot, to_us
+
+_ACTIVE_S = 5.0
+_UNHEARD_SHARE = 0.01  # Of a budget: what a worker may hold before it compares notes.
+
+
+class BudgetSync:
+    """Workers poll the ledger, which is too slow for a budget's last few clicks. So after each of
+    those the `bell`, which a machine's workers share, changes, and they read it before deciding.
+    The store rings the bells of the other machines.
+
+    Polling is also too slow for a flood on a small budget. So a worker that has held more than a
+    little of one since its last poll will `report` its holds, and read the others', at once.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        accounts: Accounts,
+        clock: Callable[[], float],
+        bell: c_int64,
+        report: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._store, self._accounts, self._clock, self._bell = store, accounts, clock, bell
+        self.worker = secrets.randbits(WORKER_BITS)
+        self._active_workers = 1
+        self._heard = bell.value
+        self._catching_up = asyncio.Lock()
+        self._report = report
+        self._allowances: dict[str, int] = {}  # Until the next poll, by advertiser.
+        self._is_overdrawn = False
+        store.on_ring(self._ring)
+
+    def is_behind(self) -> bool:
+        return self._is_overdrawn or self._heard != self._bell.value
+
+    async def catch_up(self) -> None:
+        async with self._catching_up:
+            if self._is_overdrawn:
+                try:
+                    await self._report()
+                except StoreUnavailable:
+                    self._is_overdrawn = False  # Or each who waits here would try in turn.
+                    raise
+            if self.is_behind():
+                await self.poll()
+
+    def note_hold(self, advertiser: str, hold_micros: int, price_micros: int) -> None:
+        if (allowance := self._allowances.get(advertiser)) is None:
+            budget = self._accounts.table["budget"][self._accounts.row(advertiser)]
+            allowance = max(int(_UNHEARD_SHARE * budget), price_micros)
+        self._allowances[advertiser] = allowance - hold_micros
+        if hold_micros > allowance:
+            self._is_overdrawn = True
+
+    def note(self, click: Click) -> None:
+        if click.bill:
+            self._accounts.set_billed(*click.bill)
+            self._accounts.note_click_delay(click.delay_s)
+            if click.is_among_last:
+                self._ring()
+
+    async def restore(self) -> None:
+        """Take up the click delay, and the holds that a killed worker had no time to share."""
+        delay_s, slots = await asyncio.to_thread(self._read_unshared)
+        self._accounts.click_delay_s = delay_s
+        for time_us, slot in slots:
+            if slot.advertiser and slot.date:
+                held = (slot.advertiser, slot.date, slot.hold_micros)
+                self._accounts.restore_hold(*held, time_us / US, self._clock())
+
+    async def poll(self) -> None:
+        rung = self._bell.value
+        bills, workers = await asyncio.to_thread(self._read)
+        self._heard, self._allowances, self._is_overdrawn = rung, {}, False
+        now_s, accounts = self._clock(), self._accounts
+        accounts.advance(now_s)
+        for bill in bills:
+            accounts.set_billed(*bill)
+        elsewhere: Counter[tuple[str, str]] = Counter()
+        ages_s = [abs(now_s - other.time_us / US) for other in workers]
+        for other, age_s in zip(workers, ages_s, strict=True):
+            kept = accounts.kept_after(age_s)
+            for advertiser, date, micros in other.holds:
+                elsewhere[advertiser, date] += round(micros * kept)
+        accounts.set_held_elsewhere(elsewhere, now_s)
+        self._active_workers = 1 + sum(age_s < _ACTIVE_S for age_s in ages_s)
+
+    async def replan(self) -> None:
+        await asyncio.to_thread(self._accounts.replan, self._clock(), self._active_workers)
+
+    def shared(self, time_us: int) -> holds.Shared:
+        own = [(*key, micros) for key, micros in self._accounts.holds(self._clock()).items()]
+        return holds.Shared(self.worker, time_us, self._accounts.click_delay_s, own)
+
+    def _ring(self) -> None:
+        self._bell.value = secrets.randbits(63)
+
+    def _read(self) -> tuple[list[tuple[str, str, int]], list[holds.Shared]]:
+        now_s = self._clock()
+        earliest = datetime.fromtimestamp(now_s - 2 * DAY_S, UTC).date().isoformat()
+        with self._store.read() as db:
+            workers = holds.shared_since(db, to_us(now_s - self._accounts.hold_window_s))
+            others = [other for other in workers if other.worker != self.worker]
+            return ledger.billed_since(db, earliest), others
+
+    def _read_unshared(self) -> tuple[float, list[tuple[int, Slot]]]:
+        recent_us = to_us(self._clock() - self._accounts.hold_window_s)
+        with self._store.read() as db:
+            workers = holds.shared_since(db, 0)
+            recent = [other for other in workers if other.time_us > recent_us]
+            slots = [slot for other in recent for slot in holds.unshared(db, other)]
+        return workers[-1].click_delay_s if workers else self._accounts.click_delay_s, slots

@@ -1,0 +1,179 @@
+"""A worker's copy of the catalog, laid out for decisions. Each placement is swapped in whole."""
+
+import asyncio
+import hashlib
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.offer_book import Offer, OfferBook
+from adgrove.engine.market import Market
+from adgrove.engine.policy import Policy
+from adgrove.errors import AdgroveError
+from adgrove.features.request import Drift
+from adgrove.money import to_micros
+from adgrove.service.tokens import packed
+from adgrove.store import versions
+from adgrove.store.backend import Store
+from adgrove.store.catalog import changes, items
+from adgrove.store.catalog.items import AdvertiserRow, Changes, OfferRow, PlacementRow
+from adgrove.store.catalog.settings import PlacementSettings
+from adgrove.store.log.records import Lineup
+
+
+class Listing(NamedTuple):
+    row: OfferRow
+    offer: Offer
+    packed_id: str
+    payload: msgspec.Raw
+
+
+@dataclass(eq=False)
+class LivePlacement:
+    row: PlacementRow
+    listings: dict[str, Listing]  # Deleted offers too, whose links still work.
+    resting: dict[str, str]  # Why each offer that is not live is not.
+    market: Market | None
+    lineup: Lineup
+    model: int
+    policy: Policy | None  # As its file has it.
+    valid_s: tuple[float, float]  # No offer starts or ends between these times.
+    drift: Drift = field(default_factory=Counter)
+    decisions: int = 0  # Like `drift`, since the last report.
+
+    def __post_init__(self) -> None:
+        salt = f"{self.row.id}/{self.row.experiment}".encode()
+        self._salt = int.from_bytes(hashlib.blake2b(salt, digest_size=8).digest())
+        self.defaults = context_defaults(self.policy) if self.policy else {}
+
+    def is_control(self, visitor: bytes) -> bool:
+        return (
+            int.from_bytes(visitor[:8]) + self._salt
+        ) % 2**64 < self.row.settings.control * 2**64
+
+
+class LiveCatalog:
+    """Call it from the event loop. Reading and building go on in other threads."""
+
+    def __init__(self, store: Store, accounts: Accounts, clock: Callable[[], float]) -> None:
+        self._store, self._accounts, self._clock = store, accounts, clock
+        self.placements: dict[str, LivePlacement] = {}
+        self.advertisers: dict[str, AdvertiserRow] = {}
+        self.wanted_revision = 0  # This worker's own last change, which its next decision must see.
+        self.revision = 0
+        self._lock = asyncio.Lock()
+        self._started = self._finished = 0
+
+    async def sync(self) -> None:
+        """Catch up with every change made before this call. Callers that overlap share the work."""
+        needed = self._started + 1
+        async with self._lock:
+            if self._finished < needed:
+                self._started += 1
+                await self._apply(await asyncio.to_thread(self._read))
+                self._finished = self._started
+
+    def _read(self) -> Changes:
+        with self._store.read() as db:
+            return items.changes_since(db, self.revision)
+
+    async def _apply(self, news: Changes) -> None:
+        now_s = self._clock()
+        rows = {row.id: row for row in news.placements}
+        offers: defaultdict[str, list[OfferRow]] = defaultdict(list)
+        for offer in news.offers:
+            offers[offer.placement].append(offer)
+        moved = [self._put_advertiser(row, now_s) for row in news.advertisers]
+        for name, live in self.placements.items():
+            if any(moved) or name in offers or not live.valid_s[0] <= now_s < live.valid_s[1]:
+                rows.setdefault(name, live.row)
+        for name, row in rows.items():
+            self.placements[name] = await asyncio.to_thread(self._build, row, offers[name], now_s)
+        self.revision = news.revision
+
+    def _put_advertiser(self, row: AdvertiserRow, now_s: float) -> bool:
+        """Return whether its time zone changed, and with it the dates of its offers."""
+        settings, old = row.settings, self.advertisers.get(row.id, row)
+        budget = to_micros(settings.daily_budget)
+        advertiser = Advertiser(row.id, budget, settings.timezone, settings.pacing, row.last_day)
+        self._accounts.put(advertiser, now_s)
+        if row.deleted or settings.paused:
+            self._accounts.remove(row.id)
+        self.advertisers[row.id] = row
+        return old.settings.timezone != settings.timezone
+
+    def _build(self, row: PlacementRow, changed: list[OfferRow], now_s: float) -> LivePlacement:
+        old = self.placements.get(row.id)
+        listings = (old.listings if old else {}) | {offer.id: _listing(offer) for offer in changed}
+        resting, valid_s = self._resting(row, listings, now_s)
+        names = sorted(listings.keys() - resting.keys())
+        model, policy = self._model(row, old)
+        market = None
+        if names:
+            book = OfferBook([listings[name].offer for name in names], self._accounts)
+            market = Market(
+                book, serving_policy(policy, names, row.settings), changes.auction_of(row.settings)
+            )
+        lineup = Lineup.of(names)
+        live = LivePlacement(row, listings, resting, market, lineup, model, policy, valid_s)
+        if old and old.model == model:
+            live.drift, live.decisions = old.drift, old.decisions
+        return live
+
+    def _resting(
+        self, row: PlacementRow, listings: dict[str, Listing], now_s: float
+    ) -> tuple[dict[str, str], tuple[float, float]]:
+        resting, edges = {}, [-math.inf, math.inf]
+        for name, listing in listings.items():
+            settings = listing.row.settings
+            advertiser = self.advertisers.get(settings.advertiser or "")
+            flight = items.flight(settings, advertiser.settings.timezone if advertiser else "UTC")
+            edges += flight
+            if listing.row.deleted:
+                resting[name] = "deleted"
+            elif settings.paused or row.settings.paused:
+                resting[name] = "paused"
+            elif not flight[0] <= now_s < flight[1]:
+                resting[name] = "not_started" if now_s < flight[0] else "ended"
+        since_s = max(edge for edge in edges if edge <= now_s)
+        return resting, (since_s, min(edge for edge in edges if edge > now_s))
+
+    def _model(self, row: PlacementRow, old: LivePlacement | None) -> tuple[int, Policy | None]:
+        if not row.model or row.deleted:
+            return 0, None
+        if old and old.model == row.model:
+            return old.model, old.policy
+        with self._store.read() as db:
+            file = versions.file_of(db, row.id, row.model)
+        try:
+            policy = Policy.from_bytes(file, 1, f"Model {row.model} of {row.id!r}")
+        except AdgroveError as error:
+            logging.getLogger("adgrove").warning(str(error))
+            return (old.model, old.policy) if old else (0, None)
+        policy.estimate_one({}, Counter())  # So that no request waits for their kernels.
+        policy.estimate_each([{}], Counter())
+        return row.model, policy
+
+
+def _listing(row: OfferRow) -> Listing:
+    payload = msgspec.Raw(msgspec.json.encode(row.settings.payload))
+    return Listing(row, changes.offer_of(row.id, row.settings), packed(row.id), payload)
+
+
+def context_defaults(policy: Policy) -> dict[str, int]:
+    """A model trained on an export may read its `slot`. Decisions need the first slot's rates."""
+    return {"slot": 1} if "slot" in policy.schema.names else {}
+
+
+def serving_policy(policy: Policy | None, names: list[str], settings: PlacementSettings) -> Policy:
+    """Return the model over these offers, exploring as the placement says."""
+    explorer = changes.explorer_of(settings)
+    if policy and policy.explorer.name == explorer.name == "adaptive-softmax":
+        explorer = msgspec.structs.replace(explorer, epsilon=policy.explorer.epsilon)
+    return (policy or Policy(names, threads=1)).with_offers(names, explorer)

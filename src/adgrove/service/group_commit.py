@@ -1,0 +1,171 @@
+"""Group commit: whatever arrives during one commit goes into the next, with no timer."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from adgrove.store.backend import Store, StoreUnavailable, Transaction
+from adgrove.store.billing import holds
+from adgrove.store.billing.books import Books
+from adgrove.store.log import decision_log
+from adgrove.store.log.records import DAY_US, Decision, Key, Lineup, to_us
+from adgrove.store.refusals import Refusal
+from adgrove.store.rollups import journal
+
+Result = TypeVar("Result")
+
+MAX_QUEUED = 10_000
+
+
+class Overloaded(Refusal):
+    status, code = 503, "overloaded"
+
+
+class Outcome(NamedTuple):
+    method: Callable[..., Any]  # Of `Books`. It may raise a `Refusal` before it changes anything.
+    slot: tuple[Key, int]
+    details: tuple[Any, ...]
+    done: "asyncio.Future[Any]"
+
+
+@dataclass
+class Batch:
+    decisions: list[Decision] = field(default_factory=list)
+    lineups: dict[Lineup, int] = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=list)
+    waiting: list["asyncio.Future[Any]"] = field(default_factory=list)
+    entry: journal.Entry = field(default_factory=journal.Entry)
+    shared: holds.Shared | None = None
+
+
+class Writer:
+    """Call it from the event loop. `complete` may add to a batch just before it is written."""
+
+    def __init__(
+        self,
+        store: Store,
+        clock: Callable[[], float],
+        complete: Callable[[Batch], None] | None = None,
+    ) -> None:
+        self._store, self._clock, self._complete = store, clock, complete
+        self._loop = asyncio.get_running_loop()
+        self._batches: SimpleQueue[Batch | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._write_all, name="writer", daemon=True)
+        self._thread.start()
+        self._batch = Batch()
+        self._busy = False
+        self._lineups_us: dict[int, int] = {}  # The store keeps each for decisions up to this time.
+        self.is_failing = False
+
+    def check_room(self) -> None:
+        if len(self._batch.decisions) + len(self._batch.outcomes) >= MAX_QUEUED:
+            raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
+
+    def add(self, decision: Decision, served: journal.Served, lineup: Lineup) -> None:
+        """Call `flush` next, before giving way to other tasks."""
+        batch = self._batch
+        batch.decisions.append(decision)
+        batch.entry.served.append(served)
+        if decision.time_us > self._lineups_us.get(lineup.id, 0):
+            batch.lineups[lineup] = (decision.time_us // DAY_US + 1) * DAY_US - 1
+
+    def flush(self) -> "asyncio.Future[None]":
+        """Return a future that ends once everything handed over so far is durable."""
+        self._batch.waiting.append(done := self._loop.create_future())
+        self._wake()
+        return done
+
+    def record(
+        self, method: Callable[..., Result], key: Key, slot: int, *details: Any
+    ) -> "asyncio.Future[Result]":
+        self.check_room()
+        done: asyncio.Future[Result] = self._loop.create_future()
+        self._batch.outcomes.append(Outcome(method, (key, slot), details, done))
+        self._wake()
+        return done
+
+    def close(self) -> None:
+        self._batches.put(None)
+        self._thread.join()
+
+    def _wake(self) -> None:
+        if not self._busy:
+            self._busy = True
+            self._loop.call_soon(self._start)
+
+    def _start(self) -> None:
+        batch, self._batch = self._batch, Batch()
+        if self._complete:
+            self._complete(batch)
+        self._batches.put(batch)
+
+    def _write_all(self) -> None:
+        while batch := self._batches.get():
+            try:
+                results = self._commit(batch)
+            except Exception as error:
+                self._loop.call_soon_threadsafe(self._finish, batch, [], error)
+            else:
+                self._loop.call_soon_threadsafe(self._finish, batch, results, None)
+
+    def _commit(self, batch: Batch) -> list[Any]:
+        with self._store.write("books" if batch.outcomes else None, urgent=True) as db:
+            decision_log.add(db, batch.decisions, batch.lineups)
+            results = self._book(db, batch) if batch.outcomes else []
+            journal.append(db, batch.entry)
+            if batch.shared:
+                holds.share(db, batch.shared)
+        return results
+
+    def _book(self, db: Transaction, batch: Batch) -> list[Any]:
+        books = Books(db, to_us(self._clock()), [outcome.slot for outcome in batch.outcomes])
+        results = []
+        for outcome in batch.outcomes:
+            try:
+                results.append(outcome.method(books, *outcome.slot, *outcome.details))
+            except Refusal as refusal:
+                results.append(refusal)
+        books.save()
+        batch.entry.events = books.events
+        return results
+
+    def _note_lineups(self, stored: dict[Lineup, int]) -> None:
+        """Those of earlier days are forgotten, so that they do not pile up."""
+        since_us = min(stored.values())
+        self._lineups_us = {own: us for own, us in self._lineups_us.items() if us >= since_us}
+        self._lineups_us.update((lineup.id, used_us) for lineup, used_us in stored.items())
+
+    def _finish(self, batch: Batch, results: list[Any], error: Exception | None) -> None:
+        if (error is not None) != self.is_failing:
+            work = "Decisions" if self._complete else "Outcomes"
+            news = f"{work} are refused. {error}" if error else f"{work} are stored again."
+            logging.getLogger("adgrove").warning(news)
+        self.is_failing = error is not None
+        if error is None:
+            if batch.lineups:
+                self._note_lineups(batch.lineups)
+            for done in batch.waiting:
+                if not done.done():
+                    done.set_result(None)
+            for outcome, result in zip(batch.outcomes, results, strict=True):
+                _settle(outcome.done, result)
+        else:
+            self._lineups_us.clear()  # The server that comes back may be a standby that lacks some.
+            for done in [*batch.waiting, *(outcome.done for outcome in batch.outcomes)]:
+                _settle(done, StoreUnavailable(str(error)))
+        self._busy = False
+        if self._batch.waiting or self._batch.outcomes:
+            self._wake()
+
+
+def _settle(done: "asyncio.Future[Any]", result: Any) -> None:
+    if done.done():  # Its request was canceled.
+        return
+    if isinstance(result, Exception):
+        done.set_exception(result)
+    else:
+        done.set_result(result)

@@ -1,0 +1,1 @@
+"""From a connection to a handler: keys, limits and routes."""

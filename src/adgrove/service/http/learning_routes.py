@@ -1,0 +1,159 @@
+"""Models, training and lift."""
+
+from collections import Counter
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.responses import Response
+
+from adgrove.engine.policy import Policy
+from adgrove.money import format_micros
+from adgrove.service.http.catalog_routes import PLACEMENT
+from adgrove.service.http.endpoints import Route
+from adgrove.service.http.serving_routes import iso_time
+from adgrove.service.learning.lift import Lift, lift_of
+from adgrove.service.worker import Worker
+from adgrove.store import versions
+from adgrove.store.backend import Transaction
+from adgrove.store.catalog import items
+from adgrove.store.catalog.settings import Money
+from adgrove.store.log.records import to_us
+from adgrove.store.refusals import NotFound
+from adgrove.store.rollups import summaries
+from adgrove.store.rollups.tally import ALL_OFFERS
+
+MAX_MODEL_BYTES = 512 << 20
+
+
+class Rollback(Struct, forbid_unknown_fields=True):
+    version: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+
+
+class Model(Struct):
+    version: int
+    created: str
+    source: str
+    kept: bool
+    report: versions.Report
+
+
+class Drift(Struct):
+    decisions: int
+    variables: dict[str, dict[str, int]]
+
+
+class Models(Struct):
+    live: int
+    pinned: bool
+    training: str
+    drift: Drift
+    versions: list[Model]
+
+
+class Totals(Struct):
+    shown: int
+    confirmed: int
+    clicks: int
+    invalid: int
+    amount: float
+    billed: Money
+    waived: Money
+
+
+class Stats(Struct):
+    decisions: int
+    clicks: int
+    invalid: int
+    offers: dict[str, Totals]
+    lift: Lift
+
+
+async def put_model(worker: Worker, placement: str, body: bytes) -> Models:
+    """Make a file from `adgrove train` the live model."""
+    await worker.read(items.placement, placement)
+    file, report = await worker.run_long(_checked, body)
+
+    def upload(db: Transaction) -> None:
+        version = versions.add(db, placement, "uploaded", report, file, to_us(worker.clock()))
+        versions.make_live(db, placement, version, pinned=False)
+
+    await worker.change(upload)
+    return await worker.read(_models, placement)
+
+
+async def get_model(worker: Worker, placement: str) -> Response:
+    """Download the live model's file."""
+    if not (version := (await worker.read(items.placement, placement)).model):
+        raise NotFound(f"Placement {placement!r} has no model yet.")
+    file = await worker.read(versions.file_of, placement, version)
+    return Response(file, media_type="application/octet-stream")
+
+
+async def list_models(worker: Worker, placement: str) -> Models:
+    """List the newest model versions, with the live one's missing and unseen values."""
+    await worker.update_rollups()
+    return await worker.read(_models, placement)
+
+
+async def roll_back(worker: Worker, placement: str, body: Rollback) -> Models:
+    """Pin a version, by default the one before the live one. Training then leaves it in place."""
+    await worker.change(versions.roll_back, placement, body.version)
+    return await worker.read(_models, placement)
+
+
+async def unpin(worker: Worker, placement: str) -> Models:
+    """Let training replace the live model again."""
+    await worker.change(versions.unpin, placement)
+    return await worker.read(_models, placement)
+
+
+async def train(worker: Worker, placement: str) -> Models:
+    """Ask for training now, in the background."""
+    await worker.change(versions.request_training, placement)
+    return await worker.read(_models, placement)
+
+
+async def get_stats(worker: Worker, placement: str) -> Stats:
+    """Read each offer's totals, and the lift over the control group."""
+    await worker.update_rollups()
+    return await worker.read(_stats, placement)
+
+
+def _checked(file: bytes) -> tuple[bytes, versions.Report]:
+    policy = Policy.from_bytes(file, 1, "The upload")
+    policy.estimate_one({}, Counter())
+    report = versions.Report(
+        predicts_clicks=policy.model.are_clicks, verdict="Uploaded.", importance=policy.importance
+    )
+    return policy.to_bytes(), report  # Without any visitors' rows, which could not be erased.
+
+
+def _models(db: Transaction, placement: str) -> Models:
+    row = items.placement(db, placement)
+    listed = [
+        Model(own.version, iso_time(own.created_us), own.source, own.kept, own.report)
+        for own in versions.newest(db, placement)
+    ]
+    drift = Drift(*summaries.drift(db, placement, row.model))
+    return Models(row.model, row.pinned, versions.training(db, placement).outcome, drift, listed)
+
+
+def _stats(db: Transaction, placement: str) -> Stats:
+    lift, traffic = lift_of(db, placement), summaries.traffic_by_offer(db, placement)
+    total = traffic.pop(ALL_OFFERS)
+    offers = {
+        offer: Totals(*own[:5], format_micros(own.billed_micros), format_micros(own.waived_micros))
+        for offer, own in traffic.items()
+    }
+    return Stats(total.shown, total.clicks, total.invalid, offers, lift)
+
+
+ROUTES = [
+    Route("PUT", f"{PLACEMENT}/model", put_model, max_body_bytes=MAX_MODEL_BYTES),
+    Route("GET", f"{PLACEMENT}/model", get_model, media_type="application/octet-stream"),
+    Route("GET", f"{PLACEMENT}/models", list_models),
+    Route("POST", f"{PLACEMENT}/rollback", roll_back),
+    Route("POST", f"{PLACEMENT}/unpin", unpin),
+    Route("POST", f"{PLACEMENT}/train", train, status=202),
+    Route("GET", f"{PLACEMENT}/stats", get_stats),
+]

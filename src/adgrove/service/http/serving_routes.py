@@ -1,0 +1,140 @@
+"""Decisions and their outcomes."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from starlette.datastructures import Headers
+from starlette.responses import RedirectResponse, Response
+from starlette.types import Scope
+
+from adgrove.money import format_micros
+from adgrove.service import tokens
+from adgrove.service.group_commit import Overloaded
+from adgrove.service.http.endpoints import Route, error_response
+from adgrove.service.messages import (
+    ClickAnswer,
+    DecisionAnswer,
+    DecisionRequest,
+    LoggedDecision,
+    LoggedOffer,
+    OutcomeAnswer,
+    RewardRequest,
+    TokenRequest,
+)
+from adgrove.service.worker import Worker
+from adgrove.store.backend import StoreUnavailable, Transaction
+from adgrove.store.log import decision_log, erasure
+from adgrove.store.log.records import eligible_offers
+
+_CRAWLER = re.compile(
+    r"(?<!cu)bot\b|crawl|spider|slurp|preview|facebookexternalhit|whatsapp/|mediapartners-google"
+    r"|google-inspectiontool|googleother|feedfetcher|lighthouse|pingdom|embedly|ia_archiver",
+    re.IGNORECASE,
+)
+_PURPOSES = ("sec-purpose", "purpose", "x-purpose", "x-moz")
+
+
+class Erased(msgspec.Struct):
+    decisions: int
+
+
+async def decide(worker: Worker, body: DecisionRequest) -> DecisionAnswer:
+    """Choose offers for a visitor. The decision is stored before the answer leaves."""
+    return await worker.decide(body)
+
+
+async def click(worker: Worker, body: TokenRequest) -> ClickAnswer:
+    """Report a click. A retry is harmless."""
+    result = await worker.click(body.token)
+    charged = result.charged_micros
+    return ClickAnswer(result.status, format_micros(charged) if charged else "0")
+
+
+async def reward(worker: Worker, body: RewardRequest) -> OutcomeAnswer:
+    """Report an amount. Rewards with different ids add up, and a retry is harmless."""
+    return await worker.reward(body)
+
+
+async def impression(worker: Worker, body: TokenRequest) -> OutcomeAnswer:
+    """Confirm that an offer was really shown."""
+    return await worker.impression(body.token)
+
+
+async def go(worker: Worker, token: str, scope: Scope) -> Response:
+    """Record a browser's click, and redirect it to the offer's stored URL."""
+    url = await worker.destination(token)
+    redirect = RedirectResponse(url, 302, {"cache-control": "no-store", "x-robots-tag": "noindex"})
+    try:
+        await (worker.invalid_click(token) if _is_robot(scope) else worker.click(token))
+    except (StoreUnavailable, Overloaded) as error:
+        refusal = error_response(error)  # The click is not recorded, but the visitor still goes on.
+        refusal.headers["refresh"] = f"0; url={redirect.headers['location']}"
+        return refusal
+    return redirect
+
+
+async def get_decision(worker: Worker, decision: str) -> LoggedDecision:
+    """Read a logged decision and its outcomes."""
+    return await worker.read(_logged, decision)
+
+
+async def erase_visitor(worker: Worker, visitor: str) -> Erased:
+    """Erase a visitor's hash and contexts from the log. Bills stay."""
+    hashed = worker.signer.visitor(visitor)
+    return Erased(await worker.run_long(erasure.erase_visitor, worker.store, hashed))
+
+
+def iso_time(time_us: int) -> str:
+    return (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time_us)).isoformat()
+
+
+def _is_robot(scope: Scope) -> bool:
+    headers = Headers(scope=scope)
+    purpose = " ".join(headers.get(name, "") for name in _PURPOSES).lower()
+    is_early = any(word in purpose for word in ("prefetch", "prerender", "preview"))
+    is_crawler = _CRAWLER.search(headers.get("user-agent", "")) is not None
+    return scope["method"] == "HEAD" or is_early or is_crawler
+
+
+def _logged(db: Transaction, name: str) -> LoggedDecision:
+    key = tokens.key_of(name)
+    if not key.placement.isprintable() or (decision := decision_log.find(db, key)) is None:
+        raise tokens.no_decision(name)
+    lineup, outcomes = (
+        decision_log.lineup(db, decision.lineup),
+        decision_log.outcomes_of(db, [decision]),
+    )
+    offers = []
+    for place, slot in enumerate(decision.shown):
+        outcome = outcomes.get((key.time_us, key.worker, place), decision_log.Outcome())
+        offers.append(
+            LoggedOffer(
+                *(slot.offer, place + 1, slot.probability, eligible_offers(slot.eligible, lineup)),
+                *(slot.rate, slot.position_weight, slot.advertiser, slot.date),
+                price=format_micros(slot.price_micros),
+                clicked=outcome.clicked,
+                charged=format_micros(outcome.charged_micros),
+                confirmed=outcome.confirmed,
+                amount=format_micros(outcome.amount_micros),
+            )
+        )
+    return LoggedDecision(
+        *(name, key.placement, iso_time(key.time_us), iso_time(decision.closes_us)),
+        visitor=decision.visitor.hex() if decision.visitor else None,
+        control=bool(decision.control),
+        model_version=decision.model,
+        context=msgspec.json.decode(decision.context or "null"),
+        offers=offers,
+    )
+
+
+ROUTES = [
+    Route("POST", "/v1/decisions", decide, "api"),
+    Route("POST", "/v1/clicks", click, "api"),
+    Route("POST", "/v1/rewards", reward, "api"),
+    Route("POST", "/v1/impressions", impression, "api"),
+    Route("GET", "/v1/go/{token}", go, "anyone", status=302),
+    Route("GET", "/v1/decisions/{decision}", get_decision),
+    Route("DELETE", "/v1/visitors/{visitor:path}", erase_visitor),
+]

@@ -1,0 +1,1 @@
+"""From the log to a checked model, and to the lift."""

@@ -1,0 +1,170 @@
+"""Background work: folding the rollups, scheduling training, and archiving."""
+
+import logging
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+
+from adgrove.service.config import Config
+from adgrove.service.process.children import CONTEXT, become_child
+from adgrove.store import versions
+from adgrove.store.backend import Store, StoreUnavailable, Transaction
+from adgrove.store.catalog import items
+from adgrove.store.log import decision_log
+from adgrove.store.log.records import US, to_us
+from adgrove.store.opening import Location
+from adgrove.store.rollups import tally
+
+FEWEST_NEW_DECISIONS = 50
+FOLD_PAUSE_S = 0.002
+_NEW_SHARE = 0.01
+_STEP_S = 0.5
+_TIDY_S = 600
+_FIRST_TIDY_S = 10
+_NICENESS = 15
+
+
+class Background:
+    """Every node has one, and only the one that leads does any work."""
+
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store, self._config = store, config
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._trainer: tuple[BaseProcess, Connection] | None = None
+        self._leads = False
+
+    def start(self) -> None:
+        chores = [(self._fold, _STEP_S), (self._train, _STEP_S), (self._tidy, _FIRST_TIDY_S)]
+        self._threads = [threading.Thread(target=self._repeat, args=chore) for chore in chores]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
+        self._end_trainer()
+
+    def _repeat(self, chore: Callable[[], None], interval_s: float) -> None:
+        """A failure is logged once, however long it lasts."""
+        failure = ""
+        while not self._stopping.wait(interval_s):
+            earlier, failure = failure, ""
+            try:
+                chore()
+            except StoreUnavailable as error:
+                failure = str(error)
+            except Exception:
+                failure = traceback.format_exc()
+            if failure not in ("", earlier):
+                logging.getLogger("adgrove").warning(f"Background work failed. {failure}")
+
+    def _fold(self) -> None:
+        led, self._leads = self._leads, self._store.leads()
+        if self._leads != led and not self._store.has_one_writer:
+            change = "now" if self._leads else "no longer"
+            logging.getLogger("adgrove").info(f"This node {change} trains and archives.")
+        if self._leads:
+            tally.fold(self._store, FOLD_PAUSE_S)
+
+    def _tidy(self) -> None:
+        if not self._leads:
+            return
+        from adgrove.store.maintenance import tidying  # Late, because it imports Polars.
+
+        started = time.monotonic()
+        for _ in tidying.tidy(self._store, self._store.now(), self._config.retention_days):
+            if self._stopping.wait(time.monotonic() - started):  # Rest half of the time.
+                return
+            started = time.monotonic()
+        self._stopping.wait(_TIDY_S)
+
+    def _train(self) -> None:
+        if not self._leads:
+            return
+        now = self._store.now
+        with self._store.read() as db:
+            due = [row.id for row in items.placements(db) if is_due(db, row, now())]
+        for placement in due:
+            if not self._store.leads():
+                return
+            with self._store.write("books") as db:
+                started = versions.training(db, placement)._replace(time_us=to_us(now()))
+                versions.note_training(db, placement, started._replace(requested=0))
+            failure = self._run_trainer(placement, bool(started.requested))
+            if self._stopping.is_set():
+                return
+            if failure:
+                self._note_failure(placement, failure)
+
+    def _run_trainer(self, placement: str, is_requested: bool) -> str | None:
+        """Return why training failed, if it did."""
+        if self._trainer is None or not self._trainer[0].is_alive():
+            self._end_trainer()
+            ours, theirs = CONTEXT.Pipe()
+            process = CONTEXT.Process(target=_serve_training, args=(self._config.location, theirs))
+            with theirs:
+                process.start()
+            self._trainer = (process, ours)
+        pipe = self._trainer[1]
+        try:
+            pipe.send((placement, is_requested))
+            while not pipe.poll(0.1):
+                if self._stopping.is_set():
+                    return None
+            return str(pipe.recv()) or None
+        except (EOFError, OSError):
+            return "Its process was killed, perhaps for lack of memory."
+
+    def _end_trainer(self) -> None:
+        if self._trainer:
+            self._trainer[0].kill()
+            self._trainer[0].join()
+            self._trainer[1].close()
+            self._trainer = None
+
+    def _note_failure(self, placement: str, cause: str) -> None:
+        outcome = f"Training failed, so the live model stays. {cause}"
+        logging.getLogger("adgrove").warning(f"{placement!r}: {outcome}")
+        with self._store.write("books") as db:
+            state = versions.training(db, placement)._replace(outcome=outcome)
+            versions.note_training(db, placement, state)
+
+
+def is_due(db: Transaction, row: items.PlacementRow, now_s: float) -> bool:
+    last = versions.training(db, row.id)
+    if last.requested:
+        return True
+    if row.pinned or abs(now_s - last.time_us / US) < row.settings.retrain_interval_s:
+        return False
+    needed = max(FEWEST_NEW_DECISIONS, int(_NEW_SHARE * last.rows_used))
+    closed_us = decision_log.settled_us(now_s - row.settings.click_window_s)
+    return decision_log.count_between(db, row.id, last.until_us, closed_us, needed) >= needed
+
+
+def _serve_training(location: Location, pipe: Connection) -> None:
+    """Train each placement that arrives, and answer with the cause of any failure."""
+    become_child()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(_NICENESS)
+    from adgrove.service.learning.retraining import retrain
+
+    store = None
+    while True:
+        try:
+            placement, is_requested = pipe.recv()
+        except EOFError:
+            return
+        try:
+            store = store or location.open()
+            retrain(store, placement, store.now(), is_requested)
+        except Exception as error:
+            pipe.send(f"{type(error).__name__}: {error}")
+        else:
+            pipe.send("")

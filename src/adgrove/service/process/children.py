@@ -1,0 +1,22 @@
+"""The service's child processes."""
+
+import logging
+import multiprocessing
+import os
+import threading
+
+CONTEXT = multiprocessing.get_context("forkserver")
+# Imported once, so that a worker that dies is replaced at once.
+CONTEXT.set_forkserver_preload(["adgrove.service.process.worker_process"])
+
+
+def become_child() -> None:
+    """Log to stderr, and end with the parent, so that a killed service frees its port."""
+    logging.basicConfig(format="%(message)s")
+    threading.Thread(target=_follow_parent, daemon=True).start()
+
+
+def _follow_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,120 @@
+"""Running the service: its socket, its workers and its background work."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from ctypes import c_int64
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
+
+from adgrove.errors import AdgroveError
+from adgrove.service.config import Config, Keys
+from adgrove.service.process.background import Background
+from adgrove.service.process.children import CONTEXT
+
+_BACKLOG = 2048
+_STOP_S = 15
+
+
+@dataclass(frozen=True)
+class Service:
+    url: str
+    keys: Keys
+    store: str  # Its name.
+
+
+class _Worker(NamedTuple):
+    process: BaseProcess
+    ready: Connection
+
+
+@contextmanager
+def running(config: Config) -> Iterator[Service]:
+    """Serve in the background while the block runs. It starts once every worker is ready."""
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(config.host, config.port))
+        store = stack.enter_context(closing(config.location.open(create=True)))
+        keys = Keys.settle(store, config.location.data)
+        stack.enter_context(closing(_Workers(config, keys, listener))).start()
+        stack.enter_context(closing(Background(store, config))).start()
+        host = f"[{config.host}]" if ":" in config.host else config.host
+        yield Service(f"http://{host}:{listener.getsockname()[1]}", keys, store.name)
+
+
+class _Workers:
+    def __init__(self, config: Config, keys: Keys, listener: socket.socket) -> None:
+        self._config, self._keys, self._listener = config, keys, listener
+        self._workers: list[_Worker] = []
+        self._started = 0
+        self._bell = CONTEXT.RawValue(c_int64)
+        self._stopping = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+
+    def start(self) -> None:
+        for _ in range(self._config.workers):
+            self._workers.append(self._new())
+        if not all(map(_gets_ready, self._workers)):
+            raise AdgroveError("A worker failed to start. Its error is above.")
+        self._watcher.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        if self._watcher.is_alive():
+            self._watcher.join()
+        self._listener.close()
+        for worker in self._workers:
+            worker.process.terminate()
+        for worker in self._workers:
+            worker.process.join(_STOP_S)
+            worker.process.kill()
+
+    def _new(self) -> _Worker:
+        seed = self._config.seed
+        config = replace(self._config, seed=None if seed is None else seed + self._started)
+        is_replacement = self._started >= self._config.workers
+        self._started += 1
+        ready, signal = CONTEXT.Pipe(duplex=False)
+        arguments = (config, self._keys, self._listener, self._bell, signal, is_replacement)
+        process = CONTEXT.Process(target=_work, args=arguments)
+        with signal:
+            process.start()
+        return _Worker(process, ready)
+
+    def _watch(self) -> None:
+        while not self._stopping.is_set():
+            wait([worker.process.sentinel for worker in self._workers], 0.2)
+            for place, worker in enumerate(self._workers):
+                # The pause lets a Ctrl-C, which workers get too, reach the main thread first.
+                if not worker.process.is_alive() and not self._stopping.wait(0.1):
+                    logging.getLogger("adgrove").warning(
+                        f"A worker ended with status {worker.process.exitcode}. Starting another."
+                    )
+                    worker.ready.close()
+                    self._workers[place] = self._new()
+
+
+def _work(*arguments: Any) -> None:
+    from adgrove.service.process.worker_process import (
+        run,  # Late, so that the supervisor never loads Numba.
+    )
+
+    run(*arguments)
+
+
+def _gets_ready(worker: _Worker) -> bool:
+    with suppress(EOFError):
+        return bool(worker.ready.recv())
+    return False
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise AdgroveError(f"Cannot listen on {host} port {port}: {cause}.") from error

@@ -1,0 +1,103 @@
+"""One HTTP worker process."""
+
+import asyncio
+import gc
+import logging
+import socket
+import sys
+from contextlib import closing, suppress
+from ctypes import c_int64
+from multiprocessing.connection import Connection
+from typing import Any
+
+import uvicorn
+import uvloop
+
+from adgrove.engine.market import warm_up
+from adgrove.errors import AdgroveError
+from adgrove.service.config import Config, Keys
+from adgrove.service.http.asgi import App
+from adgrove.service.http.endpoints import error_response
+from adgrove.service.http.protocol import protocol_for
+from adgrove.service.process.children import become_child
+from adgrove.service.worker import Worker
+from adgrove.store.backend import StoreUnavailable
+from adgrove.store.opening import Location
+
+_RETRY_S = 0.5
+_GRACE_S = 10
+_KEEP_ALIVE_S = 75  # Longer than proxies keep an idle connection, so that they close it first.
+
+
+def run(
+    config: Config,
+    keys: Keys,
+    listener: socket.socket,
+    bell: c_int64,
+    ready: Connection,
+    is_replacement: bool,
+) -> None:
+    become_child()
+    logging.getLogger("adgrove").setLevel(logging.INFO)  # To explain the wait of a first start.
+    with suppress(KeyboardInterrupt):
+        warm_up()
+        try:
+            uvloop.run(_serve(config, keys, listener, bell, ready))
+        except AdgroveError as error:
+            logging.getLogger("adgrove").warning(str(error))
+            if is_replacement:
+                uvloop.run(_refuse_for_now(config.location, listener))
+            sys.exit(1)
+
+
+async def _serve(
+    config: Config, keys: Keys, listener: socket.socket, bell: c_int64, ready: Connection
+) -> None:
+    with closing(config.location.open()) as store:
+        worker = Worker(store, store.now, config.seed, bell)
+        await worker.load()
+        worker.start_chores()
+        settings = _settings(App(worker, keys), http=protocol_for(worker, keys))
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(20_000)
+        ready.send(True)
+        await _Server(settings, worker).serve([listener])
+
+
+async def _refuse_for_now(location: Location, listener: socket.socket) -> None:
+    """Answer 503 until the store opens, or callers would wait on a socket that nobody reads."""
+    server = uvicorn.Server(_settings(error_response(StoreUnavailable())))
+    serving = asyncio.create_task(server.serve([listener]))
+    while not server.should_exit:
+        await asyncio.sleep(_RETRY_S)
+        with suppress(AdgroveError):
+            (await asyncio.to_thread(location.open)).close()
+            server.should_exit = True
+    await serving
+
+
+def _settings(app: Any, **more: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=_GRACE_S,
+        **more,
+    )
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, settings: uvicorn.Config, worker: Worker) -> None:
+        super().__init__(settings)
+        self._worker = worker
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        await self._worker.close()

@@ -1,0 +1,1 @@
+"""Advertisers, placements and offers."""

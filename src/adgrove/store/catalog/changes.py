@@ -1,0 +1,196 @@
+"""Changing the catalog. Each function checks its input, and needs a `books` transaction."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import structs
+
+from adgrove.budgets.auction import Auction
+from adgrove.budgets.days import zone_named
+from adgrove.budgets.offer_book import Offer
+from adgrove.engine.offer_list import MOST_OFFERS
+from adgrove.engine.saved import portable
+from adgrove.explore import Explorer
+from adgrove.models import ModelSettings
+from adgrove.money import format_micros, to_micros
+from adgrove.store.backend import Transaction
+from adgrove.store.billing import ledger
+from adgrove.store.catalog import items
+from adgrove.store.catalog.items import REVISION, revise
+from adgrove.store.catalog.nesting import check_nesting
+from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
+from adgrove.store.counters import count_up
+from adgrove.store.refusals import Conflict, Refusal, about
+from adgrove.tables import offer_name
+
+Settings = TypeVar("Settings", bound=msgspec.Struct)
+
+MAX_PAYLOAD_BYTES = 64 << 10
+_LONGEST_ID = 200
+_PAID_NEEDS_CLICKS = "Paid offers are billed by the click, so they need the goal 'clicks'."
+
+
+def from_form(kind: type[Settings], fields: Mapping[str, Any]) -> Settings:
+    """Build settings from values that may all be text."""
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        field = re.search(r"`\$\.(\w+)|field `(\w+)`", str(error))
+        raise Refusal(f"{error}.", field and (field[1] or field[2])) from None
+
+
+def put_advertiser(db: Transaction, name: str, settings: AdvertiserSettings, now_s: float) -> None:
+    check_id(name)
+    budget = _micros(settings.daily_budget, "daily_budget")
+    with about("timezone"):
+        zone_named(settings.timezone)
+    last_day = None
+    for old in items.advertisers(db, "id = ?", name):
+        last_day = old.last_day if old.settings.timezone == settings.timezone else old.day(now_s)
+    settings = structs.replace(settings, daily_budget=format_micros(budget))
+    db.run("DELETE FROM advertisers WHERE id = ?", name)
+    db.insert("advertisers", [(name, count_up(db, REVISION), 0, _text(settings), _text(last_day))])
+    ledger.set_budget(db, name, items.advertiser(db, name).day(now_s).date, budget)
+
+
+def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> None:
+    check_id(name)
+    with about("model"):
+        ModelSettings(settings.model)
+    with about("explore"):
+        explorer_of(settings)
+    reserve = _micros(settings.reserve, "reserve")
+    with about("position_weights"):
+        auction_of(settings)
+    if settings.goal == "amount" and items.has_paid_offers(db, name):
+        raise Conflict(_PAID_NEEDS_CLICKS, "goal")
+    experiment, model, pinned = 1, 0, False
+    for old in items.placements(db, "id = ?", name):
+        continues = not old.deleted and old.settings.goal == settings.goal
+        experiment = old.experiment + (not continues or old.settings.control != settings.control)
+        model, pinned = (old.model, old.pinned) if continues else (0, False)
+        if not continues or old.settings.model != settings.model:
+            db.run("DELETE FROM trainings WHERE placement = ?", name)  # So that it trains anew.
+    text = _text(structs.replace(settings, reserve=format_micros(reserve)))
+    db.run("DELETE FROM placements WHERE id = ?", name)
+    row = (name, count_up(db, REVISION), 0, text, experiment, model, int(pinned))
+    db.insert("placements", [row])
+
+
+def put_offer(db: Transaction, placement: str, name: str, settings: OfferSettings) -> None:
+    check_id(name)
+    if offer_name(name) != name:
+        raise Refusal(f"Logs read the id {name!r} as {offer_name(name)!r}. Use that.", "id")
+    goal, timezone = items.placement(db, placement).settings.goal, "UTC"
+    offer_of(name, settings)
+    if settings.advertiser is not None:
+        timezone = items.advertiser(db, settings.advertiser).settings.timezone
+        if goal != "clicks":
+            raise Conflict(_PAID_NEEDS_CLICKS, "advertiser")
+    starts_s, ends_s = items.flight(settings, timezone)
+    if ends_s <= starts_s:
+        raise Refusal("The offer must end after it starts.", "ends")
+    _check_content(settings)
+    db.run("DELETE FROM offers WHERE placement = ? AND id = ?", placement, name)
+    if _is_full(db, placement):
+        raise Conflict(f"A placement may have at most {MOST_OFFERS:,} offers.")
+    row = (placement, name, count_up(db, REVISION), 0, settings.advertiser, _text(settings))
+    db.insert("offers", [row])
+
+
+def pause_advertiser(db: Transaction, name: str, paused: bool) -> None:
+    text = _text(structs.replace(items.advertiser(db, name).settings, paused=paused))
+    revise(db, "advertisers", "settings = ?", "id = ?", text, name)
+
+
+def pause_placement(db: Transaction, name: str, paused: bool) -> None:
+    text = _text(structs.replace(items.placement(db, name).settings, paused=paused))
+    revise(db, "placements", "settings = ?", "id = ?", text, name)
+
+
+def pause_offer(db: Transaction, placement: str, name: str, paused: bool) -> None:
+    text = _text(structs.replace(items.offer(db, placement, name).settings, paused=paused))
+    revise(db, "offers", "settings = ?", "placement = ? AND id = ?", text, placement, name)
+
+
+def delete_advertiser(db: Transaction, name: str) -> None:
+    """Delete it and its offers. Its bills stay, and clicks on ads already shown are billed."""
+    items.advertiser(db, name)
+    revise(db, "advertisers", "deleted = 1", "id = ?", name)
+    revise(db, "offers", "deleted = 1", "advertiser = ?", name)
+
+
+def delete_placement(db: Transaction, name: str) -> None:
+    """Delete it and its offers. Its log stays."""
+    items.placement(db, name)
+    revise(db, "placements", "deleted = 1", "id = ?", name)
+    revise(db, "offers", "deleted = 1", "placement = ?", name)
+
+
+def delete_offer(db: Transaction, placement: str, name: str) -> None:
+    items.offer(db, placement, name)
+    revise(db, "offers", "deleted = 1", "placement = ? AND id = ?", placement, name)
+
+
+def offer_of(name: str, settings: OfferSettings) -> Offer:
+    bid = None if settings.bid is None else _micros(settings.bid, "bid")
+    written = settings.bids or {}
+    micros = {text: _micros(text, "bids") for text in set(written.values())}
+    with about("advertiser" if settings.advertiser is None else "bids" if written else "bid"):
+        bids = {keyword: micros[text] for keyword, text in written.items()}
+        return Offer(name, settings.advertiser, bid, bids)
+
+
+def explorer_of(settings: PlacementSettings) -> Explorer:
+    return Explorer(settings.explore, settings.epsilon, settings.temperature, settings.floor)
+
+
+def auction_of(settings: PlacementSettings) -> Auction:
+    return Auction(settings.position_weights, settings.pricing, to_micros(settings.reserve))
+
+
+def check_id(name: str) -> None:
+    if not (0 < len(name) <= _LONGEST_ID and name.isprintable() and name == name.strip()):
+        rule = f"1 to {_LONGEST_ID} printable characters, with no space at either end"
+        raise Refusal(f"An id must be {rule}, not {name[:_LONGEST_ID]!r}.", "id")
+    if "/" in name or name in (".", ".."):
+        raise Refusal(f"An id is one part of a URL's path, so it cannot be {name!r}.", "id")
+
+
+def _is_full(db: Transaction, placement: str) -> bool:
+    """The first count is quick, since it reads only the index, but it takes in deleted offers."""
+    sql = "SELECT count(*) FROM offers WHERE placement = ?"
+    counts = (db.one(sql + more, placement)[0] for more in ("", " AND deleted = 0"))
+    return all(count >= MOST_OFFERS for count in counts)
+
+
+def _check_content(settings: OfferSettings) -> None:
+    if settings.url is not None and not _is_web_address(settings.url):
+        raise Refusal(f"url must be an http or https address, not {settings.url[:200]!r}.", "url")
+    for field in ("payload", "attributes"):
+        check_nesting(getattr(settings, field), field)
+        if len(msgspec.json.encode(getattr(settings, field))) > MAX_PAYLOAD_BYTES:
+            raise Refusal(f"{field} may take at most {MAX_PAYLOAD_BYTES:,} bytes.", field)
+    with about("attributes"):
+        portable(settings.attributes or {})
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    is_clean = url.isprintable() and url == url.strip()
+    return is_clean and parts.scheme in ("http", "https") and bool(parts.hostname)
+
+
+def _micros(text: str, field: str) -> int:
+    with about(field):
+        return to_micros(text, field)
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,51 @@
+"""What users say of advertisers, placements and offers. The API and the store share these forms."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from adgrove.store.log.records import DAY_S
+
+MAX_KEYWORDS = 1_000_000
+
+Money: TypeAlias = Annotated[str, Meta(max_length=40, examples=["0.30"])]
+Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=200)]
+Moment: TypeAlias = Annotated[str, Meta(max_length=40, examples=["2030-12-24"])]
+
+
+class AdvertiserSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    daily_budget: Money
+    timezone: Annotated[str, Meta(max_length=64, examples=["Europe/Paris"])] = "UTC"
+    pacing: Literal["even", "asap"] = "even"
+    paused: bool = False
+
+
+class PlacementSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    goal: Literal["clicks", "amount"] = "clicks"
+    model: Name = "auto"
+    explore: Name = "auto"
+    epsilon: Share | None = None
+    temperature: Annotated[float, Meta(gt=0)] | None = None
+    floor: Share | None = None
+    control: Share = 0.05
+    click_window_s: Annotated[float, Meta(gt=0, le=90 * DAY_S)] = 1800
+    retrain_interval_s: Annotated[float, Meta(gt=0, le=365 * DAY_S)] = 300
+    training_window: Annotated[int, Meta(ge=100, le=100_000_000)] = 250_000
+    confirm_shown: bool = False
+    position_weights: Annotated[tuple[float, ...], Meta(max_length=100)] = (1.0,)
+    pricing: Literal["bid", "second"] = "bid"
+    reserve: Money = "0.00"
+    paused: bool = False
+
+
+class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    advertiser: Name | None = None
+    bid: Money | None = None
+    bids: Annotated[dict[str, Money], Meta(max_length=MAX_KEYWORDS)] | None = None
+    url: Annotated[str, Meta(max_length=8000, examples=["https://shop.example/hats"])] | None = None
+    payload: Any = None
+    attributes: Annotated[dict[str, Any], Meta(max_length=200)] | None = None
+    starts: Moment | None = None
+    ends: Moment | None = None
+    paused: bool = False

@@ -1,0 +1,128 @@
+"""Reading logged decisions with their outcomes, whether recent or archived."""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import msgspec
+
+from adgrove.store.backend import Transaction
+from adgrove.store.log.records import DAY_US, Decision, Key, Lineup, to_us
+
+if TYPE_CHECKING:
+    import polars as pl
+
+KEY = "placement = ? AND time_us = ? AND worker = ?"
+PART = "placement = ? AND first_us = ? AND worker = ?"
+DECISIONS = f"SELECT {', '.join(Decision._fields)} FROM decisions"
+END_OF_TIME_US = 2**62
+
+_DECISIONS_AT_ONCE = 5_000
+_COMMIT_S = 0.25
+
+
+@dataclass(slots=True)
+class Outcome:
+    clicked: bool = False
+    confirmed: bool = False
+    charged_micros: int = 0
+    amount_micros: int = 0
+
+
+Outcomes: TypeAlias = dict[tuple[int, int, int], Outcome]  # By time, worker and slot.
+
+
+def add(db: Transaction, decisions: Sequence[Decision], lineups: Mapping[Lineup, int]) -> None:
+    """`lineups` has a time for each, up to which decisions may have it."""
+    db.insert("decisions", decisions)
+    # Last and in order, because other workers wait for these rows.
+    rows = sorted((*lineup, used_us) for lineup, used_us in lineups.items())
+    later = "used_us = excluded.used_us WHERE lineups.used_us < excluded.used_us"
+    db.insert("lineups", rows, f"(id) DO UPDATE SET {later}")
+
+
+def find(db: Transaction, key: Key) -> Decision | None:
+    if row := db.one(f"{DECISIONS} WHERE {KEY}", *key):
+        return Decision(*row)
+    sql = "SELECT parquet FROM archive WHERE placement = ? AND first_us BETWEEN ? AND ?"
+    same_day = (key.time_us // DAY_US * DAY_US, key.time_us)  # A part never spans two.
+    for (parquet,) in db.rows(f"{sql} AND last_us >= ?", key.placement, *same_day, key.time_us):
+        for row in read_part(parquet).filter(time_us=key.time_us, worker=key.worker).iter_rows():
+            return Decision(*row)
+    return None
+
+
+def settled_us(now_s: float) -> int:
+    """Windows that closed by this time are final. A later one may have a click still committing."""
+    return to_us(now_s - _COMMIT_S)
+
+
+def closed(db: Transaction, placement: str, now_us: int) -> Iterator[list[Decision]]:
+    """Yield batches of the decisions whose click window has closed, the newest first."""
+    before = (END_OF_TIME_US, 0)
+    sql = (
+        f"{DECISIONS} WHERE placement = ? AND (time_us, worker) < (?, ?) AND time_us <= ? "
+        "AND closes_us <= ? ORDER BY time_us DESC, worker DESC LIMIT ?"
+    )
+    while rows := db.rows(
+        sql, placement, *before, min(before[0], now_us), now_us, _DECISIONS_AT_ONCE
+    ):
+        yield list(map(Decision._make, rows))
+        before = rows[-1][:2]
+    for part in reversed(parts(db, placement)):
+        yield list(map(Decision._make, load_part(db, part).reverse().iter_rows()))
+
+
+def count_between(db: Transaction, placement: str, after_us: int, until_us: int, most: int) -> int:
+    """Count decisions, up to `most` recent ones. An archived part counts if all of it is later."""
+    sql = "SELECT 1 FROM decisions WHERE placement = ? AND time_us > ? AND time_us <= ?"
+    counted = f"SELECT count(*) FROM ({sql} ORDER BY time_us LIMIT ?) AS some_rows"
+    (recent,) = db.one(counted, placement, after_us, until_us, most)
+    sql = "SELECT coalesce(sum(decisions), 0) FROM archive WHERE placement = ? AND first_us > ?"
+    return int(recent + db.one(sql, placement, after_us)[0])
+
+
+def outcomes_of(db: Transaction, decisions: Sequence[Decision]) -> Outcomes:
+    """The decisions must be of one placement."""
+    times = [decision.time_us for decision in decisions]
+    span = (decisions[0].placement, min(times), max(times))
+    where = "WHERE placement = ? AND time_us BETWEEN ? AND ?"
+    found: Outcomes = defaultdict(Outcome)
+    sql = f"SELECT time_us, worker, slot, charged_micros FROM clicks {where}"
+    for row in db.rows(sql, *span):
+        found[row[:3]] = Outcome(clicked=True, charged_micros=row[3])
+    sql = f"SELECT time_us, worker, slot, kind, amount_micros FROM outcomes {where}"
+    for row in db.rows(sql, *span):
+        outcome = found[row[:3]]
+        outcome.confirmed |= row[3] == "impression"
+        outcome.amount_micros += row[4]
+    return dict(found)
+
+
+def lineup(db: Transaction, number: int) -> list[str]:
+    (offers,) = db.one("SELECT offers FROM lineups WHERE id = ?", number)
+    return msgspec.json.decode(offers, type=list[str])
+
+
+def parts(db: Transaction, placement: str) -> list[Any]:
+    """Return the keys of a placement's archived parts, the oldest first."""
+    sql = "SELECT placement, first_us, worker FROM archive WHERE placement = ? ORDER BY first_us"
+    return db.rows(sql, placement)
+
+
+def load_part(db: Transaction, part: Sequence[Any]) -> "pl.DataFrame":
+    return read_part(db.one(f"SELECT parquet FROM archive WHERE {PART}", *part)[0])
+
+
+def read_part(parquet: bytes, columns: list[str] | None = None) -> "pl.DataFrame":
+    import polars as pl
+
+    return pl.read_parquet(io.BytesIO(parquet), columns=columns)
+
+
+def last_context(db: Transaction, placement: str) -> str | None:
+    sql = "SELECT context FROM decisions WHERE placement = ? ORDER BY time_us DESC LIMIT 1"
+    row = db.one(sql, placement)
+    return row[0] if row else None

@@ -1,0 +1,1 @@
+"""Work on a whole store: pruning, backups and moves."""

@@ -1,0 +1,106 @@
+"""Archiving and deleting what is old, in small steps between which decisions are written."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from adgrove.store.backend import Lock, Store, marks
+from adgrove.store.catalog import items
+from adgrove.store.log import archive
+from adgrove.store.log.records import DAY_S, US
+
+_ROWS_AT_ONCE = 2_000
+_CLOCK_SLACK_S = 3600
+_KEPT_S = {10: 2 * 3600, 3600: 35 * DAY_S}  # By span. Days stay for good.
+
+
+def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Iterator[None]:
+    """Archive and prune, and yield after each step."""
+    settled_s = int(now_s) - _CLOCK_SLACK_S
+    expired_us = None if retention_days is None else (settled_s - retention_days * DAY_S) * US
+    # First, so that no snapshot from before the last pass still expects to find a day's rows.
+    store.drop_empty_days(settled_s * US)
+    with store.read() as db:
+        placements = items.every_placement_id(db)
+    for placement in placements:
+        yield from archive.pack(store, placement, settled_s * US)
+        for span_s, kept_s in _KEPT_S.items():
+            old = ("placement = ? AND span_s = ?", placement, span_s)
+            limit_s = settled_s - kept_s
+            yield from _delete_before(store, "traffic", "start_s", limit_s, *old, lock="tally")
+        if expired_us is not None:
+            yield from _end_retention(store, placement, expired_us)
+    with store.write("tally") as db:
+        db.run("DELETE FROM spend WHERE start_s < ?", settled_s - _KEPT_S[3600])
+        db.run("DELETE FROM workers WHERE time_us < ?", (settled_s - 7 * DAY_S) * US)
+    if expired_us is not None:
+        yield from _forget_visitors(store, expired_us)
+        yield from _forget_lineups(store, expired_us)
+
+
+def _end_retention(store: Store, placement: str, before_us: int) -> Iterator[None]:
+    own = "placement = ?"
+    yield from _delete_before(store, "archive", "last_us", before_us, own, placement, step=1)
+    before_us = _no_decision_before(store, placement, before_us)  # Each keeps its outcomes.
+    yield from _delete_before(store, "outcomes", "time_us", before_us, own, placement)
+    free = f"{own} AND advertiser IS NULL"
+    yield from _delete_before(store, "clicks", "time_us", before_us, free, placement)
+
+
+def _no_decision_before(store: Store, placement: str, before_us: int) -> int:
+    """Move a time back to the oldest decision that is still stored."""
+    with store.read() as db:
+        for table, column in (("archive", "first_us"), ("decisions", "time_us")):
+            sql = f"SELECT min({column}) FROM {table} WHERE placement = ?"
+            before_us = min(before_us, db.one(sql, placement)[0] or before_us)
+    return before_us
+
+
+def _forget_lineups(store: Store, before_us: int) -> Iterator[None]:
+    with store.read() as db:
+        placements = items.every_placement_id(db)
+    for placement in placements:
+        before_us = _no_decision_before(store, placement, before_us)
+    with store.read() as db:
+        unused = db.rows("SELECT id FROM lineups WHERE used_us < ?", before_us)
+    for (number,) in unused:  # One at a time, or a worker that uses two again could deadlock.
+        with store.write("archive") as db:
+            db.run("DELETE FROM lineups WHERE id = ? AND used_us < ?", number, before_us)
+        yield
+
+
+def _forget_visitors(store: Store, before_us: int) -> Iterator[None]:
+    after = b""
+    while True:
+        with store.read() as db:
+            sql = "SELECT visitor FROM visitors WHERE visitor > ? AND last_us < ? ORDER BY visitor"
+            names = [name for (name,) in db.rows(f"{sql} LIMIT 500", after, before_us)]
+        if not names:
+            return
+        with store.write("tally") as db:
+            sql = f"DELETE FROM visitors WHERE visitor IN {marks(len(names))} AND last_us < ?"
+            db.run(sql, *names, before_us)
+        after = names[-1]
+        yield
+
+
+def _delete_before(
+    store: Store,
+    table: str,
+    column: str,
+    limit: int,
+    where: str,
+    *values: Any,
+    step: int = _ROWS_AT_ONCE,
+    lock: Lock = "archive",
+) -> Iterator[None]:
+    """Each step starts where the last ended, since an index may keep deleted rows for a while."""
+    span, start = f"FROM {table} WHERE {where} AND {column} BETWEEN ? AND ?", 0
+    while True:
+        with store.read() as db:
+            sql = f"SELECT {column} {span} ORDER BY {column} LIMIT ?"
+            oldest = db.rows(sql, *values, start, limit - 1, step)
+        if not oldest:
+            return
+        with store.write(lock) as db:
+            db.run(f"DELETE {span}", *values, oldest[0][0], start := oldest[-1][0])
+        yield

@@ -1,0 +1,1 @@
+"""Running totals, which stay small however long the log grows."""

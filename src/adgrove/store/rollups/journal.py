@@ -1,0 +1,62 @@
+"""What the rollups have yet to count.
+
+Updating a rollup for each decision would double the cost of logging it. So each transaction adds
+one entry here, and `tally.fold` later moves entries into the rollups, exactly once.
+"""
+
+import secrets
+import time
+
+import msgspec
+
+from adgrove.store.backend import Transaction
+from adgrove.store.log.records import Decision
+
+
+class Event(msgspec.Struct, array_like=True, gc=False):
+    """An outcome, with what the rollups need of its decision."""
+
+    placement: str
+    time_us: int
+    worker: int
+    experiment: int | None  # None keeps it out of the lift.
+    control: int
+    visitor: bytes | None
+    offer: str
+    confirmed: int = 0
+    clicks: int = 0
+    invalid: int = 0
+    amount_micros: int = 0
+    billed_micros: int = 0
+    waived_micros: int = 0
+    advertiser: str | None = None
+    date: str | None = None
+    received_us: int = 0
+
+    @classmethod
+    def of(cls, decision: Decision, offer: str) -> "Event":
+        experiment = None if decision.context is None else decision.experiment
+        key = (decision.placement, decision.time_us, decision.worker)
+        return cls(*key, experiment, decision.control, decision.visitor, offer)
+
+
+class Served(msgspec.Struct, array_like=True, gc=False):
+    placement: str
+    time_us: int
+    experiment: int
+    control: int
+    visitor: bytes | None
+    offers: list[str]
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    served: list[Served] = []
+    events: list[Event] = []
+    counters: list[tuple[str, str, int]] = []  # Rows to add to the table of that name.
+    drift: list[tuple[str, int, str, str, int]] = []
+
+
+def append(db: Transaction, entry: Entry) -> None:
+    if entry.served or entry.events or entry.counters or entry.drift:
+        row = (time.time_ns() // 1000, secrets.randbits(63), msgspec.msgpack.encode(entry))
+        db.insert("journal", [row])

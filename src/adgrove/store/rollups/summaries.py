@@ -1,0 +1,112 @@
+"""Reading the rollups. Each is up to date as of the last `tally.fold`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from adgrove.store.backend import Transaction, marks, rows_among
+from adgrove.store.log.records import DAY_S
+from adgrove.store.rollups.tally import ALL_OFFERS, TRAFFIC
+
+DECISIONS = "decisions"  # In `drift`, the kind that counts the decisions a model served.
+_OWN = "FROM traffic WHERE placement = ? AND span_s = ?"
+
+
+class Traffic(NamedTuple):
+    """Outcomes count toward the time of their decision."""
+
+    shown: int = 0
+    confirmed: int = 0
+    clicks: int = 0
+    invalid: int = 0
+    amount: float = 0.0
+    billed_micros: int = 0
+    waived_micros: int = 0
+
+
+class TrafficPoint(NamedTuple):
+    start_s: int
+    offer: str
+    control: bool
+    traffic: Traffic
+
+
+class SpendPoint(NamedTuple):
+    start_s: int
+    clicks: int
+    billed_micros: int
+    waived_micros: int
+
+
+def traffic_by_offer(db: Transaction, placement: str) -> dict[str, Traffic]:
+    """Return all-time totals. Those under `ALL_OFFERS` are the placement's."""
+    sums = ", ".join(
+        f"sum({name})" if name == "amount" else f"CAST(sum({name}) AS BIGINT)" for name in TRAFFIC
+    )
+    sql = f"SELECT offer, {sums} {_OWN} GROUP BY offer"
+    totals = {
+        offer: Traffic(*values)
+        for offer, *values in db.rows(f"{sql} ORDER BY offer", placement, DAY_S)
+    }
+    return {ALL_OFFERS: Traffic(), **totals}
+
+
+def decisions(db: Transaction, placement: str) -> int:
+    """Count all of a placement's. Naming each day lets the index skip the offers' rows."""
+    if not (extent := traffic_extent(db, placement, DAY_S)):
+        return 0
+    days = range(extent[0], extent[1] + 1, DAY_S)
+    sql = f"SELECT shown {_OWN} AND offer = ? AND start_s IN"
+    return sum(shown for (shown,) in rows_among(db, sql, days, placement, DAY_S, ALL_OFFERS))
+
+
+def traffic_extent(db: Transaction, placement: str, span_s: int) -> tuple[int, int] | None:
+    """Return the starts of the first and the last step that had traffic."""
+    sql = f"SELECT (SELECT min(start_s) {_OWN}), (SELECT max(start_s) {_OWN})"
+    first_s, last_s = db.one(sql, *(placement, span_s) * 2)
+    return None if first_s is None else (first_s, last_s)
+
+
+def traffic_at(
+    db: Transaction, placement: str, steps: range, offers: Sequence[str]
+) -> list[TrafficPoint]:
+    """Naming each step lets the index skip the other offers."""
+    if not offers:
+        return []
+    sql = (
+        f"SELECT start_s, offer, control, {', '.join(TRAFFIC)} {_OWN} "
+        f"AND start_s IN {marks(len(steps))} AND offer IN {marks(len(offers))} "
+        "ORDER BY start_s, offer, control"
+    )
+    rows = db.rows(sql, placement, steps.step, *steps, *offers)
+    return [TrafficPoint(at, offer, bool(own), Traffic(*sums)) for at, offer, own, *sums in rows]
+
+
+def shown_by_offer(db: Transaction, placement: str, steps: range) -> dict[str, int]:
+    sql = f"SELECT offer, CAST(sum(shown) AS BIGINT) {_OWN} AND start_s BETWEEN ? AND ?"
+    return dict(db.rows(f"{sql} GROUP BY offer", placement, steps.step, steps[0], steps[-1]))
+
+
+def shown_by_step(db: Transaction, placement: str, steps: range) -> dict[int, int]:
+    """Count the offers shown, which may be more or fewer than the decisions."""
+    sql = (
+        f"SELECT start_s, CAST(sum(shown) AS BIGINT) {_OWN} "
+        "AND start_s BETWEEN ? AND ? AND offer <> ? GROUP BY start_s"
+    )
+    return dict(db.rows(sql, placement, steps.step, steps[0], steps[-1], ALL_OFFERS))
+
+
+def spend_through_day(db: Transaction, advertiser: str, date: str) -> list[SpendPoint]:
+    sql = f"SELECT {', '.join(SpendPoint._fields)} FROM spend WHERE advertiser = ? AND date = ?"
+    return [SpendPoint(*row) for row in db.rows(f"{sql} ORDER BY start_s", advertiser, date)]
+
+
+def drift(db: Transaction, placement: str, model: int) -> tuple[int, dict[str, dict[str, int]]]:
+    """Return the decisions that a model served, and each variable's missing and unseen values."""
+    sql = "SELECT variable, kind, value FROM drift WHERE placement = ? AND model = ?"
+    served, counts = 0, dict[str, dict[str, int]]()
+    for variable, kind, value in db.rows(f"{sql} ORDER BY variable, kind", placement, model):
+        if kind == DECISIONS:
+            served = value
+        else:
+            counts.setdefault(variable, {"missing": 0, "unseen": 0})[kind] = value
+    return served, counts

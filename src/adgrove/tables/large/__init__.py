@@ -1,0 +1,1 @@
+"""Tables that span many files or exceed memory."""

@@ -1,0 +1,1 @@
+"""A table read as a log of decisions: contexts, offers, rewards and propensities."""

@@ -1,0 +1,1 @@
+"""From text and Python values to typed columns."""

@@ -1,0 +1,251 @@
+"""Real processes on loopback, killed under load."""
+
+import asyncio
+import json
+import random
+import resource
+import sys
+from collections import Counter, defaultdict
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+
+import psutil
+import pytest
+
+from adgrove.service.tokens import key_of
+
+BUDGETS = {"small": "3.00", "medium": "40.00", "large": "1000000"}
+ACKNOWLEDGES_EARLY = """
+import adgrove.service.process.children as processes
+processes.CONTEXT.set_forkserver_preload(["adgrove.service.process.worker_process", "lazy_writer"])
+from adgrove.cli.app import main
+main()
+"""
+LAZY_WRITER = """
+from adgrove.service.group_commit import Writer
+
+add = Writer.add
+Writer.add = lambda self, *decision: self._loop.call_later(0.5, add, self, *decision)
+"""
+LAZY_DATABASE = """
+from adgrove.store.backends.postgres import session
+
+session._DURABLE = "SET synchronous_commit = off"
+"""
+
+
+class Load:
+    """Visitors who click on everything, twice at once, and retry until they are answered."""
+
+    def __init__(self, *servers, may_be_refused=False):
+        self.servers, self.may_be_refused, self.is_over = list(servers), may_be_refused, False
+        self.decisions, self.clicks = [], defaultdict(list)
+        self.rng, self._goal = random.Random(0), None
+
+    @property
+    def server(self):
+        return self.servers[0]
+
+    async def post(self, link, route, body):
+        content = json.dumps(body)
+        head = f"POST /v1/{route} HTTP/1.1\r\nauthorization: Bearer {self.server.keys.api}"
+        while True:
+            try:
+                port = self.rng.choice(self.servers).port
+                link[:] = link or await asyncio.open_connection("127.0.0.1", port)
+                link[1].write(f"{head}\r\ncontent-length: {len(content)}\r\n\r\n{content}".encode())
+                lines = (await link[0].readuntil(b"\r\n\r\n")).decode()
+                if self.may_be_refused and lines.startswith("HTTP/1.1 503"):
+                    raise ConnectionError
+                assert lines.startswith("HTTP/1.1 200"), lines
+                length = int(lines.partition("content-length: ")[2].split()[0])
+                return json.loads(await link[0].readexactly(length))
+            except (OSError, asyncio.IncompleteReadError):
+                if link:
+                    link.pop().close()
+                    link.clear()
+                await asyncio.sleep(0.02)
+
+    async def visit(self):
+        links = ([], [])
+        while not self.is_over:
+            answer = await self.post(links[0], "decisions", {"placement": "p", "slots": 2})
+            self.decisions.append(answer["id"])
+            if len(self.decisions) == self._goal:
+                self._reached.set_result(None)
+            for token in (offer["token"] for offer in answer["offers"]):
+                twice = (self.post(link, "clicks", {"token": token}) for link in links)
+                self.clicks[token] += await asyncio.gather(*twice)
+        for link in filter(None, links):
+            link[1].close()
+
+    async def until(self, condition):
+        while not (result := condition()):
+            assert not self.visitors.done(), self.visitors.result()
+            await asyncio.sleep(0.01)
+        return result
+
+    async def in_full_flow(self):
+        """Return just after an answer. Kill at once, before the requests under way can end."""
+        self._goal = len(self.decisions) + self.rng.randrange(50, 150)
+        self._reached = asyncio.Future()
+        await asyncio.wait([self._reached, self.visitors], return_when=asyncio.FIRST_COMPLETED)
+        assert not self.visitors.done(), self.visitors.result()
+
+    async def run(self, kills, kill):
+        self.visitors = asyncio.gather(*(self.visit() for _ in range(12)))
+        for number in range(kills):
+            await kill(number)
+        self.is_over = True
+        await self.visitors
+
+
+def audit(load, store):
+    """Return the faults found, by kind."""
+    with store.read() as db:
+        stored = set(db.rows("SELECT placement, time_us, worker FROM decisions"))
+        sql = (
+            "SELECT placement, time_us, worker, slot, advertiser, date, charged_micros FROM clicks"
+        )
+        clicks = {row[:4]: row[4:] for row in db.rows(sql)}
+        ledger = db.rows("SELECT advertiser, date, billed_micros FROM ledger")
+    faults, totals = Counter(), Counter()
+    faults["lost decision"] = sum(key_of(name) not in stored for name in load.decisions)
+    for token, answers in load.clicks.items():
+        name, slot, *_ = token.split(".")
+        firsts = [own for own in answers if own["status"] != "duplicate"]
+        if (click := clicks.get((*key_of(name), int(slot)))) is None:
+            faults["lost click"] += 1
+        elif firsts:
+            faults["counted twice"] += len(firsts) > 1
+            faults["wrong charge"] += Decimal(firsts[0]["charged"]) * 10**6 != click[2]
+    for advertiser, date, charged in clicks.values():
+        totals[advertiser, date] += charged
+    for advertiser, date, billed in ledger:
+        faults["wrong bill"] += billed != totals[advertiser, date]
+        faults["past budget"] += billed > Decimal(BUDGETS[advertiser]) * 10**6
+    stats = load.server.ok("GET", "placements/p/stats")
+    faults["wrong rollup"] += (stats["decisions"], stats["clicks"]) != (len(stored), len(clicks))
+    return +faults
+
+
+def stocked(server):
+    server.ok("PUT", "placements/p", {})
+    for name, budget in BUDGETS.items():
+        server.ok("PUT", f"advertisers/{name}", {"daily_budget": budget, "pacing": "asap"})
+        server.ok("PUT", f"placements/p/offers/{name}", {"advertiser": name, "bid": "0.07"})
+    return server
+
+
+def under_fire(start, kills):
+    load = Load(stocked(start()))
+
+    async def kill(number):
+        workers = await load.until(lambda: len(found := load.server.workers()) == 2 and found)
+        await load.in_full_flow()
+        if number % 5 == 4:
+            load.server.kill()
+            load.servers = [await asyncio.to_thread(start)]
+        else:
+            victims = workers if number % 2 else [load.rng.choice(workers)]
+            for victim in victims:
+                victim.kill()
+            await asyncio.to_thread(psutil.wait_procs, victims)
+
+    asyncio.run(asyncio.wait_for(load.run(kills, kill), 300))
+    return load
+
+
+def under_fire_on_two_nodes(start, database, targets):
+    load = Load(stocked(start()), start(), may_be_refused=True)
+
+    async def kill(number):
+        await load.in_full_flow()
+        if targets[number] == "database":
+            await asyncio.to_thread(database.kill)
+            await asyncio.to_thread(database.start)
+        else:
+            load.servers.reverse()
+            load.servers.pop().kill()
+            load.servers.append(await asyncio.to_thread(start))
+
+    asyncio.run(asyncio.wait_for(load.run(len(targets), kill), 300))
+    return load
+
+
+def test_twenty_kills_lose_nothing_and_bill_nothing_twice(serve, store):
+    load = under_fire(lambda: serve("--workers", 2), kills=20)
+    assert audit(load, store) == {}
+    days = load.server.ok("GET", "advertisers/small/statement")["days"]
+    assert max(Decimal(day["billed"]) for day in days) > Decimal("2.93")
+
+
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_two_nodes_lose_nothing_when_they_and_the_database_are_killed(
+    serve_node, database, store, eventually
+):
+    load = under_fire_on_two_nodes(serve_node, database, ["node", *["database"] * 4] * 4)
+    eventually(lambda: load.server.http.get("/healthz").is_success)
+    assert audit(load, store) == {}
+    days = load.server.ok("GET", "advertisers/small/statement")["days"]
+    assert max(Decimal(day["billed"]) for day in days) > Decimal("2.93")
+
+
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_the_audit_catches_commits_that_the_database_has_not_written(
+    serve_node, database, store, tmp_path, monkeypatch, eventually
+):
+    (tmp_path / "lazy_writer.py").write_text(LAZY_DATABASE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    start = partial(serve_node, program=("-c", ACKNOWLEDGES_EARLY))
+    load = under_fire_on_two_nodes(start, database, ["database"] * 4)
+    eventually(lambda: load.server.http.get("/healthz").is_success)
+    assert audit(load, store)["lost decision"] > 0
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_the_audit_catches_a_service_that_answers_before_it_commits(
+    serve, store, tmp_path, monkeypatch
+):
+    (tmp_path / "lazy_writer.py").write_text(LAZY_WRITER)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    load = under_fire(lambda: serve("--workers", 2, program=("-c", ACKNOWLEDGES_EARLY)), kills=4)
+    assert audit(load, store)["lost decision"] > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It sets another process's limits.")
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_failed_writes_are_refused_until_the_fault_ends(serve, store, eventually):
+    """A limit on file size stands in for a full disk."""
+    server = stocked(serve())
+    token = server.ok("POST", "decisions", {"placement": "p"})["offers"][0]["token"]
+    (worker,) = server.workers()
+    usual = worker.rlimit(resource.RLIMIT_FSIZE)
+    worker.rlimit(resource.RLIMIT_FSIZE, (4096, usual[1]))
+    for method, path, body in [
+        ("POST", "/v1/decisions", {"placement": "p"}),
+        ("POST", "/v1/clicks", {"token": token}),
+        ("PUT", "/v1/placements/other", {}),
+        ("GET", "/healthz", None),
+    ]:
+        answer = server.http.request(method, path, json=body)
+        assert (answer.status_code, answer.json()["error"]["code"]) == (503, "unavailable")
+    worker.rlimit(resource.RLIMIT_FSIZE, usual)
+    eventually(lambda: server.http.get("/healthz").is_success)
+    assert server.ok("POST", "clicks", {"token": token})["status"] == "billed"
+    server.ok("POST", "decisions", {"placement": "p"})
+    assert server.ok("GET", "placements/p/stats")["decisions"] == 2
+    assert len(server.ok("GET", "placements")["placements"]) == 1
+
+
+def test_workers_end_with_a_killed_supervisor(serve, eventually):
+    server = serve()
+    children = server.children()
+    server.process.kill()
+
+    def is_alive(child):
+        with suppress(psutil.Error):
+            return child.status() != psutil.STATUS_ZOMBIE
+
+    eventually(lambda: not any(map(is_alive, children)), 10)
