@@ -125,7 +125,14 @@ UPDATE lineups SET used_us = (SELECT coalesce(max(newest_us), 0) FROM (
     FROM placements UNION ALL SELECT max(last_us) FROM archive
 ) AS ends)
 """
-MIGRATIONS = [_FIRST, _SECOND]
+_THIRD = """
+-- The lift. `first_us` and `last_us` are the times of the first and last decision counted.
+CREATE TABLE comparisons (
+    placement TEXT NOT NULL, experiment BIGINT NOT NULL, settings TEXT,
+    first_us BIGINT, last_us BIGINT, PRIMARY KEY (placement, experiment)
+)
+"""
+MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 
 
 def migrate(store: Store) -> None:
