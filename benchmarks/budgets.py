@@ -17,8 +17,9 @@ from adgrove import Policy, match, simulate_market
 from adgrove.allocation.allocator import ALGORITHMS, Allocator
 from adgrove.allocation.comparison import allocate
 from adgrove.budgets.accounts import Accounts, Advertiser
-from adgrove.budgets.offer_book import Offer, OfferBook
+from adgrove.engine.decision import Request
 from adgrove.engine.market import Market, warm_up
+from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.simulation.market_instances import random_instance, triangular_instance
 
 
@@ -141,7 +142,7 @@ def decision_times(offers, keyword_bids, slots, calls=5000):
 
     def decide():
         for query in queries:
-            market.decide({}, next(clock), rng, query=query, slots=slots)
+            market.decide(Request(query=query, slots=slots), next(clock), rng)
 
     def estimate():
         for _ in queries:

@@ -63,7 +63,7 @@ def test_equal_worths_tie_whatever_floats_make_of_them(bids_of):
 
 @pytest.mark.parametrize(
     ("reserve", "prices"),
-    [(0, ["0.625", "0.40", "0.00"]), (450_000, ["0.625", "0.45", "0.45"]), (600_000, ["0.60"] * 2)],
+    [(0, ["0.625", "0.40", "0.01"]), (450_000, ["0.625", "0.45", "0.45"]), (600_000, ["0.60"] * 2)],
 )
 def test_second_prices(bids_of, reserve, prices):
     auction = Auction((1, 0.5), "second", reserve)

@@ -5,7 +5,7 @@ import pytest
 
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.days import day_at
-from adgrove.budgets.offer_book import Offer
+from adgrove.engine.offer_book import Offer
 from adgrove.errors import AdgroveError
 
 

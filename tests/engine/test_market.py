@@ -7,8 +7,9 @@ import pytest
 from adgrove import Allocator, Auction, Policy, read_bids
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.auction import split_charge
-from adgrove.budgets.offer_book import Offer, OfferBook
-from adgrove.engine.market import Market, warm_up
+from adgrove.engine.decision import Request
+from adgrove.engine.market import Market, warm_up, with_query
+from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.errors import AdgroveError
 
 DOLLAR, TODAY, NOON = 1_000_000, "1970-01-01", 43_200.0
@@ -26,7 +27,7 @@ def market_of(offers, budgets, policy=None, auction=None, pacing="asap"):
     for name, budget in budgets.items():
         accounts.put(Advertiser(name, budget, pacing=pacing), 0)
     policy = policy or Policy([offer.id for offer in offers], seed=0)
-    return Market(OfferBook(offers, accounts), policy, auction)
+    return Market(OfferBook(offers, accounts, auction), policy)
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_a_dollar_of_thirty_cent_clicks(rng, at_once, charges, pacing):
     market = market_of([Offer("ad", "a", 300_000)], {"a": DOLLAR}, pacing=pacing)
     billed, seen = 0, []
     for _ in range(6):
-        for ad in [ad for _ in range(at_once) for ad in market.decide({}, 60, rng).shown]:
+        for ad in [ad for _ in range(at_once) for ad in market.decide(Request(), 60, rng).shown]:
             charged, waived = split_charge(ad.price_micros, DOLLAR, billed)
             billed += charged
             market.book.accounts.set_billed("a", ad.date, billed)
@@ -56,7 +57,7 @@ def test_even_pacing_allows_a_few_clicks_just_after_midnight(rng, dollars, click
     market = market_of(offers, {"a": dollars * DOLLAR}, policy, pacing="even")
     billed = 0
     for request in range(1, 601):
-        if market.decide({}, request / 10, rng).shown and request % 40 == 0:
+        if market.decide(Request(), request / 10, rng).shown and request % 40 == 0:
             billed += 300_000
             market.book.accounts.set_billed("a", TODAY, billed)
             market.book.accounts.replan(request / 10)
@@ -81,9 +82,10 @@ def test_every_reason_for_losing(rng):
     market.book.accounts.set_billed("spent", TODAY, 9 * DOLLAR + 1)
     market.book.accounts.set_held_elsewhere({("held", TODAY): 10 * DOLLAR}, NOON)
     eligible = [offer.id for offer in offers if offer.id != "barred"]
-    asked = {"query": " RED shoes", "eligible": eligible, "explain": True, "hold": False}
-    decision = market.decide({"age": 3}, NOON, rng, **asked)
-    assert decision.context == {"age": 3, "query": "red shoes"}
+    asked = {"query": " RED shoes", "eligible": eligible, "explain": True, "is_trial": True}
+    decision = market.decide(Request({"age": 3}, **asked), NOON, rng)
+    keyword = market.candidates(Request(**asked), NOON).keyword
+    assert with_query({"age": 3}, keyword) == {"age": 3, "query": "red shoes"}
     assert decision.lost == {
         "twin": "advertiser_already_shown",
         "weak": "outranked",
@@ -97,11 +99,11 @@ def test_every_reason_for_losing(rng):
     }
     assert decision.scores["best"] == pytest.approx((0.1, 9 * DOLLAR, 0.9, 1), rel=0.01)
     assert market.book.accounts.holds(NOON) == {}
-    page = market.decide({}, NOON, rng, slots=5, **asked).shown
+    page = market.decide(Request(slots=5, **asked), NOON, rng).shown
     assert [(ad.offer, ad.price_micros) for ad in page] == [
         *[("best", 9 * DOLLAR), ("weak", DOLLAR), ("house", 0)]
     ]
-    assert market.decide({}, NOON, rng, eligible=[]).shown == []
+    assert market.decide(Request(eligible=[]), NOON, rng).shown == []
 
 
 @pytest.mark.parametrize("control", [False, True])
@@ -111,7 +113,7 @@ def test_logged_probabilities_are_the_true_ones(rng, control):
     market = market_of(offers, dict.fromkeys("abc", 10**15), policy)
     pages, chances = Counter(), {}
     for _ in range(4000):
-        first, second = market.decide({}, NOON, rng, slots=2, control=control).shown
+        first, second = market.decide(Request(slots=2, control=control), NOON, rng).shown
         assert (first.eligible.sum(), second.eligible.sum()) == (3, 2)
         pages[first.offer, second.offer] += 1 / 4000
         chances[first.offer, second.offer] = first.probability * second.probability
@@ -122,7 +124,7 @@ def test_logged_probabilities_are_the_true_ones(rng, control):
 def test_house_offers_get_the_policys_own_probabilities(rng):
     policy = taught({"a": 0.10, "b": 0.11, "c": 0.09}, "thompson")
     market = market_of([Offer(name) for name in "abc"], {}, policy)
-    decision = market.decide({}, NOON, rng, explain=True)
+    decision = market.decide(Request(explain=True), NOON, rng)
     chances = [score.probability for score in decision.scores.values()]
     assert chances == pytest.approx(policy.probabilities([{}])[0])
     assert set(decision.lost.values()) == {"outranked"}
@@ -141,7 +143,7 @@ def test_live_ranks_and_prices_are_those_of_the_offline_rule(rng):
     market = market_of(offers, dict.fromkeys(bids, 100 * DOLLAR), policy, auction, "even")
     leaders = set()
     for ads in offline.assign(["q"] * 500):
-        live = market.decide({}, NOON, rng, slots=2).shown
+        live = market.decide(Request(slots=2), NOON, rng).shown
         assert [(ad.offer, ad.price_micros) for ad in live] == [
             (ad.advertiser, ad.price * DOLLAR) for ad in ads
         ]
@@ -149,17 +151,60 @@ def test_live_ranks_and_prices_are_those_of_the_offline_rule(rng):
     assert len(leaders) > 1
 
 
+@pytest.mark.parametrize("explore", ["auto", "thompson", "epsilon"])
+def test_the_library_and_the_live_path_choose_alike_on_one_stream(rng, explore):
+    names, contexts = list("abcde"), [{"n": n} for n in rng.integers(0, 5, 3000).tolist()]
+    shown = rng.integers(0, 4, 3000)
+    clicks = rng.random(3000) < 0.1 + 0.1 * (shown == [own["n"] for own in contexts])
+    policy = Policy(names, "logistic", explore, seed=7)
+    policy.learn(contexts, [names[place] for place in shown], clicks)
+    market, draws = market_of([Offer(name) for name in names], {}, policy), np.random.default_rng(7)
+    lists = [sorted(rng.choice(names, 3, replace=False).tolist()) for _ in range(300)]
+    choices = policy.choose(contexts[:300], lists)
+    live = [
+        market.decide(Request(context, eligible=own), NOON, draws).shown[0]
+        for context, own in zip(contexts, lists, strict=False)
+    ]
+    assert [ad.offer for ad in live] == list(choices.offer)
+    assert [ad.probability for ad in live] == pytest.approx(choices.probability)
+
+
+@pytest.mark.parametrize("bid", [900_000, 700_000, 500_000, 300_000])
+def test_a_second_price_is_the_rivals_shaded_score_whatever_the_bid(rng, bid):
+    offers = [Offer("mine", "me", bid), Offer("rival", "rival", DOLLAR)]
+    budgets, policy = (
+        {"me": 100 * DOLLAR, "rival": 100 * DOLLAR},
+        taught({"mine": 0.1, "rival": 0.1}),
+    )
+    market = market_of(offers, budgets, policy, Auction(pricing="second"), "even")
+    market.book.accounts.set_billed("rival", TODAY, 85 * DOLLAR)
+    (ad,) = market.decide(Request(), NOON, rng).shown
+    shade = (1 - np.exp(-0.15)) / (1 - np.exp(-1))
+    assert (ad.offer, ad.price_micros) == ("mine", pytest.approx(shade * DOLLAR, abs=1))
+
+
+@pytest.mark.parametrize(("bid", "reserve", "price"), [(50, 0, 1), (0.4, 0, 0.4), (50, 20, 20)])
+def test_a_lone_bidder_pays_the_least_price_live_and_offline(rng, bid, reserve, price):
+    cent = DOLLAR // 100
+    auction = Auction(pricing="second", reserve_micros=reserve * cent)
+    market = market_of([Offer("ad", "a", int(bid * cent))], {"a": DOLLAR}, auction=auction)
+    assert market.decide(Request(), NOON, rng).shown[0].price_micros == price * cent
+    bids = read_bids([{"advertiser": "a", "keyword": "q", "bid": bid / 100, "budget": 1}])
+    (ad,) = Allocator(bids, "msvv", auction=auction).assign_one("q")
+    assert ad.price * DOLLAR == price * cent
+
+
 def test_holds_stop_delivery_survive_a_restart_and_end_with_the_day(rng):
     def start():
         return market_of([Offer("ad", "a", DOLLAR)], {"a": 5 * DOLLAR}, taught({"ad": 0.125}))
 
     first, second = start(), start()
-    ads = [ad for _ in range(100) for ad in first.decide({}, 86_390, rng).shown]
+    ads = [ad for _ in range(100) for ad in first.decide(Request(), 86_390, rng).shown]
     assert len(ads) == pytest.approx(40, abs=1)
     for ad in ads:
         second.book.accounts.restore_hold("a", ad.date, ad.hold_micros, 86_390, 86_395)
     assert second.book.accounts.holds(86_395) == first.book.accounts.holds(86_395)
-    (ad,) = first.decide({}, 86_400, rng).shown
+    (ad,) = first.decide(Request(), 86_400, rng).shown
     assert first.book.accounts.holds(86_400) == {("a", "1970-01-02"): ad.hold_micros}
 
 
@@ -169,7 +214,7 @@ def test_a_budget_lowered_below_the_bill_stops_delivery(rng):
     for budget, shown in [(10, 0), (30, 1)]:
         market.book.accounts.put(Advertiser("a", budget * DOLLAR), NOON)
         market.book.accounts.replan(NOON)
-        assert len(market.decide({}, NOON, rng).shown) == shown
+        assert len(market.decide(Request(), NOON, rng).shown) == shown
 
 
 @pytest.mark.parametrize(("workers", "delay_s"), [(1, 2), (1, 60), (3, 20)])
@@ -181,7 +226,7 @@ def test_a_small_busy_budget_is_billed_and_little_is_given_away(rng, workers, de
         ledgers, clicks, bill = [market.book.accounts for market in markets], [], 0
         for step in range(12_000):
             now = step / 20
-            for ad in markets[step % workers].decide({}, now, rng).shown:
+            for ad in markets[step % workers].decide(Request(), now, rng).shown:
                 if rng.random() < 0.2:
                     heapq.heappush(clicks, (now + rng.exponential(delay_s), now, ad.price_micros))
             while clicks and clicks[0][0] <= (now if step < 11_999 else np.inf):
@@ -213,5 +258,5 @@ def test_bad_requests_hold_nothing(rng, asked, message):
     warm_up()
     market = market_of([Offer("ad", "a", DOLLAR)], {"a": DOLLAR})
     with pytest.raises(AdgroveError, match=message):
-        market.decide({}, NOON, rng, **asked)
+        market.decide(Request(**asked), NOON, rng)
     assert market.book.accounts.holds(NOON) == {}

@@ -1,13 +1,18 @@
-"""The loop that gives a stream of queries to advertisers."""
+"""The loop that gives a stream of queries to advertisers.
+
+It stands apart from `engine.market` for speed, and shares its rules through `budgets.auction`.
+"""
 
 import numpy as np
 
 from adgrove.budgets.auction import (
     FIRST_PRICE,
     Record,
+    can_pay,
     expected_cost,
     is_ahead,
     msvv_shade,
+    note_win,
     second_price,
 )
 from adgrove.runtime.arrays import Array, Floats, Ints
@@ -34,10 +39,10 @@ def serve(
     accounts: Array,
     rule: int,
     weights: Floats,
-    reserve: int,
+    price_floor: int,
     keywords: Ints,
     progress: Floats,
-    luck: Floats,
+    uniforms: Floats,
     seen: Floats,
     placed_at: Ints,
     served: int,
@@ -45,7 +50,7 @@ def serve(
 ) -> float:
     """Fill `shown` for each of `keywords`, charge `accounts`, and count the keywords in `seen`.
 
-    `reserve` is `FIRST_PRICE` where winners pay their bids. `luck` holds a uniform number for each
+    `price_floor` is `FIRST_PRICE` where winners pay their bids. `uniforms` holds a number for each
     query and slot to draw clicks with, or nothing to charge expected costs. `placed_at` holds the
     number of the last query that showed each advertiser, and `served` that of the first one here.
     The result means nothing: it keeps the compiler from dropping the reads of `_fetch`.
@@ -63,31 +68,32 @@ def serve(
             continue
         seen[keyword] += 1
         for slot in range(len(weights)):
-            winner, best, top_worth, next_worth = NOBODY, -1.0, 0.0, 0.0
+            winner, best, top_score, next_score = NOBODY, -1.0, 0.0, 0.0
             for entry in range(np.uint64(starts[keyword]), np.uint64(starts[keyword + 1])):
                 account = accounts[np.uint64(bidder[entry])]
-                able = account["left"] >= bid[entry]
+                able = can_pay(account, bid[entry])
                 if slot:
                     able &= placed_at[bidder[entry]] != served + query
                 if account["throttled"]:
                     able &= not _sits_out(account, bid[entry], progress[query])
-                score = account["left"] if rule == BALANCE else worth[entry] * account["shade"]
-                score = score if able else -1.0
-                winner = int(np.int64(entry)) if score > best else winner
-                best = max(best, score)
-                offered = worth[entry] if able else 0.0
-                next_worth = max(next_worth, min(top_worth, offered))
-                top_worth = max(top_worth, offered)
+                score = worth[entry] * account["shade"] if able else -1.0
+                rank = account["left"] if rule == BALANCE and able else score
+                winner = int(np.int64(entry)) if rank > best else winner
+                best = max(best, rank)
+                next_score = max(next_score, min(top_score, score))
+                top_score = max(top_score, score)
             if winner == NOBODY:
                 break
             price, chance = bid[winner], rate[winner] * weights[slot]
-            if reserve != FIRST_PRICE:
-                rival = next_worth if worth[winner] == top_worth else top_worth
-                price = second_price(price, rate[winner], rival, reserve)
-            cost = (
-                price * (luck[query, slot] < chance) if len(luck) else expected_cost(price, chance)
-            )
-            _charge(accounts[bidder[winner]], rule, cost, bid[winner] * chance, price * chance)
+            account = accounts[bidder[winner]]
+            if price_floor != FIRST_PRICE:
+                rival = next_score if worth[winner] * account["shade"] == top_score else top_score
+                price = second_price(price, rate[winner] * account["shade"], rival, price_floor)
+            cost = expected_cost(price, chance)
+            if len(uniforms):
+                cost = price * (uniforms[query, slot] < chance)
+            note_win(account, bid[winner], price, chance)
+            _charge(account, rule, cost)
             if len(weights) > 1:
                 placed_at[bidder[winner]] = served + query
             shown[query, slot, ADVERTISER] = bidder[winner]
@@ -130,9 +136,7 @@ def _fetch(
 
 
 @inlined
-def _charge(account: Record, rule: int, cost: int, won: float, paid: float) -> None:
+def _charge(account: Record, rule: int, cost: int) -> None:
     account["left"] -= cost
-    account["won"] += won
-    account["paid"] += paid
     if rule >= MSVV:
         account["shade"] = account["correction"] * msvv_shade(account["left"], account["budget"])

@@ -6,6 +6,7 @@ Each advertiser is one `ACCOUNT` record, so that a bidder costs one trip to memo
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -16,7 +17,8 @@ from adgrove.runtime.jit import inlined
 
 PRICINGS = ("bid", "second")
 MAX_SLOTS = 100
-FIRST_PRICE = -1  # In place of a reserve, tells a kernel that winners pay their bids.
+FIRST_PRICE = -1  # In place of a price floor, tells a kernel that winners pay their bids.
+_LEAST_SECOND_PRICE_MICROS = 10_000  # Or a lone bidder's clicks would be free.
 
 ACCOUNT = np.dtype(
     [
@@ -25,7 +27,7 @@ ACCOUNT = np.dtype(
         ("shade", np.float64),  # What multiplies bid x click rate in the ranking.
         ("correction", np.float64),  # What the plan makes of MSVV's shade. 1 without a plan.
         ("throttled", np.int64),  # 1 if it sits out while it is ahead of the even schedule.
-        ("coin", np.int64),  # The bid, in micros, to spend the last of the budget with, or 0.
+        ("coin", np.int64),  # The bid that the end of the budget should divide by, in micros, or 0.
         ("won", np.float64),  # Bid x click rate of the ads shown, in micros.
         ("paid", np.float64),  # Price x click rate of the same ads.
     ]
@@ -66,13 +68,14 @@ class Auction:
         if self.reserve_micros < 0:
             raise AdgroveError("The reserve cannot be negative.")
 
-    @property
+    @cached_property
     def least_bid_micros(self) -> int:
         return max(self.reserve_micros, 1)
 
-    @property
+    @cached_property
     def price_floor(self) -> int:
-        return self.reserve_micros if self.pricing == "second" else FIRST_PRICE
+        least = max(self.reserve_micros, _LEAST_SECOND_PRICE_MICROS)
+        return least if self.pricing == "second" else FIRST_PRICE
 
     def weights(self, slots: int) -> list[float]:
         if not 1 <= slots <= MAX_SLOTS:
@@ -106,11 +109,27 @@ def is_ahead(left: float, budget: float, bid: int, progress: float) -> bool:
 
 
 @inlined
-def second_price(bid: int, rate: float, rival_worth: float, reserve: int) -> int:
-    """Return the price of a click at which the winner is worth as much as the best rival."""
-    if rival_worth >= bid * rate:
+def can_pay(account: Record, bid: int) -> bool:
+    return bool(account["left"] >= bid)
+
+
+@inlined
+def second_price(bid: int, shaded_rate: float, rival_score: float, price_floor: int) -> int:
+    """Return the lowest bid that would still have won, between the floor and the bid.
+
+    A score is bid x click rate x shade, and `shaded_rate` is the winner's click rate x shade.
+    """
+    if rival_score <= 0:
+        return min(bid, price_floor)
+    if rival_score >= bid * shaded_rate:
         return bid
-    return min(bid, max(reserve, _whole_micros(rival_worth / rate)))
+    return min(bid, max(price_floor, _whole_micros(rival_score / shaded_rate)))
+
+
+@inlined
+def note_win(account: Record, bid: int, price: int, click_chance: float) -> None:
+    account["won"] += bid * click_chance
+    account["paid"] += price * click_chance
 
 
 @inlined

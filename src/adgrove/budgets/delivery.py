@@ -1,18 +1,9 @@
-"""The budget steps of a live decision: who may be shown, at what shade, and at what price."""
+"""An advertiser's account during live decisions, where clicks are still to come."""
 
 import numpy as np
 
-from adgrove.budgets.auction import (
-    ACCOUNT,
-    FIRST_PRICE,
-    Record,
-    expected_cost,
-    is_ahead,
-    msvv_shade,
-    second_price,
-)
-from adgrove.money import MICROS
-from adgrove.runtime.arrays import Array, Bools, Floats, Ints
+from adgrove.budgets.auction import ACCOUNT, Record, msvv_shade
+from adgrove.runtime.arrays import Array
 from adgrove.runtime.jit import inlined, kernel
 
 LIVE_ACCOUNT = np.dtype(
@@ -28,118 +19,19 @@ LIVE_ACCOUNT = np.dtype(
 )
 HOUSE = -1  # In place of an account's row.
 
-# Where each offer stands. The first two are still in the running, and the rest are out.
-STANDINGS = (
-    "outranked",
-    "behind_paid_offers",
-    "shown",
-    "not_eligible",
-    "no_bid",
-    "below_reserve",
-    "advertiser_inactive",
-    "budget_spent",
-    "budget_held",
-    "ahead_of_pace",
-    "advertiser_already_shown",
-)
-PAID, FREE, SHOWN, _BARRED, _NO_BID, _LOW, _INACTIVE, _SPENT, _HELD, _AHEAD, _TWICE = range(11)
-
-
-@kernel
-def admit(
-    accounts: Array,
-    rows: Ints,
-    bids: Ints,
-    allowed: Bools,
-    least_bid: int,
-    now_s: float,
-    standing: Ints,
-) -> None:
-    """Set each offer's standing. `rows` holds its account, and `bids` its bid on this request."""
-    for offer in range(len(rows)):
-        if not allowed[offer]:
-            standing[offer] = _BARRED
-        elif rows[offer] == HOUSE:
-            standing[offer] = FREE
-        elif bids[offer] < least_bid:
-            standing[offer] = _LOW if bids[offer] else _NO_BID
-        else:
-            standing[offer] = _paid_standing(accounts[rows[offer]], bids[offer], now_s)
-
 
 @inlined
-def _paid_standing(account: Record, bid: int, now_s: float) -> int:
-    if not account["active"]:
-        return _INACTIVE
-    if account["left"] < bid:
-        return _SPENT
-    if _unclaimed(account) <= 0:
-        return _HELD
-    progress = (now_s - account["day_start_s"]) / (account["day_end_s"] - account["day_start_s"])
-    ahead = is_ahead(_unclaimed(account), account["budget"], bid, progress)
-    return _AHEAD if ahead and account["throttled"] and not account["asap"] else PAID
-
-
-@inlined
-def _unclaimed(account: Record) -> float:
+def unclaimed_micros(account: Record) -> float:
+    """Return the budget that is neither billed nor held."""
     return float(account["left"] - account["held"] - account["held_elsewhere"])
 
 
-@kernel
-def contenders(
-    accounts: Array, rows: Ints, bids: Ints, standing: Ints, drawn: Bools, worth: Floats
-) -> int:
-    """Mark who is in the next slot's draw, with what a click is worth there, and count them."""
-    tier = FREE
-    for offer in range(len(rows)):
-        tier = min(tier, standing[offer])
-    count = 0
-    for offer in range(len(rows)):
-        drawn[offer] = standing[offer] == tier
-        count += drawn[offer]
-        worth[offer] = 1.0
-        if drawn[offer] and tier == PAID:
-            account = accounts[rows[offer]]
-            shade = account["correction"] * msvv_shade(_unclaimed(account), account["budget"])
-            worth[offer] = bids[offer] / MICROS * (1.0 if account["asap"] else shade)
-    return count
-
-
-@kernel
-def settle(
-    accounts: Array,
-    rows: Ints,
-    bids: Ints,
-    rates: Floats,
-    standing: Ints,
-    winner: int,
-    weight: float,
-    reserve: int,
-) -> tuple[int, int]:
-    """Take the winner out of the running. Return its price, and the expected cost now held."""
-    standing[winner] = SHOWN
-    if rows[winner] == HOUSE:
-        return 0, 0
-    rival_worth = 0.0
-    for offer in range(len(rows)):
-        if standing[offer] == PAID and rows[offer] == rows[winner]:
-            standing[offer] = _TWICE
-        elif standing[offer] == PAID:
-            rival_worth = max(rival_worth, bids[offer] * _chance(rates[offer]))
-    price, rate = bids[winner], _chance(rates[winner])
-    if reserve != FIRST_PRICE:
-        price = second_price(price, rate, rival_worth, reserve)
-    hold = expected_cost(price, rate * weight)
-    account = accounts[rows[winner]]
-    account["held"] += hold
-    account["won"] += bids[winner] * rate * weight
-    account["paid"] += hold
-    return price, hold
-
-
 @inlined
-def _chance(rate: float) -> float:
-    return min(max(rate, 0.0), 1.0)
+def live_shade(account: Record) -> float:
+    """Return what multiplies the advertiser's bid x click rate in the ranking."""
+    if account["asap"]:
+        return 1.0
+    return float(account["correction"] * msvv_shade(unclaimed_micros(account), account["budget"]))
 
 
 @kernel
@@ -150,16 +42,3 @@ def fade_holds(accounts: Array, kept: float) -> None:
         held, elsewhere = account["held"] * kept, account["held_elsewhere"] * kept
         account["held"] = held if held >= 1 else 0.0
         account["held_elsewhere"] = elsewhere if elsewhere >= 1 else 0.0
-
-
-@kernel
-def bidders(
-    rows: Ints, bids: Ints, allowed: Bools, least_bid: int, rates: Floats
-) -> tuple[Ints, Floats]:
-    """Return the account and the worth of each offer that bids, whatever its budget."""
-    accounts, worth, count = np.empty(len(rows), np.int32), np.empty(len(rows)), 0
-    for offer in range(len(rows)):
-        if allowed[offer] and bids[offer] >= least_bid:
-            accounts[count], worth[count] = rows[offer], bids[offer] * _chance(rates[offer])
-            count += 1
-    return accounts[:count], worth[:count]

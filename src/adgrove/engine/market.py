@@ -1,217 +1,164 @@
 """The one decision pipeline:
 
-    eligible -> predict -> budget-aware score -> probabilities -> draw -> price -> hold
+    request -> candidates -> filters -> estimate -> score -> probabilities -> draw -> price -> hold
 
 It does no I/O, and is handed its clock and its randomness. Nothing vetoes an offer after the draw,
 so each logged probability is the true one.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from adgrove.budgets import delivery
 from adgrove.budgets.accounts import Accounts, Advertiser
-from adgrove.budgets.auction import Auction
+from adgrove.budgets.delivery import HOUSE
 from adgrove.budgets.keywords import keyword_key
-from adgrove.budgets.offer_book import Offer, OfferBook
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
+from adgrove.engine import slots
+from adgrove.engine.decision import QUERY, Candidates, Decision, Request, Score, Shown
+from adgrove.engine.eligibility import FILTERS, IN_THE_RUNNING, Reason
+from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import OfferList
 from adgrove.engine.policy import Policy
-from adgrove.errors import AdgroveError
 from adgrove.explore import draw_one
 from adgrove.features.request import Drift
-from adgrove.runtime.arrays import Bools, Floats, Ints
-
-QUERY = "query"  # The context's name for the query, by which click rates are learned.
-
-
-class Shown(NamedTuple):
-    offer: str
-    slot: int  # From 0.
-    probability: float  # Given the earlier slots.
-    price_micros: int  # For a click.
-    advertiser: str | None
-    date: str | None  # The advertiser's day, which a click is billed to.
-    hold_micros: int
-    rate: float  # The predicted reward, before the position's weight.
-    position_weight: float
-    eligible: Bools  # Which of the book's offers were in this slot's draw.
-
-
-class Score(NamedTuple):
-    """How an offer stood for the first slot."""
-
-    rate: float
-    bid_micros: int
-    score: float  # Rate x bid x budget shade, or the rate for a house offer. 0 if not in the draw.
-    probability: float
-
-
-class Decision(NamedTuple):
-    context: Mapping[str, Any]  # As the model saw it.
-    shown: list[Shown]
-    lost: dict[str, str] | None = None  # With `explain`: each offer's `delivery.STANDINGS`.
-    scores: dict[str, Score] | None = None
-
-
-class Estimate(NamedTuple):
-    """What the model expects of each of the book's offers, for one request."""
-
-    context: Mapping[str, Any]  # With the query.
-    key: str | None  # The query's `keyword_key`.
-    mean: Floats
-    spread: Floats
+from adgrove.runtime.arrays import Floats
 
 
 class Market:
-    """One placement's offers, policy and auction. Build a new one when the offers change."""
+    """One placement's offers and policy. Build a new one when the offers change."""
 
-    def __init__(self, book: OfferBook, policy: Policy, auction: Auction | None = None) -> None:
-        self.book, self.policy, self.auction = book, policy, auction or Auction()
+    def __init__(self, book: OfferBook, policy: Policy) -> None:
+        self.book, self.policy = book, policy
         known = OfferList(policy.offers)
-        places = [known.place(name) for name in book.ids]
-        same_order = places == list(range(len(known.names)))
-        self._columns = slice(None) if same_order else np.array(places, np.intp)
-        self._least_bid, self._price_floor = self.auction.least_bid_micros, self.auction.price_floor
-        self._weights: dict[int, list[float]] = {}
+        self._columns = np.array([known.place(name) for name in book.ids], np.intp)
+        needed = [own for own in FILTERS if own.is_needed(book)]
+        self._early_filters = [own.apply for own in needed if not own.follows_draws]
+        self._late_filters = [own.apply for own in needed if own.follows_draws]
+        self._weights: dict[int, list[float]] = {}  # By the number of slots.
 
-    def decide(
-        self,
-        context: Mapping[str, Any],
-        now_s: float,
-        rng: np.random.Generator,
-        *,
-        query: str | None = None,
-        slots: int = 1,
-        eligible: Iterable[str] | None = None,
-        control: bool = False,
-        explain: bool = False,
-        drift: Drift | None = None,
-        hold: bool = True,
-    ) -> Decision:
-        """Fill up to `slots` slots, paid offers first, and hold each ad's expected cost.
+    def decide(self, request: Request, now_s: float, rng: np.random.Generator) -> Decision:
+        """Take one request through `candidates`, `estimate` and `draw`."""
+        candidates = self.candidates(request, now_s)
+        self.estimate([candidates], None)
+        return self.draw(candidates, now_s, rng)
 
-        `control` draws uniformly from the same offers. `drift` goes to `Policy.estimate_one`.
-        Without `hold` this is a trial, which leaves the holds and the pacing as they were.
-        """
-        return self.decide_on(
-            self.estimate(context, query, drift),
-            now_s,
-            rng,
-            slots=slots,
-            eligible=eligible,
-            control=control,
-            explain=explain,
-            hold=hold,
-        )
+    def candidates(self, request: Request, now_s: float) -> Candidates:
+        """Return the offers worth estimating. With `explain`, those ruled out stay in the list."""
+        book, keyword = self.book, None if request.query is None else keyword_key(request.query)
+        places, accounts, bids = book.places, book.account_rows, book.bids_on(keyword)
+        if request.eligible is not None and not request.explain:
+            places = book.places_of(request.eligible)
+            accounts, bids = accounts[places], bids[places]
+        found = Candidates(request, keyword, places, accounts, bids, np.zeros(len(bids), np.uint8))
+        for apply in self._early_filters:
+            apply(book, found, now_s)
+        if np.count_nonzero(found.reasons) and not request.explain:
+            found.keep(found.reasons == IN_THE_RUNNING)
+        return found
 
-    def estimate(
-        self, context: Mapping[str, Any], query: str | None, drift: Drift | None
-    ) -> Estimate:
-        """The first half of `decide`. No budget affects it, so it can be done ahead."""
-        context, key = _with_query(context, query)
-        mean, spread = self.policy.estimate_one(context, drift)
-        return Estimate(context, key, mean[self._columns], spread[self._columns])
+    def estimate(self, group: Sequence[Candidates], drift: Drift | None) -> None:
+        """Set `mean` and `spread`, for several requests in one call to the model."""
+        contexts = [with_query(own.request.context, own.keyword) for own in group]
+        means, spreads = self.policy.estimate_each(contexts, drift)
+        for own, mean, spread in zip(group, means, spreads, strict=True):
+            columns = self._columns[own.places]
+            own.mean, own.spread = mean[columns], spread[columns]
 
-    def estimate_each(
-        self, requests: Sequence[tuple[Mapping[str, Any], str | None]], drift: Drift | None
-    ) -> list[Estimate]:
-        """Like `estimate`, for several pairs of a context and a query, in less time."""
-        contexts, keys = zip(*(_with_query(*request) for request in requests), strict=True)
-        means, spreads = (
-            np.ascontiguousarray(table[:, self._columns])
-            for table in self.policy.estimate_each(contexts, drift)
-        )
-        return list(map(Estimate, contexts, keys, means, spreads))
+    def draw(self, candidates: Candidates, now_s: float, rng: np.random.Generator) -> Decision:
+        """Fill the request's slots, paid offers first, and hold each ad's expected cost."""
+        request, book, accounts = candidates.request, self.book, self.book.accounts
+        rows, bids, reasons = candidates.accounts, candidates.bids_micros, candidates.reasons
+        mean, weights = candidates.mean, self._position_weights(request.slots)
+        if book.has_paid and not request.is_trial and accounts.pacer.count_request():
+            # Before the budgets' filter, since a plan must know who would bid if they could pay.
+            bidders = slots.bidders(rows, bids, mean, reasons)
+            accounts.pacer.record(now_s, candidates.keyword, *bidders, weights)
+        for apply in self._late_filters:
+            apply(book, candidates, now_s)
 
-    def decide_on(
-        self,
-        estimate: Estimate,
-        now_s: float,
-        rng: np.random.Generator,
-        *,
-        slots: int,
-        eligible: Iterable[str] | None,
-        control: bool,
-        explain: bool,
-        hold: bool,
-    ) -> Decision:
-        """The second half of `decide`."""
-        context, key, mean, spread = estimate
-        book, accounts = self.book, self.book.accounts
-        weights = self._weights.get(slots) or self._weights.setdefault(
-            slots, self.auction.weights(slots)
-        )
-        bids, allowed = book.bids_on(key), book.allowed(eligible)
-        untried = self.policy.untried[self._columns]
-
-        accounts.advance(now_s)
-        table = accounts.table if hold else accounts.table.copy()
-        count = len(bids)
-        standing, worth = np.empty(count, np.uint8), np.empty(count)
-        delivery.admit(table, book.rows, bids, allowed, self._least_bid, float(now_s), standing)
-        if hold and book.has_paid and accounts.pacer.count_request():
-            bidders = delivery.bidders(book.rows, bids, allowed, self._least_bid, mean)
-            accounts.pacer.record(now_s, key, *bidders, weights)
-
-        shown: list[Shown] = []
-        scores = self._scores(mean, bids, np.zeros(count), np.zeros(count)) if explain else None
+        table = accounts.table.copy() if request.is_trial else accounts.table
+        untried = self.policy.untried[self._columns[candidates.places]]
+        explorer, worth, shown = self.policy.explorer, np.empty(len(rows)), list[Shown]()
+        scores = self._scores(candidates, *np.zeros((2, len(rows)))) if request.explain else None
         for slot, weight in enumerate(weights):
-            drawn = np.empty(count, np.bool_)
-            rivals = delivery.contenders(table, book.rows, bids, standing, drawn, worth)
-            if not rivals:
+            in_draw = np.empty(len(rows), np.bool_)
+            if not (count := slots.contenders(table, rows, bids, reasons, in_draw, worth)):
                 break
-            if control:
-                chances: Floats = drawn / rivals
+            if request.control:
+                chances: Floats = in_draw / count
             else:
-                chances = self.policy.explorer.probabilities(mean, spread, worth, drawn, untried)
-            if explain and not slot:
-                scores = self._scores(mean, bids, worth * drawn, chances)
+                chances = explorer.probabilities(mean, candidates.spread, worth, in_draw, untried)
+            if request.explain and not slot:
+                scores = self._scores(candidates, worth * in_draw, chances)
             winner = draw_one(chances, rng)
-            price, held = delivery.settle(
-                table, book.rows, bids, mean, standing, winner, weight, self._price_floor
+            price, hold = slots.settle(
+                table, rows, bids, mean, reasons, winner, weight, book.auction.price_floor
             )
-            advertiser = book.advertisers[winner]
-            date = None if advertiser is None else accounts.days[book.rows.item(winner)].date
-            chance, rate = chances.item(winner), mean.item(winner)
-            offer = book.ids[winner]
+            offer = book.offers[candidates.places.item(winner)]
             shown.append(
-                Shown(offer, slot, chance, price, advertiser, date, held, rate, weight, drawn)
+                Shown(
+                    offer=offer.id,
+                    slot=slot,
+                    probability=chances.item(winner),
+                    price_micros=price,
+                    advertiser=offer.advertiser,
+                    date=offer.advertiser and accounts.days[rows.item(winner)].date,
+                    hold_micros=hold,
+                    rate=mean.item(winner),
+                    position_weight=weight,
+                    eligible=in_draw,
+                )
             )
-        return Decision(context, shown, self._reasons(standing, shown) if explain else None, scores)
+        return Decision(shown, self._lost(candidates, shown) if request.explain else None, scores)
 
-    def _scores(self, mean: Floats, bids: Ints, worth: Floats, chances: Floats) -> dict[str, Score]:
-        columns = (column.tolist() for column in (mean, bids, mean * worth, chances))
-        return dict(zip(self.book.ids, map(Score, *columns), strict=True))
+    def reasons(self, offers: Sequence[str], now_s: float) -> dict[str, Reason]:
+        """Run the filters alone, with each offer's highest bid. Return why some are ruled out."""
+        book, places = self.book, self.book.places_of(offers)
+        bids = np.array([book.offers[place].highest_bid_micros for place in places], np.int64)
+        reasons = np.zeros(len(places), np.uint8)
+        found = Candidates(Request(), None, places, book.account_rows[places], bids, reasons)
+        for apply in (*self._early_filters, *self._late_filters):
+            apply(book, found, now_s)
+        pairs = zip(self._names(found), reasons.tolist(), strict=True)
+        return {name: Reason(reason) for name, reason in pairs if reason != IN_THE_RUNNING}
 
-    def _reasons(self, standing: Ints, shown: list[Shown]) -> dict[str, str]:
-        if shown:  # A house offer that reached the last draw lost like any other.
-            standing[shown[-1].eligible & (standing == delivery.FREE)] = delivery.PAID
+    def _position_weights(self, count: int) -> list[float]:
+        if count not in self._weights:
+            self._weights[count] = self.book.auction.weights(count)
+        return self._weights[count]
+
+    def _names(self, candidates: Candidates) -> list[str]:
+        return [self.book.ids[place] for place in candidates.places.tolist()]
+
+    def _scores(self, candidates: Candidates, worth: Floats, chances: Floats) -> dict[str, Score]:
+        columns = (candidates.mean, candidates.bids_micros, candidates.mean * worth, chances)
+        scores = map(Score, *(column.tolist() for column in columns))
+        return dict(zip(self._names(candidates), scores, strict=True))
+
+    def _lost(self, candidates: Candidates, shown: list[Shown]) -> dict[str, str]:
+        reasons = candidates.reasons
+        if shown:
+            waiting = (reasons == IN_THE_RUNNING) & (candidates.accounts == HOUSE)
+            reasons[waiting & ~shown[-1].eligible] = Reason.BEHIND_PAID_OFFERS
         return {
-            offer: delivery.STANDINGS[code]
-            for offer, code in zip(self.book.ids, standing.tolist(), strict=True)
-            if code != delivery.SHOWN
+            name: Reason(reason).name.lower()
+            for name, reason in zip(self._names(candidates), reasons.tolist(), strict=True)
+            if reason != Reason.SHOWN
         }
 
 
-def _with_query(
-    context: Mapping[str, Any], query: str | None
-) -> tuple[Mapping[str, Any], str | None]:
-    key = None if query is None else keyword_key(query)
-    try:
-        return {**context, QUERY: key} if key else context, key
-    except TypeError:
-        raise AdgroveError(f"A context is a dict, not {type(context).__name__}.") from None
+def with_query(context: Mapping[str, Any], keyword: str | None) -> Mapping[str, Any]:
+    return {**context, QUERY: keyword} if keyword else context
 
 
 def warm_up() -> None:
     """Load the kernels of decisions and plans, so that no request waits for them."""
     accounts, rng = Accounts(), np.random.default_rng(0)
     accounts.put(Advertiser("a", 1), 0.0)
-    market = Market(OfferBook([Offer("o", "a", 1)], accounts), Policy(["o"]))
+    offers = [Offer("paid", "a", 1), Offer("paused", paused=True)]
+    market = Market(OfferBook(offers, accounts), Policy([offer.id for offer in offers]))
     for _ in range(FIRST_PLAN_QUERIES):
-        market.decide({}, 0.0, rng)
-    market.estimate_each([({}, None)], None)
+        market.decide(Request(), 0.0, rng)
     accounts.replan(1.0)

@@ -23,7 +23,7 @@ from numba.core import event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE = Path(__file__).parents[1]
-_CALLED_BY = {"allocation": ("budgets",)}
+_CALLED_BY = {"allocation": ("budgets",), "engine": ("budgets",)}
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 # Lets sums vectorize, and unlike full fast-math keeps NaN, which marks a missing value.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}

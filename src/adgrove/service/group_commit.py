@@ -61,8 +61,8 @@ class Writer:
         self._lineups_us: dict[int, int] = {}  # The store keeps each for decisions up to this time.
         self.is_failing = False
 
-    def check_room(self) -> None:
-        if len(self._batch.decisions) + len(self._batch.outcomes) >= MAX_QUEUED:
+    def check_room(self, coming: int = 0) -> None:
+        if len(self._batch.decisions) + len(self._batch.outcomes) + coming >= MAX_QUEUED:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
 
     def add(self, decision: Decision, served: journal.Served, lineup: Lineup) -> None:
@@ -152,17 +152,17 @@ class Writer:
                 if not done.done():
                     done.set_result(None)
             for outcome, result in zip(batch.outcomes, results, strict=True):
-                _settle(outcome.done, result)
+                settle(outcome.done, result)
         else:
             self._lineups_us.clear()  # The server that comes back may be a standby that lacks some.
             for done in [*batch.waiting, *(outcome.done for outcome in batch.outcomes)]:
-                _settle(done, StoreUnavailable(str(error)))
+                settle(done, StoreUnavailable(str(error)))
         self._busy = False
         if self._batch.waiting or self._batch.outcomes:
             self._wake()
 
 
-def _settle(done: "asyncio.Future[Any]", result: Any) -> None:
+def settle(done: "asyncio.Future[Any]", result: Any) -> None:
     if done.done():  # Its request was canceled.
         return
     if isinstance(result, Exception):

@@ -9,10 +9,11 @@ from ctypes import c_int64
 from typing import Any, TypeVar
 
 from adgrove.budgets.accounts import Accounts
+from adgrove.engine.eligibility import Reason
 from adgrove.money import MICROS, to_micros
 from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
-from adgrove.service.deciding.decider import Decider, Pending
+from adgrove.service.deciding.decider import Decider
 from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.group_commit import Batch, Writer
 from adgrove.service.messages import (
@@ -54,12 +55,14 @@ class Worker:
         self.accounts = Accounts()
         self.catalog = LiveCatalog(store, self.accounts, clock)
         self.writer = Writer(store, clock, self._complete)
-        # Outcomes wait for a lock that all nodes share. Where they can, decisions pass them.
-        self._bookkeeper = self.writer if store.has_one_writer else Writer(store, clock)
+        # Outcomes wait for a lock that all nodes share. A second writer spares decisions that wait.
+        self._outcome_writer = self.writer if store.has_one_writer else Writer(store, clock)
         self.counters: Counter[tuple[str, str]] = Counter()  # Not yet in the store.
         bell = c_int64() if bell is None else bell
         self._budgets = BudgetSync(store, self.accounts, clock, bell, self._report)
-        self.decider = Decider(self.catalog, self._budgets, self.signer, self.writer, clock, seed)
+        self.decider = Decider(
+            self.catalog, self._budgets, self.signer, self.writer, self.counters, clock, seed
+        )
         self._shared_s = 0.0
         self._long_work, self._folding = asyncio.Lock(), asyncio.Lock()
         self._chores: list[asyncio.Task[None]] = []
@@ -82,12 +85,12 @@ class Worker:
         self.stop_writing()
 
     def stop_writing(self) -> None:
-        for writer in {self.writer, self._bookkeeper}:
+        for writer in {self.writer, self._outcome_writer}:
             writer.close()
 
     async def exchange(self) -> None:
         """Tell the store of this worker's holds and counts, and learn of the others'."""
-        if self.decider.has_news or self.counters or self.writer.is_failing:
+        if self.decider.recorder.has_news or self.counters or self.writer.is_failing:
             await self._report()
         try:
             await self._budgets.poll()
@@ -121,43 +124,41 @@ class Worker:
 
     async def update_rollups(self) -> None:
         with suppress(StoreUnavailable):  # Reports still work on a full disk.
-            if self.decider.has_news or self.counters:
+            if self.decider.recorder.has_news or self.counters:
                 await self._report()
             async with self._folding:  # In turn, as in `run_long`.
                 await asyncio.to_thread(tally.fold, self.store)
 
     async def decide(self, request: DecisionRequest) -> DecisionAnswer:
-        decider = self.decider
-        live = decider.current(request) or await decider.refreshed(request)
-        return await self.finish(decider.begin(live, request))
-
-    async def finish(self, pending: Pending) -> DecisionAnswer:
-        answer = self.decider.log(await self.decider.draw_after_catching_up(pending))
-        await self.writer.flush()
-        return answer
+        return await self.decider.decide(request)
 
     async def trial(self, request: DecisionRequest) -> dict[str, Standing]:
         """Explain a decision that is neither logged nor held."""
-        live = self.decider.current(request) or await self.decider.refreshed(request)
-        await self._budgets.catch_up()
-        return self.decider.trial(live, request)
+        return (await self.decider.decide(request, is_trial=True)).explain or {}
+
+    async def reasons(self, placement: str, offers: list[str]) -> dict[str, Reason]:
+        """Say which of these offers the filters rule out now, for a request that tells nothing."""
+        await self.catalog.sync()
+        market = self.catalog.placement_for(DecisionRequest(placement)).market
+        present = [name for name in offers if name in market.book]
+        return market.reasons(present, self.clock())
 
     async def click(self, token: str) -> Click:
         key, slot, _ = self.signer.read(token)
-        click = await self._bookkeeper.record(Books.click, key, slot)
+        click = await self._outcome_writer.record(Books.click, key, slot)
         self.counters["clicks", click.status] += 1
         self._budgets.note(click)
         return click
 
     async def invalid_click(self, token: str) -> None:
         key, slot, _ = self.signer.read(token)
-        await self._bookkeeper.record(Books.invalid_click, key, slot)
+        await self._outcome_writer.record(Books.invalid_click, key, slot)
         self.counters["clicks", "invalid"] += 1
 
     async def reward(self, request: RewardRequest) -> OutcomeAnswer:
         key, slot, _ = self.signer.read(request.token)
         micros = _amount_micros(request.amount)
-        status = await self._bookkeeper.record(Books.reward, key, slot, request.id, micros)
+        status = await self._outcome_writer.record(Books.reward, key, slot, request.id, micros)
         live = self.catalog.placements.get(key.placement)
         if live and live.row.settings.goal != "amount":
             note = (
@@ -168,7 +169,7 @@ class Worker:
 
     async def impression(self, token: str) -> OutcomeAnswer:
         key, slot, _ = self.signer.read(token)
-        return OutcomeAnswer(await self._bookkeeper.record(Books.impression, key, slot))
+        return OutcomeAnswer(await self._outcome_writer.record(Books.impression, key, slot))
 
     async def destination(self, token: str) -> str:
         """Return the stored URL of a token's offer, even if the offer has since been deleted."""
@@ -188,11 +189,12 @@ class Worker:
         await self.writer.flush()
 
     def _complete(self, batch: Batch) -> None:
+        """Add this worker's holds and counts to a batch, at most once in `_SHARE_S`."""
         now_s = self.clock()
         if abs(now_s - self._shared_s) < _SHARE_S:
             return
-        self._shared_s, self.decider.has_news = now_s, False
-        batch.shared = self._budgets.shared(self.decider.next_us(now_s))
+        self._shared_s, self.decider.recorder.has_news = now_s, False
+        batch.shared = self._budgets.shared(self.decider.recorder.next_us(now_s))
         batch.entry.counters = [(*key, count) for key, count in self.counters.items()]
         self.counters.clear()
         for name, live in self.catalog.placements.items():

@@ -18,8 +18,9 @@ from adgrove.allocation.optimum import upper_bound
 from adgrove.allocation.readers.bid_file import as_bids
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.auction import Auction
-from adgrove.budgets.offer_book import Offer, OfferBook
-from adgrove.engine.market import QUERY, Market
+from adgrove.engine.decision import QUERY, Request
+from adgrove.engine.market import Market
+from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.money import MICROS
@@ -114,7 +115,7 @@ def _market(bids: Bids, policy: Policy, auction: Auction, pacing: str) -> Market
             by_advertiser[bids.advertiser[entry]][text] = int(bids.bid_micros[entry])
     named = zip(bids.advertisers, by_advertiser, strict=True)
     offers = [Offer(name, name, 0, own) for name, own in named]
-    return Market(OfferBook(offers, accounts), policy, auction)
+    return Market(OfferBook(offers, accounts, auction), policy)
 
 
 def _visits(
@@ -161,7 +162,8 @@ class _World:
         self.deliver_clicks(now_s)
         self._keep_up(now_s)
         query = self._queries[keyword]
-        for ad in self._market.decide({}, now_s, self._rng, query=query, slots=self._slots).shown:
+        request = Request(query=query, slots=self._slots)
+        for ad in self._market.decide(request, now_s, self._rng).shown:
             self.ledger.ads += 1
             chance = self._true_rates[keyword, self._numbers[ad.offer]] * ad.position_weight
             if clicked := self._rng.random() < chance:

@@ -10,8 +10,7 @@ import httpx
 import numpy as np
 import pytest
 
-from adgrove.budgets.delivery import STANDINGS
-from adgrove.service.dashboard.playground import REASONS
+from adgrove.engine.eligibility import WORDS, Reason
 
 ADMIN_KEY = "admin-key-for-tests"
 
@@ -258,4 +257,4 @@ def test_unknown_things_get_a_page_that_says_so(site, reader):
 
 
 def test_the_playground_has_words_for_every_reason():
-    assert set(STANDINGS) <= REASONS.keys()
+    assert set(WORDS) == set(Reason)

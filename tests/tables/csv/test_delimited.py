@@ -127,7 +127,7 @@ def test_rows_with_labels_need_the_option(saved):
         ("a,b\n1,2\n3,4\n5", "line 4: the header has 2 cells and this row has 1"),
         ('a,b\n1,2\n3,"x\n5,6\n', "line 3: a quote is opened and never closed"),
         ("a,b,a\n1,2,3\n", "2 columns named 'a'"),
-        (gzip.compress(b"a,b\n" + b"1,2\n" * 99)[:-12], "cut short"),
+        (gzip.compress(b"a,b\n" + b"1,2\n" * 99, mtime=0)[:-12], "cut short"),
         (b"\x89PNG\x00\x81\x8d", "not Parquet, a workbook, or text"),
         (b"PAR1 and no more", "damaged"),
         (b"PK\x03\x04 and no more", "damaged"),

@@ -8,6 +8,7 @@ from typing import Any
 from markupsafe import Markup
 from starlette.responses import Response
 
+from adgrove.engine.eligibility import Reason
 from adgrove.money import format_rounded, to_micros
 from adgrove.reports import charts
 from adgrove.reports.figures import lift_text
@@ -24,6 +25,13 @@ from adgrove.store.rollups import summaries
 from adgrove.store.rollups.tally import ALL_OFFERS
 
 MEASURES = {"clicks": "Click rate", "amount": "Amount", "billed": "Billed value"}
+# The reasons that hold whoever the visitor is.
+_STATES = {
+    Reason.PAUSED: "paused",
+    Reason.NOT_STARTED: "not started",
+    Reason.ENDED: "ended",
+    Reason.ADVERTISER_INACTIVE: "advertiser paused",
+}
 _UNTRAINED = versions.Training().outcome
 
 
@@ -32,7 +40,10 @@ async def overview(visit: Visit) -> Response:
 
 
 async def results(visit: Visit, placement: str) -> Response:
-    return await visit.show("placement.html", **await visit.worker.read(_results, visit, placement))
+    values = await visit.worker.read(_results, visit, placement)
+    reasons = await visit.worker.reasons(placement, list(values["offers"]))
+    states = {name: _STATES.get(reason, "") for name, reason in reasons.items()}
+    return await visit.show("placement.html", states=states, **values)
 
 
 def learning(db: Transaction, row: items.PlacementRow) -> str:
@@ -107,7 +118,6 @@ def _offers(
         "paged": paged,
         "offers": offers,
         "bids": {name: _bids(settings) for name, settings in offers.items()},
-        "states": {name: _state(db, own, visit.worker.clock()) for name, own in offers.items()},
         "totals": recent.totals(points),
         "all_shown": sum(shown.values()),
     }
@@ -121,16 +131,6 @@ def _bids(settings: OfferSettings) -> str:
     flat = [format_rounded(to_micros(settings.bid))] if settings.bid else []
     count = len(settings.bids or {})
     return " + ".join(flat + [f"{count:,} keyword{'s' * (count > 1)}"] * bool(count))
-
-
-def _state(db: Transaction, settings: OfferSettings, now_s: float) -> str:
-    owner = items.advertiser(db, settings.advertiser).settings if settings.advertiser else None
-    starts_s, ends_s = items.flight(settings, owner.timezone if owner else "UTC")
-    if settings.paused:
-        return "paused"
-    if owner and owner.paused:
-        return "advertiser paused"
-    return "not started" if now_s < starts_s else "ended" if now_s >= ends_s else ""
 
 
 def _proof(lift: Lift, row: items.PlacementRow) -> str:

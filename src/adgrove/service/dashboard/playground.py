@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
+from adgrove.engine.eligibility import WORDS
 from adgrove.errors import AdgroveError
 from adgrove.service.dashboard import forms
 from adgrove.service.dashboard.forms import Field
@@ -19,22 +20,6 @@ _FIELDS = [
     Field("context", "Context", forms.JSON, "What is known of the visitor, as a JSON object."),
     Field("query", "Query", help="What the visitor searched for, if anything."),
 ]
-REASONS = {
-    "shown": "Shown",
-    "outranked": "Lost the draw",
-    "behind_paid_offers": "Paid offers come first",
-    "not_eligible": "Not eligible",
-    "no_bid": "No bid on this query",
-    "below_reserve": "Its bid is below the reserve",
-    "advertiser_inactive": "Its advertiser is paused",
-    "budget_spent": "Today's budget cannot pay for a click",
-    "budget_held": "The rest of the budget is held for late clicks",
-    "ahead_of_pace": "Its spend is ahead of the even pace",
-    "advertiser_already_shown": "Its advertiser already has a slot",
-    "paused": "Paused",
-    "not_started": "Not started yet",
-    "ended": "Ended",
-}
 
 
 async def play(visit: Visit, placement: str) -> Response:
@@ -57,7 +42,7 @@ async def play(visit: Visit, placement: str) -> Response:
         texts=texts,
         errors=errors,
         standings=standings,
-        reasons=REASONS,
+        reasons={reason.name.lower(): words for reason, words in WORDS.items()},
     )
 
 

@@ -3,21 +3,21 @@
 import asyncio
 import hashlib
 import logging
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import msgspec
 
 from adgrove.budgets.accounts import Accounts, Advertiser
-from adgrove.budgets.offer_book import Offer, OfferBook
 from adgrove.engine.market import Market
+from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.features.request import Drift
 from adgrove.money import to_micros
+from adgrove.service.messages import DecisionRequest
 from adgrove.service.tokens import packed
 from adgrove.store import versions
 from adgrove.store.backend import Store
@@ -38,12 +38,10 @@ class Listing(NamedTuple):
 class LivePlacement:
     row: PlacementRow
     listings: dict[str, Listing]  # Deleted offers too, whose links still work.
-    resting: dict[str, str]  # Why each offer that is not live is not.
-    market: Market | None
+    market: Market
     lineup: Lineup
     model: int
     policy: Policy | None  # As its file has it.
-    valid_s: tuple[float, float]  # No offer starts or ends between these times.
     drift: Drift = field(default_factory=Counter)
     decisions: int = 0  # Like `drift`, since the last report.
 
@@ -70,6 +68,28 @@ class LiveCatalog:
         self._lock = asyncio.Lock()
         self._started = self._finished = 0
 
+    def is_current_for(self, request: DecisionRequest) -> bool:
+        """Say no if the store may hold a change that this request depends on."""
+        live = self.placements.get(request.placement)
+        return (
+            live is not None
+            and not live.row.deleted
+            and self.revision >= self.wanted_revision
+            and bool(live.listings)
+            and (not request.eligible or live.listings.keys() >= set(request.eligible))
+        )
+
+    def placement_for(self, request: DecisionRequest) -> LivePlacement:
+        """Return a request's placement, or refuse a name that does not exist."""
+        live = self.placements.get(request.placement)
+        if live is None or live.row.deleted:
+            known = [name for name, own in self.placements.items() if not own.row.deleted]
+            raise items.unknown("placement", request.placement, known)
+        for name in request.eligible or ():
+            if name not in live.listings:
+                raise items.unknown("offer", name, list(live.listings))
+        return live
+
     async def sync(self) -> None:
         """Catch up with every change made before this call. Callers that overlap share the work."""
         needed = self._started + 1
@@ -91,10 +111,10 @@ class LiveCatalog:
             offers[offer.placement].append(offer)
         moved = [self._put_advertiser(row, now_s) for row in news.advertisers]
         for name, live in self.placements.items():
-            if any(moved) or name in offers or not live.valid_s[0] <= now_s < live.valid_s[1]:
+            if any(moved) or name in offers:
                 rows.setdefault(name, live.row)
         for name, row in rows.items():
-            self.placements[name] = await asyncio.to_thread(self._build, row, offers[name], now_s)
+            self.placements[name] = await asyncio.to_thread(self._build, row, offers[name])
         self.revision = news.revision
 
     def _put_advertiser(self, row: AdvertiserRow, now_s: float) -> bool:
@@ -108,41 +128,30 @@ class LiveCatalog:
         self.advertisers[row.id] = row
         return old.settings.timezone != settings.timezone
 
-    def _build(self, row: PlacementRow, changed: list[OfferRow], now_s: float) -> LivePlacement:
+    def _build(self, row: PlacementRow, changed: list[OfferRow]) -> LivePlacement:
         old = self.placements.get(row.id)
         listings = (old.listings if old else {}) | {offer.id: _listing(offer) for offer in changed}
-        resting, valid_s = self._resting(row, listings, now_s)
-        names = sorted(listings.keys() - resting.keys())
+        names = sorted(name for name, listing in listings.items() if not listing.row.deleted)
+        offers = [self._scheduled(listings[name], row) for name in names]
+        book = OfferBook(offers, self._accounts, changes.auction_of(row.settings))
         model, policy = self._model(row, old)
-        market = None
-        if names:
-            book = OfferBook([listings[name].offer for name in names], self._accounts)
-            market = Market(
-                book, serving_policy(policy, names, row.settings), changes.auction_of(row.settings)
-            )
-        lineup = Lineup.of(names)
-        live = LivePlacement(row, listings, resting, market, lineup, model, policy, valid_s)
+        # A policy needs an offer, even where the placement has none.
+        market = Market(book, serving_policy(policy, names or [row.id], row.settings))
+        live = LivePlacement(row, listings, market, Lineup.of(names), model, policy)
         if old and old.model == model:
             live.drift, live.decisions = old.drift, old.decisions
         return live
 
-    def _resting(
-        self, row: PlacementRow, listings: dict[str, Listing], now_s: float
-    ) -> tuple[dict[str, str], tuple[float, float]]:
-        resting, edges = {}, [-math.inf, math.inf]
-        for name, listing in listings.items():
-            settings = listing.row.settings
-            advertiser = self.advertisers.get(settings.advertiser or "")
-            flight = items.flight(settings, advertiser.settings.timezone if advertiser else "UTC")
-            edges += flight
-            if listing.row.deleted:
-                resting[name] = "deleted"
-            elif settings.paused or row.settings.paused:
-                resting[name] = "paused"
-            elif not flight[0] <= now_s < flight[1]:
-                resting[name] = "not_started" if now_s < flight[0] else "ended"
-        since_s = max(edge for edge in edges if edge <= now_s)
-        return resting, (since_s, min(edge for edge in edges if edge > now_s))
+    def _scheduled(self, listing: Listing, placement: PlacementRow) -> Offer:
+        """Add what depends on the offer's placement, and on its advertiser's time zone."""
+        settings = listing.row.settings
+        paused = settings.paused or placement.settings.paused
+        if not (paused or settings.starts or settings.ends):
+            return listing.offer
+        advertiser = self.advertisers.get(settings.advertiser or "")
+        timezone = advertiser.settings.timezone if advertiser else "UTC"
+        starts_s, ends_s = items.flight(settings, timezone)
+        return replace(listing.offer, paused=paused, starts_s=starts_s, ends_s=ends_s)
 
     def _model(self, row: PlacementRow, old: LivePlacement | None) -> tuple[int, Policy | None]:
         if not row.model or row.deleted:
@@ -156,8 +165,7 @@ class LiveCatalog:
         except AdgroveError as error:
             logging.getLogger("adgrove").warning(str(error))
             return (old.model, old.policy) if old else (0, None)
-        policy.estimate_one({}, Counter())  # So that no request waits for their kernels.
-        policy.estimate_each([{}], Counter())
+        policy.estimate_each([{}], Counter())  # So that no request waits for its kernels.
         return row.model, policy
 
 

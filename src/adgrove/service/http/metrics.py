@@ -21,6 +21,13 @@ from adgrove.store.catalog import items
 from adgrove.store.log.records import US
 from adgrove.store.rollups import summaries
 
+# The label and the meaning of each of `Worker.counters`.
+_COUNTERS = {
+    "clicks": ("status", "Clicks reported."),
+    "errors": ("status", "Requests refused."),
+    "fallbacks": ("step", "Groups of requests that failed a step, and were tried one by one."),
+}
+
 
 class _StoreCollector(Collector):
     def __init__(self, db: Transaction, now_s: float) -> None:
@@ -32,10 +39,10 @@ class _StoreCollector(Collector):
         yield from self._advertisers()
 
     def _requests(self) -> Iterator[Metric]:
-        for name, words in (("clicks", "Clicks reported."), ("errors", "Requests refused.")):
-            family = CounterMetricFamily(f"adgrove_{name}", words, labels=["status"])
-            for status, count in counters.by_label(self._db, name).items():
-                family.add_metric([status], count)
+        for name, (label, words) in _COUNTERS.items():
+            family = CounterMetricFamily(f"adgrove_{name}", words, labels=[label])
+            for value, count in counters.by_label(self._db, name).items():
+                family.add_metric([value], count)
             yield family
         counts = counters.by_label(self._db, "latency")
         totals = accumulate(counts.get(label, 0) for label in LATENCY_LABELS)

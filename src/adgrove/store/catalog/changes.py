@@ -10,7 +10,7 @@ from msgspec import structs
 
 from adgrove.budgets.auction import Auction
 from adgrove.budgets.days import zone_named
-from adgrove.budgets.offer_book import Offer
+from adgrove.engine.offer_book import Offer
 from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.engine.saved import portable
 from adgrove.explore import Explorer

@@ -1,5 +1,6 @@
 """A placement's offers and their bids, laid out for quick decisions."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from adgrove.budgets.accounts import Accounts
+from adgrove.budgets.auction import Auction
 from adgrove.budgets.delivery import HOUSE
 from adgrove.budgets.keywords import keyword_key
 from adgrove.errors import AdgroveError, suggest
-from adgrove.runtime.arrays import Bools, Ints
+from adgrove.runtime.arrays import Ints
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,9 @@ class Offer:
     advertiser: str | None = None
     bid_micros: int | None = None
     bids_micros: Mapping[str, int] = field(default_factory=dict)
+    paused: bool = False
+    starts_s: float = -math.inf
+    ends_s: float = math.inf
 
     def __post_init__(self) -> None:
         has_bid = self.bid_micros is not None or bool(self.bids_micros)
@@ -38,21 +43,35 @@ class Offer:
                 raise AdgroveError(f"Offer {self.id!r} has two different bids on {key!r}.")
         object.__setattr__(self, "bids_micros", folded)
 
+    @property
+    def highest_bid_micros(self) -> int:
+        return max([self.bid_micros or 0, *self.bids_micros.values()])
+
 
 class OfferBook:
-    def __init__(self, offers: Sequence[Offer], accounts: Accounts) -> None:
-        self.accounts = accounts
+    """An offer's place is its index in `offers`, and in each of the arrays."""
+
+    def __init__(
+        self, offers: Sequence[Offer], accounts: Accounts, auction: Auction | None = None
+    ) -> None:
+        self.offers, self.accounts, self.auction = offers, accounts, auction or Auction()
         self.ids = [offer.id for offer in offers]
-        self.advertisers = [offer.advertiser for offer in offers]
         self._places = {name: place for place, name in enumerate(self.ids)}
         if len(self._places) < len(offers):
             raise AdgroveError(f"Two offers are named {Counter(self.ids).most_common(1)[0][0]!r}.")
-        rows = [HOUSE if name is None else accounts.row(name) for name in self.advertisers]
-        self.rows = np.array(rows, np.int32)
+        self.places: Ints = np.arange(len(offers))
+        rows = [accounts.row(offer.advertiser) if offer.advertiser else HOUSE for offer in offers]
+        self.account_rows = np.array(rows, np.int32)
+        self.paused = np.array([offer.paused for offer in offers], np.bool_)
+        self.starts_s = np.array([offer.starts_s for offer in offers], np.float64)
+        self.ends_s = np.array([offer.ends_s for offer in offers], np.float64)
         self.has_paid = any(row != HOUSE for row in rows)
-        self._all = np.ones(len(offers), np.bool_)
+        self.has_dates = bool(np.isfinite([self.starts_s, self.ends_s]).any())
         self._flat_bids = np.array([offer.bid_micros or 0 for offer in offers], np.int64)
         self._index_keywords(offers)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
 
     def _index_keywords(self, offers: Sequence[Offer]) -> None:
         numbers: dict[str, int] = {}
@@ -74,15 +93,12 @@ class OfferBook:
         bids[self._bidders[entries]] = self._bids[entries]
         return bids
 
-    def allowed(self, eligible: Iterable[str] | None) -> Bools:
-        if eligible is None:
-            return self._all
-        if isinstance(eligible, str):
-            raise AdgroveError(f"eligible must be a list of offers, such as [{eligible!r}].")
-        mask = np.zeros(len(self.ids), np.bool_)
+    def places_of(self, names: Iterable[str]) -> Ints:
+        """Return the distinct places of these offers, in order."""
+        if isinstance(names, str):
+            raise AdgroveError(f"eligible must be a list of offers, such as [{names!r}].")
         try:
-            mask[[self._places[name] for name in eligible]] = True
+            return np.array(sorted({self._places[name] for name in names}), np.intp)
         except KeyError as error:
             name = str(error.args[0])
             raise AdgroveError(f"There is no offer {name!r}. {suggest(name, self.ids)}") from None
-        return mask

@@ -1,0 +1,67 @@
+"""What goes into one decision, and what comes out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from adgrove.runtime.arrays import Bools, Floats, Ints
+
+QUERY = "query"  # The context's name for the query, by which click rates are learned.
+
+
+class Request(Struct, gc=False):
+    context: Mapping[str, Any] = {}
+    query: str | None = None
+    slots: int = 1
+    eligible: Sequence[str] | None = None  # None means every offer.
+    visitor: bytes | None = None  # A keyed hash of the visitor's id.
+    control: bool = False  # Draw evenly, whatever the model says.
+    explain: bool = False
+    is_trial: bool = False  # Leave the holds and the pacing as they were.
+
+
+class Candidates(Struct, gc=False):
+    """The offers that one request may show. Each array has an entry for each of them."""
+
+    request: Request
+    keyword: str | None  # The query's `keyword_key`.
+    places: Ints  # In the offer book.
+    accounts: Ints  # The row of each one's advertiser, or `HOUSE`.
+    bids_micros: Ints
+    reasons: Ints  # Each one's `Reason`, which filters and draws set.
+    mean: Floats = np.empty(0)  # The expected reward, once it is estimated.
+    spread: Floats = np.empty(0)  # Its uncertainty.
+
+    def keep(self, kept: Bools) -> None:
+        self.places, self.accounts = self.places[kept], self.accounts[kept]
+        self.bids_micros, self.reasons = self.bids_micros[kept], self.reasons[kept]
+
+
+class Shown(NamedTuple):
+    offer: str
+    slot: int  # From 0.
+    probability: float  # Given the earlier slots.
+    price_micros: int  # For a click.
+    advertiser: str | None
+    date: str | None  # The advertiser's day, which a click is billed to.
+    hold_micros: int
+    rate: float  # The predicted reward, before the position's weight.
+    position_weight: float
+    eligible: Bools  # Which of the candidates were in this slot's draw.
+
+
+class Score(NamedTuple):
+    """How an offer stood for the first slot."""
+
+    rate: float
+    bid_micros: int
+    score: float  # Rate x bid x budget shade, or the rate for a house offer. 0 if not in the draw.
+    probability: float
+
+
+class Decision(NamedTuple):
+    shown: list[Shown]
+    lost: dict[str, str] | None = None  # With `explain`: the `Reason` of each offer not shown.
+    scores: dict[str, Score] | None = None

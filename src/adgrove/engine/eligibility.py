@@ -1,0 +1,142 @@
+"""Who may be shown: one ordered list of filters, and the reason that each gives.
+
+A filter marks the candidates that it rules out, and the first reason stands. Filters run before
+the draw, or the logged probabilities would be false.
+"""
+
+from collections.abc import Callable
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from adgrove.budgets.auction import Record, can_pay, is_ahead
+from adgrove.budgets.delivery import HOUSE, unclaimed_micros
+from adgrove.engine.decision import Candidates
+from adgrove.engine.offer_book import OfferBook
+from adgrove.runtime.arrays import Array, Bools, Ints
+from adgrove.runtime.jit import inlined, kernel
+
+
+class Reason(IntEnum):
+    """Where a candidate stands. `explain` gives the name in lower case."""
+
+    OUTRANKED = 0  # Still in the running, so if it is not shown, it lost the draw.
+    PAUSED = auto()
+    NOT_STARTED = auto()
+    ENDED = auto()
+    NOT_ELIGIBLE = auto()
+    NO_BID = auto()
+    BELOW_RESERVE = auto()
+    ADVERTISER_INACTIVE = auto()
+    BUDGET_SPENT = auto()
+    BUDGET_HELD = auto()
+    AHEAD_OF_PACE = auto()
+    ADVERTISER_ALREADY_SHOWN = auto()
+    BEHIND_PAID_OFFERS = auto()
+    SHOWN = auto()
+
+
+IN_THE_RUNNING = Reason.OUTRANKED.value
+WORDS = {
+    Reason.OUTRANKED: "Lost the draw",
+    Reason.PAUSED: "Paused",
+    Reason.NOT_STARTED: "Not started yet",
+    Reason.ENDED: "Ended",
+    Reason.NOT_ELIGIBLE: "Not eligible",
+    Reason.NO_BID: "No bid on this query",
+    Reason.BELOW_RESERVE: "Its bid is below the reserve",
+    Reason.ADVERTISER_INACTIVE: "Its advertiser is paused",
+    Reason.BUDGET_SPENT: "Today's budget cannot pay for a click",
+    Reason.BUDGET_HELD: "The rest of the budget is held for late clicks",
+    Reason.AHEAD_OF_PACE: "Its spend is ahead of the even pace",
+    Reason.ADVERTISER_ALREADY_SHOWN: "Its advertiser already has a slot",
+    Reason.BEHIND_PAID_OFFERS: "Paid offers come first",
+    Reason.SHOWN: "Shown",
+}
+
+
+class Filter(NamedTuple):
+    apply: Callable[[OfferBook, Candidates, float], None]  # It also gets the time.
+    is_needed: Callable[[OfferBook], bool]  # So that a rule which no offer has costs nothing.
+    # Whether the draw just before may change its answer. If not, it runs ahead of the model, which
+    # then skips whatever it ruled out.
+    follows_draws: bool = False
+
+
+def _paused(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+    _rule_out(candidates, book.paused[candidates.places], Reason.PAUSED)
+
+
+def _dates(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+    _rule_out(candidates, now_s < book.starts_s[candidates.places], Reason.NOT_STARTED)
+    _rule_out(candidates, now_s >= book.ends_s[candidates.places], Reason.ENDED)
+
+
+def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+    """Only `explain` makes candidates of the offers that a request left out."""
+    request = candidates.request
+    if request.explain and request.eligible is not None:
+        left_out = ~np.isin(candidates.places, book.places_of(request.eligible))
+        _rule_out(candidates, left_out, Reason.NOT_ELIGIBLE)
+
+
+def _bids(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+    least = book.auction.least_bid_micros
+    _check_bids(candidates.accounts, candidates.bids_micros, least, candidates.reasons)
+
+
+def _budgets(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+    book.accounts.advance(now_s)
+    table, bids = book.accounts.table, candidates.bids_micros
+    _check_budgets(table, candidates.accounts, bids, float(now_s), candidates.reasons)
+
+
+FILTERS = (
+    Filter(_paused, lambda book: bool(book.paused.any())),
+    Filter(_dates, lambda book: book.has_dates),
+    Filter(_named, lambda book: True),
+    Filter(_bids, lambda book: book.has_paid),
+    Filter(_budgets, lambda book: book.has_paid, follows_draws=True),
+)
+
+
+def _rule_out(candidates: Candidates, fails: Bools, reason: Reason) -> None:
+    _mark(candidates.reasons, fails, int(reason))
+
+
+@kernel
+def _mark(reasons: Ints, fails: Bools, reason: int) -> None:
+    for candidate in range(len(reasons)):
+        if fails[candidate] and reasons[candidate] == IN_THE_RUNNING:
+            reasons[candidate] = reason
+
+
+@kernel
+def _check_bids(accounts: Ints, bids: Ints, least_bid: int, reasons: Ints) -> None:
+    for candidate, bid in enumerate(bids):
+        is_paid = accounts[candidate] != HOUSE
+        if is_paid and bid < least_bid and reasons[candidate] == IN_THE_RUNNING:
+            reasons[candidate] = Reason.BELOW_RESERVE if bid else Reason.NO_BID
+
+
+@kernel
+def _check_budgets(table: Array, accounts: Ints, bids: Ints, now_s: float, reasons: Ints) -> None:
+    for candidate, row in enumerate(accounts):
+        if row != HOUSE and reasons[candidate] == IN_THE_RUNNING:
+            reasons[candidate] = _budget_reason(table[row], bids[candidate], now_s)
+
+
+@inlined
+def _budget_reason(account: Record, bid: int, now_s: float) -> Reason:
+    if not account["active"]:
+        return Reason.ADVERTISER_INACTIVE
+    if not can_pay(account, bid):
+        return Reason.BUDGET_SPENT
+    if unclaimed_micros(account) <= 0:
+        return Reason.BUDGET_HELD
+    progress = (now_s - account["day_start_s"]) / (account["day_end_s"] - account["day_start_s"])
+    ahead = is_ahead(unclaimed_micros(account), account["budget"], bid, progress)
+    if ahead and account["throttled"] and not account["asap"]:
+        return Reason.AHEAD_OF_PACE
+    return Reason.OUTRANKED

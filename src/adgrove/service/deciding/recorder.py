@@ -1,0 +1,102 @@
+"""From a drawn decision to its row in the log, and to its answer."""
+
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+
+from adgrove.engine.decision import Candidates, Decision, Shown
+from adgrove.engine.market import with_query
+from adgrove.money import format_micros
+from adgrove.service import tokens
+from adgrove.service.deciding.live_catalog import LivePlacement
+from adgrove.service.deciding.pending import Pending
+from adgrove.service.group_commit import Writer
+from adgrove.service.messages import DecisionAnswer, ShownOffer, Standing
+from adgrove.store.log import records
+from adgrove.store.log.records import US, Slot
+from adgrove.store.rollups.journal import Served
+
+_encode = msgspec.json.Encoder().encode
+_money = lru_cache(4096)(format_micros)
+_id_ending = lru_cache(4096)(tokens.id_ending)
+
+
+class Recorder:
+    def __init__(self, worker: int, signer: tokens.Signer, writer: Writer) -> None:
+        self._worker, self._signer, self._writer = worker, signer, writer
+        self._last_us = 0
+        self.has_news = False  # Whether there are holds or counts that the store lacks.
+
+    def next_us(self, now_s: float) -> int:
+        """Return a time that this worker has not used, for a decision's key."""
+        self._last_us = max(int(now_s * US), self._last_us + 1)
+        return self._last_us
+
+    def record(self, pending: Pending, now_s: float) -> None:
+        """Hand a decision to the writer. Its answer must wait for the next `Writer.flush`."""
+        live, candidates, shown = pending.live, pending.candidates, pending.decision.shown
+        row, request, time_us = live.row, candidates.request, self.next_us(now_s)
+        if candidates.keyword:
+            pending.context_json = _encode(with_query(pending.body.context, candidates.keyword))
+        logged = records.Decision(
+            time_us=time_us,
+            worker=self._worker,
+            placement=row.id,
+            closes_us=int((now_s + row.settings.click_window_s) * US),
+            visitor=request.visitor,
+            control=int(request.control),
+            experiment=row.experiment,
+            model=live.model,
+            needs_confirming=int(row.settings.confirm_shown),
+            lineup=live.lineup.id,
+            slots=_encode([_slot(ad, candidates, live) for ad in shown]).decode(),
+            context=pending.context_json.decode(),
+        )
+        names = [ad.offer for ad in shown]
+        served = Served(row.id, time_us, row.experiment, logged.control, request.visitor, names)
+        name = tokens.decision_id(time_us, _id_ending(logged.worker, row.id))
+        offers = [self._shown_offer(ad, name, live) for ad in shown]
+        standings = standings_of(pending.decision) if request.explain else None
+        pending.answer = DecisionAnswer(name, offers, standings)
+        self._writer.add(logged, served, live.lineup)
+        live.decisions += 1
+        self.has_news = True
+
+    def _shown_offer(self, ad: Shown, decision: str, live: LivePlacement) -> ShownOffer:
+        listing = live.listings[ad.offer]
+        token = self._signer.token(decision, ad.slot, listing.packed_id)
+        return ShownOffer(ad.offer, ad.probability, _money(ad.price_micros), token, listing.payload)
+
+
+def _slot(ad: Shown, candidates: Candidates, live: LivePlacement) -> Slot:
+    eligible = ad.eligible
+    if len(eligible) < len(live.market.book.ids):
+        eligible = np.zeros(len(live.market.book.ids), np.bool_)
+        eligible[candidates.places] = ad.eligible
+    return Slot(
+        offer=ad.offer,
+        probability=ad.probability,
+        price_micros=ad.price_micros,
+        advertiser=ad.advertiser,
+        date=ad.date,
+        hold_micros=ad.hold_micros,
+        rate=ad.rate,
+        position_weight=ad.position_weight,
+        eligible=_packed_bits(eligible.tobytes()),
+    )
+
+
+@lru_cache(256)
+def _packed_bits(flags: bytes) -> bytes:
+    return np.packbits(np.frombuffer(flags, np.bool_)).tobytes()
+
+
+def standings_of(decision: Decision) -> dict[str, Standing]:
+    lost = decision.lost or {}
+    return {
+        offer: Standing(
+            lost.get(offer, "shown"), own.rate, _money(own.bid_micros), own.score, own.probability
+        )
+        for offer, own in (decision.scores or {}).items()
+    }
