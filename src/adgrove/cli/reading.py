@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
@@ -23,22 +24,59 @@ def _column(help: str) -> Any:
     return typer.Option(metavar="COL", help=help, rich_help_panel="Columns of the log")
 
 
+def _shape(*flags: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(
+        *flags, metavar=metavar, help=help, rich_help_panel="Totals, events and gaps"
+    )
+
+
 def _file(*flags: str, help: str) -> Any:
     return typer.Option(*flags, help=help, rich_help_panel="Unclear files", show_default=False)
 
 
 def _columns(
     offer: Annotated[str, _column("The offer that was shown.")] = "offer",
-    reward: Annotated[str, _column("The click (0 or 1) or the amount.")] = "reward",
+    reward: Annotated[
+        str | None, _column("The click (0 or 1) or the amount. COL=VALUE is 1 for that value.")
+    ] = None,
     propensity: Annotated[str | None, _column("The probability of the offer shown.")] = None,
     eligible: Annotated[str | None, _column("The offers that could have been shown.")] = None,
     visitor: Annotated[str | None, _column("The visitor, if visitors return.")] = None,
     time: Annotated[str | None, _column("When the offer was shown.")] = None,
     ignore: Annotated[list[str] | None, _column("Not context. May be repeated.")] = None,
+    impressions: Annotated[
+        str | None, _shape(metavar="COL", help="A row totals this many showings.")
+    ] = None,
+    id: Annotated[
+        list[str] | None,
+        _shape(metavar="COL", help="Rows that share it are one showing. May be repeated."),
+    ] = None,
+    outcomes: Annotated[
+        Path | None, _shape(metavar="FILE", help="Clicks or amounts, joined by --id.")
+    ] = None,
+    empty_as_zero: Annotated[
+        bool, _shape("--empty-as-zero", help="An empty reward means no click.")
+    ] = False,
+    skip_empty: Annotated[
+        bool, _shape("--skip-empty", help="Leave out rows with no offer, reward, time and so on.")
+    ] = False,
 ) -> "LogColumns":
     from adgrove.tables import LogColumns
 
-    return LogColumns(offer, reward, propensity, eligible, visitor, time, tuple(ignore or ()))
+    return LogColumns(
+        offer,
+        reward,
+        propensity,
+        eligible,
+        visitor,
+        time,
+        tuple(ignore or ()),
+        impressions=impressions,
+        id=tuple(id or ()),
+        outcomes=outcomes,
+        empty_as_zero=empty_as_zero,
+        skip_empty=skip_empty,
+    )
 
 
 def _reading(
@@ -53,12 +91,24 @@ def _reading(
         bool, _file("--row-labels", help="Rows start with a label that has no header.")
     ] = False,
     sheet: Annotated[str | None, _file(help="The sheet of a workbook.")] = None,
+    pad_short_rows: Annotated[
+        bool, _file("--pad-short-rows", help="Short rows end in empty cells.")
+    ] = False,
+    skip_bad_rows: Annotated[
+        bool, _file("--skip-bad-rows", help="Leave out rows with too few or too many cells.")
+    ] = False,
 ) -> "ReadOptions":
     from adgrove.tables import ReadOptions
 
-    if decimal is None:
-        return ReadOptions(None, day_first, header, row_labels, sheet)
-    return ReadOptions("." if decimal is _Mark.point else ",", day_first, header, row_labels, sheet)
+    return ReadOptions(
+        decimal=None if decimal is None else "." if decimal is _Mark.point else ",",
+        day_first=day_first,
+        header=header,
+        row_labels=row_labels,
+        sheet=sheet,
+        pad_short_rows=pad_short_rows,
+        skip_bad_rows=skip_bad_rows,
+    )
 
 
 _GROUPS: dict[str, Callable[..., object]] = {

@@ -8,7 +8,7 @@ import logging
 import threading
 from collections.abc import Callable
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from adgrove.cluster.connection import connected
@@ -33,6 +33,8 @@ def on_log(
     if address is None:
         return work(read_log(source, columns, reading, lazily=True))
     source = for_other_processes(paths_in(source)) or source
+    if columns.outcomes is not None and (files := for_other_processes(paths_in(columns.outcomes))):
+        columns = replace(columns, outcomes=files)
     with connected(address) as client:
         job = client.submit(_lead, lambda: on_log(work, source, columns, reading, None), pure=False)
         outcome: Outcome[Result] = job.result()

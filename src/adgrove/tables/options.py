@@ -29,6 +29,10 @@ class ReadOptions:
     """Whether each row starts with a label that the header leaves out, as R writes them."""
     sheet: str | None = None
     """The sheet of a workbook."""
+    pad_short_rows: bool = False
+    """Whether a row with too few cells only leaves out empty ones at its end."""
+    skip_bad_rows: bool = False
+    """Whether to leave out the rows that have too few or too many cells."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -1,7 +1,7 @@
 """Typed columns that remember where they came from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -66,6 +66,13 @@ class Table:
             return f"{self.name}, row {self.first_row + row + 1}"
         return f"{self.name}, line {self.lines[row]}"
 
+    def take(self, rows: NDArray[np.integer]) -> "Table":
+        """Return some of the rows, which messages still name by their places here."""
+        frame = self.frame[rows] if self.frame.width else pl.DataFrame(height=len(rows))
+        whole = replace(self, frame=self.frame.clear())
+        known = self.name, self.header, self.options
+        return _Taken(frame, *known, notes=self.notes, whole=whole, rows=rows)
+
     def where(self, row: int, column: str | None = None) -> str:
         cell = "" if column is None else f", column {self.find(column) or column!r}"
         return self.place(row) + cell
@@ -99,3 +106,12 @@ class Table:
         if row is not None:
             raise AdgroveError(f"{self.where(row, name)}: {shown(values[row])} is not {kind}.")
         return converted
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Taken(Table):
+    whole: Table
+    rows: NDArray[np.integer]
+
+    def place(self, row: int) -> str:
+        return self.whole.place(int(self.rows[row]))

@@ -33,6 +33,8 @@ class Block(NamedTuple):
     lines: NDArray[np.int64]
     next_line: int
     comments: list[int]
+    ragged: list[int]
+    """The lines of rows that were left out for having too few or too many cells."""
 
 
 def parse_block(data: bytes, first_line: int, types: Types, layout: Layout, name: str) -> Block:
@@ -71,7 +73,7 @@ def _quickly(data: bytes, first_line: int, types: Types, layout: Layout) -> Bloc
         if any(column.str.contains('^ +"').any() for column in text):
             return None
         frame = frame.with_columns(tidied(pl.col(column.name)) for column in text)
-    return Block(frame, lines, first_line + line_count, [])
+    return Block(frame, lines, first_line + line_count, [], [])
 
 
 def text_columns(frame: pl.DataFrame) -> list[pl.Series]:
@@ -111,7 +113,7 @@ def _with_polars(data: bytes, types: Types, layout: Layout) -> pl.DataFrame | No
 
 
 def _carefully(data: bytes, first_line: int, layout: Layout, name: str) -> Block:
-    width, rows, comments = len(layout.names), [], []
+    width, rows, comments, ragged = len(layout.names), [], [], []
     # A last row of our own shows where the block ends, and whether a quote is still open there.
     text = data.decode() + ("\0" if data.endswith((b"\n", b"\r")) else "\n\0")
     *found, last = split_rows(text, layout.separator, name, first_line)
@@ -125,13 +127,18 @@ def _carefully(data: bytes, first_line: int, layout: Layout, name: str) -> Block
             comments.append(row.line)
         elif fits:
             rows.append(row)
+        elif row.filled and len(row.cells) < width and layout.options.pad_short_rows:
+            rows.append(Row(row.line, row.cells + [""] * (width - len(row.cells))))
+        elif row.filled and layout.options.skip_bad_rows:
+            ragged.append(row.line)
         elif row.filled:
             raise _ragged(row, layout, name)
     columns = zip(*(row.cells for row in rows), strict=False) if rows else [()] * width
     keys = [str(position) for position in range(width)]
     frame = pl.DataFrame([pl.Series(k, c, pl.String) for k, c in zip(keys, columns, strict=False)])
     lines = np.array([row.line for row in rows], np.int64)
-    return Block(frame.select(tidied(pl.col(key)) for key in keys), lines, last.line, comments)
+    frame = frame.select(tidied(pl.col(key)) for key in keys)
+    return Block(frame, lines, last.line, comments, ragged)
 
 
 class OpenQuote(AdgroveError):
@@ -143,10 +150,13 @@ def _ragged(row: Row, layout: Layout, name: str) -> AdgroveError:
     other = "the header" if layout.options.header else "the first row"
     message = f"{name}, line {row.line}: {other} has {width} cells and this row has {cells}."
     if cells == width + 1 and not layout.sample and layout.options.header:
-        message += (
-            " So do the rows after it. If each starts with a label that the header leaves out,"
-            " give --row-labels."
+        return AdgroveError(
+            f"{message} So do the rows after it. If each starts with a label that the header "
+            "leaves out, give --row-labels."
         )
-    elif cells > width:
+    message += " To leave out such rows, give --skip-bad-rows."
+    if cells > width:
         message += f" Text that holds {layout.separator!r} needs double quotes around it."
+    else:
+        message += " If only empty cells are missing from their ends, give --pad-short-rows."
     return AdgroveError(message)

@@ -111,6 +111,7 @@ class _Reading:
             "title": layout.titles,
             "comment": [],
             "empty": [],
+            "short or long": [],
             "total or note": [],
         }
 
@@ -155,6 +156,7 @@ class _Reading:
             frame = frame[list(self._kept)] if self._kept else pl.DataFrame(height=len(lines))
         typed = [self._typed(c) for c in text_columns(frame) if self.types[c.name] != pl.String]
         self._skipped["comment"] += block.comments
+        self._skipped["short or long"] += block.ragged
         self._line = block.next_line
         return frame.with_columns(typed) if typed else frame, lines
 

@@ -9,15 +9,23 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adgrove.errors import AdgroveError
+from adgrove.runtime.arrays import Ints
 from adgrove.tables.formats.frames import renamed
 from adgrove.tables.large.stack import Stack
-from adgrove.tables.logs.checked_columns import offers_of, propensities_of, rewards_of
+from adgrove.tables.logs.checked_columns import offers_of, propensities_of
 from adgrove.tables.logs.eligible_column import eligible_of
+from adgrove.tables.logs.events import Showings, outcomes_of, showings_of
 from adgrove.tables.logs.exports import CONTEXT, ROLES, is_export, without_prefix
+from adgrove.tables.logs.gaps import complete_rows
+from adgrove.tables.logs.impressions import Totals, impressions_of, rows_with_impressions, totals_of
+from adgrove.tables.logs.reward_column import RewardColumn
 from adgrove.tables.options import UNSETTLED, ReadOptions, Wanted, fold_name
 from adgrove.tables.reader import Source, scan_table
 from adgrove.tables.table import Table
 from adgrove.tables.types.convert import first_true, to_text
+
+_LABELS_KEPT = 10_000
+_NEVER_IDS = ("ignored", "the reward")
 
 
 @dataclass(frozen=True)
@@ -25,12 +33,23 @@ class LogColumns:
     """Which column plays which part. Every other column is context."""
 
     offer: str = "offer"
-    reward: str = "reward"
+    reward: str | None = None
+    """A column, or `COL=VALUE`. By default "reward" or, with `outcomes`, being listed there."""
     propensity: str | None = None
     eligible: str | None = None
     visitor: str | None = None
     time: str | None = None
     ignore: Sequence[str] = ()
+    impressions: str | None = None
+    """A row stands for this many showings, and its reward is their total."""
+    id: str | Sequence[str] = ()
+    """Rows that share it are one showing."""
+    outcomes: Source | None = None
+    """Clicks or amounts in a table of their own, joined by `id`."""
+    empty_as_zero: bool = False
+    """Whether an empty reward is 0."""
+    skip_empty: bool = False
+    """Whether to leave out rows with no offer, reward, propensity, time or impressions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +59,7 @@ class Log:
     offers: NDArray[np.int32]
     """Each row's position in `offer_names`."""
     rewards: NDArray[np.float64]
+    """For a row of totals, the mean of its showings."""
     propensities: NDArray[np.float64] | None = None
     eligible: NDArray[np.bool_] | None = None
     """Rows by offers."""
@@ -50,6 +70,11 @@ class Log:
     notes: tuple[str, ...] = ()
     """What the reader has already said on the `adgrove` logger."""
     source: Table = field(default_factory=lambda: Table(pl.DataFrame(), "The log"), repr=False)
+    totals: Totals | None = None
+    is_joined: bool = False
+    """Whether rows that share an id were made one showing."""
+    labels: pl.Series | None = None
+    """The first values of the column in `COL=VALUE`, if the rows are not joined."""
 
     @property
     def name(self) -> str:
@@ -69,54 +94,121 @@ def read_log(
 
     With `lazily`, the contexts of a large log stay on disk.
     """
-    ignore = [columns.ignore] if isinstance(columns.ignore, str) else list(columns.ignore)
-    named = _roles(columns, ignore)
+    ignore, ids = _as_list(columns.ignore), _as_list(columns.id)
+    reward = RewardColumn.of("reward" if columns.reward is None else columns.reward)
+    named = _roles(columns, reward, ignore, ids)
+    text = [named[role] for role in ("offer", "eligible", "visitor") if role in named]
     wanted = Wanted(
-        expect=named.values(),
-        text=[named[role] for role in ("offer", "eligible", "visitor") if role in named],
+        expect=[*named.values(), *ids],
+        text=[*text, *ids, *([reward.name] if reward.value and "reward" in named else [])],
         ignore=[*ignore, *(CONTEXT + name for name in ignore)],
     )
     table = found = scan_table(source, wanted, options, lazily)
     exported = is_export(found.header)
-    taken = set(map(fold_name, [*named.values(), *(ROLES if exported else ())]))
     if isinstance(table, Stack):
-        table = table.table([n for n in table.columns if fold_name(n) in taken] if lazily else None)
+        roles = [*named.values(), *(ROLES if exported else ()), str(columns.reward)]
+        taken = set(map(fold_name, roles))
+        on_disk = lazily and not ids  # Any column may tell a view from a click.
+        table = table.table(
+            [n for n in table.columns if fold_name(n) in taken] if on_disk else None
+        )
+        found = found if on_disk else table
     if not table.frame.height:
         raise AdgroveError(f"{table.name} has no rows.")
     if exported:
         filled = [role for role in ROLES if table.find(role) and table.column(role).count()]
         named = {role: role for role in filled} | named
-    _check_names(table, list(named.values()), ignore)
+    if "reward" in named:
+        reward = reward.as_in(table)
+        named["reward"] = reward.name
+    _check_names(table, [*named.values(), *ids], ignore)
+    used = {table.find(name) for name in (*named.values(), *ids, *(ROLES if exported else ()))}
+    notes: list[str] = []
+    rows, rewards = _showings(table, named, columns, reward, options, notes)
+    is_joined = bool(ids) and len(rows) < table.frame.height
+    if len(rows) < table.frame.height:
+        table = found = (found.table() if isinstance(found, Stack) else found).take(rows)
+    totals = None
+    if "impressions" in named:
+        impressions = impressions_of(table, named["impressions"])
+        totals = totals_of(table, named["reward"], impressions, rewards, notes)
+        rewards = rewards / impressions
     names, offers = offers_of(table, named["offer"])
-    notes = _similar_names(table, names)
+    notes += _similar_names(table, names)
     eligible = None
     if "eligible" in named:
         eligible = eligible_of(table, named["eligible"], names, offers, notes)
     for note in notes:
         logging.getLogger("adgrove").info(note)
-    used = {table.find(name) for name in (*named.values(), *(ROLES if exported else ()))}
+    has_labels = reward.value is not None and "reward" in named and not is_joined
     return Log(
-        contexts=_contexts(found if lazily else table, used, exported),
+        contexts=_contexts(found, used, exported),
         offer_names=names,
         offers=offers,
-        rewards=rewards_of(table, named["reward"]),
+        rewards=np.asarray(rewards, float),
         propensities=propensities_of(table, named["propensity"]) if "propensity" in named else None,
         eligible=eligible,
         visitors=_visitors(table.column(named["visitor"])) if "visitor" in named else None,
         times=_times(table, named["time"]) if "time" in named else None,
         notes=(*table.notes, *notes),
         source=replace(table, frame=table.frame.clear()),
+        totals=totals,
+        is_joined=is_joined,
+        labels=to_text(table.column(reward.name)).head(_LABELS_KEPT) if has_labels else None,
     )
 
 
-def _roles(columns: LogColumns, ignore: list[str]) -> dict[str, str]:
-    named = {role: str(name) for role in ROLES if (name := getattr(columns, role)) is not None}
+def _as_list(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _roles(
+    columns: LogColumns, reward: RewardColumn, ignore: list[str], ids: list[str]
+) -> dict[str, str]:
+    """Return the log's own column for each role. An id may have another role too."""
+    given = {role: getattr(columns, role) for role in (*ROLES, "impressions")}
+    given["reward"] = reward.name if columns.outcomes is None else None
+    named = {role: str(name) for role, name in given.items() if name is not None}
+    if columns.outcomes is not None and not ids:
+        raise AdgroveError("--outcomes needs --id, the column that both tables have.")
+    if "impressions" in named and (ids or reward.value is not None):
+        raise AdgroveError(
+            "With --impressions each row holds its own total, so it goes with neither --id, "
+            "--outcomes nor --reward COL=VALUE."
+        )
     taken = {fold_name(name): "ignored" for name in ignore}
-    for role, name in named.items():
-        if other := taken.get(fold_name(name)):
+    for role, name in [*named.items(), *(("id", name) for name in ids)]:
+        if (other := taken.get(fold_name(name))) and (role != "id" or other in _NEVER_IDS):
             raise AdgroveError(f"Column {name!r} cannot be both {other} and the {role}.")
         taken[fold_name(name)] = f"the {role}"
     return named
+
+
+def _showings(
+    table: Table,
+    named: dict[str, str],
+    columns: LogColumns,
+    reward: RewardColumn,
+    options: ReadOptions,
+    notes: list[str],
+) -> Showings:
+    """Pick the rows that stand for showings, and find what each earned."""
+    rows: Ints = np.arange(table.frame.height)
+    ids = _as_list(columns.id)
+    rewards = reward.read(table) if "reward" in named else np.zeros(len(rows))
+    if ids:
+        rows, rewards = showings_of(table, named, ids, rewards, notes)
+        table = table.take(rows)
+    if columns.outcomes is not None:
+        own = None if columns.reward is None else reward
+        rewards = outcomes_of(table, ids, columns.outcomes, own, options, notes)
+    if "impressions" in named:
+        rows = rows_with_impressions(table, named["impressions"], rewards, notes)
+        table, rewards = table.take(rows), rewards[rows]
+    if columns.empty_as_zero:
+        rewards = np.nan_to_num(rewards)
+    complete = complete_rows(table, named, rewards, columns.skip_empty, notes)
+    return Showings(rows[complete], rewards[complete])
 
 
 def _check_names(table: Table, needed: list[str], ignore: list[str]) -> None:
