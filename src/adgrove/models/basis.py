@@ -62,7 +62,7 @@ def fit_basis(data: Observations, width: int, seed: int) -> Basis:
     sizes = np.append(sizes[: len(knots)], _FLAG_SIZE * sizes[len(knots) + common])
     columns = _columns(sample, knots, levels, common)
     mean = columns.mean(axis=0)
-    variances, directions = _leading(np.cov((columns * sizes).T, bias=True), width * 3 // 5, 1e-6)
+    variances, directions = _principal_axes((columns - mean) * sizes, width * 3 // 5)
     projection = sizes[:, None] * directions / np.sqrt(variances.sum())
     points = (columns - mean) @ projection
     wanted = min(width - len(variances), _MOST_BUMPS, len(points) // 2) if len(variances) else 0
@@ -102,6 +102,18 @@ def _columns(rows: Rows, knots: Floats, levels: Floats, flags: Ints) -> Floats:
 
 def _z_scores(values: Floats | Ints) -> Floats:
     return np.asarray((values - values.mean()) / (values.std() or 1))
+
+
+def _principal_axes(centered: Floats, most: int) -> tuple[Floats, Floats]:
+    """Return the variances along the leading axes, and the axes.
+
+    Rows x rows has the same eigenvalues as columns x columns, so the smaller one is decomposed.
+    """
+    rows, columns = centered.shape
+    if columns <= rows:
+        return _leading(centered.T @ centered / rows, most, 1e-6)
+    variances, vectors = _leading(centered @ centered.T / rows, most, 1e-6)
+    return variances, centered.T @ vectors / np.sqrt(rows * variances)
 
 
 def _leading(symmetric: Floats, most: int, smallest: float) -> tuple[Floats, Floats]:
