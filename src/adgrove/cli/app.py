@@ -1,6 +1,9 @@
 """The `adgrove` program."""
 
+import os
+import signal
 import sys
+import threading
 
 import typer
 
@@ -17,6 +20,8 @@ from adgrove.cli.simulate import simulate
 from adgrove.cli.simulate_market import simulate_market
 from adgrove.cli.train import train
 from adgrove.errors import AdgroveError
+
+_CLEANUP_S = 3.0
 
 app = typer.Typer(
     help="Decide which offer or ad each visitor sees, and learn whether personalizing pays.",
@@ -41,10 +46,22 @@ app.command()(restore)
 app.command()(move)
 
 
+def _terminate(number: int, _: object) -> None:
+    """Unwind, which removes unfinished files, but do not wait long for threads that are fitting."""
+    signal.signal(number, signal.SIG_DFL)
+    deadline = threading.Timer(_CLEANUP_S, os.kill, (os.getpid(), number))
+    deadline.daemon = True
+    deadline.start()
+    sys.exit(128 + number)
+
+
 def main() -> None:
+    before = signal.signal(signal.SIGTERM, _terminate)
     try:
         with reporting():
             app()
     except AdgroveError as error:
         say(f"Error: {error}")
         sys.exit(2)
+    finally:
+        signal.signal(signal.SIGTERM, before)
