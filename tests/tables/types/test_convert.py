@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
@@ -85,12 +86,39 @@ def test_checked_conversion_names_the_line(saved):
         ("2025-03-04T10:00:00.25+05:30", datetime(2025, 3, 4, 4, 30, 0, 250000, UTC)),
         ("2025-03-04 10:00:00 UTC", datetime(2025, 3, 4, 10, tzinfo=UTC)),
         ("Tue, 04 Mar 2025 10:00:00 -0130", datetime(2025, 3, 4, 11, 30, tzinfo=UTC)),
+        ("2025-03-04 10:00:00 PST", datetime(2025, 3, 4, 18, tzinfo=UTC)),
+        ("7/14/2025 1:15 PM EDT", datetime(2025, 7, 14, 17, 15, tzinfo=UTC)),
+        ("2025-07-04 10:00 Europe/Paris", datetime(2025, 7, 4, 8, tzinfo=UTC)),
+        ("2025-11-02 01:30:00 America/New_York", datetime(2025, 11, 2, 5, 30, tzinfo=UTC)),
+        ("2025-03-04 10:00:00 GMT+5:30", datetime(2025, 3, 4, 4, 30, tzinfo=UTC)),
+        ("2025-03-04 10:00:00 UTC-10", datetime(2025, 3, 4, 20, tzinfo=UTC)),
+        ("2025-03-04 10:00:00.5 -0800 PST", datetime(2025, 3, 4, 18, 0, 0, 500000, UTC)),
+        ("2025-03-04T10:00+01:00[Europe/Paris]", datetime(2025, 3, 4, 9, tzinfo=UTC)),
+        ("[04/Mar/2025:10:00:00 +0200]", datetime(2025, 3, 4, 8, tzinfo=UTC)),
+        ("04/Mar/2025:10:00:00", datetime(2025, 3, 4, 10)),
+        ("Tue Mar  4 10:00:00 2025", datetime(2025, 3, 4, 10)),
+        ("Tue Mar 04 10:00:00 CET 2025", datetime(2025, 3, 4, 9, tzinfo=UTC)),
+        ("Tue Mar 04 10:00:00 +0000 2025", datetime(2025, 3, 4, 10, tzinfo=UTC)),
+        ("Tue Mar 04 2025 10:00:00 GMT+0100 (Romance Time)", datetime(2025, 3, 4, 9, tzinfo=UTC)),
+        ("20250304T100000Z", datetime(2025, 3, 4, 10, tzinfo=UTC)),
+        ("2025-03-04 10:00:00 Pacific Standard Time", datetime(2025, 3, 4, 10)),
+        ("2025-03-04 10:00:00 ERROR", None),
         ("2025-02-30", None),
         ("12:30", None),
     ],
 )
 def test_times(text, time):
     assert to_times(pl.Series([text, None])).to_list() == [time, None]
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M:%S %Z", "%d/%b/%Y:%H:%M:%S %z", "%a %b %e %H:%M:%S %Z %Y"]
+)
+def test_a_column_of_zoned_times_keeps_its_order_when_the_clocks_go_back(saved, form):
+    times = [datetime(2025, 11, 2, hour, 30, tzinfo=UTC) for hour in range(6, 12)]
+    cells = [time.astimezone(ZoneInfo("America/Los_Angeles")).strftime(form) for time in times]
+    table = read_table(saved("at,x\n" + "".join(f"{cell},1\n" for cell in cells)))
+    assert table.frame["at"].to_list() == times
 
 
 def test_the_whole_column_decides_the_order_of_day_and_month():

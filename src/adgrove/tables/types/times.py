@@ -1,4 +1,4 @@
-"""Columns of text to times. A time with an offset becomes UTC, and one without stays as it is."""
+"""Columns of text to times. A time with a zone becomes UTC, and one without stays as it is."""
 
 import re
 
@@ -6,6 +6,7 @@ import polars as pl
 
 from adgrove.tables.options import UNSETTLED, ReadOptions
 from adgrove.tables.types.convert import UnclearColumn, first_true, to_text, unread
+from adgrove.tables.types.zones import ZONED, split_zones, with_zones
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"
@@ -15,18 +16,27 @@ _TIME = (
     rf"(?P<second>[0-9]{{1,2}}|{_MONTH_NAME})(?:st|nd|rd|th)?(?:[-/. ]|[.,] )"
     r"(?P<third>[0-9]{1,4})"
     r"(?:(?:T|,? +| at )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
-    r"(?::(?P<seconds>[0-9]{2})(?:[.,](?P<fraction>[0-9]+))?)?\s?(?P<half>[ap]m)?"
-    r" ?(?P<zone>z|\(?(?:utc|gmt)\)?)?"
-    r"(?:(?P<sign>[-+])(?P<zone_hours>[0-9]{2}):?(?P<zone_minutes>[0-9]{2})?)?)?$"
+    r"(?::(?P<seconds>[0-9]{2})(?:[.,](?P<fraction>[0-9]+))?)?\s?(?P<half>[ap]m)?)?$"
+)
+# Each with a 4-digit year: access logs, ctime, ISO 8601 without marks, and cameras.
+_OTHER_FORMS = (
+    *("%d/%b/%Y:%H:%M:%S%.f", "%a %b %e %H:%M:%S%.f %Y", "%b %e %H:%M:%S%.f %Y"),
+    *("%Y%m%dT%H%M%S%.f", "%Y%m%d %H:%M:%S%.f", "%Y:%m:%d %H:%M:%S%.f"),
 )
 _ANY_TIME = re.compile(_TIME)
 # Version numbers (1.2.10) and sizes (10-12-14) have the shape of a date with a short year.
 _DATE_MARKS = re.compile(r"[0-9]{4}|[/:a-zA-Z]")
+_DATE_PART = re.compile(r"[0-9]{4}|[0-9][-/.]\w+[-/.][0-9]|[a-zA-Z]{3}")
+_LONGEST = 100
 ISO_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|[T ][0-9]{2}:)")
 _ISO_OFFSET = re.compile(r":[0-9.]+(?:Z|[-+][0-9:]+)$")
 
 
 def looks_like_time(cell: str) -> bool:
+    if len(cell) > _LONGEST:
+        return False
+    if ZONED.match(cell):
+        return bool(_DATE_PART.search(cell))
     return bool(_ANY_TIME.match(cell) and _DATE_MARKS.search(cell))
 
 
@@ -54,7 +64,17 @@ def _iso_times(text: pl.Series) -> pl.Series | None:
 
 
 def _spelled_times(text: pl.Series, options: ReadOptions) -> pl.Series:
-    parts = text.str.strip_chars().str.extract_groups(_TIME).struct.unnest()
+    zones = split_zones(text.str.strip_chars())
+    local = _local_times(text, zones["local"], options)
+    for form in _OTHER_FORMS:
+        if local.count() < text.count():
+            other = zones["local"].str.to_datetime(form, time_unit="us", strict=False)
+            local = local.fill_null(other)
+    return with_zones(local, zones).alias(text.name)
+
+
+def _local_times(text: pl.Series, without_zones: pl.Series, options: ReadOptions) -> pl.Series:
+    parts = without_zones.str.extract_groups(_TIME).struct.unnest()
     first, second, third = _month_or_number("first"), _month_or_number("second"), _number("third")
     year_first = pl.col("first").str.contains("^[0-9]{4}$")
     day_first = _is_name("second") | (~_is_name("first") & _day_first(text, parts, options))
@@ -69,11 +89,7 @@ def _spelled_times(text: pl.Series, options: ReadOptions) -> pl.Series:
     local = pl.format("{}-{}-{} {}:{}:{}.{}", year, month, day, *clock).str.to_datetime(
         "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False
     )
-    ahead = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    offset = pl.duration(minutes=ahead * (_number("zone_hours") * 60 + _number("zone_minutes")))
-    times = parts.select(local - offset).to_series().alias(text.name)
-    zoned = parts["zone"].count() or parts["sign"].count()
-    return times.dt.replace_time_zone("UTC") if zoned else times
+    return parts.select(local).to_series()
 
 
 def _number(part: str) -> pl.Expr:
