@@ -12,6 +12,7 @@ from adgrove.evaluation.guards.leaks import check_leaks
 from adgrove.evaluation.guards.propensities import check_propensities
 from adgrove.evaluation.guards.regions import Regions
 from adgrove.evaluation.guards.repeats import twins_of
+from adgrove.evaluation.guards.visitor_ids import find_visitor_id, visitor_codes
 from adgrove.evaluation.traffic import Traffic, strays_of
 from adgrove.features import AnyRows, Schema
 from adgrove.features.streaming import encode_stack
@@ -50,8 +51,9 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
             hint = suggest(name, log.contexts.columns)
             raise AdgroveError(f"{log.name} has no context column {name!r} to keep. {hint}")
     _refuse_unnamed_propensities(log, keep)
-    schema, rows = _encoded(log, threads)
-    said = say(schema.notes)
+    log, visitor_id = _with_visitors(log, keep)
+    schema, rows = _encoded(log, visitor_id, threads)
+    said = say([*_visitor_notes(log, visitor_id), *schema.notes])
     regions = Regions(schema, rows, log.rewards, threads)
     doubts = check_leaks(log, regions, keep)
     if log.visitors is None and (twins := twins_of(log, rows)) is not None:
@@ -75,10 +77,29 @@ def check_for_comparison(log: Log, keep: Sequence[str], seed: int, threads: int)
     return _without_strays(check_log(log, keep, seed, threads))
 
 
-def _encoded(log: Log, threads: int) -> tuple[Schema, AnyRows]:
+def _with_visitors(log: Log, keep: Sequence[str]) -> tuple[Log, str | None]:
+    """Also return the column that proved to be the visitor's id, in a log that named none."""
+    name = find_visitor_id(log, keep) if log.visitors is None else None
+    if name is None:
+        return log, None
+    return replace(log, visitors=visitor_codes(log, name).astype(int)), name
+
+
+def _visitor_notes(log: Log, name: str | None) -> list[str]:
+    if name is None or log.visitors is None:
+        return []
+    return [
+        f"Rows with the same {name!r} tend to get the same offer, so they are judged as one "
+        f"visitor ({log.visitors.max() + 1:,} in all), as with --visitor {name!r}. If that column "
+        f"is context, give --keep {name!r}."
+    ]
+
+
+def _encoded(log: Log, visitor_id: str | None, threads: int) -> tuple[Schema, AnyRows]:
+    names = [name for name in log.contexts.columns if name != visitor_id]
     if isinstance(log.contexts, Stack):
-        return encode_stack(log.contexts, threads)
-    schema = Schema.fit(log.contexts)
+        return encode_stack(log.contexts.renamed({name: name for name in names}), threads)
+    schema = Schema.fit(log.contexts if visitor_id is None else log.contexts[names])
     return schema, schema.encode(Table(log.contexts, log.name))
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.stats import rankdata
 
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.intervals import design_effect
+from adgrove.evaluation.guards.clocks import clocks_of
 from adgrove.evaluation.traffic import Fold, Traffic, random_folds, sample_of
 from adgrove.features import AnyRows, Schema
 from adgrove.models import ModelSettings, Observations, fit_model
@@ -38,9 +38,15 @@ class Targeting:
 
 def shares_of(traffic: Traffic) -> Floats:
     """Return each row's propensity if offers were drawn blindly, at fixed odds."""
-    if traffic.eligible is None:
+    if (chances := _blind_chances(traffic)) is None:
         return np.asarray(traffic.by_offer()[traffic.offers] / len(traffic))
-    return _shown(_balanced(traffic.eligible.astype(np.float32), traffic), traffic)
+    return _shown(chances, traffic)
+
+
+def _blind_chances(traffic: Traffic) -> Floats | None:
+    """Return rows x offers, unless every row has the same offers and so the same chances."""
+    eligible = traffic.eligible
+    return None if eligible is None else _balanced(eligible.astype(np.float32), traffic)
 
 
 def estimate_targeting(
@@ -53,8 +59,9 @@ def estimate_targeting(
     threads: int,
 ) -> Targeting | None:
     """Return cross-fitted propensities, unless the context says next to nothing of the offer."""
-    clocks = _clocks(log)  # Shares that drift are targeting too.
-    names = [*schema.names, *clocks]
+    # Shares that drift are targeting too.
+    clocks, drifts = clocks_of(log, schema, blind, _blind_chances(blind))
+    names = [*map(repr, schema.names), *clocks]
 
     def with_clocks(some: AnyRows, index: Ints) -> AnyRows:
         for variable, ranks in enumerate(clocks.values(), len(schema.names)):
@@ -67,7 +74,7 @@ def estimate_targeting(
     table, importance = _cross_fitted(
         with_clocks(rows.take(sample), sample), sampled, seed, threads
     )
-    if not (is_uneven or _beats_shares(table, sampled)):
+    if not (is_uneven or drifts or _beats_shares(table, sampled)):
         return None
     if len(blind) * blind.offer_count > _MOST_CELLS:
         raise AdgroveError(
@@ -78,7 +85,7 @@ def estimate_targeting(
         everyone = np.arange(len(blind))
         table, importance = _cross_fitted(with_clocks(rows, everyone), blind, seed, threads)
     used = [at for at in np.argsort(-importance)[:3] if importance[at] >= importance.max() / 5]
-    columns = ", ".join(repr(names[at]) for at in used)
+    columns = ", ".join(names[at] for at in used)
     _require_reach(log, table, blind, columns)
     least = _LEAST_OF_SHARE * blind.propensities
     return Targeting(np.maximum(_shown(table, blind), least), columns)
@@ -105,17 +112,6 @@ def _sample(blind: Traffic, seed: int) -> tuple[Ints, Traffic]:
         eligible=None if some.eligible is None else some.eligible[:, offers],
     )
     return sample, replace(some, propensities=shares_of(some))
-
-
-def _clocks(log: Log) -> dict[str, Floats]:
-    """Rank the rows by each of the log's times. As context, a time is only its hour and weekday."""
-    times = [name for name, dtype in log.contexts.schema.items() if dtype.is_temporal()]
-    clocks = {
-        column.name: column.rank("dense").cast(float).to_numpy()
-        for column in map(log.contexts.get_column, times)
-        if column.n_unique() > 1
-    }
-    return clocks if log.times is None else clocks | {"the time": rankdata(log.times)}
 
 
 def _shown(table: Floats, traffic: Traffic) -> Floats:

@@ -1,0 +1,128 @@
+"""Clocks: whatever puts a log's rows in order of time, along which the offers' shares may drift.
+
+An offer whose share rose during a sale looks better than it is. As context a time is only its hour
+and weekday, and a counter is left out as an id, so the search for targeting is given their ranks.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc, xlogy
+from scipy.stats import rankdata
+
+from adgrove.evaluation.estimates.intervals import design_effect
+from adgrove.evaluation.traffic import Traffic
+from adgrove.features import Schema
+from adgrove.runtime.arrays import Array, Floats, Ints
+from adgrove.tables import Log, ReadOptions, to_times
+from adgrove.tables.types.convert import to_text, unread
+from adgrove.tables.types.times import looks_like_time
+
+_PERIODS = (4, 16)  # Few periods show a slow drift best, and many a short one.
+_FALSE_ALARMS = 1e-4
+_MATERIAL_NATS = 0.001  # A half-and-half split that moves by about 5 points.
+_FEWEST_RUNS = 5  # For each value.
+_LEAST_LONE_RUNS = 0.1
+
+
+class Clocks(NamedTuple):
+    ranks: dict[str, Floats]  # By the clock's name, as a message gives it.
+    drifts: bool  # Whether the shares clearly change along one of them.
+
+
+def clocks_of(log: Log, schema: Schema, blind: Traffic, chances: Floats | None) -> Clocks:
+    """Return the log's times, and any ids or order of rows along which the shares drift.
+
+    `chances` is rows x offers at fixed odds, for a log whose rows have their own eligible offers.
+    """
+    ranks = dict(_times(log))
+    drifts = any(_drifts(own, blind, chances) for own in ranks.values())
+    for name, counter in _counters(log, schema):
+        if _drifts(counter, blind, chances) and _could_be_time(counter, blind, [*ranks.values()]):
+            ranks[name], drifts = counter, True
+    return Clocks(ranks, drifts)
+
+
+def _times(log: Log) -> Iterator[tuple[str, Floats]]:
+    for name, dtype in log.contexts.schema.items():
+        if dtype.is_temporal() and (column := log.contexts.get_column(name)).n_unique() > 1:
+            yield repr(name), _ranks(column)
+    if log.times is not None:
+        yield "the time", rankdata(log.times)
+
+
+def _counters(log: Log, schema: Schema) -> Iterator[tuple[str, Floats]]:
+    """Yield the orders that may be time's: of each column that no model reads, and of the rows."""
+    used = {variable.column for variable in schema.variables}
+    for name, dtype in log.contexts.schema.items():
+        if name not in used and (dtype.is_numeric() or dtype == pl.String):
+            column = log.contexts.get_column(name)
+            if column.n_unique() > 1:
+                yield repr(name), _ranks(column if dtype.is_numeric() else _sortable(column))
+    yield "the rows' order", np.arange(len(log.offers), dtype=float)
+
+
+def _sortable(column: pl.Series) -> pl.Series:
+    """Read text as times, or else pad it, so that `e9` comes before `e10`."""
+    text = to_text(column)
+    if looks_like_time(str(text.drop_nulls().first())):
+        times = to_times(text, ReadOptions(day_first=True))
+        if unread(text, times).sum() <= len(text) / 10:
+            return times
+    lengths = text.str.len_bytes().cast(pl.String).str.zfill(7)
+    return lengths + text
+
+
+def _ranks(column: pl.Series) -> Floats:
+    return column.rank("dense").cast(float).to_numpy()
+
+
+def _drifts(ranks: Floats, blind: Traffic, chances: Floats | None) -> bool:
+    """Whether offers appear more or less often than expected in some periods, by a G-test."""
+    order = np.argsort(ranks, kind="stable")
+    starts = np.searchsorted(ranks[order], ranks[order])  # Equal times share a period.
+    inflation, count = design_effect(blind.visitors), blind.offer_count
+    for most in _PERIODS:
+        periods = np.empty(len(ranks), np.int64)
+        periods[order] = starts * most // len(ranks)
+        seen = np.bincount(periods * count + blind.offers, minlength=most * count)
+        seen = seen.reshape(most, count)
+        expected = _expected(seen, periods, chances)
+        nats = float(np.sum(xlogy(seen, seen) - xlogy(seen, expected)))
+        # Among rare offers, G runs above its degrees of freedom by chance.
+        allowance = 1.2 if seen.mean() < 5 else 1.0
+        freedom = allowance * (np.count_nonzero(seen.sum(axis=1)) - 1) * (count - 1)
+        is_clear = freedom and chdtrc(freedom, 2 * nats / inflation) < _FALSE_ALARMS
+        if is_clear and nats > _MATERIAL_NATS * len(ranks):
+            return True
+    return False
+
+
+def _expected(seen: Ints, periods: Ints, chances: Floats | None) -> Floats:
+    """Return periods x offers: the rows to expect if offers were drawn at fixed odds."""
+    if chances is None:
+        return np.asarray(np.outer(seen.sum(axis=1), seen.sum(axis=0)) / len(periods))
+    return np.array([chances[periods == period].sum(axis=0) for period in range(len(seen))])
+
+
+def _could_be_time(ranks: Floats, blind: Traffic, known: list[Floats]) -> bool:
+    """Whether an order is new, and is not that of a file sorted by its offers or its rewards."""
+    order = np.argsort(ranks, kind="stable")
+    steps = (np.diff(clock[order]) for clock in known)
+    if any((own >= 0).all() or (own <= 0).all() for own in steps):
+        return False
+    if blind.visitors is not None:  # A visitor's rows may be together, and alike.
+        order = order[np.sort(np.unique(blind.visitors[order], return_index=True)[1])]
+    rewards = blind.rewards[order]
+    return _is_shuffled(blind.offers[order]) and (
+        _is_shuffled(rewards > np.median(rewards)) or _is_shuffled(rewards < np.median(rewards))
+    )
+
+
+def _is_shuffled(values: Array) -> bool:
+    """Random draws leave many runs of one row, however uneven their odds. Sorting leaves few."""
+    runs = pl.Series(values).rle().struct.field("len").to_numpy()
+    recurs = len(runs) >= _FEWEST_RUNS * len(np.unique(values))
+    return recurs and bool(np.mean(runs == 1) >= _LEAST_LONE_RUNS)

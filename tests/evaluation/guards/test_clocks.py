@@ -1,0 +1,65 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from adgrove.evaluation.estimates.profit import Profit
+from adgrove.evaluation.estimates.standings import standings_of
+from adgrove.evaluation.guards.checks import check_log
+from adgrove.tables import LogColumns, read_log
+
+ROWS = 8_000
+RNG, ROW = np.random.default_rng(0), np.arange(ROWS)
+SALE = ROW >= ROWS / 2
+TIMES = pl.Series(np.datetime64("2025-01-06", "ms") + ROW * np.timedelta64(5, "m"))
+
+
+def served(share_of_new):
+    """Over the whole log, old earns 25% and new 20%. Everyone buys more in the sale."""
+    is_new = np.random.default_rng(1).random(ROWS) < share_of_new
+    rates = np.where(is_new, 0.8, 1) * np.where(SALE, 0.4, 0.1)
+    return pl.DataFrame(
+        {"offer": np.where(is_new, "new", "old"), "reward": RNG.random(ROWS) < rates}
+    )
+
+
+RAMP, STEADY = served(np.where(SALE, 0.8, 0.2)), served(0.5)
+
+
+def judged(frame, **columns):
+    checked = check_log(read_log(frame, LogColumns(**columns)))
+    return standings_of(checked.traffic, Profit()).rates, checked.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        ROW,
+        np.char.add("event-", ROW.astype(str)),
+        TIMES.dt.strftime("%F %T PST"),
+        TIMES.dt.strftime("%d/%b/%Y:%T +0100"),
+        TIMES.dt.strftime("%a %b %e %T %Y"),
+    ],
+)
+def test_a_changed_split_shows_along_any_clock_of_a_shuffled_log(clock):
+    frame = RAMP.with_columns(at=pl.Series(clock)).sample(fraction=1, shuffle=True, seed=0)
+    rates, note = judged(frame)
+    assert rates == pytest.approx([0.2, 0.25], abs=0.02)
+    assert "depends on 'at'" in note
+
+
+@pytest.mark.parametrize("frame", [RAMP, RAMP.reverse()])
+@pytest.mark.parametrize("eligible", [None, "sets"])
+def test_it_shows_along_the_rows_alone(frame, eligible):
+    rates, note = judged(frame.with_columns(sets=pl.lit("new|old")), eligible=eligible)
+    assert rates == pytest.approx([0.2, 0.25], abs=0.02)
+    assert "the rows' order" in note
+
+
+@pytest.mark.parametrize("by", [["offer"], ["reward"], ["reward", "offer"], ["week", "offer"]])
+def test_a_sorted_log_is_not_taken_for_a_changed_split(by):
+    frame = STEADY.with_columns(
+        week=ROW // 1000, reward=pl.col("reward") & (pl.col("offer") == "old")
+    )
+    rates, note = judged(frame.sort(by).with_row_index("number"))
+    assert rates == pytest.approx([0, 0.25], abs=0.02)
+    assert "served at random" in note
