@@ -154,6 +154,20 @@ def test_one_lucky_row_of_a_stray_offer_decides_nothing():
     assert any("Too few rows show 'test'" in note for note in result.notes)
 
 
+def test_with_no_context_every_auc_is_that_of_chance():
+    result = evaluated(served(0.02).drop("device", "noise"))
+    assert {auc for offer in result.offers.values() for auc in offer.auc.values()} == {0.5}
+
+
+def test_a_propensity_too_small_to_have_been_drawn_is_refused():
+    def with_first(chance):
+        return served(TASTES).with_columns(p=pl.Series([chance] + [0.5] * (ROWS - 1)))
+
+    with pytest.raises(AdgroveError, match=r"row 1, column 'p'.*would not have been shown"):
+        evaluated(with_first(1e-300))
+    assert evaluated(with_first(1e-15)).verdict != "personalize"
+
+
 def test_amounts_have_no_auc():
     amounts = pl.col("reward") * pl.Series(np.random.default_rng(0).exponential(50, ROWS))
     result = evaluated(served(TASTES).with_columns(reward=amounts))

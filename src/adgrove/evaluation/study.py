@@ -23,7 +23,7 @@ from adgrove.evaluation.estimates.standings import Standings, standings_of
 from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.guards.propensities import check_blindness
 from adgrove.evaluation.results import Driver, Evaluation, OfferResult, PolicyResult, Segment
-from adgrove.evaluation.traffic import folds_of
+from adgrove.evaluation.traffic import Fold, folds_of
 from adgrove.evaluation.verdict import decide
 from adgrove.models import ModelSettings
 from adgrove.runtime.threads import thread_count
@@ -106,7 +106,7 @@ def evaluate_log(
         rows_needed=verdict.rows_needed,
         measure=measure_of(log.rewards) if profit.is_plain else "profit",
         estimator=estimator,
-        offers=_offers(checked, standings, held, board),
+        offers=_offers(checked, standings, held, board, folds),
         policies=policies,
         drivers=drivers,
         segments=segments,
@@ -126,13 +126,17 @@ def _check_policy(checked: CheckedLog, held: HeldOut, board: Scoreboard) -> None
 
 
 def _offers(
-    checked: CheckedLog, standings: Standings, held: HeldOut, board: Scoreboard
+    checked: CheckedLog, standings: Standings, held: HeldOut, board: Scoreboard, folds: list[Fold]
 ) -> dict[str, OfferResult]:
     log, counts = checked.log, checked.traffic.by_offer()
     aucs: dict[str, Sequence[float | None]] = {name: [None] * len(counts) for name in MODELS}
     if is_binary(log.rewards):
+        places = np.zeros(len(log.offers), np.int64)
+        for place, fold in enumerate(folds):
+            places[fold.test] = place
         aucs = {
-            name: auc_by_offer(board.traffic, held.fitted[name][held.tested]) for name in MODELS
+            name: auc_by_offer(board.traffic, held.fitted[name][held.tested], places[held.tested])
+            for name in MODELS
         }
     bounds = np.column_stack([standings.rates, standings.lows, standings.highs]).tolist()
     reach = reach_of(log.rewards)

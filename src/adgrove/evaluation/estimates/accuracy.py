@@ -16,17 +16,30 @@ _CELLS_FOR_CURVE = 160_000
 
 def auc(clicks: Floats, scores: Floats) -> float | None:
     """The chance that a click outscores a row without one. Ties count half."""
+    wins, pairs = _wins(clicks, scores)
+    return wins / pairs if pairs else None
+
+
+def _wins(clicks: Floats, scores: Floats) -> tuple[float, float]:
+    """Of the pairs of a click and a miss, count those that the click wins, and all of them."""
     hits, misses = scores[clicks > 0], np.sort(scores[clicks == 0])
-    if not len(hits) or not len(misses):
-        return None
     beaten = np.searchsorted(misses, hits, "left") + np.searchsorted(misses, hits, "right")
-    return float(beaten.sum() / (2 * len(hits) * len(misses)))
+    return float(beaten.sum() / 2), float(len(hits) * len(misses))
 
 
-def auc_by_offer(traffic: Traffic, scores: Floats) -> list[float | None]:
-    order = np.argsort(traffic.offers, kind="stable")
-    groups = np.split(order, np.cumsum(traffic.by_offer()[:-1]).astype(int))
-    return [auc(traffic.rewards[group], scores[group]) for group in groups]
+def auc_by_offer(traffic: Traffic, scores: Floats, folds: Ints | None = None) -> list[float | None]:
+    """Only rows of one fold are paired.
+
+    A fold with many clicks is scored by a model that saw few, so pairs across folds would put a
+    model that knows nothing below 0.5.
+    """
+    count = traffic.offer_count
+    cells = traffic.offers if folds is None else folds * count + traffic.offers
+    order = np.argsort(cells, kind="stable")
+    totals = np.zeros((count, 2))
+    for group in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+        totals[traffic.offers[group[0]]] += _wins(traffic.rewards[group], scores[group])
+    return [wins / pairs if pairs else None for wins, pairs in totals.tolist()]
 
 
 def auc_by_trees(checked: CheckedLog, forest: Model, test: Ints, seed: int) -> list[TreePoint]:
