@@ -114,7 +114,8 @@ class Site:
             body if isinstance(body, bytes) else json.dumps(body).encode() * (body is not None)
         )
         given = dict(headers) | ({"authorization": f"Bearer {key}"} if key else {})
-        scope = {"type": "http", "method": method, "path": path, "query_string": b""}
+        path, _, query = path.partition("?")
+        scope = {"type": "http", "method": method, "path": path, "query_string": query.encode()}
         scope["headers"] = [(name.encode(), value.encode()) for name, value in given.items()]
         sent = []
 

@@ -43,6 +43,10 @@ class Report(msgspec.Struct):
     segments: list[Segment] = []
     notes: list[str] = []
 
+    @property
+    def goal(self) -> str:
+        return "clicks" if self.predicts_clicks else "amount"
+
 
 class Version(NamedTuple):
     version: int
@@ -65,15 +69,17 @@ def add(
 ) -> int:
     sql = "SELECT coalesce(max(version), 0) + 1 FROM models WHERE placement = ?"
     version = int(db.one(sql, placement)[0])
+    row = items.placement(db, placement)
+    if source == "trained":  # Amounts that were all 0 or 1 look like clicks to the model.
+        report = msgspec.structs.replace(report, predicts_clicks=row.settings.goal == "clicks")
     text = msgspec.json.encode(report).decode()
     db.insert("models", [(placement, version, now_us, source, text)])
     db.insert("model_files", [(placement, version, file)])
-    live = items.placement(db, placement).model
     db.run(
         "DELETE FROM model_files WHERE placement = ? AND version <= ? AND version <> ? AND "
         "'trained' = (SELECT source FROM models "
         "WHERE placement = ? AND version = model_files.version)",
-        *(placement, version - KEPT_FILES, live, placement),
+        *(placement, version - KEPT_FILES, row.model, placement),
     )
     return version
 
@@ -84,21 +90,26 @@ def make_live(db: Transaction, placement: str, version: int, pinned: bool) -> No
     chosen = find(db, placement, version)
     if not chosen.kept:
         raise Conflict(f"Version {version} is too old: its file is no longer kept.", "version")
-    if goal == "clicks" and not chosen.report.predicts_clicks:
+    if chosen.report.goal != goal:
+        predicted = "clicks" if chosen.report.predicts_clicks else "amounts"
         raise Conflict(
-            "This model predicts amounts, and the placement's goal is 'clicks'. "
-            "Set its goal to 'amount' first."
+            f"This model predicts {predicted}, and the placement's goal is {goal!r}. "
+            f"Set its goal to {chosen.report.goal!r} first."
         )
     values = (version, int(pinned), placement)
     items.revise(db, "placements", "model = ?, pinned = ?", "id = ?", *values)
 
 
 def roll_back(db: Transaction, placement: str, version: int | None = None) -> None:
-    """Pin a version, by default the last accepted one before the live one."""
+    """Pin a version, by default the last accepted one before the live one that has its goal."""
     if version is None:
-        live = items.placement(db, placement).model
-        earlier = _select(db, placement, "models.version < ?", live)
-        version = next((old.version for old in earlier if old.kept and old.report.accepted), None)
+        row = items.placement(db, placement)
+        usable = (
+            old.version
+            for old in _select(db, placement, "models.version < ?", row.model)
+            if old.kept and old.report.accepted and old.report.goal == row.settings.goal
+        )
+        version = next(usable, None)
         if version is None:
             raise Conflict("There is no earlier version to roll back to.")
     make_live(db, placement, version, pinned=True)

@@ -2,69 +2,28 @@
 
 from msgspec import Struct, structs
 
-from adgrove.money import format_micros
+from adgrove.service.http.catalog_messages import (
+    ADVERTISER_EDITS,
+    OFFER_EDITS,
+    PLACEMENT_EDITS,
+    Advertiser,
+    Advertisers,
+    Dates,
+    DayBill,
+    Deleted,
+    Offer,
+    Offers,
+    Placement,
+    Placements,
+    Statement,
+)
 from adgrove.service.http.endpoints import Route
 from adgrove.service.worker import Worker
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import changes, items
-from adgrove.store.catalog.settings import (
-    AdvertiserSettings,
-    Money,
-    OfferSettings,
-    PlacementSettings,
-)
 
 MAX_OFFER_BYTES = 32 << 20
-
-
-class Advertiser(AdvertiserSettings, frozen=True, kw_only=True):
-    """Clicks cost `served_today` in all, of which `waived_today` came beyond the budget."""
-
-    id: str
-    date: str
-    billed_today: Money
-    waived_today: Money
-    served_today: Money
-    clicks_today: int
-
-
-class Placement(PlacementSettings, frozen=True, kw_only=True):
-    id: str
-    model_version: int
-    model_pinned: bool
-
-
-class Offer(OfferSettings, frozen=True, kw_only=True):
-    id: str
-
-
-class DayBill(Struct):
-    date: str
-    budget: Money
-    billed: Money
-    waived: Money
-    clicks: int
-
-
-class Advertisers(Struct):
-    advertisers: list[Advertiser]
-
-
-class Placements(Struct):
-    placements: list[Placement]
-
-
-class Offers(Struct):
-    offers: list[Offer]
-
-
-class Statement(Struct):
-    days: list[DayBill]
-
-
-class Deleted(Struct):
-    deleted: str
 
 
 async def list_advertisers(worker: Worker) -> Advertisers:
@@ -80,9 +39,22 @@ async def get_advertiser(worker: Worker, advertiser: str) -> Advertiser:
     return await worker.read(lambda db: _billed(db, [items.advertiser(db, advertiser)], now_s)[0])
 
 
-async def put_advertiser(worker: Worker, advertiser: str, body: AdvertiserSettings) -> Advertiser:
+async def put_advertiser(worker: Worker, advertiser: str, body: Struct) -> Advertiser:
     """Create or replace an advertiser. Today's bill stays."""
-    await worker.change(changes.put_advertiser, advertiser, body, worker.clock())
+    settings = ADVERTISER_EDITS.applied(body, advertiser, None)
+    await worker.change(changes.put_advertiser, advertiser, settings, worker.clock())
+    return await get_advertiser(worker, advertiser)
+
+
+async def patch_advertiser(worker: Worker, advertiser: str, body: Struct) -> Advertiser:
+    """Change only the fields given."""
+
+    def patch(db: Transaction) -> None:
+        old = items.advertiser(db, advertiser).settings
+        settings = ADVERTISER_EDITS.applied(body, advertiser, old)
+        changes.put_advertiser(db, advertiser, settings, worker.clock())
+
+    await worker.change(patch)
     return await get_advertiser(worker, advertiser)
 
 
@@ -104,26 +76,44 @@ async def delete_advertiser(worker: Worker, advertiser: str) -> Deleted:
     return Deleted(advertiser)
 
 
-async def get_statement(worker: Worker, advertiser: str) -> Statement:
+async def get_statement(worker: Worker, advertiser: str, query: Dates) -> Statement:
     """Read an advertiser's bill for each day, even after it is deleted."""
     await worker.read(items.advertiser, advertiser, True)
     bills = await worker.read(ledger.statement, advertiser)
-    return Statement([_day_bill(bill) for bill in bills])
+    return Statement([DayBill.of(bill) for bill in bills if query.includes(bill.date)])
 
 
 async def list_placements(worker: Worker) -> Placements:
     """List the placements."""
-    return Placements(list(map(_placement, await worker.read(items.placements))))
+    return Placements(list(map(Placement.of, await worker.read(items.placements))))
 
 
 async def get_placement(worker: Worker, placement: str) -> Placement:
     """Read a placement's settings."""
-    return _placement(await worker.read(items.placement, placement))
+    return Placement.of(await worker.read(items.placement, placement))
 
 
-async def put_placement(worker: Worker, placement: str, body: PlacementSettings) -> Placement:
-    """Create a placement or replace its settings. Its offers and its model stay."""
-    await worker.change(changes.put_placement, placement, body)
+async def put_placement(worker: Worker, placement: str, body: Struct) -> Placement:
+    """Create a placement or replace its settings. Its offers stay, and so do those settings that
+    the model and the lift depend on, unless they are given."""
+
+    def put(db: Transaction) -> None:
+        found = items.placements(db, "id = ? AND deleted = 0", placement)
+        old = found[0].settings if found else None
+        changes.put_placement(db, placement, PLACEMENT_EDITS.applied(body, placement, old))
+
+    await worker.change(put)
+    return await get_placement(worker, placement)
+
+
+async def patch_placement(worker: Worker, placement: str, body: Struct) -> Placement:
+    """Change only the fields given."""
+
+    def patch(db: Transaction) -> None:
+        old = items.placement(db, placement).settings
+        changes.put_placement(db, placement, PLACEMENT_EDITS.applied(body, placement, old))
+
+    await worker.change(patch)
     return await get_placement(worker, placement)
 
 
@@ -148,18 +138,30 @@ async def delete_placement(worker: Worker, placement: str) -> Deleted:
 async def list_offers(worker: Worker, placement: str) -> Offers:
     """List a placement's offers."""
     await worker.read(items.placement, placement)
-    return Offers(await worker.read(lambda db: list(map(_offer, items.offers_of(db, placement)))))
+    return await worker.read(lambda db: Offers([*map(Offer.of, items.offers_of(db, placement))]))
 
 
 async def get_offer(worker: Worker, placement: str, offer: str) -> Offer:
     """Read an offer."""
-    return _offer(await worker.read(items.offer, placement, offer))
+    return Offer.of(await worker.read(items.offer, placement, offer))
 
 
-async def put_offer(worker: Worker, placement: str, offer: str, body: OfferSettings) -> Offer:
+async def put_offer(worker: Worker, placement: str, offer: str, body: Struct) -> Offer:
     """Create or replace an offer. With no advertiser it is a free house offer."""
-    await worker.change(changes.put_offer, placement, offer, body)
-    return Offer(**structs.asdict(body), id=offer)
+    settings = OFFER_EDITS.applied(body, offer, None)
+    await worker.change(changes.put_offer, placement, offer, settings)
+    return Offer(**structs.asdict(settings), id=offer)
+
+
+async def patch_offer(worker: Worker, placement: str, offer: str, body: Struct) -> Offer:
+    """Change only the fields given. Each is replaced whole, `bids` too."""
+
+    def patch(db: Transaction) -> None:
+        old = items.offer(db, placement, offer).settings
+        changes.put_offer(db, placement, offer, OFFER_EDITS.applied(body, offer, old))
+
+    await worker.change(patch)
+    return await get_offer(worker, placement, offer)
 
 
 async def pause_offer(worker: Worker, placement: str, offer: str) -> Offer:
@@ -182,33 +184,7 @@ async def delete_offer(worker: Worker, placement: str, offer: str) -> Deleted:
 
 def _billed(db: Transaction, rows: list[items.AdvertiserRow], now_s: float) -> list[Advertiser]:
     bills = ledger.todays_bills(db, rows, now_s)
-    return [_advertiser(row, bills[row.id]) for row in rows]
-
-
-def _advertiser(row: items.AdvertiserRow, bill: ledger.Bill) -> Advertiser:
-    return Advertiser(
-        **structs.asdict(row.settings),
-        id=row.id,
-        date=bill.date,
-        billed_today=format_micros(bill.billed_micros),
-        waived_today=format_micros(bill.waived_micros),
-        served_today=format_micros(bill.billed_micros + bill.waived_micros),
-        clicks_today=bill.clicks,
-    )
-
-
-def _day_bill(bill: ledger.Bill) -> DayBill:
-    budget, billed, waived = map(format_micros, bill[1:4])
-    return DayBill(bill.date, budget, billed, waived, bill.clicks)
-
-
-def _placement(row: items.PlacementRow) -> Placement:
-    settings = structs.asdict(row.settings)
-    return Placement(**settings, id=row.id, model_version=row.model, model_pinned=row.pinned)
-
-
-def _offer(row: items.OfferRow) -> Offer:
-    return Offer(**structs.asdict(row.settings), id=row.id)
+    return [Advertiser.of(row, bills[row.id]) for row in rows]
 
 
 _ADVERTISER = "/v1/advertisers/{advertiser}"
@@ -216,20 +192,23 @@ PLACEMENT = "/v1/placements/{placement}"
 _OFFER = PLACEMENT + "/offers/{offer}"
 ROUTES = [
     Route("GET", "/v1/advertisers", list_advertisers),
-    Route("PUT", _ADVERTISER, put_advertiser),
+    Route("PUT", _ADVERTISER, put_advertiser, body=ADVERTISER_EDITS.put),
+    Route("PATCH", _ADVERTISER, patch_advertiser, body=ADVERTISER_EDITS.patch),
     Route("GET", _ADVERTISER, get_advertiser),
     Route("DELETE", _ADVERTISER, delete_advertiser),
     Route("POST", f"{_ADVERTISER}/pause", pause_advertiser),
     Route("POST", f"{_ADVERTISER}/resume", resume_advertiser),
     Route("GET", f"{_ADVERTISER}/statement", get_statement),
     Route("GET", "/v1/placements", list_placements),
-    Route("PUT", PLACEMENT, put_placement),
+    Route("PUT", PLACEMENT, put_placement, body=PLACEMENT_EDITS.put),
+    Route("PATCH", PLACEMENT, patch_placement, body=PLACEMENT_EDITS.patch),
     Route("GET", PLACEMENT, get_placement),
     Route("DELETE", PLACEMENT, delete_placement),
     Route("POST", f"{PLACEMENT}/pause", pause_placement),
     Route("POST", f"{PLACEMENT}/resume", resume_placement),
     Route("GET", f"{PLACEMENT}/offers", list_offers),
-    Route("PUT", _OFFER, put_offer, max_body_bytes=MAX_OFFER_BYTES),
+    Route("PUT", _OFFER, put_offer, max_body_bytes=MAX_OFFER_BYTES, body=OFFER_EDITS.put),
+    Route("PATCH", _OFFER, patch_offer, max_body_bytes=MAX_OFFER_BYTES, body=OFFER_EDITS.patch),
     Route("GET", _OFFER, get_offer),
     Route("DELETE", _OFFER, delete_offer),
     Route("POST", f"{_OFFER}/pause", pause_offer),

@@ -6,15 +6,17 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_type_hints
+from urllib.parse import parse_qsl
 
 import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from adgrove.errors import AdgroveError
+from adgrove.errors import AdgroveError, suggest
 from adgrove.service.config import Access, Keys
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
+from adgrove.store.catalog.changes import from_form
 from adgrove.store.refusals import Refusal
 
 MAX_BODY_BYTES = 1 << 20
@@ -53,9 +55,11 @@ class ErrorAnswer(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Route:
-    """The handler takes the node, then by name the path's parameters, `body` and `scope`.
+    """The handler takes the worker, then by name the path's parts, `query`, `body` and `scope`.
 
-    Its annotations and docstring are also the route's OpenAPI description.
+    Its annotations and docstring are also the route's OpenAPI description. `query` is a struct of
+    the query parameters. Others are refused, except where no key is needed: sites and browsers add
+    their own to public links.
     """
 
     method: str
@@ -65,11 +69,17 @@ class Route:
     max_body_bytes: int = MAX_BODY_BYTES
     status: int = 200
     media_type: str = "application/json"
+    body: type | None = None  # A type that is made at run time, and so cannot be an annotation.
+
+    @property
+    def hints(self) -> dict[str, Any]:
+        return get_type_hints(self.handler) | ({"body": self.body} if self.body else {})
 
 
 class _Request(NamedTuple):
     route: Route
     decode: Callable[[bytes], Any] | None
+    query: type[msgspec.Struct] | None
     wants_scope: bool
 
 
@@ -83,13 +93,18 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
-        route, decode, wants_scope = self._by_method.get(scope["method"]) or self._by_method["GET"]
+        request = self._by_method.get(scope["method"]) or self._by_method["GET"]
+        route, decode = request.route, request.decode
         try:
             self._admit(route, scope)
             arguments = _path_parameters(scope["path_params"]) if "path_params" in scope else {}
+            if request.query:
+                arguments["query"] = from_form(request.query, _query(request, scope))
+            elif scope["query_string"]:
+                _query(request, scope)
             if decode:
                 arguments["body"] = decoded(decode, await _body(receive, route.max_body_bytes))
-            if wants_scope:
+            if request.wants_scope:
                 arguments["scope"] = scope
             answer = await route.handler(self._worker, **arguments)
         except Exception as error:
@@ -148,10 +163,24 @@ def problem(
 
 
 def _request_of(route: Route) -> _Request:
-    hints = get_type_hints(route.handler)
-    if (kind := hints.get("body")) in (None, bytes):
-        return _Request(route, kind, "scope" in hints)
-    return _Request(route, msgspec.json.Decoder(kind).decode, "scope" in hints)
+    hints = route.hints
+    kind = hints.get("body")
+    decode = kind if kind in (None, bytes) else msgspec.json.Decoder(kind).decode
+    return _Request(route, decode, hints.get("query"), "scope" in hints)
+
+
+def _query(request: _Request, scope: Scope) -> dict[str, str]:
+    """Return the parameters that the route knows, and refuse any other."""
+    known, given = request.query.__struct_encode_fields__ if request.query else (), {}
+    for name, value in parse_qsl(scope["query_string"].decode(errors="replace"), True):
+        if name in given:
+            raise Refusal(f"The query parameter {name!r} is given twice.", name)
+        if name in known:
+            given[name] = value
+        elif request.route.access != "anyone":
+            hint = suggest(name[:200], known) if known else "This route takes none."
+            raise Refusal(f"There is no query parameter {name[:200]!r}. {hint}")
+    return given
 
 
 def _path_parameters(given: dict[str, str]) -> dict[str, Any]:

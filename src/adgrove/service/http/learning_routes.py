@@ -18,9 +18,10 @@ from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import Money
 from adgrove.store.log.records import to_us
-from adgrove.store.refusals import NotFound
+from adgrove.store.refusals import Conflict, NotFound
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.tally import ALL_OFFERS
+from adgrove.tables import offer_name
 
 MAX_MODEL_BYTES = 512 << 20
 
@@ -71,7 +72,8 @@ class Stats(Struct):
 async def put_model(worker: Worker, placement: str, body: bytes) -> Models:
     """Make a file from `adgrove train` the live model."""
     await worker.read(items.placement, placement)
-    file, report = await worker.run_long(_checked, body)
+    offers = await worker.read(items.offer_ids, placement)
+    file, report = await worker.run_long(_checked, body, offers)
 
     def upload(db: Transaction) -> None:
         version = versions.add(db, placement, "uploaded", report, file, to_us(worker.clock()))
@@ -119,13 +121,26 @@ async def get_stats(worker: Worker, placement: str) -> Stats:
     return await worker.read(_stats, placement)
 
 
-def _checked(file: bytes) -> tuple[bytes, versions.Report]:
+def _checked(file: bytes, offers: list[str]) -> tuple[bytes, versions.Report]:
     policy = Policy.from_bytes(file, 1, "The upload")
     policy.estimate_one({}, Counter())
     report = versions.Report(
         predicts_clicks=policy.model.are_clicks, verdict="Uploaded.", importance=policy.importance
     )
+    known = [offer_name(offer) for offer in policy.offers]
+    if unknown := sorted(set(offers).difference(known)):
+        if len(unknown) == len(offers):
+            raise Conflict(
+                f"The model knows none of the placement's offers. It has {_some(known)}, and the "
+                f"placement has {_some(offers)}. Give the offers their names in the log."
+            )
+        report.notes.append(f"The model has not seen the offers {_some(unknown)}.")
     return policy.to_bytes(), report  # Without any visitors' rows, which could not be erased.
+
+
+def _some(names: list[str], shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(map(repr, names[:shown])) + more
 
 
 def _models(db: Transaction, placement: str) -> Models:

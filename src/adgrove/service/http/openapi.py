@@ -4,7 +4,7 @@ import json
 import re
 from html import escape
 from importlib.metadata import version
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
 from starlette.responses import Response
@@ -19,7 +19,7 @@ _STYLE = (
 
 
 def describe(routes: list[Route]) -> dict[str, Any]:
-    hints = [get_type_hints(route.handler) for route in routes]
+    hints = [route.hints for route in routes]
     named = [hint.get(part) for hint in hints for part in ("body", "return")]
     kinds = [
         kind for kind in dict.fromkeys([ErrorAnswer, *named]) if kind not in (None, bytes, Response)
@@ -64,10 +64,20 @@ def _operation(route: Route, hints: dict[str, Any], schemas: dict[Any, Any]) -> 
             "default": {"description": "Refused.", "content": content(ErrorAnswer, "")},
         },
     }
+    if "query" in hints:
+        operation["parameters"] += _query_parameters(hints["query"])
     if "body" in hints:
         body = content(hints["body"], "application/octet-stream")
         operation["requestBody"] = {"required": True, "content": body}
     return operation
+
+
+def _query_parameters(query: type[msgspec.Struct]) -> list[dict[str, Any]]:
+    schema = msgspec.json.schema_components([query])[1][query.__name__]
+    return [
+        {"name": name, "in": "query", "required": name in schema["required"], "schema": form}
+        for name, form in schema["properties"].items()
+    ]
 
 
 def page(description: dict[str, Any]) -> str:
@@ -81,6 +91,9 @@ def page(description: dict[str, Any]) -> str:
         for method, operation in operations.items():
             parts.append(f"<h3><code>{method.upper()} {escape(path)}</code></h3>")
             parts.append(f"<p>{escape(operation['summary'] or '')} {operation['description']}")
+            for own in operation["parameters"]:
+                if own["in"] == "query":
+                    parts.append(f"<br>Query: <code>{own['name']}</code>, {_type(own['schema'])}")
             answer = next(iter(operation["responses"].values()))
             for words, message in (("Body", operation.get("requestBody", {})), ("Answer", answer)):
                 for media_type, form in message.get("content", {}).items():
@@ -91,7 +104,8 @@ def page(description: dict[str, Any]) -> str:
         parts.append("<table><tr><th>Field<th>Type<th>Default")
         for field, form in schema["properties"].items():
             default = escape(json.dumps(form["default"])) if "default" in form else ""
-            parts.append(f"<tr><td><code>{field}</code><td>{_type(form)}<td>{default}")
+            kind = "ignored" if form.get("readOnly") else _type(form)
+            parts.append(f"<tr><td><code>{field}</code><td>{kind}<td>{default}")
         parts.append("</table>")
     return "\n".join(parts)
 
@@ -104,4 +118,6 @@ def _type(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
         return " or ".join(map(_type, schema["anyOf"]))
     inner = schema.get("items") or schema.get("additionalProperties")
-    return str(schema.get("type", "any")) + (f" of {_type(inner)}" if inner else "")
+    return str(schema.get("format") or schema.get("type", "any")) + (
+        f" of {_type(inner)}" if inner else ""
+    )
