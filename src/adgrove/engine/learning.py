@@ -37,7 +37,7 @@ def learn_from(
     offers: Sequence[str],
     attributes: Attributes,
     settings: ModelSettings,
-    forgetful: bool,
+    forgetful: bool = False,
     features: tuple[Schema, AnyRows] | None = None,
 ) -> tuple[Learned, Memory]:
     """Fit the model. If `forgetful`, first drop the rows from before any change in taste."""
@@ -45,7 +45,7 @@ def learn_from(
     outputs = tuple(dict.fromkeys([*offers, *memory.offer_names]))
     places = {name: place for place, name in enumerate(outputs)}
     codes = np.array([places[name] for name in memory.offer_names], np.int32)[memory.offers]
-    described = _attribute_rows(outputs, attributes)
+    described = attribute_rows(outputs, attributes)
     data = Observations(
         rows, codes, memory.rewards, len(outputs) + 1, memory.propensities, described
     )
@@ -54,15 +54,17 @@ def learn_from(
     else:
         model, predictions = fit_and_check(data, settings)
         kept = still_current(data, predictions, memory.starts_period)
-    if not kept.all():
-        logging.getLogger("adgrove").info(
-            f"Rewards have shifted, so {np.sum(~kept):,} rows from before the shift are forgotten."
-        )
-        return learn_from(memory.kept(kept), offers, attributes, settings, forgetful)
-    return Learned(schema, model.trimmed(), outputs), replace(memory, unfitted=0)
+    if kept.all():
+        return Learned(schema, model.trimmed(), outputs), replace(memory, unfitted=0)
+    logging.getLogger("adgrove").info(
+        f"Rewards have shifted, so {np.sum(~kept):,} rows from before the shift are forgotten."
+    )
+    learned, current = learn_from(memory.kept(kept), offers, attributes, settings, forgetful)
+    # Misses alone may be waiting for their clicks, so the next fit judges the older rows anew.
+    return learned, current if current.rewards.any() else replace(memory, unfitted=0)
 
 
-def _attribute_rows(outputs: Sequence[str], attributes: Attributes) -> Rows | None:
+def attribute_rows(outputs: Sequence[str], attributes: Attributes) -> Rows | None:
     if not any(attributes.values()):
         return None
     table = read_table([attributes.get(name, {}) for name in outputs])

@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from adgrove.features.variables import as_lists, in_utc
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.tables import Table, fold_name
-from adgrove.tables.types.convert import to_text
+from adgrove.tables.types.merging import alike
 
 _MOST_CHUNKS = 64
 
@@ -90,7 +89,7 @@ def _stacked(old: pl.DataFrame, old_rows: int, new: Table) -> pl.DataFrame:
         name = column.name if column.name in above else by_folded.get(fold_name(column.name))
         name = name or column.name
         earlier = above[name] if name in above else pl.Series(name, [None]).clear(old_rows)
-        above[name], below[name] = _alike(earlier, column, new)
+        above[name], below[name] = alike([earlier, _read_like(earlier, column, new)])
     if not above:
         return pl.DataFrame()
     rows = new.frame.height
@@ -99,25 +98,15 @@ def _stacked(old: pl.DataFrame, old_rows: int, new: Table) -> pl.DataFrame:
     )
     # A frame may share memory with arrays that the caller goes on to reuse. Joining chunks copies.
     added = pl.concat([added, added.head(1)], rechunk=True).head(added.height)
-    old = pl.DataFrame(above)
-    if old.dtypes == added.dtypes:  # Casting takes a query, which is slow to plan.
-        return old.vstack(added)
-    return pl.concat([old, added], how="vertical_relaxed", rechunk=False)
+    return pl.DataFrame(above).vstack(added)
 
 
-def _alike(old: pl.Series, new: pl.Series, table: Table) -> tuple[pl.Series, pl.Series]:
-    """Give a column's old and new values types that can be joined."""
-    if old.dtype == new.dtype:
-        return old, new
-    if old.null_count() == len(old):
-        return new.clear(len(old)), new
-    if new.null_count() == len(new):
-        return old, old.clear(len(new))
-    if pl.List in (old.dtype, new.dtype):
-        return as_lists(old), as_lists(new)
-    if old.dtype == pl.String:
-        return old, to_text(new)
+def _read_like(old: pl.Series, new: pl.Series, table: Table) -> pl.Series:
+    """Hold a column of numbers or times to its kind, so that a stray word is an error."""
+    if old.dtype == new.dtype or old.dtype == pl.String or pl.List in (old.dtype, new.dtype):
+        return new
+    if old.null_count() == len(old) or new.null_count() == len(new):
+        return new
     if old.dtype.is_temporal():
-        times = old.cast(pl.Datetime("us")) if old.dtype == pl.Date else old
-        return in_utc(times), in_utc(table.times(new.name))
-    return old, new if new.dtype.is_numeric() else table.numbers(new.name)
+        return table.times(new.name)
+    return new if new.dtype.is_numeric() else table.numbers(new.name)

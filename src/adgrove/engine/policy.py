@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from adgrove.engine.learning import Learned, learn_from
+from adgrove.engine.learning import Learned, attribute_rows, learn_from
 from adgrove.engine.memory import Memory
 from adgrove.engine.offer_list import Label, OfferList
 from adgrove.engine.refits import is_due
@@ -25,6 +25,7 @@ from adgrove.models import Model, ModelSettings
 from adgrove.models.model_file import pack, read_bytes
 from adgrove.runtime.arrays import Array, Bools, Floats
 from adgrove.runtime.files import written_whole
+from adgrove.runtime.forks import Draws, Lock, require_polars
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import (
     Log,
@@ -85,9 +86,9 @@ class Policy:
         threads: int = -1,
     ) -> None:
         listed = OfferList(offers)
-        self._seed, self._window = _whole("seed", seed, 0), _whole("window", window, 1)
-        self._settings = ModelSettings(model, trees, threads, self._seed or 0)
-        self._rng = np.random.default_rng(self._seed)
+        self._draws, self._window = Draws(_whole("seed", seed, 0)), _whole("window", window, 1)
+        self._settings = ModelSettings(model, trees, threads, self._draws.seed or 0)
+        self._make_locks()
         if not isinstance(attributes, Mapping | None):
             raise AdgroveError(
                 f"attributes must map each offer to a dict, not be a {type(attributes).__name__}."
@@ -96,8 +97,9 @@ class Policy:
         self._attributes = {
             listed.names[listed.place(key)]: portable(own) for key, own in described
         }
-        self._memory: Memory | None = Memory()
-        self._fit(listed, Memory(), Explorer(explore, epsilon, temperature, floor))
+        learned, memory = learn_from(Memory(), listed.names, self._attributes, self._settings)
+        self._memory: Memory | None = memory
+        self._serving = Serving(listed, learned, Explorer(explore, epsilon, temperature, floor))
 
     @classmethod
     def from_log(
@@ -109,7 +111,7 @@ class Policy:
         periods = np.zeros(len(log.rewards), bool)
         contexts = pl.DataFrame() if isinstance(log.contexts, Stack) else log.contexts
         memory = Memory(contexts, log.offer_names, log.offers, log.rewards, known, periods)
-        policy._fit(policy._serving.offers, memory, policy.explorer, features)
+        policy._fit(memory, features)
         if isinstance(log.contexts, Stack):
             policy._memory = None
         return policy
@@ -152,14 +154,14 @@ class Policy:
         mask = None if eligible is None else serving.offers.mask(eligible)
         mean, spread = serving.estimate_one(context, None)
         probabilities = serving.explorer.probabilities(mean, spread, None, mask, serving.untried)
-        picked = draw_one(probabilities, self._rng)
+        picked = draw_one(probabilities, self._draws.rng)
         return Choice(serving.offers.labels[picked], probabilities.item(picked))
 
     def choose(self, contexts: Source, eligible: Iterable[Any] | None = None) -> Choices:
         """Choose for each row. `eligible` is one list of offers, or one list for each row."""
         serving, picks, chances = self._serving, [], []
         for probabilities in serving.probabilities(contexts, eligible, self._threads):
-            picks.append(draw(probabilities, self._rng))
+            picks.append(draw(probabilities, self._draws.rng))
             chances.append(probabilities[np.arange(len(probabilities)), picks[-1]])
         labels = np.array(serving.offers.labels, object)
         return Choices(labels[np.concatenate(picks)], np.concatenate(chances))
@@ -220,41 +222,51 @@ class Policy:
             if values is not None and len(values) != table.frame.height:
                 counts = f"{table.frame.height:,} contexts but {len(values):,} {noun}"
                 raise AdgroveError(f"There are {counts}.")
-        serving = self._serving
-        for name in sorted(set(names).difference(serving.learned.outputs)):
-            serving.offers.place(name)  # An offer that was just removed may still report outcomes.
-        if not names:
-            return
-        memory = self._memory.extended(table, names, earned, chances, in_order)
-        if not is_due(memory):
-            self._memory = memory
-            return
-        memory = replace(memory, contexts=memory.contexts.rechunk())
-        self._fit(serving.offers, self._windowed(memory), serving.explorer)
-        if serving.explorer.name == "adaptive-softmax":
-            self._adapt(serving, table.frame.tail(_ROWS_TO_GAUGE_CHANGE).to_dicts() or [{}])
+        with self._learning:
+            serving = self._serving
+            # An offer that was just removed may still report outcomes.
+            for name in sorted(set(names).difference(serving.learned.outputs)):
+                serving.offers.place(name)
+            if not names:
+                return
+            memory = self._memory.extended(table, names, earned, chances, in_order)
+            if not is_due(memory):
+                self._memory = memory
+                return
+            self._fit(self._windowed(replace(memory, contexts=memory.contexts.rechunk())))
+            if serving.explorer.name == "adaptive-softmax":
+                recent = table.frame.tail(_ROWS_TO_GAUGE_CHANGE).to_dicts()
+                self._adapt(serving.learned, recent or [{}])
 
     def add_offer(self, offer: Any, attributes: Mapping[str, Any] | None = None) -> None:
         """Add an offer. It starts from what the others suggest, and gets its share of traffic."""
-        serving = self._serving
-        listed = OfferList([*serving.offers.labels, offer])
-        if attributes:
-            self._attributes[offer_name(offer)] = portable(attributes)
-        if attributes and self._memory:
-            self._fit(listed, self._memory, serving.explorer)
-        else:
+        described = portable(attributes) if attributes else None
+        if described and self._memory:  # Refuse what the fit could not read, before any change.
+            attribute_rows([name := offer_name(offer)], {name: described})
+        with self._swapping:
+            serving = self._serving
+            listed = OfferList([*serving.offers.labels, offer])
+            if described:
+                self._attributes = self._attributes | {listed.names[-1]: described}
             self._serving = Serving(listed, serving.learned, serving.explorer)
+        if described:
+            with self._learning:
+                if self._memory:
+                    self._fit(self._memory)
 
     def remove_offer(self, offer: Any) -> None:
         """Stop choosing an offer. What was learned stays, in case it is added again."""
-        serving, labels = self._serving, self.offers
-        del labels[serving.offers.place(offer)]
-        self._serving = Serving(OfferList(labels), serving.learned, serving.explorer)
+        with self._swapping:
+            serving, labels = self._serving, self.offers
+            del labels[serving.offers.place(offer)]
+            self._serving = Serving(OfferList(labels), serving.learned, serving.explorer)
 
     def with_offers(self, offers: Iterable[Any], explorer: Explorer | None = None) -> Self:
         """Return a cheap copy that shares the model and chooses among `offers`, new ones too."""
-        serving, other = self._serving, copy.copy(self)
-        other._rng, other._attributes = self._fresh_draws(), dict(self._attributes)
+        with self._swapping:
+            serving, other = self._serving, copy.copy(self)
+        other._draws = copy.copy(self._draws)
+        other._make_locks()
         other._serving = Serving(OfferList(offers), serving.learned, explorer or serving.explorer)
         return other
 
@@ -273,16 +285,19 @@ class Policy:
     def to_bytes(self, include_rows: bool = False) -> bytes:
         if include_rows and self._memory is None:
             raise AdgroveError("This policy is without its rows, so it has none to save.")
-        serving = self._serving
+        if include_rows:
+            require_polars()
+        with self._swapping:
+            serving, memory, attributes = self._serving, self._memory, self._attributes
         saved = Saved(
             serving.offers.labels,
-            self._attributes,
+            attributes,
             replace(self._settings, threads=-1),
             serving.explorer,
             self._window,
-            None if self._seed is None else dict(self._rng.bit_generator.state),
+            self._draws.state,
             serving.learned,
-            self._memory if include_rows or not self._memory else None,
+            memory if include_rows or not memory else None,
         )
         return pack(saved)
 
@@ -292,11 +307,11 @@ class Policy:
 
     @classmethod
     def from_bytes(cls, data: bytes, threads: int = -1, name: str = "The model") -> Self:
-        saved, rng = restore(data, name)
+        saved, draws = restore(data, name)
         policy = cls.__new__(cls)
-        policy._seed = None if saved.draws is None else saved.settings.seed
+        policy._make_locks()
         policy._settings = replace(saved.settings, threads=threads)
-        policy._rng, policy._window, policy._memory = rng, saved.window, saved.memory
+        policy._draws, policy._window, policy._memory = draws, saved.window, saved.memory
         policy._attributes = saved.attributes
         policy._serving = Serving(OfferList(saved.offers), saved.learned, saved.explorer)
         return policy
@@ -305,8 +320,10 @@ class Policy:
     def _threads(self) -> int:
         return thread_count(self._settings.threads)
 
-    def _fresh_draws(self) -> np.random.Generator:
-        return np.random.default_rng() if self._seed is None else copy.deepcopy(self._rng)
+    def _make_locks(self) -> None:
+        """Choosing takes neither lock, and a change of offers does not wait for a fit."""
+        self._learning = Lock()  # Held from reading the memory to replacing it.
+        self._swapping = Lock()  # Held for the moment in which `_serving` is replaced.
 
     def _windowed(self, memory: Memory) -> Memory:
         if self._window is None or len(memory) <= self._window:
@@ -317,27 +334,27 @@ class Policy:
             )
         return memory.kept(np.arange(len(memory)) >= len(memory) - self._window)
 
-    def _fit(
-        self,
-        offers: OfferList,
-        memory: Memory,
-        explorer: Explorer,
-        features: tuple[Schema, AnyRows] | None = None,
-    ) -> None:
+    def _fit(self, memory: Memory, features: tuple[Schema, AnyRows] | None = None) -> None:
         forgetful = self._window is not None
         said = self.schema.notes if self._memory else ()
-        learned, self._memory = learn_from(
-            memory, offers.names, self._attributes, self._settings, forgetful, features
+        names = self._serving.offers.names
+        learned, memory = learn_from(
+            memory, names, self._attributes, self._settings, forgetful, features
         )
-        self._serving = Serving(offers, learned, explorer)
+        with self._swapping:  # Other threads may have changed the offers meanwhile.
+            now = self._serving
+            self._serving, self._memory = Serving(now.offers, learned, now.explorer), memory
         for note in learned.schema.notes:
             if note not in said and features is None:
                 logging.getLogger("adgrove").info(note)
 
-    def _adapt(self, before: Serving, contexts: list[dict[str, Any]]) -> None:
+    def _adapt(self, earlier: Learned, contexts: list[dict[str, Any]]) -> None:
         after = self._serving
+        before = Serving(after.offers, earlier, after.explorer)
         old, new = (s.predict(s.learned.schema.encode(contexts), 1) for s in (before, after))
-        self._serving = Serving(after.offers, after.learned, after.explorer.adapted(old, new))
+        with self._swapping:
+            explorer = after.explorer.adapted(old, new)
+            self._serving = Serving(self._serving.offers, after.learned, explorer)
 
 
 def _whole(name: str, value: Any, least: int) -> int | None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from adgrove.engine.learning import Learned
 from adgrove.engine.memory import Memory
@@ -14,6 +13,7 @@ from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer
 from adgrove.models import ModelSettings
 from adgrove.models.model_file import Damaged, unpack
+from adgrove.runtime.forks import Draws
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ def portable(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return msgspec.json.decode(text, type=dict[str, Any])
 
 
-def restore(data: bytes, name: str) -> tuple[Saved, np.random.Generator]:
+def restore(data: bytes, name: str) -> tuple[Saved, Draws]:
     """Read a model file, and refuse it unless all its parts agree."""
-    saved, rng = unpack(data, Saved, name), np.random.default_rng()
+    saved = unpack(data, Saved, name)
     learned = saved.learned
     try:
         OfferList(saved.offers)
@@ -50,8 +50,7 @@ def restore(data: bytes, name: str) -> tuple[Saved, np.random.Generator]:
             raise AdgroveError("its offers do not match its model")
         if saved.memory is not None and not saved.memory.is_sound():
             raise AdgroveError("its rows are malformed")
-        if saved.draws is not None:
-            rng.bit_generator.state = saved.draws
+        draws = Draws(None if saved.draws is None else saved.settings.seed, saved.draws)
     except (ValueError, TypeError, IndexError, KeyError, OverflowError) as error:
         raise Damaged(name, str(error).rstrip(".")) from error
-    return saved, rng
+    return saved, draws

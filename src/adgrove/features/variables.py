@@ -12,9 +12,10 @@ from msgspec import Struct
 
 from adgrove.features.ranks import rank_column
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.tables import Table, to_booleans, to_lists, to_numbers, to_times
+from adgrove.runtime.forks import require_polars
+from adgrove.tables import Table, to_booleans, to_numbers, to_times
 from adgrove.tables.cells import MISSING_WORDS, is_missing, spell
-from adgrove.tables.types.convert import BOOLEAN_WORDS, to_text
+from adgrove.tables.types.convert import BOOLEAN_WORDS, as_lists, to_text
 
 NO_FLAG = -1
 LARGEST_NUMBER = 3e38  # Near the limit of float32.
@@ -193,6 +194,7 @@ class Tags(Struct, frozen=True, dict=True, tag="tags"):
 
     def spellings(self, value: Any) -> set[str | None]:
         if isinstance(value, str) and value.startswith("["):
+            require_polars()
             value = as_lists(pl.Series([value]))[0]
         is_many = isinstance(value, list | tuple | set | frozenset | np.ndarray | pl.Series)
         return {spell(tag) for tag in (value if is_many else [value])}
@@ -207,14 +209,6 @@ def in_utc(times: pl.Series) -> pl.Series:
     if getattr(times.dtype, "time_zone", None):
         return times.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     return times
-
-
-def as_lists(values: pl.Series) -> pl.Series:
-    if isinstance(values.dtype, pl.List):
-        return values
-    parts = pl.DataFrame({"list": to_lists(values), "text": to_text(values)})
-    lone = pl.when(pl.col("text").is_not_null()).then(pl.concat_list("text"))
-    return parts.select(pl.coalesce("list", lone).alias(values.name)).to_series()
 
 
 def each_tag(values: pl.Series) -> tuple[Ints, pl.Series]:
@@ -295,6 +289,7 @@ def _moment(value: Any) -> datetime:
 
 def _converted(value: Any, convert: Any, kind: str) -> Any:
     """Read an unusual spelling as a file's reader would."""
+    require_polars()
     try:
         converted = convert(pl.Series([spell(value)]))[0]
     except ValueError as error:

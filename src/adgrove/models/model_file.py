@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.errors import AdgroveError
+from adgrove.runtime.forks import require_polars
 
 Content = TypeVar("Content")
 
@@ -78,6 +79,7 @@ def unpack(data: bytes, kind: type[Content], name: object) -> Content:
             def load(wanted: type, member: str) -> Any:
                 stream = io.BytesIO(archive.read(member))
                 if wanted is pl.DataFrame:
+                    require_polars()
                     return pl.read_parquet(stream)
                 return np.require(np.load(stream, allow_pickle=False), requirements=["C", "W"])
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from adgrove.errors import AdgroveError
+from adgrove.runtime.forks import require_polars
 from adgrove.tables.csv.streams import TextBlocks, opened
 from adgrove.tables.formats.folders import Files, are_several, files_of, paths_in
 from adgrove.tables.formats.frames import from_pandas, from_polars, from_records, renamed
@@ -47,6 +48,7 @@ def scan_table(
     source: Source, wanted: Wanted, options: ReadOptions, lazily: bool = True
 ) -> Table | Stack:
     """Like `read_table`, except that files too large for memory are left on disk as a stack."""
+    require_polars()
     files = source if isinstance(source, Files) else paths_in(source)
     found = _files(files, wanted, options, lazily) if files else _rows(source, wanted, options)
     for note in found.notes:

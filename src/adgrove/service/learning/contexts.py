@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from adgrove.features.variables import as_lists, in_utc
 from adgrove.store.catalog.nesting import MAX_FIELDS
 from adgrove.tables import ReadOptions, fold_name, read_table, to_numbers, to_times
 from adgrove.tables.formats.frames import frame_of
-from adgrove.tables.types.convert import to_text
+from adgrove.tables.types.convert import as_lists
+from adgrove.tables.types.merging import alike
 
 _CELLS_AT_ONCE = 400_000
 _COMMON_SHARE = 0.01
@@ -78,19 +78,7 @@ def _flat(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _joined(parts: list[pl.Series]) -> pl.Series:
-    kinds = {part.dtype for part in parts if part.null_count() < len(part)}
-    if any(isinstance(kind, pl.List) for kind in kinds):
-        parts = [as_lists(part) for part in parts]
-    elif len(kinds) > 1 and all(kind.is_numeric() or kind == pl.Boolean for kind in kinds):
-        parts = [part.cast(pl.Float64) for part in parts]
-    elif len(kinds) > 1 and all(kind.is_temporal() for kind in kinds):
-        parts = [in_utc(part).cast(pl.Datetime("us")) for part in parts]
-    elif len(kinds) > 1:
-        parts = [to_text(part) for part in parts]
-    else:
-        kind = kinds.pop() if kinds else pl.String()
-        parts = [part.cast(kind) for part in parts]
-    return pl.concat(parts, rechunk=True)
+    return pl.concat(alike(parts), rechunk=True)
 
 
 def _by_majority(column: pl.Series, lists: int, notes: list[str]) -> pl.Series:

@@ -6,7 +6,6 @@ again as text and then typed as a whole.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
 
 import polars as pl
 
@@ -21,6 +20,7 @@ from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
 from adgrove.tables.table import Unclear
 from adgrove.tables.types.convert import to_booleans, to_numbers, unread
 from adgrove.tables.types.infer import with_types
+from adgrove.tables.types.merging import common_type
 from adgrove.tables.types.times import to_times
 
 _NUMBERS, _TIMES, _LISTS, _TEXT = "numbers", "times", "lists", "text"
@@ -103,7 +103,7 @@ class _Reading:
         if (more := len(distinct) - _MOST_NOTES) > 0:
             notes.append(f"{self._files.name}: {more:,} more such notes are left out.")
         types = {
-            name: _common_type(frozenset(own - {pl.Null()} or [self._blank.get(name, pl.Null())]))
+            name: common_type(frozenset(own - {pl.Null()} or [self._blank.get(name, pl.Null())]))
             for name, own in self._dtypes.items()
         }
         known = self._files.name, [*self._header.values()], options, tuple(notes), self._origins
@@ -150,17 +150,6 @@ def _kind(dtype: pl.DataType) -> str:
     if dtype == pl.String:
         return _TEXT
     return _LISTS if dtype.is_nested() else _TIMES if dtype.is_temporal() else _NUMBERS
-
-
-@cache
-def _common_type(dtypes: frozenset[pl.DataType]) -> pl.DataType:
-    if len(times := [dtype for dtype in dtypes if isinstance(dtype, pl.Datetime)]) > 1:
-        return pl.Datetime("us", "UTC" if any(own.time_zone for own in times) else None)
-    if times:
-        return times[0]
-    empty = [pl.DataFrame(schema={"column": dtype}) for dtype in dtypes]
-    common = pl.concat(empty, how="vertical_relaxed").dtypes[0]
-    return pl.Float64() if common == pl.Int128 else common
 
 
 def _require_same_columns(first: str, expected: set[str], other: str, found: set[str]) -> None:

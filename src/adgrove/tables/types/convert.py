@@ -185,3 +185,12 @@ def _tags(cell: str) -> list[str | None] | None:
     except (msgspec.DecodeError, RecursionError):
         return None
     return [spell(item) for item in items]
+
+
+def as_lists(values: pl.Series) -> pl.Series:
+    """Like `to_lists`, except that a lone value is a list of one."""
+    if isinstance(values.dtype, pl.List):
+        return values
+    parts = pl.DataFrame({"list": to_lists(values), "text": to_text(values)})
+    lone = pl.when(pl.col("text").is_not_null()).then(pl.concat_list("text"))
+    return parts.select(pl.coalesce("list", lone).alias(values.name)).to_series()
