@@ -2,10 +2,12 @@
 
 import logging
 import os
+import ssl
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -55,11 +57,22 @@ class _Outcome(msgspec.Struct):
     status: str
 
 
+class _Problem(msgspec.Struct):
+    code: str
+    message: str
+
+
+class _ErrorAnswer(msgspec.Struct):
+    error: _Problem
+
+
 class Client:
-    """Threads may share one. The key is by default `ADGROVE_API_KEY`.
+    """Threads and forked processes may share one. The key is by default `ADGROVE_API_KEY`.
 
     `timeout_s` bounds each wait for the network. Outcomes are retried after any failure, since
     the service counts each once. A decision is retried only if it cannot have been made.
+    `verify` is a PEM file of the certificate authorities to trust, or a whole TLS context. By
+    default it trusts the public ones, the system's, and those in `SSL_CERT_FILE`.
     """
 
     def __init__(
@@ -69,6 +82,7 @@ class Client:
         *,
         timeout_s: float = 1.0,
         retries: int = 2,
+        verify: str | os.PathLike[str] | ssl.SSLContext | None = None,
     ) -> None:
         if not (key := key or os.environ.get("ADGROVE_API_KEY")):
             raise AdgroveError("The client needs a key. Pass key=, or set ADGROVE_API_KEY.")
@@ -76,7 +90,10 @@ class Client:
             raise AdgroveError(f"The service's URL must start with http:// or https://: {url!r}.")
         headers = {"authorization": f"Bearer {key.strip()}", "content-type": "application/json"}
         self._url, self._retries = url.rstrip("/"), retries
-        self._http = httpx.Client(headers=headers, timeout=timeout_s, trust_env=False)
+        self._new_pool = partial(
+            httpx.Client, headers=headers, timeout=timeout_s, verify=_tls(verify), trust_env=False
+        )
+        self._pools = {os.getpid(): self._new_pool()}
 
     def __enter__(self) -> Self:
         return self
@@ -125,6 +142,12 @@ class Client:
         """Return the address that records a browser's click and redirects to the offer's URL."""
         return f"{self._url}/v1/go/{token}"
 
+    @property
+    def _http(self) -> httpx.Client:
+        """Each process has its own connections, or it could read an answer meant for another."""
+        process = os.getpid()
+        return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
+
     def _report(self, route: str, token: str | None, **fields: Any) -> str:
         if token is None:
             return "ignored"
@@ -140,12 +163,42 @@ class Client:
                 response = self._http.post(f"{self._url}/v1/{route}", content=content)
                 if response.status_code < 500 and response.status_code != 429:
                     return _decoded(response, kind)
-                cause, was_not_done = f"status {response.status_code}", response.status_code == 503
+                cause, was_not_done = f"status {response.status_code}", _is_overloaded(response)
             except httpx.TransportError as error:
-                cause, was_not_done = type(error).__name__, isinstance(error, _NEVER_SENT)
+                cause = f"{type(error).__name__}: {error}".rstrip(":. ")
+                was_not_done = isinstance(error, _NEVER_SENT)
             if not (is_repeatable or was_not_done):
                 break
         raise Unavailable(f"The decision service is unavailable: {cause}.")
+
+
+def _tls(verify: str | os.PathLike[str] | ssl.SSLContext | None) -> ssl.SSLContext:
+    if isinstance(verify, ssl.SSLContext):
+        return verify
+    if verify is None:
+        context = httpx.create_ssl_context(trust_env=False)
+        context.load_default_certs()
+        return context
+    if not isinstance(verify, str | os.PathLike):
+        raise AdgroveError(f"verify must be a PEM file or an ssl.SSLContext, not {verify!r}.")
+    try:
+        return ssl.create_default_context(cafile=verify)
+    except OSError as error:
+        raise AdgroveError(f"Cannot read certificates from {verify}: {error.strerror}.") from error
+
+
+def _is_overloaded(response: httpx.Response) -> bool:
+    """Only this refusal comes before any work. Another 503, or a proxy's, may follow a commit."""
+    problem = _problem(response)
+    return problem is not None and problem.code == "overloaded"
+
+
+def _problem(response: httpx.Response) -> _Problem | None:
+    """Return None for an error page that is not adgrove's."""
+    try:
+        return msgspec.json.decode(response.content, type=_ErrorAnswer).error
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
@@ -167,13 +220,11 @@ def _plain(value: Any) -> Any:
 
 
 def _decoded(response: httpx.Response, kind: type[Answer]) -> Answer:
+    if not response.is_success and (problem := _problem(response)):
+        raise Refused(response.status_code, problem.message)
     try:
-        if response.is_success:
-            return msgspec.json.decode(response.content, type=kind)
-        raise Refused(
-            response.status_code, msgspec.json.decode(response.content)["error"]["message"]
-        )
-    except (msgspec.DecodeError, KeyError, TypeError):
+        return msgspec.json.decode(response.raise_for_status().content, type=kind)
+    except (httpx.HTTPStatusError, msgspec.DecodeError, UnicodeDecodeError):
         raise Unavailable(
             f"The answer, with status {response.status_code}, is not adgrove's."
         ) from None
