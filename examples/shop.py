@@ -6,20 +6,20 @@ python examples/shop.py           # then open http://127.0.0.1:8080
 """
 
 import argparse
+import logging
 import os
 import secrets
-from contextlib import suppress
 from html import escape
 from urllib.parse import quote, urlencode
 
 import httpx
 import uvicorn
 from starlette.applications import Starlette
-from starlette.responses import HTMLResponse
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from adgrove import AdgroveError
-from adgrove.client import Client
+from adgrove import AdgroveError, robots
+from adgrove.client import Client, Shown
 
 PLACEMENT = "shop-banner"
 BANNERS = {"shoes": "New running shoes", "hats": "Hats at half price", "tents": "Tents for two"}
@@ -44,17 +44,25 @@ def set_up(service, admin_key):
 
 
 def shop(client):
-    def home(request):
-        visitor = request.cookies.get("visitor", "")[:32] or secrets.token_hex(16)
+    def banners(request, visitor):
+        """The shop stays up and shows the fallback, whatever the service does."""
+        if robots.is_robot(request.headers):  # It never clicks, and would teach the model so.
+            return [Shown(FALLBACK)]
         context = {
             "phone": "Mobile" in request.headers.get("user-agent", ""),
             "language": request.headers.get("accept-language", "")[:2],
             "returning": "visitor" in request.cookies,
         }
-        # If the service is down, the shop stays up and shows the fallback.
-        offers = client.decide(PLACEMENT, context, visitor=visitor, fallback=FALLBACK).offers
+        try:
+            return client.decide(PLACEMENT, context, visitor=visitor).offers
+        except AdgroveError as error:
+            logging.warning("Showing the fallback. %s", error)
+            return [Shown(FALLBACK)]
+
+    def home(request):
+        visitor = request.cookies.get("visitor", "")[:32] or secrets.token_hex(16)
         link, title = "/", "Welcome"
-        for shown in offers:  # None while every offer is paused.
+        for shown in banners(request, visitor):  # None while every offer is paused.
             link = f"/products/{quote(shown.offer)}?{urlencode({'token': shown.token or ''})}"
             title = shown.payload or BANNERS.get(shown.offer, shown.offer)
         response = page(link, title)
@@ -62,8 +70,13 @@ def shop(client):
         return response
 
     def product(request):
-        with suppress(AdgroveError):  # A lost click must not cost a customer.
-            client.click(request.query_params.get("token") or None)
+        if robots.is_prefetch(request.headers):  # Or the browser would not ask again on a click.
+            return Response(status_code=503, headers={"cache-control": "no-store"})
+        if robots.is_click(request.method, request.headers):
+            try:
+                client.click(request.query_params.get("token") or None)
+            except AdgroveError as error:  # A lost click must not cost a customer.
+                logging.warning("A click was lost. %s", error)
         return page("/", f"You are looking at {request.path_params['offer']}. Back to the shop")
 
     return Starlette(routes=[Route("/", home), Route("/products/{offer}", product)])

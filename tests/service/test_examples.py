@@ -4,6 +4,7 @@ import re
 import runpy
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -12,6 +13,8 @@ import polars as pl
 import pytest
 
 from adgrove.service.config import Keys
+
+from .browsers import CHROME
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -44,17 +47,26 @@ def test_the_shop_reports_clicks_hides_its_keys_and_outlives_the_service(
     server, log = serve(), tmp_path / "shop.log"
     keys = {"ADGROVE_API_KEY": server.keys.api, "ADGROVE_ADMIN_KEY": server.keys.admin}
     command = [sys.executable, EXAMPLES / "shop.py", "--service", server.url, "--port", "0"]
+    stats = partial(server.ok, "GET", "placements/shop-banner/stats")
     with log.open("w") as file:
         shop = subprocess.Popen(command, stderr=file, env=os.environ | keys)
     try:
         url = eventually(lambda: re.search(r"running on (http\S+)", log.read_text()))[1]
-        with httpx.Client(base_url=url, timeout=120, trust_env=False) as visitor:
+        with httpx.Client(base_url=url, headers=CHROME, timeout=120, trust_env=False) as visitor:
             # A slow answer gets the fallback, which has no token.
             found = eventually(lambda: re.search(r'href="(.*?token=[^"]+)"', visitor.get("/").text))
             home, link = found.string, html.unescape(found[1])
+            robot, before = {"user-agent": "curl/8.5.0"}, stats()
+            assert 'token="' in visitor.get("/", headers=robot).text
+            assert visitor.get(link, headers=robot).is_success
+            assert visitor.get(link, headers={"sec-purpose": "prefetch"}).status_code == 503
+            assert (stats()["decisions"], stats()["clicks"]) == (before["decisions"], 0)
             assert visitor.get(link).is_success
             assert not any(key in home for key in keys.values())
-            eventually(lambda: server.ok("GET", "placements/shop-banner/stats")["clicks"] == 1)
+            eventually(lambda: stats()["clicks"] == 1)
+            server.ok("DELETE", "placements/shop-banner")
+            assert "New running shoes" in visitor.get("/").text
+            eventually(lambda: "no placement" in visitor.get("/").text + log.read_text())
             server.kill()
             assert "New running shoes" in visitor.get("/").text
             assert visitor.get(link).is_success

@@ -3,26 +3,15 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import adgrove
 
 PATIENCE_S = 120  # Only a hang should run out of it, however busy the machine.
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if program is None:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("There is no chromium on PATH. On Debian: apt-get install chromium")
-    expect.set_options(timeout=1000 * PATIENCE_S)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+expect.set_options(timeout=1000 * PATIENCE_S)
 
 
 @pytest.fixture

@@ -111,28 +111,6 @@ def test_tokens_expire_and_cannot_be_altered(site):
         assert site.call("POST", "/v1/clicks", {"token": altered}).status == 400
 
 
-@pytest.mark.parametrize(
-    ("method", "headers"),
-    [
-        ("HEAD", {}),
-        ("GET", {"sec-purpose": "prefetch;prerender"}),
-        ("GET", {"user-agent": "Mozilla/5.0 (compatible; Googlebot/2.1)"}),
-    ],
-)
-def test_robots_are_redirected_unbilled(site, method, headers):
-    site.advertise("x", "10")
-    site.place({"o": {"advertiser": "x", "bid": "0.30", "url": "https://shop.example/é?a=1"}})
-    link = f"/v1/go/{site.token()}"
-    answer = site.call(method, link, key=None, headers=headers)
-    assert (answer.status, answer.headers["location"]) == (302, "https://shop.example/%C3%A9?a=1")
-    assert site.ok("GET", "advertisers/x")["billed_today"] == "0.00"
-    for _ in range(2):
-        site.call("GET", link, key=None, headers={"user-agent": "Mozilla/5.0 (Android; CUBOT X30)"})
-    assert site.ok("GET", "advertisers/x")["billed_today"] == "0.30"
-    stats = site.ok("GET", "placements/p/stats")
-    assert (stats["decisions"], stats["clicks"], stats["invalid"]) == (1, 1, 1)
-
-
 def test_rewards_count_once_for_each_id(site):
     site.place("a", goal="amount")
     answer = site.decide()

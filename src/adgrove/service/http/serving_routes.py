@@ -1,6 +1,5 @@
 """Decisions and their outcomes."""
 
-import re
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -8,10 +7,11 @@ from starlette.datastructures import Headers
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Scope
 
+from adgrove import robots
 from adgrove.money import format_micros
 from adgrove.service import tokens
 from adgrove.service.group_commit import Overloaded
-from adgrove.service.http.endpoints import Route, error_response
+from adgrove.service.http.endpoints import Route, error_response, problem
 from adgrove.service.messages import (
     ClickAnswer,
     DecisionAnswer,
@@ -27,12 +27,7 @@ from adgrove.store.backend import StoreUnavailable, Transaction
 from adgrove.store.log import decision_log, erasure
 from adgrove.store.log.records import eligible_offers
 
-_CRAWLER = re.compile(
-    r"(?<!cu)bot\b|crawl|spider|slurp|preview|facebookexternalhit|whatsapp/|mediapartners-google"
-    r"|google-inspectiontool|googleother|feedfetcher|lighthouse|pingdom|embedly|ia_archiver",
-    re.IGNORECASE,
-)
-_PURPOSES = ("sec-purpose", "purpose", "x-purpose", "x-moz")
+_NOT_KEPT = {"cache-control": "no-store", "x-robots-tag": "noindex"}
 
 
 class Erased(msgspec.Struct):
@@ -64,9 +59,15 @@ async def impression(worker: Worker, body: TokenRequest) -> OutcomeAnswer:
 async def go(worker: Worker, token: str, scope: Scope) -> Response:
     """Record a browser's click, and redirect it to the offer's stored URL."""
     url = await worker.destination(token)
-    redirect = RedirectResponse(url, 302, {"cache-control": "no-store", "x-robots-tag": "noindex"})
+    redirect, headers = RedirectResponse(url, 302, _NOT_KEPT), Headers(scope=scope)
+    if robots.is_prefetch(headers):
+        worker.counters["clicks", "prefetch"] += 1
+        return problem(503, "prefetch", "A click link is followed only on a click.", _NOT_KEPT)
     try:
-        await (worker.invalid_click(token) if _is_robot(scope) else worker.click(token))
+        if robots.is_click(scope["method"], headers):
+            await worker.click(token)
+        else:
+            await worker.invalid_click(token)
     except (StoreUnavailable, Overloaded) as error:
         refusal = error_response(error)  # The click is not recorded, but the visitor still goes on.
         refusal.headers["refresh"] = f"0; url={redirect.headers['location']}"
@@ -87,14 +88,6 @@ async def erase_visitor(worker: Worker, visitor: str) -> Erased:
 
 def iso_time(time_us: int) -> str:
     return (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time_us)).isoformat()
-
-
-def _is_robot(scope: Scope) -> bool:
-    headers = Headers(scope=scope)
-    purpose = " ".join(headers.get(name, "") for name in _PURPOSES).lower()
-    is_early = any(word in purpose for word in ("prefetch", "prerender", "preview"))
-    is_crawler = _CRAWLER.search(headers.get("user-agent", "")) is not None
-    return scope["method"] == "HEAD" or is_early or is_crawler
 
 
 def _logged(db: Transaction, name: str) -> LoggedDecision:
