@@ -8,12 +8,13 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import psutil
 import psycopg
+import pytest
 
 PASSWORD = "hidden-sesame"
 
@@ -26,6 +27,14 @@ def find_programs():
         folders.append(Path(answer.stdout.strip()))
     folders += sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     return next((folder for folder in folders if (folder / "postgres").is_file()), None)
+
+
+def program(name):
+    """Return the path of a program whose Debian package has the same name."""
+    if not (found := shutil.which(name) or shutil.which(name, path="/usr/sbin")):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"There is no {name}. On Debian: apt-get install {name}")
+    return found
 
 
 def free_port():
@@ -78,6 +87,28 @@ class Database:
                 return self.run("SELECT 1")
             time.sleep(0.05)
         raise RuntimeError((self.folder / "log").read_text())
+
+    @contextmanager
+    def pooled(self, url, **settings):
+        """Yield the URL of the same database behind a PgBouncer."""
+        port = free_port()
+        settings |= {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": ""}
+        settings |= {"auth_type": "scram-sha-256", "auth_file": "users"}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        for name, text in {"users": f'"shop" "{PASSWORD}"', "pool.ini": "\n".join(lines)}.items():
+            (self.folder / name).write_text(f"{text}\n")
+            (self.folder / name).chmod(0o644)
+        url = url.replace(f":{self.port}/", f":{port}/")
+        with subprocess.Popen([program("pgbouncer"), "-q", "pool.ini"], **self._how) as pooler:
+            try:
+                while pooler.poll() is None:
+                    with suppress(psycopg.OperationalError), psycopg.connect(url):
+                        break
+                    time.sleep(0.05)
+                yield url
+            finally:
+                pooler.kill()
 
     def processes(self):
         server = psutil.Process(self._server.pid)

@@ -14,6 +14,9 @@ Lock: TypeAlias = Literal["books", "tally", "archive"]
 Others may commit in the middle of a write, so it can rely only on what its lock guards.
 """
 
+URGENT_S = 5.0  # How long a write that visitors are waiting for may wait itself.
+PATIENT_S = 30  # How long any other write waits for a lock.
+
 _ROWS_AT_ONCE = 64
 _VALUES_AT_ONCE = 500
 _LONGEST_TEXT = 400

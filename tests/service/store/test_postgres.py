@@ -3,15 +3,16 @@
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import psycopg
 import pytest
 
+from adgrove.errors import AdgroveError
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.backends.postgres import heartbeat
 from adgrove.store.backends.postgres import store as pool
-from adgrove.store.backends.postgres.session import Session
+from adgrove.store.backends.postgres.session import Session, taking
 from adgrove.store.catalog import changes, items
 from adgrove.store.catalog.settings import PlacementSettings
 from adgrove.store.log import decision_log
@@ -158,7 +159,7 @@ def test_connections_that_the_server_closed_are_replaced_unnoticed(site, databas
 
 @on_postgres
 def test_an_urgent_write_gives_up_on_a_server_that_still_answers_others(store, monkeypatch):
-    monkeypatch.setattr(pool, "_URGENT_S", 0.2)
+    monkeypatch.setattr(pool, "URGENT_S", 0.2)
     with store.write() as db:
         db.one("SELECT pg_sleep(0.6)")
     with pytest.raises(StoreUnavailable, match="no commit in"), store.write(urgent=True) as db:
@@ -181,3 +182,78 @@ def test_a_node_with_a_wrong_clock_goes_by_the_database_s(postgres, monkeypatch,
     monkeypatch.setattr(time, "time", lambda: true_time() + error_s)
     with closing(postgres.open(create=True)) as store:
         assert store.now() == pytest.approx(true_time(), abs=1)
+
+
+def test_a_role_that_could_not_add_a_day_may_read_but_not_serve(database, postgres):
+    postgres.open(create=True).close()
+    role = f"guest_{postgres.url.rpartition('/')[2]}"
+    database.run(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
+    guest = Location(postgres.data, postgres.url.replace("//shop:", f"//{role}:"))
+    with psycopg.connect(postgres.url, autocommit=True) as owner:
+        owner.execute(f"GRANT ALL ON SCHEMA adgrove TO {role}")
+        owner.execute(f"GRANT ALL ON ALL TABLES IN SCHEMA adgrove TO {role}")
+        with pytest.raises(AdgroveError, match=f"{role} does not own .* Connect as shop"):
+            guest.open(create=True)
+        guest.open().close()
+        database.run(f"GRANT shop TO {role}")
+        with closing(guest.open(create=True)) as store, store.write() as db:
+            db._add_day(0)
+        with pytest.raises(AdgroveError, match="shop does not own the table decisions_1970"):
+            postgres.open(create=True)
+        owner.execute(f"REVOKE CREATE ON SCHEMA adgrove FROM shop, {role}")
+        with pytest.raises(AdgroveError, match="GRANT USAGE, CREATE ON SCHEMA"):
+            guest.open(create=True)
+
+
+@pytest.mark.parametrize("round_robin", [0, 1])
+@pytest.mark.parametrize("mode", ["transaction", "statement"])
+def test_a_pooler_that_shares_sessions_is_refused_untouched(database, postgres, mode, round_robin):
+    with database.pooled(postgres.url, pool_mode=mode, server_round_robin=round_robin) as url:
+
+        def ask(sql):
+            with psycopg.connect(url, autocommit=True) as connection:
+                return connection.execute(sql).fetchone()
+
+        with ThreadPoolExecutor(2) as threads:  # So that the pool has two connections.
+            list(threads.map(ask, ["SELECT pg_sleep(0.2)"] * 2))
+        with pytest.raises(AdgroveError, match="session mode"):
+            Location(postgres.data, url).open(create=True)
+        changed = "SELECT array_agg(name) FROM pg_settings WHERE source = 'session'"
+        for _ in range(3):  # PgBouncer itself sets this one, for each client.
+            assert ask(f"{changed} AND name <> 'application_name'") == (None,)
+
+
+def test_a_pooler_in_session_mode_works(database, postgres):
+    with (
+        database.pooled(postgres.url, pool_mode="session") as url,
+        closing(Location(postgres.data, url).open(create=True)) as store,
+    ):
+        for number in range(10):  # Enough for psycopg to prepare the statement.
+            with store.write("books", urgent=True) as db:
+                db.insert("counters", [("test", str(number), 1)])
+        assert store.leads()
+
+
+@pytest.mark.parametrize(
+    ("inherited", "used"),
+    [("off", "on"), ("local", "on"), ("remote_write", "on"), ("remote_apply", "remote_apply")],
+)
+def test_settings_that_lose_commits_or_end_long_work_are_not_inherited(postgres, inherited, used):
+    with psycopg.connect(postgres.url, autocommit=True) as owner:
+        for setting in (f"synchronous_commit = {inherited}", "statement_timeout = 100"):
+            owner.execute(f"ALTER DATABASE {owner.info.dbname} SET {setting}")
+    with closing(postgres.open(create=True)) as store, store.write() as db:
+        assert db.one("SHOW synchronous_commit") == (used,)
+        db.one("SELECT pg_sleep(0.15)")
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_connection_that_is_cut_leaves_no_lock_behind(database, postgres, monkeypatch, is_pooled):
+    monkeypatch.setattr(pool, "URGENT_S", 0.2)
+    with ExitStack() as stack:
+        url = stack.enter_context(database.pooled(postgres.url)) if is_pooled else postgres.url
+        store = stack.enter_context(closing(Location(postgres.data, url).open(create=True)))
+        with pytest.raises(StoreUnavailable), store.write("books", urgent=True) as db:
+            db.one("SELECT pg_sleep(60)")
+        with store.write() as db:
+            db.command(f"SET LOCAL lock_timeout = '8s'; {taking('books')}")

@@ -1,9 +1,11 @@
-"""One connection that each process keeps asking for the time.
+"""The heartbeat: one connection on which each process asks for the time, four times a second.
 
-Its answers tell a server that is away from one that is slow at a query. It also holds the leader's
-lock, which the server takes back from a process that falls silent, and hears the other nodes ring.
+Each such question is a beat. The answers tell a server that is away from one that is slow at a
+query. The connection also holds the leader's lock, which the server takes back from a process that
+falls silent, and receives the notifications that other nodes send with `Transaction.ring`.
 """
 
+import logging
 import selectors
 import threading
 import time
@@ -15,12 +17,15 @@ import psycopg
 from psycopg.pq import ExecStatus
 
 from adgrove.store.backends.postgres.address import Address
-from adgrove.store.backends.postgres.session import CHANNEL, lock_key
+from adgrove.store.backends.postgres.session import CHANNEL, ending, lock_key
 
 _BEAT_S = 0.25
 _ANSWER_S = 2.0
 _SILENCE_S = 10
-_GREETING = f"SET idle_session_timeout = '{_SILENCE_S}s'; LISTEN {CHANNEL}; SELECT 1"
+_GREETING = (
+    f"SET statement_timeout = 0; SET idle_session_timeout = '{_SILENCE_S}s'; "
+    f"LISTEN {CHANNEL}; SELECT 1"
+)
 _TIME = "SELECT extract(epoch FROM clock_timestamp())"
 
 
@@ -46,6 +51,16 @@ class Heartbeat:
         if not self._leads and not self.failure:
             self._beat(wants_to_lead=True)
         return self._leads
+
+    def end_session(self, tag: int) -> None:
+        """End a session on the server, where a waiting query does not notice a cut connection."""
+        with self._turn:
+            try:
+                self._ask(ending(tag))
+            except (psycopg.Error, OSError) as error:
+                cause = self._address.failure(error)
+                logging.getLogger("adgrove").warning(f"Cannot end a stuck session. {cause}")
+                self._hang_up()
 
     def close(self) -> None:
         with self._turn:
@@ -90,7 +105,7 @@ class Heartbeat:
                 return
 
     def _set_clock(self) -> None:
-        """Move the offset only as far as the answer proves it wrong, so that it is steady."""
+        """To avoid jitter, correct only the error that the round trip's time cannot explain."""
         if self._connection is None:
             self._connection = self._address.connect()
             self._ask(_GREETING)
@@ -101,7 +116,8 @@ class Heartbeat:
 
     def _ask(self, sql: str) -> bytes:
         """Return the last statement's one value. psycopg's own calls would wait without end."""
-        assert self._connection
+        if not self._connection:
+            raise ConnectionError("the connection is closed")
         server, until_s, value = self._connection.pgconn, time.monotonic() + _ANSWER_S, None
         server.send_query(sql.encode())
         while True:

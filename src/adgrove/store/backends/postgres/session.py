@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import secrets
 import socket
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,17 +17,18 @@ import psycopg
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.types.numeric import Int8BinaryDumper
 
-from adgrove.store.backend import insertions
+from adgrove.store.backend import PATIENT_S, insertions
 from adgrove.store.log.records import DAY_US, US
 
 SCHEMA = CHANNEL = "adgrove"
 _ROWS_WORTH_A_COPY = 1000
 _SETTINGS = {
+    "statement_timeout": "0",  # Exports and migrations are long, and urgent writes have a deadline.
     "search_path": SCHEMA,
     "default_transaction_isolation": "read committed",
-    # A node that freezes or vanishes must not keep a lock, and whoever waits outlasts that.
+    # A frozen or vanished node loses its locks after 10 s. Those who wait for them allow longer.
     "idle_in_transaction_session_timeout": "10s",
-    "lock_timeout": "30s",
+    "lock_timeout": f"{PATIENT_S}s",
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "2",
     "tcp_keepalives_count": "3",
@@ -36,9 +38,14 @@ _SETTINGS = {
     "enable_bitmapscan": "off",
     "jit": "off",
 }
+# A commit waits for the disk, and for that of any synchronous standby.
 _DURABLE = (
     "SELECT set_config('synchronous_commit', 'on', false) "
-    "WHERE current_setting('synchronous_commit') = 'off'"
+    "WHERE current_setting('synchronous_commit') <> 'remote_apply'"
+)
+# PostgreSQL 17 added this setting.
+_UNHURRIED = (
+    "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'"
 )
 _RELATIONS = (
     "SELECT CAST(relname AS TEXT) FROM pg_class WHERE relkind IN ('r', 'p') AND relispartition = ? "
@@ -56,6 +63,9 @@ class Session:
         self._column_types: dict[str, list[int]] = {}
         self._days: set[int] = set()  # Known to have a partition.
         self.deadline_s = math.inf
+        # The key of a lock that only this session's server process holds, by which to find it.
+        # Its process id would not do: a pooler or a restart may give that to another client.
+        self.tag = secrets.randbits(63)
 
     @property
     def is_idle(self) -> bool:
@@ -67,7 +77,8 @@ class Session:
 
     def configure(self) -> None:
         settings = (f"SET {name} = '{value}'" for name, value in _SETTINGS.items())
-        self.command("; ".join([*settings, _DURABLE]))
+        tagging = f"SELECT pg_advisory_lock({self.tag})"
+        self.command("; ".join([*settings, _DURABLE, _UNHURRIED, tagging]))
 
     def command(self, sql: str) -> None:
         """Run statements with no parameters, in one round trip."""
@@ -77,7 +88,8 @@ class Session:
 
     def commit(self) -> None:
         if self._connection.pgconn.transaction_status != TransactionStatus.INTRANS:
-            raise psycopg.OperationalError("the transaction was aborted")  # COMMIT would not say.
+            # COMMIT would roll back, and report no error.
+            raise psycopg.OperationalError("the transaction was aborted")
         self.command("COMMIT")
 
     def roll_back(self) -> None:
@@ -102,8 +114,8 @@ class Session:
         elif len(rows) >= _ROWS_WORTH_A_COPY and not on_conflict:
             self._copy(table, rows)
         else:
-            for ending, values in insertions(rows, on_conflict):
-                self._execute(f"INSERT INTO {table} {ending}", values)
+            for clauses, values in insertions(rows, on_conflict):
+                self._execute(f"INSERT INTO {table} {clauses}", values)
 
     def scan(self, table: str, step: int) -> Iterator[list[Any]]:
         with self._connection.cursor("scan", binary=True) as cursor:
@@ -164,7 +176,7 @@ class Session:
 
 
 def partition_name(time_us: int) -> str:
-    """Names sort by day."""
+    """Name the table of a day's decisions. The names sort by day."""
     return f"decisions_{datetime.fromtimestamp(time_us // US, UTC):%Y_%m_%d}"
 
 
@@ -173,7 +185,16 @@ def lock_key(name: str) -> int:
     return zlib.crc32(SCHEMA.encode()) >> 1 << 32 | zlib.crc32(name.encode())
 
 
+def ending(tag: int) -> str:
+    """Return SQL that ends the server's process for the session with this tag, if it is alive."""
+    return (
+        "SELECT count(pg_terminate_backend(pid)) FROM pg_locks WHERE locktype = 'advisory' "
+        f"AND classid = {tag >> 32} AND objid = {tag & 0xFFFFFFFF} AND objsubid = 1"
+    )
+
+
 def taking(lock: str) -> str:
+    """Return SQL that waits for a lock, and keeps it until the transaction ends."""
     return f"SELECT pg_advisory_xact_lock({lock_key(lock)})"
 
 

@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 import psycopg
 
 from adgrove.errors import AdgroveError
-from adgrove.store.backend import Lock
+from adgrove.store.backend import URGENT_S, Lock
+from adgrove.store.backends.postgres import requirements
 from adgrove.store.backends.postgres.address import Address
 from adgrove.store.backends.postgres.heartbeat import Heartbeat
 from adgrove.store.backends.postgres.session import Session, partition_name, taking
 
-_MOST_AT_ONCE = 4  # Besides the urgent ones, since a server takes only so many connections.
-_URGENT_S = 5.0
+_MOST_AT_ONCE = 4  # Transactions that are not urgent. A server takes only so many connections.
 _SNAPSHOT = (
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "
     "SET LOCAL idle_in_transaction_session_timeout = '1h'"
@@ -30,7 +30,9 @@ class PostgresStore:
         self.name = self._address.name
         self._idle: list[Session] = []
         self._busy: set[Session] = set()
+        self._cut_tags: set[int] = set()  # Of cut sessions that may live on in the server.
         self._places = threading.Semaphore(_MOST_AT_ONCE)
+        requirements.check_pooler(self._address)
         self._heartbeat = Heartbeat(self._address, self._cut_the_stuck)
         self._heartbeat.start()
         try:
@@ -53,7 +55,7 @@ class PostgresStore:
         else:
             beginning = f"""BEGIN; {"SET LOCAL lock_timeout = '3s'; " * urgent}{taking(lock)}"""
         if urgent:
-            return self._transaction(beginning, time.monotonic() + _URGENT_S)
+            return self._transaction(beginning, time.monotonic() + URGENT_S)
         return self._patiently(beginning)
 
     def leads(self) -> bool:
@@ -73,7 +75,7 @@ class PostgresStore:
                 db.command(f"SAVEPOINT tried; LOCK TABLE {name} IN SHARE MODE")
                 if db.one(f"SELECT 1 FROM {name} LIMIT 1"):
                     continue
-                try:  # Decisions wait while this does, so it gives way to a long export.
+                try:  # Decisions queue behind a waiting DROP, so give up if an export is reading.
                     db.command(f"SET LOCAL lock_timeout = '100ms'; DROP TABLE {name}")
                 except psycopg.errors.LockNotAvailable:
                     db.command("ROLLBACK TO tried")
@@ -85,11 +87,10 @@ class PostgresStore:
 
     def _check(self, create: bool) -> None:
         with self.read() as db:
-            (encoding,), tables = db.one("SHOW server_encoding"), db.tables()
-        if encoding != "UTF8":
-            raise AdgroveError(
-                f"{self.name} has the encoding {encoding}. Make a database with ENCODING 'UTF8'."
-            )
+            requirements.check_encoding(db, self.name)
+            if create:  # Only the service adds days to the log. Exports and backups just read.
+                requirements.check_ownership(db, self.name)
+            tables = db.tables()
         if not tables and not create:
             raise AdgroveError(f"There is no store in {self.name}. `adgrove serve` makes one.")
 
@@ -111,7 +112,7 @@ class PostgresStore:
             finally:
                 self._release(session)
         except psycopg.Error as error:
-            late = TimeoutError(f"no commit in {_URGENT_S:g} s")
+            late = TimeoutError(f"no commit in {URGENT_S:g} s")
             cause = self._heartbeat.failure or (late if time.monotonic() > deadline_s else error)
             raise self._address.failure(cause) from None
 
@@ -134,7 +135,7 @@ class PostgresStore:
                 was_lost = session.is_lost and time.monotonic() < deadline_s
                 self._busy.discard(session)
                 session.close()
-                if is_new or not was_lost:  # Or else it was closed while it lay idle.
+                if is_new or not was_lost:  # Retry only if the server closed an idle connection.
                     raise
 
     def _release(self, session: Session) -> None:
@@ -145,12 +146,16 @@ class PostgresStore:
             session.close()
 
     def _cut_the_stuck(self) -> None:
+        """Break off the transactions that are late, or all of them while the server is away."""
         is_away = self._heartbeat.failure is not None
         for session in self._busy.copy():
             if is_away or time.monotonic() > session.deadline_s:
                 session.cut()
+                self._cut_tags.add(session.tag)
         if is_away:
             self._close_idle()
+        while self._cut_tags and not is_away:
+            self._heartbeat.end_session(self._cut_tags.pop())
 
     def _close_idle(self) -> None:
         with suppress(IndexError):
