@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from adgrove.errors import AdgroveError
-from adgrove.store.backend import Lock, StoreUnavailable, insertions
+from adgrove.store.backend import PATIENT_S, URGENT_S, Lock, StoreUnavailable, insertions
+from adgrove.store.backends.file_lock import FileLock
 
 _APPLICATION_ID = 0x61646772  # "adgr"
 _BUSY_TIMEOUT_S = 3
 _PRAGMAS = (
     "synchronous = FULL",
+    "fullfsync = ON",  # On macOS, a plain fsync leaves the data in the drive's cache.
     "secure_delete = ON",
     f"journal_size_limit = {64 << 20}",
     "temp_store = MEMORY",
@@ -35,7 +37,6 @@ class _Connection:
         )
         for pragma in _PRAGMAS:
             self.sqlite.execute(f"PRAGMA {pragma}")
-        self.write_lock = open_private(path.with_name(f"{path.name}-write"))
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         return self.sqlite.execute(sql, values).fetchall()
@@ -48,7 +49,7 @@ class _Connection:
 
     def insert(self, table: str, rows: Sequence[Iterable[Any]], on_conflict: str = "") -> None:
         # Many rows to a statement, since `executemany` waits for the GIL after each row.
-        # OR ROLLBACK spares each statement a journal of its own.
+        # With OR ROLLBACK, SQLite keeps no journal for undoing a single statement.
         for ending, values in insertions(rows, on_conflict):
             self.sqlite.execute(f"INSERT OR ROLLBACK INTO {table} {ending}", values)
 
@@ -69,7 +70,6 @@ class _Connection:
 
     def close(self) -> None:
         self.sqlite.close()
-        os.close(self.write_lock)
 
 
 class SqliteStore:
@@ -79,16 +79,17 @@ class SqliteStore:
     def __init__(self, path: Path, create: bool = False) -> None:
         self.name, self.path = str(path), path.absolute()
         self._idle: list[_Connection] = []
-        self._lead: int | None = None
+        self._lead: int | None = None  # The file whose lock makes this process the leader.
         try:
             if not path.exists():
                 if not create:
                     raise AdgroveError(f"There is no store at {path}. `adgrove serve` makes one.")
                 make_folder(path.parent)
                 os.close(open_private(path))
+            self._writing = FileLock(open_private(path.with_name(f"{path.name}-write")))
         except OSError as error:
-            raise AdgroveError(f"Cannot make a store at {path}: {error.strerror}.") from error
-        with self._borrowed() as connection, _locked(connection.write_lock):
+            raise AdgroveError(f"Cannot open a store at {path}: {error.strerror}.") from error
+        with self._as_writer() as connection:
             if not connection.one("SELECT 1 FROM sqlite_master"):
                 connection.run(f"PRAGMA application_id = {_APPLICATION_ID}")
             check_ours(connection.sqlite, path)
@@ -102,8 +103,7 @@ class SqliteStore:
 
     @contextmanager
     def write(self, lock: Lock | None = None, *, urgent: bool = False) -> Iterator[_Connection]:
-        # SQLite's own lock is polled with sleeps. A file lock wakes the next writer at once.
-        with self._borrowed() as connection, _locked(connection.write_lock):
+        with self._as_writer(urgent) as connection:
             connection.run("BEGIN IMMEDIATE")
             yield connection
             connection.run("COMMIT")
@@ -124,7 +124,7 @@ class SqliteStore:
         """Freed pages are used again."""
 
     def keep_others_out(self) -> None:
-        """Have the file alone until `close`, for one thread. It fails if anyone has it open."""
+        """Lock the file until `close`, for use by one thread. Fail if anyone else has it open."""
         with self._borrowed() as connection:
             try:
                 connection.sqlite.executescript(
@@ -137,7 +137,7 @@ class SqliteStore:
                 raise AdgroveError(f"{self.path} is in use. Stop the service first.") from None
 
     def scrub(self) -> None:
-        with self._borrowed() as connection, _locked(connection.write_lock):
+        with self._as_writer() as connection:
             connection.one("PRAGMA busy_timeout = 100")  # A long export must not stall writers.
             connection.one("PRAGMA wal_checkpoint(TRUNCATE)")
             connection.one(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
@@ -149,9 +149,16 @@ class SqliteStore:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+        self._writing.close()
         if self._lead is not None:
             os.close(self._lead)
             self._lead = None
+
+    @contextmanager
+    def _as_writer(self, urgent: bool = False) -> Iterator[_Connection]:
+        urgent_s = 0 if self._writing.is_stuck else URGENT_S
+        with self._borrowed() as connection, self._writing.held(urgent_s if urgent else PATIENT_S):
+            yield connection
 
     @contextmanager
     def _borrowed(self) -> Iterator[_Connection]:
@@ -185,12 +192,3 @@ def check_ours(sqlite: sqlite3.Connection, path: Path) -> None:
 
 def open_private(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-
-
-@contextmanager
-def _locked(file: int) -> Iterator[None]:
-    fcntl.flock(file, fcntl.LOCK_EX)
-    try:
-        yield
-    finally:
-        fcntl.flock(file, fcntl.LOCK_UN)
