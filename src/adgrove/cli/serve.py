@@ -52,6 +52,9 @@ def serve(
         ),
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Repeat the same draws.")] = None,
+    keep_alive_s: Annotated[
+        int, typer.Option(min=1, help="Keep an idle connection longer than your proxy does.")
+    ] = 620,
 ) -> None:
     """Run the decision service."""
     from adgrove.service.config import Config
@@ -60,7 +63,7 @@ def serve(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     del sys.argv[1:]  # Some Pythons put them, password and all, on a child's command line.
-    config = Config(Location(data, db), host, port, workers, retention_days, seed)
+    config = Config(Location(data, db), host, port, workers, retention_days, seed, keep_alive_s)
     with suppress(KeyboardInterrupt), running(config) as service:
         say(f"The store is {service.store}.")
         if service.keys.file:

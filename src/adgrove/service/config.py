@@ -28,6 +28,8 @@ class Config:
     workers: int = 1
     retention_days: int | None = None
     seed: int | None = None
+    # Longer than proxies keep an idle connection, so that they close it first. Google's keep 600 s.
+    keep_alive_s: int = 620
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from adgrove.store.catalog.settings import Money, Name
 MAX_AMOUNT = 1_000_000_000
 
 Text: TypeAlias = Annotated[str, Meta(max_length=2000)]
+# It spells two ids, each of up to 200 characters of 4 bytes, in base 64.
+TokenText: TypeAlias = Annotated[str, Meta(max_length=2400)]
 
 
 class DecisionRequest(Struct, forbid_unknown_fields=True, gc=False):
@@ -50,11 +52,11 @@ class DecisionAnswer(Struct, omit_defaults=True, gc=False):
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True, gc=False):
-    token: Text
+    token: TokenText
 
 
 class RewardRequest(Struct, forbid_unknown_fields=True, gc=False):
-    token: Text
+    token: TokenText
     amount: Money | int | float
     id: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] = ""
 

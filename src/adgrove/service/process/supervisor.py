@@ -9,7 +9,7 @@ from ctypes import c_int64
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple
+from typing import Any
 
 from adgrove.errors import AdgroveError
 from adgrove.service.config import Config, Keys
@@ -18,6 +18,8 @@ from adgrove.service.process.children import CONTEXT
 
 _BACKLOG = 2048
 _STOP_S = 15
+_WATCH_S = 0.2
+_FROZEN_S = 20
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,28 @@ class Service:
     store: str  # Its name.
 
 
-class _Worker(NamedTuple):
+@dataclass
+class _Child:
+    """A worker's process, as the main process sees it."""
+
     process: BaseProcess
     ready: Connection
+    pulse: c_int64  # It rises for as long as the process runs.
+    last_pulse: int = 0
+    frozen_s: float = 0.0
+
+    def kill_if_frozen(self) -> None:
+        """A frozen worker may hold the store's write lock, which stops every other worker.
+
+        This counts calls and not the clock, so that a pause of the whole machine kills nobody.
+        """
+        pulse = self.pulse.value
+        is_still = 0 < pulse == self.last_pulse  # It is 0 while the process starts.
+        self.last_pulse, self.frozen_s = pulse, self.frozen_s + _WATCH_S if is_still else 0.0
+        if self.frozen_s > _FROZEN_S:
+            logging.getLogger("adgrove").warning(f"A worker froze for {_FROZEN_S} s. Killing it.")
+            self.process.kill()
+            self.frozen_s = 0.0
 
 
 @contextmanager
@@ -48,9 +69,9 @@ def running(config: Config) -> Iterator[Service]:
 class _Workers:
     def __init__(self, config: Config, keys: Keys, listener: socket.socket) -> None:
         self._config, self._keys, self._listener = config, keys, listener
-        self._workers: list[_Worker] = []
+        self._workers: list[_Child] = []
         self._started = 0
-        self._bell = CONTEXT.RawValue(c_int64)
+        self._bell = CONTEXT.RawValue(c_int64)  # See `BudgetSync`.
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
@@ -72,22 +93,24 @@ class _Workers:
             worker.process.join(_STOP_S)
             worker.process.kill()
 
-    def _new(self) -> _Worker:
+    def _new(self) -> _Child:
         seed = self._config.seed
         config = replace(self._config, seed=None if seed is None else seed + self._started)
         is_replacement = self._started >= self._config.workers
         self._started += 1
         ready, signal = CONTEXT.Pipe(duplex=False)
-        arguments = (config, self._keys, self._listener, self._bell, signal, is_replacement)
+        pulse = CONTEXT.RawValue(c_int64)
+        arguments = (config, self._keys, self._listener, self._bell, signal, pulse, is_replacement)
         process = CONTEXT.Process(target=_work, args=arguments)
         with signal:
             process.start()
-        return _Worker(process, ready)
+        return _Child(process, ready, pulse)
 
     def _watch(self) -> None:
         while not self._stopping.is_set():
-            wait([worker.process.sentinel for worker in self._workers], 0.2)
+            wait([worker.process.sentinel for worker in self._workers], _WATCH_S)
             for place, worker in enumerate(self._workers):
+                worker.kill_if_frozen()
                 # The pause lets a Ctrl-C, which workers get too, reach the main thread first.
                 if not worker.process.is_alive() and not self._stopping.wait(0.1):
                     logging.getLogger("adgrove").warning(
@@ -98,14 +121,13 @@ class _Workers:
 
 
 def _work(*arguments: Any) -> None:
-    from adgrove.service.process.worker_process import (
-        run,  # Late, so that the supervisor never loads Numba.
-    )
+    # Imported here, so that the main process never loads Numba.
+    from adgrove.service.process.worker_process import run
 
     run(*arguments)
 
 
-def _gets_ready(worker: _Worker) -> bool:
+def _gets_ready(worker: _Child) -> bool:
     with suppress(EOFError):
         return bool(worker.ready.recv())
     return False

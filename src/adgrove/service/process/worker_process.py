@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import resource
 import socket
 import sys
 from contextlib import closing, suppress
@@ -19,14 +20,14 @@ from adgrove.service.config import Config, Keys
 from adgrove.service.http.asgi import App
 from adgrove.service.http.endpoints import error_response
 from adgrove.service.http.protocol import protocol_for
-from adgrove.service.process.children import become_child
+from adgrove.service.process.children import become_child, keep_raising
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.opening import Location
 
 _RETRY_S = 0.5
 _GRACE_S = 10
-_KEEP_ALIVE_S = 75  # Longer than proxies keep an idle connection, so that they close it first.
+_OPEN_FILES = 10_240  # The most that every macOS allows.
 
 
 def run(
@@ -35,9 +36,12 @@ def run(
     listener: socket.socket,
     bell: c_int64,
     ready: Connection,
+    pulse: c_int64,
     is_replacement: bool,
 ) -> None:
+    """`bell` is a shared number that a worker changes to make the others read its budget holds."""
     become_child()
+    keep_raising(pulse)
     logging.getLogger("adgrove").setLevel(logging.INFO)  # To explain the wait of a first start.
     with suppress(KeyboardInterrupt):
         warm_up()
@@ -57,7 +61,10 @@ async def _serve(
         worker = Worker(store, store.now, config.seed, bell)
         await worker.load()
         worker.start_chores()
-        settings = _settings(App(worker, keys), http=protocol_for(worker, keys))
+        protocol = protocol_for(worker, keys, _allow_connections())
+        app = App(worker, keys)
+        settings = _settings(app, http=protocol, timeout_keep_alive=config.keep_alive_s)
+        # What is loaded by now stays, so spare the garbage collector from visiting it again.
         gc.collect()
         gc.freeze()
         gc.set_threshold(20_000)
@@ -77,6 +84,14 @@ async def _refuse_for_now(location: Location, listener: socket.socket) -> None:
     await serving
 
 
+def _allow_connections() -> int:
+    """Raise the limit on open files, and return how many of them may be connections."""
+    files, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = max(files, min(ceiling, _OPEN_FILES))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, ceiling))
+    return files * 3 // 4
+
+
 def _settings(app: Any, **more: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
@@ -87,7 +102,6 @@ def _settings(app: Any, **more: Any) -> uvicorn.Config:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=_GRACE_S,
         **more,
     )

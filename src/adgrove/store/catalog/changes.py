@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import msgspec
 from msgspec import structs
@@ -21,13 +21,19 @@ from adgrove.store.billing import ledger
 from adgrove.store.catalog import items
 from adgrove.store.catalog.items import REVISION, revise
 from adgrove.store.catalog.nesting import check_nesting
-from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
+from adgrove.store.catalog.settings import (
+    MAX_URL,
+    AdvertiserSettings,
+    OfferSettings,
+    PlacementSettings,
+)
 from adgrove.store.counters import count_up
 from adgrove.store.refusals import Conflict, Refusal, about
 from adgrove.tables import offer_name
 
 Settings = TypeVar("Settings", bound=msgspec.Struct)
 
+_SAFE_IN_A_REDIRECT = ":/%#?=@[]!$&'()*+,;"
 MAX_PAYLOAD_BYTES = 64 << 10
 _LONGEST_ID = 200
 _PAID_NEEDS_CLICKS = "Paid offers are billed by the click, so they need the goal 'clicks'."
@@ -170,6 +176,8 @@ def _is_full(db: Transaction, placement: str) -> bool:
 def _check_content(settings: OfferSettings) -> None:
     if settings.url is not None and not _is_web_address(settings.url):
         raise Refusal(f"url must be an http or https address, not {settings.url[:200]!r}.", "url")
+    if len(quote(settings.url or "", _SAFE_IN_A_REDIRECT)) > MAX_URL:
+        raise Refusal(f"url may have at most {MAX_URL:,} characters, once percent-encoded.", "url")
     for field in ("payload", "attributes"):
         check_nesting(getattr(settings, field), field)
         if len(msgspec.json.encode(getattr(settings, field))) > MAX_PAYLOAD_BYTES:

@@ -7,10 +7,12 @@ from msgspec import Meta, Struct
 from adgrove.store.log.records import DAY_S
 
 MAX_KEYWORDS = 1_000_000
+MAX_URL = 8000
 
 Money: TypeAlias = Annotated[str, Meta(max_length=40, examples=["0.30"])]
 Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=200)]
+Url: TypeAlias = Annotated[str, Meta(max_length=MAX_URL, examples=["https://shop.example/hats"])]
 Moment: TypeAlias = Annotated[str, Meta(max_length=40, examples=["2030-12-24"])]
 
 
@@ -43,7 +45,7 @@ class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
     advertiser: Name | None = None
     bid: Money | None = None
     bids: Annotated[dict[str, Money], Meta(max_length=MAX_KEYWORDS)] | None = None
-    url: Annotated[str, Meta(max_length=8000, examples=["https://shop.example/hats"])] | None = None
+    url: Url | None = None
     payload: Any = None
     attributes: Annotated[dict[str, Any], Meta(max_length=200)] | None = None
     starts: Moment | None = None
