@@ -8,7 +8,7 @@ import typer
 
 from adgrove.cli.common_options import AsJson
 from adgrove.cli.output import print_json, print_table, print_text, say
-from adgrove.cli.serve import wait_for_ctrl_c
+from adgrove.cli.serve import refuse_windows, wait_for_ctrl_c
 from adgrove.reports.figures import lift_text, number_text
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Watch the service learn from simulated visitors, and open its dashboard."""
+    refuse_windows()
     say("Starting the service on a temporary store.")
     import msgspec
 

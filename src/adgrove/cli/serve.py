@@ -15,6 +15,16 @@ from adgrove.cli.common_options import AsJson
 from adgrove.cli.output import print_json, print_text, say
 from adgrove.errors import AdgroveError
 
+_IS_WINDOWS = sys.platform == "win32"
+
+
+def refuse_windows() -> None:
+    """Call it before importing the service or its store, which use modules that Windows lacks."""
+    if _IS_WINDOWS:
+        raise AdgroveError(
+            "This command needs Linux or macOS, as the service does. On Windows, run it in WSL."
+        )
+
 
 def _refuse_stray_urls(db: str | None) -> str | None:
     """A URL in any other place would be quoted in an error, password and all."""
@@ -57,6 +67,7 @@ def serve(
     ] = 620,
 ) -> None:
     """Run the decision service."""
+    refuse_windows()
     from adgrove.service.config import Config
     from adgrove.service.process.supervisor import running
     from adgrove.store.opening import Location
@@ -86,6 +97,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a placement's decisions whose click window has closed."""
+    refuse_windows()
     from adgrove.runtime.files import require_writable
     from adgrove.service.learning import dataset
     from adgrove.store.opening import Location
@@ -103,6 +115,7 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the whole store into one file, even while it serves."""
+    refuse_windows()
     from adgrove.store.maintenance import transfer
     from adgrove.store.opening import Location
 
@@ -121,6 +134,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Make a new store from a backup."""
+    refuse_windows()
     from adgrove.store.maintenance import transfer
     from adgrove.store.opening import Location
 
@@ -138,6 +152,7 @@ def move(
     as_json: AsJson = False,
 ) -> None:
     """Move a stopped service's store into an empty PostgreSQL database, and check the totals."""
+    refuse_windows()
     from adgrove.money import format_micros
     from adgrove.store.maintenance import transfer
     from adgrove.store.opening import FILE_NAME, Location
