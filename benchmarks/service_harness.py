@@ -91,7 +91,7 @@ class Server:
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=300, trust_env=False)
 
     def start(self):
-        keys = {"ADGROVE_API_KEY": KEY, "ADGROVE_ADMIN_KEY": KEY, "ADGROVE_DB": ""}
+        keys = {"ADGROVE_API_KEY": f"{KEY}-api", "ADGROVE_ADMIN_KEY": KEY, "ADGROVE_DB": ""}
         self.process = subprocess.Popen(
             self.command, env=os.environ | keys, stderr=subprocess.DEVNULL
         )

@@ -159,7 +159,7 @@ def started(port: int, seed: int) -> Iterator[Demo]:
         _expect_quick_clicks(store)
         service = stack.enter_context(running(Config(location, port=port, seed=seed)))
         compiling.join()
-        ticket = Sessions(store, service.keys.admin).new(time.time(), "ticket")
+        ticket = Sessions(store).new(time.time(), "ticket")
         headers = {"authorization": f"Bearer {service.keys.admin}"}
         admin = httpx.Client(headers=headers, timeout=_TIMEOUT_S, trust_env=False)
         yield Demo(service, stack.enter_context(admin), ticket, seed)

@@ -126,6 +126,10 @@ UPDATE lineups SET used_us = (SELECT coalesce(max(newest_us), 0) FROM (
 ) AS ends)
 """
 _THIRD = """
+CREATE TABLE keys (
+    hash TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, revoked SMALLINT NOT NULL
+);
+
 -- The lift. `first_us` and `last_us` are the times of the first and last decision counted.
 CREATE TABLE comparisons (
     placement TEXT NOT NULL, experiment BIGINT NOT NULL, settings TEXT,

@@ -59,7 +59,7 @@ _FOREIGN_FORM = "This form is out of date, or came from another site. Load its p
 class Dashboard:
     def __init__(self, worker: Worker, keys: Keys) -> None:
         self._worker, self._keys = worker, keys
-        self._sessions = Sessions(worker.store, keys.admin)
+        self._sessions = Sessions(worker.store)
         pages = [*_PAGES, ("/sign-out", _POST, self._sign_out)]
         self.routes = [self._route(path, methods, page, True) for path, methods, page in pages]
         self.routes.append(self._route("/sign-in", _BOTH, self._sign_in, False))

@@ -4,20 +4,19 @@ import hmac
 import secrets
 from typing import Literal, TypeAlias
 
-from adgrove.store.backend import Store
-from adgrove.store.shared_secrets import secret
+from adgrove.store.backend import Store, Transaction
+from adgrove.store.shared_secrets import forget, secret
 
 Kind: TypeAlias = Literal["session", "ticket"]
 """A ticket goes in a link, as the demo's, and signs in whoever follows it."""
 
 LIFETIME_S = 12 * 3600
+_SECRET = "dashboard"
 
 
 class Sessions:
-    """A change of the admin key ends every session."""
-
-    def __init__(self, store: Store, admin_key: str) -> None:
-        self._key = f"{secret(store, 'dashboard')}{admin_key}".encode()
+    def __init__(self, store: Store) -> None:
+        self._key = secret(store, _SECRET).encode()
         # Browsers share cookies between the ports of a host, so each store names its own.
         self.cookie = f"adgrove-{self._signature('cookie')[:8]}"
 
@@ -36,6 +35,11 @@ class Sessions:
 
     def _signature(self, text: str) -> str:
         return hmac.digest(self._key, text.encode(), "sha256").hex()[:32]
+
+
+def end_all_sessions(db: Transaction) -> None:
+    """Workers that start after this sign with a new secret."""
+    forget(db, _SECRET)
 
 
 def same(given: str, wanted: str) -> bool:

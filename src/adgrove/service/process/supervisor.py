@@ -15,6 +15,7 @@ from adgrove.errors import AdgroveError
 from adgrove.service.config import Config, Keys
 from adgrove.service.process.background import Background
 from adgrove.service.process.children import CONTEXT
+from adgrove.service.process.key_setup import settle_keys
 
 _BACKLOG = 2048
 _STOP_S = 15
@@ -59,7 +60,7 @@ def running(config: Config) -> Iterator[Service]:
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(config.host, config.port))
         store = stack.enter_context(closing(config.location.open(create=True)))
-        keys = Keys.settle(store, config.location.data)
+        keys = settle_keys(store, config.location.data)
         stack.enter_context(closing(_Workers(config, keys, listener))).start()
         stack.enter_context(closing(Background(store, config))).start()
         host = f"[{config.host}]" if ":" in config.host else config.host
