@@ -19,10 +19,18 @@ from adgrove.tables.logs.checked_columns import offers_of
 def train(
     log: Source,
     offer: str = "offer",
-    reward: str = "reward",
+    reward: str | None = None,
     propensity: str | None = None,
     ignore: Sequence[str] = (),
     *,
+    eligible: str | None = None,
+    visitor: str | None = None,
+    time: str | None = None,
+    impressions: str | None = None,
+    id: str | Sequence[str] = (),
+    outcomes: Source | None = None,
+    empty_as_zero: bool = False,
+    skip_empty: bool = False,
     keep: Sequence[str] = (),
     reading: ReadOptions = ReadOptions(),
     cluster: str | None = None,
@@ -33,7 +41,8 @@ def train(
     A column that seems to be recorded after the outcome is an error, unless it is in `ignore` or
     `keep`. `cluster` is the address of a Dask scheduler.
     """
-    columns = LogColumns(offer, reward, propensity, ignore=ignore)
+    roles = offer, reward, propensity, eligible, visitor, time, ignore
+    columns = LogColumns(*roles, impressions, id, outcomes, empty_as_zero, skip_empty)
     return train_from(log, columns, reading, keep, cluster, **settings)
 
 
@@ -65,7 +74,9 @@ def _train_on(log: Log, keep: Sequence[str], **settings: Any) -> Policy:
     threads = thread_count(settings.get("threads", -1))
     Policy(log.offer_names, **settings)  # Refuses bad settings before the long work.
     checked = check_log(log, keep, settings.get("seed") or 0, threads)
-    log = replace(log, propensities=checked.traffic.propensities.astype(float))
+    log = replace(
+        checked.log if log.totals else log, propensities=checked.traffic.propensities.astype(float)
+    )
     with boosting_across_machines() if settings.get("model") == "boosted" else nullcontext():
         return Policy.from_log(log, (checked.schema, checked.rows), **settings)
 

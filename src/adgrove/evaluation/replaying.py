@@ -16,7 +16,7 @@ import numpy as np
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.crossfit import Watcher
 from adgrove.evaluation.estimates.intervals import Scores
-from adgrove.evaluation.estimates.off_policy import measure_of, self_normalized
+from adgrove.evaluation.estimates.off_policy import self_normalized
 from adgrove.evaluation.estimates.scoreboard import possible_lift, reach_of, sampling_of
 from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.results import Replay, ReplayedPolicy
@@ -96,7 +96,8 @@ class _Stream:
                 kept[part] = survives & (draw(table, rng) == traffic.offers[part])
                 if watch:
                     watch(self.order[part], {name: table})
-        return _Run(shown / traffic.propensities, int(kept.sum()))
+        weights = traffic.relative_sizes * shown / traffic.propensities
+        return _Run(weights, round(traffic.sizes[kept].sum()))
 
     def _fit(self, name: str, kept: Bools, shown: Floats, seed: int) -> Model:
         seen = replace(self.checked.observations(self.order[kept]), propensities=shown[kept])
@@ -125,6 +126,7 @@ def replay_log(
     trials = [_Trial(n, settings[n], [seed, 3, run], watch) for n in names for run in range(runs)]
     played = tracked(workers.map(_Stream.play, stream, trials), "Replaying", len(trials))
     sampling, results = sampling_of(stream.traffic), {}
+    reach = reach_of(checked.traffic)
     for name in names:
         # The last policy reads on to the end, which closes the work.
         own = played if name == names[-1] else islice(played, runs)
@@ -135,15 +137,16 @@ def replay_log(
         has_lift = is_known and sampling.supports(baseline)
         lift = sampling.lift(scores, baseline) if has_lift else None
         results[name] = ReplayedPolicy(
-            reward=sampling.estimate(scores).clipped(*reach_of(log.rewards)) if is_known else None,
+            reward=sampling.estimate(scores).clipped(*reach) if is_known else None,
             lift_over_random=possible_lift(lift, log.rewards),
             setting=settings[name],
             visitors=visitors,
             curve=_curve(stream, scores.weights),
         )
     notes = [*checked.notes, *say(_notes(stream, results["random"].visitors))]
-    sizes = len(log.offers), len(tuning.order), runs
-    return Replay(*sizes, measure_of(log.rewards), stream.stops, results, notes)
+    sizes = checked.traffic.showings, tuning.traffic.showings, runs
+    checkpoints = [round(stream.traffic.sizes[:stop].sum()) for stop in stream.stops]
+    return Replay(*sizes, checked.traffic.measure, checkpoints, results, notes)
 
 
 def _streams(checked: CheckedLog, seed: int) -> tuple[_Stream, _Stream]:
@@ -204,7 +207,8 @@ def _curve(stream: _Stream, weights: Floats) -> list[float]:
 
 
 def _notes(stream: _Stream, visitors: float) -> list[str]:
-    kept = f"A policy learned from about {visitors:,.0f} of the {len(stream.order):,} rows played"
+    played = f"{stream.traffic.showings:,} {'showings' if stream.traffic.weighing else 'rows'}"
+    kept = f"A policy learned from about {visitors:,.0f} of the {played} played"
     if stream.level >= 0.9 * stream.traffic.propensities.mean():
         return [f"{kept}: those where it chose the logged offer."]
     return [f"{kept}. The log is not uniform, so rejection sampling thinned it first."]

@@ -16,7 +16,7 @@ from adgrove.evaluation.estimates.crossfit import (
     cross_fit,
 )
 from adgrove.evaluation.estimates.intervals import Estimate
-from adgrove.evaluation.estimates.off_policy import ESTIMATORS, is_binary, measure_of
+from adgrove.evaluation.estimates.off_policy import ESTIMATORS, is_binary
 from adgrove.evaluation.estimates.profit import profit_of
 from adgrove.evaluation.estimates.scoreboard import Scoreboard, reach_of
 from adgrove.evaluation.estimates.standings import Standings, standings_of
@@ -26,6 +26,7 @@ from adgrove.evaluation.results import Driver, Evaluation, OfferResult, PolicyRe
 from adgrove.evaluation.traffic import Fold, folds_of
 from adgrove.evaluation.verdict import decide
 from adgrove.models import ModelSettings
+from adgrove.runtime.arrays import Floats
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, LogColumns, ReadOptions, Source
 from adgrove.tables.cells import listed
@@ -37,7 +38,7 @@ _FOLDS_OF_LARGE_LOGS = 3
 def evaluate(
     log: Source,
     offer: str = "offer",
-    reward: str = "reward",
+    reward: str | None = None,
     propensity: str | None = None,
     ignore: Sequence[str] = (),
     seed: int = 0,
@@ -45,6 +46,11 @@ def evaluate(
     eligible: str | None = None,
     visitor: str | None = None,
     time: str | None = None,
+    impressions: str | None = None,
+    id: str | Sequence[str] = (),
+    outcomes: Source | None = None,
+    empty_as_zero: bool = False,
+    skip_empty: bool = False,
     keep: Sequence[str] = (),
     cost: Mapping[str, float] | None = None,
     value: float = 1.0,
@@ -55,12 +61,13 @@ def evaluate(
 ) -> Evaluation:
     """Estimate what each policy would earn on a log: files, a frame or a list of dicts.
 
-    `offer` to `ignore`, `eligible`, `visitor` and `time` name columns, and all others are context.
+    `offer` to `ignore`, and `eligible` to `skip_empty`, are described in `LogColumns`.
     Columns to `keep` pass the leak guard. `cost` by offer and the `value` of a unit of reward turn
     rewards into profit. `estimator` is "dr" (doubly robust), "snips" or "ips". `cluster` is the
     address of a Dask scheduler.
     """
-    columns = LogColumns(offer, reward, propensity, eligible, visitor, time, ignore)
+    roles = offer, reward, propensity, eligible, visitor, time, ignore
+    columns = LogColumns(*roles, impressions, id, outcomes, empty_as_zero, skip_empty)
     settings, reading = (keep, cost, value, estimator, seed, threads), reading or ReadOptions()
     return on_log(lambda own: evaluate_log(own, *settings), log, columns, reading, cluster)
 
@@ -98,13 +105,13 @@ def evaluate_log(
     verdict = decide(log.offer_names, standings, personal, checked.traffic)
     drivers, segments = _gains(checked, held, board) if verdict.name == "personalize" else ([], [])
     return Evaluation(
-        rows=rows,
+        rows=int(_showings(checked.log).sum()),
         verdict=verdict.name,
         summary=verdict.summary,
         best_offer=log.offer_names[standings.best],
         tied_offers=verdict.tied,
         rows_needed=verdict.rows_needed,
-        measure=measure_of(log.rewards) if profit.is_plain else "profit",
+        measure=checked.traffic.measure if profit.is_plain else "profit",
         estimator=estimator,
         offers=_offers(checked, standings, held, board, folds),
         policies=policies,
@@ -121,16 +128,21 @@ def evaluate_log(
 def _check_policy(checked: CheckedLog, held: HeldOut, board: Scoreboard) -> None:
     leading = [checked.schema.names[at] for at in np.argsort(-held.importance.sum(axis=0))[:3]]
     shown = held.policies["auto"].shown[held.tested]
-    if leading:
+    if leading and not board.traffic.weighing:
         check_blindness(checked.log, board.traffic, shown, ", ".join(map(repr, leading)))
+
+
+def _showings(log: Log) -> Floats:
+    """Count each offer's showings."""
+    return np.round(np.bincount(log.offers, log.totals.impressions if log.totals else None))
 
 
 def _offers(
     checked: CheckedLog, standings: Standings, held: HeldOut, board: Scoreboard, folds: list[Fold]
 ) -> dict[str, OfferResult]:
-    log, counts = checked.log, checked.traffic.by_offer()
+    log, counts = checked.log, _showings(checked.log)
     aucs: dict[str, Sequence[float | None]] = {name: [None] * len(counts) for name in MODELS}
-    if is_binary(log.rewards):
+    if is_binary(log.rewards) and not log.totals:
         places = np.zeros(len(log.offers), np.int64)
         for place, fold in enumerate(folds):
             places[fold.test] = place
@@ -139,7 +151,7 @@ def _offers(
             for name in MODELS
         }
     bounds = np.column_stack([standings.rates, standings.lows, standings.highs]).tolist()
-    reach = reach_of(log.rewards)
+    reach = reach_of(checked.traffic)
     return {
         name: OfferResult(
             rows=int(counts[at]),
@@ -161,7 +173,8 @@ def _gains(
     for rule, everywhere in explanation.segments.items():
         members = everywhere[held.tested]
         offer = checked.log.offer_names[np.bincount(held.picks[held.tested][members]).argmax()]
-        segments.append(Segment(rule, float(members.mean()), offer, board.gain_among(members)))
+        share = float((board.traffic.relative_sizes * members).mean())
+        segments.append(Segment(rule, share, offer, board.gain_among(members)))
     return explanation.drivers, sorted(segments, key=lambda part: -part.share * part.gain.value)
 
 
@@ -176,11 +189,13 @@ def _notes(
             "The log explores little: many offers had almost no chance with many visitors. So "
             "policies unlike its own get wide intervals, and a lift is unknown where its baseline "
             "may be zero. To compare them, serve some traffic at random, as a policy does with "
-            f"floor=0.2. As served, the mean reward was {log.rewards.mean():.4g}."
+            f"floor=0.2. As served, the mean reward was {checked.traffic.mean_reward:.4g}."
         )
     if log.times is not None:
+        noun = "showings" if log.totals else "rows"
+        scored = f"{checked.traffic.sizes[held.tested].sum():,.0f} {noun}"
         notes.append(
-            f"Split by time: policies were scored on the last {len(held.tested):,} rows, each "
+            f"Split by time: policies were scored on the last {scored}, each "
             "period by what was learned before it."
         )
     earned = np.bincount(log.offers, log.rewards != 0)

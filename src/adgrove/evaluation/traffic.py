@@ -1,11 +1,12 @@
 """A log's rows as arrays, and the ways to split them."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from adgrove.errors import AdgroveError
+from adgrove.evaluation.estimates.off_policy import is_binary
 from adgrove.explore import Explorer
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.tables import Log
@@ -13,6 +14,24 @@ from adgrove.tables import Log
 _FEWEST_ROWS = 30
 _STRAY_SHARE = 0.05  # Of an average offer's rows.
 _SELDOM = 0.1  # Of an even share.
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """What rows of totals add to traffic. Such a row's reward is the mean of its showings."""
+
+    sizes: Floats  # The showings that each row counts for.
+    exposures: Floats  # How many independent showings would be as noisy.
+    noise: Floats  # The variance of each row's reward.
+    are_clicks: bool
+    advantages: Floats  # For each offer: what its delivery multiplies its rate by.
+    doubts: Floats  # For each offer: the share of its rate that may still be due to its delivery.
+    swing: float  # The relative standard error that periods add to all the rates alike.
+
+    def take(self, index: Ints) -> Self:
+        return replace(
+            self, sizes=self.sizes[index], exposures=self.exposures[index], noise=self.noise[index]
+        )
 
 
 @dataclass(frozen=True)
@@ -24,13 +43,40 @@ class Traffic:
     eligible: Bools | None = None
     visitors: Ints | None = None
     strays: tuple[int, ...] = ()  # Offers shown too seldom for any policy to be judged on them.
+    weighing: Weighing | None = None
 
     def __len__(self) -> int:
         return len(self.offers)
 
     @property
+    def sizes(self) -> Floats:
+        """The showings in each row."""
+        return self.weighing.sizes if self.weighing else np.broadcast_to(1.0, len(self))
+
+    @property
+    def showings(self) -> int:
+        return round(float(self.sizes.sum()))
+
+    @property
+    def relative_sizes(self) -> Floats | float:
+        """What to multiply rows' values by, so that their plain mean is that of the showings."""
+        return self.sizes / self.sizes.mean() if self.weighing else 1.0
+
+    @property
+    def are_clicks(self) -> bool:
+        return self.weighing.are_clicks if self.weighing else is_binary(self.rewards)
+
+    @property
+    def measure(self) -> Literal["rate", "amount"]:
+        return "rate" if self.are_clicks else "amount"
+
+    @property
+    def mean_reward(self) -> float:
+        return float((self.relative_sizes * self.rewards).mean())
+
+    @property
     def typical_reward(self) -> float:
-        return float(np.abs(self.rewards).mean())
+        return float(np.abs(self.relative_sizes * self.rewards).mean())
 
     @property
     def explores_little(self) -> bool:
@@ -39,8 +85,10 @@ class Traffic:
         The weights 1/p of the rows with a fair chance count the pairs that had one.
         """
         choices = self.offer_count if self.eligible is None else self.eligible.sum(axis=1)
-        fair = self.propensities[self.propensities * choices >= _SELDOM]
-        return bool((1 / fair).sum() < 2 / 3 * self.chances().sum())
+        fair = self.propensities * choices >= _SELDOM
+        return bool(
+            (self.sizes[fair] / self.propensities[fair]).sum() < 2 / 3 * self.chances().sum()
+        )
 
     def take(self, index: Ints) -> Self:
         visitors = self.visitors
@@ -52,6 +100,7 @@ class Traffic:
             None if self.eligible is None else self.eligible[index],
             None if visitors is None else np.unique(visitors[index], return_inverse=True)[1],
             self.strays,
+            self.weighing.take(index) if self.weighing else None,
         )
 
     def choices(
@@ -75,9 +124,11 @@ class Traffic:
         return float(min(self.propensities.min(), left / max(self.offer_count - 1, 1)))
 
     def chances(self) -> Floats:
-        """Count the rows that could have shown each offer."""
+        """Count the showings that could have been of each offer."""
         if self.eligible is None:
-            return np.full(self.offer_count, float(len(self)))
+            return np.full(self.offer_count, self.sizes.sum())
+        if self.weighing:
+            return np.asarray(np.einsum("r,ro->o", self.sizes, self.eligible))
         return np.asarray(self.eligible.sum(axis=0), float)
 
 
@@ -91,9 +142,16 @@ def strays_of(traffic: Traffic) -> tuple[int, ...]:
     """Find offers, such as a test or a typo, whose few rows would outweigh the rest of the log."""
     if traffic.eligible is not None or not are_fixed_shares(traffic.offers, traffic.propensities):
         return ()
-    counts = traffic.by_offer()
+    counts = traffic.by_offer(traffic.sizes)
     is_stray = counts < min(_FEWEST_ROWS, _STRAY_SHARE * counts.mean())
     return tuple(np.flatnonzero(is_stray).tolist()) if (~is_stray).sum() > 1 else ()
+
+
+def distinct_rows(table: Bools) -> tuple[Bools, Ints]:
+    """Return the distinct rows, and which of them each row is."""
+    packed = np.ascontiguousarray(np.packbits(table, axis=1))
+    _, firsts, members = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+    return table[firsts], members
 
 
 class Fold(NamedTuple):

@@ -47,7 +47,7 @@ def decide(
 
 
 def _too_little_data(margin: float, traffic: Traffic, tied: list[str]) -> Verdict:
-    rows, typical_reward = len(traffic), traffic.typical_reward
+    rows, typical_reward = traffic.showings, traffic.typical_reward
     start = "Too little data: the offers cannot be told apart"
     if typical_reward == 0:
         summary = (
@@ -58,9 +58,9 @@ def _too_little_data(margin: float, traffic: Traffic, tied: list[str]) -> Verdic
     needed = _rounded(rows * (width / NARROW) ** 2)
     summary = (
         f"{start}, their intervals are about ±{width:.0%} of the mean reward, and narrowing them "
-        f"to ±{NARROW:.0%} takes about {needed:,} rows"
+        f"to ±{NARROW:.0%} takes about {needed:,} {'showings' if traffic.weighing else 'rows'}"
     )
-    if traffic.explores_little:
+    if traffic.explores_little and not traffic.weighing:
         spread = Z * float(traffic.rewards.std()) / (NARROW * typical_reward)
         even = _rounded(traffic.offer_count * spread**2)
         if 0 < even < needed / 2:

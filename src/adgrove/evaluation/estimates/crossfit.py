@@ -171,7 +171,11 @@ def _run_fold(plan: _Plan, number: int) -> HeldOut:
             plan.watch(test[part], choices)
     _record_probe(held, *policies.act(plan.probe), profit)
     held.importance[0] = policies.models["auto"].importance
-    if number == len(plan.folds) - 1 and is_binary(checked.traffic.rewards):
+    if (
+        number == len(plan.folds) - 1
+        and is_binary(checked.traffic.rewards)
+        and not checked.log.totals
+    ):
         held.curve = auc_by_trees(checked, policies.models["forest"], test, settings.seed)
     return held
 

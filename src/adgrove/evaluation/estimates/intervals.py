@@ -84,10 +84,11 @@ class Sampling:
     typical_reward: float
     least_propensity: float
     visitors: Ints | None = None
+    unevenness: float = 1.0  # How much rows of different sizes inflate a variance.
 
     def supports(self, policy: Scores) -> bool:
         """Whether the log shows enough of what the policy picks."""
-        rows = len(policy.values) / design_effect(self.visitors)
+        rows = len(policy.values) / design_effect(self.visitors) / self.unevenness
         beyond_chance = is_shortfall(1 - float(policy.weights.mean()), rows, self.least_propensity)
         return not beyond_chance and policy.unseen < _MOST_UNSEEN
 

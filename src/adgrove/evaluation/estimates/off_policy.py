@@ -4,8 +4,6 @@ A weight is the policy's probability of the logged offer over its propensity. Al
 policy that was not chosen on these rows, and a log that can show whatever the policy picks.
 """
 
-from typing import Literal
-
 import numpy as np
 
 from adgrove.runtime.arrays import Floats, Ints
@@ -18,10 +16,13 @@ def inverse_propensity(weights: Floats, rewards: Floats) -> Floats:
     return weights * rewards
 
 
-def self_normalized(weights: Floats, rewards: Floats) -> Floats:
-    """Consistent when the propensities are right, and never outside the range of the rewards."""
-    total = float(weights.sum()) or 1.0
-    value = float(weights @ rewards) / total
+def self_normalized(weights: Floats, rewards: Floats, sizes: Floats | float = 1.0) -> Floats:
+    """Consistent when the propensities are right, and never outside the range of the rewards.
+
+    Rows of totals count by their `sizes`, whose mean is 1.
+    """
+    total = float((sizes * weights).sum()) or 1.0
+    value = float((sizes * weights) @ rewards) / total
     return value + weights * (rewards - value) * (len(weights) / total)
 
 
@@ -35,10 +36,6 @@ def doubly_robust(weights: Floats, rewards: Floats, fitted: Floats, direct: Floa
 
 def is_binary(rewards: Floats) -> bool:
     return bool(((rewards == 0) | (rewards == 1)).all())
-
-
-def measure_of(rewards: Floats) -> Literal["rate", "amount"]:
-    return "rate" if is_binary(rewards) else "amount"
 
 
 def unseen_noise(rewards: Floats, counts: Ints) -> Floats:

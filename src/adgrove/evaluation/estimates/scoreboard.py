@@ -14,14 +14,33 @@ from adgrove.runtime.arrays import Bools, Floats, Ints
 
 
 def sampling_of(traffic: Traffic, fitted: Floats | None = None, value: float = 1.0) -> Sampling:
-    noise = off_policy.reward_noise(traffic.offers, traffic.rewards, fitted)
-    typical = value * traffic.typical_reward
-    return Sampling(value**2 * noise, typical, traffic.least_propensity(), traffic.visitors)
+    if traffic.weighing:
+        noise = traffic.weighing.noise
+    else:
+        noise = off_policy.reward_noise(traffic.offers, traffic.rewards, fitted)
+    return Sampling(
+        noise=value**2 * noise,
+        typical_reward=value * traffic.typical_reward,
+        least_propensity=traffic.least_propensity(),
+        visitors=traffic.visitors,
+        unevenness=float(np.square(traffic.relative_sizes).mean()),
+    )
 
 
-def reach_of(rewards: Floats) -> tuple[float, float]:
+def _per_showing(scores: Scores, traffic: Traffic) -> Scores:
+    """Rescale the scores of rows of totals, so that their plain mean is that of the showings."""
+    if not traffic.weighing:
+        return scores
+    sizes = traffic.relative_sizes
+    mean = (sizes * scores.values).mean()
+    return replace(
+        scores, values=mean + sizes * (scores.values - mean), weights=sizes * scores.weights
+    )
+
+
+def reach_of(traffic: Traffic) -> tuple[float, float]:
     """The bounds that their kind puts on a mean of rewards."""
-    return 0.0 if rewards.min() >= 0 else -np.inf, 1.0 if off_policy.is_binary(rewards) else np.inf
+    return 0.0 if traffic.rewards.min() >= 0 else -np.inf, 1.0 if traffic.are_clicks else np.inf
 
 
 def possible_lift(lift: Estimate | None, rewards: Floats) -> Estimate | None:
@@ -47,7 +66,7 @@ class Scoreboard:
             return PolicyResult(None, None, None, None)
         reward = sampling.estimate(scores)
         if self._profit.is_plain:
-            reward = reward.clipped(*reach_of(self.traffic.rewards))
+            reward = reward.clipped(*reach_of(self.traffic))
         has_best = sampling.supports(self._best)
         return PolicyResult(
             reward,
@@ -59,10 +78,10 @@ class Scoreboard:
     def gain_among(self, members: Bools) -> Estimate:
         """The default policy's gain over the best single offer, on some of the held-out rows."""
         index: Ints = np.flatnonzero(members)
-        gain = self._scores("auto") - self._best
-        sampling = sampling_of(self.traffic.take(index), self._fitted[index], self._profit.value)
+        gain, own = self._of_rows("auto") - self._of_rows("best_offer"), self.traffic.take(index)
+        sampling = sampling_of(own, self._fitted[index], self._profit.value)
         part = replace(gain, values=gain.values[index], weights=gain.weights[index])
-        return sampling.estimate(part)
+        return sampling.estimate(_per_showing(part, own))
 
     def _lift(self, scores: Scores, baseline: Scores) -> Estimate | None:
         if not self._sampling.supports(baseline):
@@ -71,6 +90,9 @@ class Scoreboard:
         return lift if self._profit.costs.any() else possible_lift(lift, self.traffic.rewards)
 
     def _scores(self, name: str) -> Scores:
+        return _per_showing(self._of_rows(name), self.traffic)
+
+    def _of_rows(self, name: str) -> Scores:
         behavior, tested = self._held.policies[name], self._held.tested
         rewards = self.traffic.rewards
         weights = behavior.shown[tested] / self.traffic.propensities
@@ -79,7 +101,7 @@ class Scoreboard:
                 weights, rewards, self._fitted, behavior.direct[tested]
             )
         elif self._estimator == "snips":
-            values = off_policy.self_normalized(weights, rewards)
+            values = off_policy.self_normalized(weights, rewards, self.traffic.relative_sizes)
         else:
             values = off_policy.inverse_propensity(weights, rewards)
         scores = Scores(self._profit.value * values - behavior.cost[tested], weights)

@@ -10,8 +10,8 @@ from scipy.special import ndtri
 from adgrove.evaluation.estimates.intervals import Z
 from adgrove.evaluation.estimates.off_policy import is_binary, unseen_noise
 from adgrove.evaluation.estimates.profit import Profit
-from adgrove.evaluation.traffic import Traffic, in_parts
-from adgrove.runtime.arrays import Bools, Floats, Ints
+from adgrove.evaluation.traffic import Traffic, Weighing, distinct_rows, in_parts
+from adgrove.runtime.arrays import Bools, Floats
 
 _SPARSE = 0.04  # With fewer of the offers eligible, sparse products are the faster.
 
@@ -49,15 +49,43 @@ class Standings:
 
 
 def standings_of(traffic: Traffic, profit: Profit) -> Standings:
-    weights = 1 / traffic.propensities
+    weights = traffic.sizes / traffic.propensities
     totals = np.maximum(traffic.by_offer(weights), 1e-300)
-    rates = traffic.by_offer(weights * traffic.rewards) / totals
-    lows, highs = _intervals(traffic, weights, totals, rates)
+    rates: Floats = traffic.by_offer(weights * traffic.rewards) / totals
+    if weighing := traffic.weighing:
+        rates, lows, highs = _of_totals(traffic, weighing, weights / totals[traffic.offers], rates)
+    else:
+        lows, highs = _intervals(traffic, weights, totals, rates)
     levelled = rates if traffic.eligible is None else _levelled(traffic, traffic.eligible, rates)
     strengths = np.where(totals < 1, -np.inf, profit.of(levelled))  # Unseen offers are last.
     strengths[list(traffic.strays)] = -np.inf
     below, above = profit.value * (rates - lows) / Z, profit.value * (highs - rates) / Z
+    if weighing:  # What moves all offers alike blurs their rates, but not their order.
+        swings = Z * weighing.swing * rates
+        lows, highs = (
+            rates - np.hypot(rates - lows, swings),
+            rates + np.hypot(highs - rates, swings),
+        )
     return Standings(rates, lows, highs, strengths, below, above)
+
+
+def _of_totals(
+    traffic: Traffic, weighing: Weighing, shares: Floats, rates: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Return the rates and their bounds. `shares` are the rows' weights within their offers."""
+    variances = traffic.by_offer(np.square(shares) * weighing.noise)
+    if traffic.visitors is not None:
+        misses = shares * (traffic.rewards - rates[traffic.offers])
+        variances = np.maximum(variances, _clustered_squares(traffic, misses))
+    below = above = Z * np.sqrt(variances)
+    if weighing.are_clicks:
+        most = 1 / np.maximum(traffic.by_offer(np.square(shares) / weighing.exposures), 1e-300)
+        by_variance = rates * (1 - rates) / np.maximum(variances, 1e-300)
+        lows, highs = _wilson(rates, np.where(by_variance > 0, np.minimum(most, by_variance), most))
+        below, above = rates - lows, highs - rates
+    below, above = (np.hypot(side, Z * weighing.doubts * rates) for side in (below, above))
+    own = weighing.advantages
+    return rates / own, (rates - below) / own, (rates + above) / own
 
 
 def _intervals(
@@ -100,9 +128,9 @@ def _levelled(traffic: Traffic, eligible: Bools, rates: Floats) -> Floats:
 
     Otherwise an offer that is eligible only for keen visitors would look the best.
     """
-    misses = (traffic.rewards - rates[traffic.offers]) / traffic.propensities
-    sets, members = _distinct(eligible)
-    counts, surprises = np.bincount(members), np.bincount(members, misses)
+    misses = traffic.sizes * (traffic.rewards - rates[traffic.offers]) / traffic.propensities
+    sets, members = distinct_rows(eligible)
+    counts, surprises = np.bincount(members, traffic.sizes), np.bincount(members, misses)
     meetings = np.diag(traffic.chances())
     leads = meetings @ rates
     for part in in_parts(np.arange(len(sets)), traffic.offer_count):
@@ -114,10 +142,3 @@ def _levelled(traffic: Traffic, eligible: Bools, rates: Floats) -> Floats:
     # What the meetings leave open, such as the overall level, stays as the rates have it.
     shifts = np.linalg.lstsq(meetings, leads - meetings @ rates, rcond=1e-9)[0]
     return np.asarray(rates + shifts)
-
-
-def _distinct(table: Bools) -> tuple[Bools, Ints]:
-    """Return the distinct rows, and which of them each row is."""
-    packed = np.ascontiguousarray(np.packbits(table, axis=1))
-    _, firsts, members = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
-    return table[firsts], members

@@ -12,7 +12,9 @@ from adgrove.evaluation.guards.leaks import check_leaks
 from adgrove.evaluation.guards.propensities import check_propensities
 from adgrove.evaluation.guards.regions import Regions
 from adgrove.evaluation.guards.repeats import twins_of
+from adgrove.evaluation.guards.shapes import check_shape
 from adgrove.evaluation.guards.visitor_ids import find_visitor_id, visitor_codes
+from adgrove.evaluation.totals.weighing import weigh
 from adgrove.evaluation.traffic import Traffic, strays_of
 from adgrove.features import AnyRows, Schema
 from adgrove.features.streaming import encode_stack
@@ -45,12 +47,17 @@ class CheckedLog:
 def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 1) -> CheckedLog:
     """Encode a log and run the guards. Columns to `keep` are never called leaks."""
     keep = [keep] if isinstance(keep, str) else keep
-    known = set(map(fold_name, log.contexts.columns))
+    labels = [] if log.labels is None else [log.labels.name]
+    known = set(map(fold_name, [*log.contexts.columns, *labels]))
     for name in keep:
         if fold_name(name) not in known:
             hint = suggest(name, log.contexts.columns)
             raise AdgroveError(f"{log.name} has no context column {name!r} to keep. {hint}")
     _refuse_unnamed_propensities(log, keep)
+    if log.totals:
+        own = weigh(log, log.totals, keep, seed)
+        return CheckedLog(own.log, own.schema, own.rows, own.traffic, (*log.notes, *say(own.notes)))
+    check_shape(log, keep)
     log, visitor_id = _with_visitors(log, keep)
     schema, rows = _encoded(log, visitor_id, threads)
     said = say([*_visitor_notes(log, visitor_id), *schema.notes])

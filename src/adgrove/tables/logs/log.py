@@ -152,7 +152,7 @@ def read_log(
         times=_times(table, named["time"]) if "time" in named else None,
         notes=(*table.notes, *notes),
         source=replace(table, frame=table.frame.clear()),
-        totals=totals,
+        totals=totals if totals and totals.impressions.max() > 1 else None,
         is_joined=is_joined,
         labels=to_text(table.column(reward.name)).head(_LABELS_KEPT) if has_labels else None,
     )

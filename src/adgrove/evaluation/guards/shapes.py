@@ -1,0 +1,121 @@
+"""Stopping on a log whose rows are not one showing each: rows of totals, and rows of events."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from adgrove.errors import AdgroveError
+from adgrove.evaluation.estimates.off_policy import is_binary
+from adgrove.evaluation.totals.breakdowns import follows
+from adgrove.evaluation.traffic import sample_of
+from adgrove.runtime.arrays import Floats
+from adgrove.tables import Log, Stack, fold_name
+from adgrove.tables.logs.events import names_events
+from adgrove.tables.logs.impressions import names_impressions, names_ratio, words_of
+
+_ROWS_TO_GLANCE_AT = 20_000
+_AUDIENCE = re.compile(
+    r"(?:.* )?(?:views|viewed|shown|displays|sessions|visits|users|visitors|reach|trials|exposures"
+    r"|count|total|n|size)"
+)
+_VIEW = re.compile(r"(?i)view|impression|show|display|expos|sen[dt]|deliver|serve")
+_MANY_SHOWINGS = 20
+_FEW_ROWS = 10  # For each offer.
+_NEARLY_ALL = 0.95
+_ROWS_TO_PAIR = 2_000
+_FEWEST_ALONE = 10
+
+
+def check_shape(log: Log, keep: Sequence[str]) -> None:
+    """Columns to `keep` raise no suspicion."""
+    if log.is_joined:
+        return
+    contexts, kept = log.contexts, set(map(fold_name, keep))
+    if isinstance(contexts, Stack):
+        contexts = contexts.table(rows=slice(_ROWS_TO_GLANCE_AT)).frame
+    glance = [own for own in contexts.head(_ROWS_TO_GLANCE_AT) if fold_name(own.name) not in kept]
+    if name := next(_impression_columns(log, glance), None):
+        raise AdgroveError(
+            f"{log.name} seems to hold totals, where a row stands for as many showings as column "
+            f"{name!r} says. If so, give --impressions {name!r}, and a total such as the clicks "
+            f"as --reward. If each row is one showing, give --keep {name!r}."
+        )
+    if name := next((own.name for own in glance if _pairs_outcomes(log, own)), None):
+        raise AdgroveError(
+            f"{log.name} seems to hold events: nearly every rewarded row has the same {name!r} as "
+            f"a row without a reward, as a click has with its view. If so, give --id {name!r}. If "
+            f"each row is one showing, give --keep {name!r}."
+        )
+    if log.labels is not None and fold_name(log.labels.name) not in kept:
+        _refuse_unjoined_events(log, log.labels)
+
+
+def _impression_columns(log: Log, glance: list[pl.Series]) -> Iterator[str]:
+    """Yield the columns that could count a row's showings, the likeliest first."""
+    rewards = log.rewards[:_ROWS_TO_GLANCE_AT]
+    are_clicks, are_counts = is_binary(log.rewards), _are_counts(rewards)
+    numbers = [own for own in glance if own.dtype.is_numeric() and own.count()]
+    if are_clicks:  # Totals that are all 0 or 1 are rare, so only a name tells.
+        numbers = [own for own in numbers if names_impressions(own.name)]
+    is_short = len(log.offers) <= _FEW_ROWS * len(log.offer_names)
+    for column in sorted(numbers, key=lambda own: not names_impressions(own.name)):
+        counts, words = (
+            column.cast(float).fill_nan(0).fill_null(0).to_numpy(),
+            words_of(column.name),
+        )
+        if not _are_counts(counts) or names_ratio(column.name) or words.endswith("id"):
+            continue
+        are_many = np.median(counts) >= _MANY_SHOWINGS
+        bounds = are_counts and np.mean(rewards <= counts) >= _NEARLY_ALL
+        if names_impressions(column.name):
+            is_total = are_many or not are_clicks
+        elif _AUDIENCE.fullmatch(words):
+            is_total = are_many or (bounds and follows(counts, rewards))
+        else:
+            is_total = bounds and are_many and (is_short or follows(counts, rewards))
+        if is_total:
+            yield column.name
+
+
+def _are_counts(values: Floats) -> bool:
+    return bool(((values >= 0) & (values == np.floor(values))).all())
+
+
+def _pairs_outcomes(log: Log, glance: pl.Series) -> bool:
+    """Whether rewarded rows always share their value with a plain row, and plain rows do not.
+
+    A returning visitor's rows have company as often with a reward as without one.
+    """
+    is_id = glance.dtype == pl.String or glance.dtype.is_integer() or glance.dtype.is_float()
+    is_plain = log.rewards == 0
+    if not is_id or glance.n_unique() < 0.2 * len(glance) or is_plain.all() or not is_plain.any():
+        return False
+    if glance.dtype.is_float() and not _are_counts(glance.drop_nulls().drop_nans().to_numpy()):
+        return False
+    values = log.contexts.get_column(glance.name)
+    plain = values.filter(is_plain).drop_nulls()
+    rewarded = values.filter(~is_plain).drop_nulls()
+    if not len(plain) or not len(rewarded):
+        return False
+
+    def share_alone(some: pl.Series, itself: int) -> float:
+        sample = some.gather(sample_of(np.arange(len(some)), _ROWS_TO_PAIR, 0))
+        found = plain.filter(plain.is_in(sample.implode())).rename("id").value_counts()
+        shared = found.filter(pl.col("count") > itself)["id"]
+        return 1 - float(sample.is_in(shared.implode()).to_numpy().mean())
+
+    usual = share_alone(plain, itself=1)
+    is_clear = usual >= 0.1 and usual * len(rewarded) >= _FEWEST_ALONE
+    return is_clear and share_alone(rewarded, itself=0) <= usual / 4
+
+
+def _refuse_unjoined_events(log: Log, labels: pl.Series) -> None:
+    others = labels.filter(log.rewards[: len(labels)] == 0).drop_nulls()
+    if names_events(labels.name) and len(others) and _VIEW.search(view := others.mode().sort()[0]):
+        raise AdgroveError(
+            f"{log.name} seems to hold events, so a rewarded row would count as a showing beside "
+            f"its {view!r} row. Give --id the column that the two share. If each row is one "
+            f"showing, give --keep {labels.name!r}."
+        )

@@ -1,0 +1,1 @@
+"""Judging a table of totals, in time that follows its rows and not its impressions."""

@@ -1,0 +1,154 @@
+"""How much rows of totals vary, and how much of that their breakdowns explain.
+
+A row's rate is modeled as its offer's rate times a factor for each breakdown. What is left over
+may be more than chance: visitors return, and each row has luck of its own. So a row of n showings
+counts as n / (scale x (1 + correlation x n)) independent ones, its exposure, as in Williams (1982).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, stdtrit
+
+from adgrove.evaluation.estimates.intervals import Z
+from adgrove.evaluation.totals.breakdowns import Breakdown, crossed
+from adgrove.runtime.arrays import Floats, Ints
+
+_ROUNDS = 25
+_FEW_VALUES = 8
+_LEAST_FREEDOM = 0.25  # Of the rows.
+_LEAST_RATE = 0.1  # Of the mean, so that a rate fitted as 0 does not make a row seem certain.
+_CORRELATIONS = 30
+_BY_CHANCE = 0.01  # For all the breakdowns together.
+
+
+class Rows(NamedTuple):
+    offers: Ints
+    rates: Floats
+    impressions: Floats
+    are_clicks: bool
+
+    @property
+    def mean(self) -> float:
+        """The mean size of a reward."""
+        return float(np.average(np.abs(self.rates), weights=self.impressions)) or 1.0
+
+    def variances(self, fitted: Floats) -> Floats:
+        """Return a showing's variance. For amounts, only up to a scale."""
+        if self.rates.min() < 0:
+            return np.full(len(fitted), self.mean**2)
+        least = _LEAST_RATE * self.mean
+        if not self.are_clicks:
+            return np.maximum(fitted, least) * self.mean
+        return np.maximum(fitted * (1 - fitted), max(least * (1 - self.mean), 1e-12))
+
+
+@dataclass(frozen=True)
+class Variation:
+    exposures: Floats
+    noise: Floats  # The variance of each row's rate.
+    freedom: int  # How many rows were left to measure it on. With none, it is chance alone.
+    telling: list[Breakdown]  # Those that change the rate beyond chance, the strongest first.
+
+
+def variation_of(rows: Rows, breakdowns: Sequence[Breakdown]) -> Variation:
+    terms = _terms(rows.offers, breakdowns)
+    freedom = _freedom(rows.offers, terms)
+    exposures = rows.impressions
+    for _ in range(2):  # The fit's weights depend on the result.
+        fitted = factors(rows, list(terms.values()), exposures).prod(axis=0)
+        variances = rows.variances(fitted)
+        inflation = _inflation(rows, np.square(rows.rates - fitted) / variances, freedom)
+        exposures = rows.impressions / inflation
+    noise = variances / exposures
+    telling = _telling(rows, [own for own in breakdowns if own.column in terms], terms, noise)
+    if not rows.are_clicks:  # Their scale is no excess: it is the variance of one amount.
+        exposures = exposures * inflation.min()
+    return Variation(exposures, noise, freedom, telling)
+
+
+def factors(rows: Rows, terms: Sequence[Ints], weights: Floats) -> Floats:
+    """Fit by raking. Return each row's offer's rate, and then its factor from each term."""
+    parts = np.ones((1 + len(terms), len(weights)))
+    fitted, earned = np.ones(len(weights)), weights * rows.rates
+    if rows.rates.min() < 0:  # Ratios of gains and losses mean nothing.
+        parts[0] = (np.bincount(rows.offers, earned) / np.bincount(rows.offers, weights))[
+            rows.offers
+        ]
+        return parts
+    slack = 1e-9 * earned.mean() + 1e-300
+    for _ in range(_ROUNDS if terms else 1):
+        for part, groups in zip(parts, [rows.offers, *terms], strict=True):
+            seen, expected = np.bincount(groups, earned), np.bincount(groups, weights * fitted)
+            step = ((seen + slack) / (expected + slack))[groups]
+            part *= step
+            fitted *= step
+    return parts
+
+
+def _terms(offers: Ints, breakdowns: Sequence[Breakdown]) -> dict[str, Ints]:
+    """Give each breakdown factors of its own for each offer, as far as the rows allow.
+
+    How offers differ from day to day is always left over, since it says nothing of later days.
+    """
+    rows, count = len(offers), int(offers.max()) + 1
+    terms = {own.column: own.groups for own in sorted(breakdowns, key=lambda own: own.size)}
+    while len(terms) > 1 and _freedom(offers, terms) < _LEAST_FREEDOM * (rows - count):
+        terms.popitem()
+    for own in sorted(breakdowns, key=lambda own: own.size):
+        is_small = own.size <= max(_FEW_VALUES, rows / count / 3)
+        if own.column in terms and is_small and not own.is_period:
+            wider = terms | {own.column: crossed(own.groups, offers)}
+            if len(terms) == 1 or _freedom(offers, wider) >= _LEAST_FREEDOM * (rows - count):
+                terms = wider
+    return terms
+
+
+def _freedom(offers: Ints, terms: dict[str, Ints]) -> int:
+    used = sum(_parameters(offers, groups) for groups in terms.values())
+    return max(0, len(offers) - int(offers.max()) - 1 - used)
+
+
+def _parameters(offers: Ints, groups: Ints) -> int:
+    """Count what a term adds to the offers' own rates."""
+    of_group = np.zeros(groups.max() + 1, offers.dtype)
+    of_group[groups] = offers
+    is_crossed = np.array_equal(of_group[groups], offers)
+    return int(groups.max() - (offers.max() if is_crossed else 0))
+
+
+def _inflation(rows: Rows, squares: Floats, freedom: int) -> Floats:
+    """Find the scale and the correlation under which the squared residuals are likeliest."""
+    counts, least = rows.impressions, 1.0 if rows.are_clicks else 1e-12
+    best = np.inf
+    inflation: Floats = np.ones(len(counts))
+    if not freedom:
+        return inflation
+    for correlation in (0, *np.geomspace(0.1 / counts.max(), 10 / counts.min(), _CORRELATIONS)):
+        shape = 1 + correlation * (counts - 1)
+        pearson = float((squares * counts / shape).sum())
+        scale = max(pearson / freedom, least)
+        misfit = freedom * np.log(scale * shape).mean() + pearson / scale
+        if misfit < best - 1e-9:
+            best, inflation = misfit, scale * shape
+    # A variance that was measured on few rows may be too low, as Student's t allows for.
+    widening = (stdtrit(max(freedom, 2), 0.975) / Z) ** 2
+    return np.asarray(least + (inflation - least) * widening)
+
+
+def _telling(
+    rows: Rows, breakdowns: list[Breakdown], terms: dict[str, Ints], noise: Floats
+) -> list[Breakdown]:
+    def misfit(chosen: list[Breakdown]) -> float:
+        parts = factors(rows, [terms[own.column] for own in chosen], 1 / noise)
+        return float((np.square(rows.rates - parts.prod(axis=0)) / noise).sum())
+
+    chosen: list[Breakdown] = []
+    before = misfit(chosen)
+    for own in sorted(breakdowns, key=lambda own: misfit([own])):
+        after, added = misfit([*chosen, own]), _parameters(rows.offers, terms[own.column])
+        if chdtrc(max(added, 1), max(before - after, 0)) < _BY_CHANCE / len(breakdowns):
+            chosen, before = [*chosen, own], after
+    return chosen
