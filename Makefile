@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo example test lint bench
+.PHONY: demo example test lint versions bench
 
 demo: .venv/has-run
 	$(BIN)/adgrove demo
@@ -20,6 +20,9 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+versions: .venv/has-lint
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/versions
 
 # DATA is the folder of public data sets. Sections that need it are skipped without it.
 bench: .venv/has-bench
