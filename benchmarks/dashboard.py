@@ -78,16 +78,16 @@ def fill(store, decisions):
 def add_catalog(db, offers, now_s):
     changes.put_placement(db, "shop", PlacementSettings())
     names = [f"advertiser_{number}" for number in range(ADVERTISERS)]
-    till = ledger.Till(db)
     for name in names:
         changes.put_advertiser(db, name, AdvertiserSettings("5000.00"), now_s - DAYS * DAY_S)
         for days_ago in range(DAYS):
             day = items.advertiser(db, name).day(now_s - days_ago * DAY_S)
             minutes = range(int(day.start_s), int(min(day.end_s, now_s)), 60)
-            till.charge(name, day.date, 3 * US * len(minutes))
+            charges = ledger.Charges(db, [billed := ledger.BudgetDay(name, day.date)])
+            charges.charge(billed, 3 * US * len(minutes))
+            charges.save()
             if days_ago < 2:
                 db.insert("spend", [(name, day.date, at, 10, 3 * US, 0) for at in minutes])
-    till.save()
     for number, offer in enumerate(offers):
         changes.put_offer(db, "shop", offer, OfferSettings(names[number % ADVERTISERS], "0.30"))
 

@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     slot: tuple[Key, int]
     details: tuple[Any, ...]
     done: "asyncio.Future[Any]"
+    browser: bytes | None  # The hashed cookie that came with a click.
 
 
 @dataclass
@@ -80,11 +81,16 @@ class Writer:
         return done
 
     def record(
-        self, method: Callable[..., Result], key: Key, slot: int, *details: Any
+        self,
+        method: Callable[..., Result],
+        key: Key,
+        slot: int,
+        *details: Any,
+        browser: bytes | None = None,
     ) -> "asyncio.Future[Result]":
         self.check_room()
         done: asyncio.Future[Result] = self._loop.create_future()
-        self._batch.outcomes.append(Outcome(method, (key, slot), details, done))
+        self._batch.outcomes.append(Outcome(method, (key, slot), details, done, browser))
         self._wake()
         return done
 
@@ -122,7 +128,10 @@ class Writer:
         return results
 
     def _book(self, db: Transaction, batch: Batch) -> list[Any]:
-        books = Books(db, to_us(self._clock()), [outcome.slot for outcome in batch.outcomes])
+        slots = [outcome.slot for outcome in batch.outcomes]
+        # Reversed, since of two clicks on one slot it is the first that counts.
+        browsers = {own.slot: own.browser for own in reversed(batch.outcomes) if own.browser}
+        books = Books(db, to_us(self._clock()), slots, browsers)
         results = []
         for outcome in batch.outcomes:
             try:

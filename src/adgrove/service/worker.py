@@ -143,9 +143,11 @@ class Worker:
         present = [name for name in offers if name in market.book]
         return market.reasons(present, self.clock())
 
-    async def click(self, token: str) -> Click:
+    async def click(self, token: str, cookie: str | None = None) -> Click:
+        """`cookie` stands for the visitor, where the decision has none."""
         key, slot, _ = self.signer.read(token)
-        click = await self._outcome_writer.record(Books.click, key, slot)
+        browser = self.signer.visitor(f"\0cookie {cookie}") if cookie else None
+        click = await self._outcome_writer.record(Books.click, key, slot, browser=browser)
         self.counters["clicks", click.status] += 1
         self._budgets.note(click)
         return click

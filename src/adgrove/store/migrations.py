@@ -134,7 +134,14 @@ CREATE TABLE keys (
 CREATE TABLE comparisons (
     placement TEXT NOT NULL, experiment BIGINT NOT NULL, settings TEXT,
     first_us BIGINT, last_us BIGINT, PRIMARY KEY (placement, experiment)
-)
+);
+
+-- Each visitor's last counted click on a paid offer, by which repeats are known.
+CREATE TABLE last_clicks (
+    visitor {blob} NOT NULL, placement TEXT NOT NULL, offer TEXT NOT NULL,
+    received_us BIGINT NOT NULL, PRIMARY KEY (visitor, placement, offer)
+);
+CREATE INDEX last_clicks_by_time ON last_clicks (received_us)
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 

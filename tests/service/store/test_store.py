@@ -7,6 +7,8 @@ import pytest
 from adgrove.errors import AdgroveError
 from adgrove.store import migrations
 from adgrove.store.billing import ledger
+from adgrove.store.catalog import changes
+from adgrove.store.catalog.settings import AdvertiserSettings
 from adgrove.store.opening import Location
 
 
@@ -21,20 +23,21 @@ def test_migrations_run_once_and_a_newer_store_is_refused(store, location, monke
         location.open()
 
 
-def test_concurrent_charges_never_pass_the_budget(store):
+def test_concurrent_charges_never_pass_the_budget(store, clock):
     def charge(_):
         with store.write("books") as db:
-            till = ledger.Till(db)
-            charged = till.charge("x", "2025-06-03", 7)[0]
-            till.save()
+            charges = ledger.Charges(db, [day])
+            charged = charges.charge(day, 7)
+            charges.save()
             return charged
 
+    day = ledger.BudgetDay("x", "2025-06-03")
     with store.write("books") as db:
-        ledger.set_budget(db, "x", "2025-06-01", 1000)
+        changes.put_advertiser(db, "x", AdvertiserSettings("0.001"), clock())
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(charge, range(200))) == 1000
     with store.read() as db:
-        assert ledger.bill(db, "x", "2025-06-03")[2:] == (1000, 400, 200)
+        assert ledger.bills(db, [day]) == {day: (day.date, 1000, 1000, 400, 200)}
 
 
 def test_one_process_leads_until_it_goes(store, location, eventually):

@@ -44,7 +44,10 @@ async def statement(visit: Visit, advertiser: str) -> Response:
 
 
 def _csv(advertiser: str, bills: list[ledger.Bill]) -> str:
-    rows = [(advertiser, own.date, *map(format_micros, own[1:4]), own.clicks) for own in bills]
+    rows = []
+    for bill in bills:
+        amounts = (bill.budget_micros, bill.billed_micros, bill.waived_micros)
+        rows.append((advertiser, bill.date, *map(format_micros, amounts), bill.clicks))
     text = io.StringIO()
     write_csv(pl.DataFrame(rows, _COLUMNS, orient="row"), text)
     return text.getvalue()
@@ -59,7 +62,7 @@ def _spend(db: Transaction, visit: Visit, advertiser: str) -> dict[str, Any]:
     row, now_s = items.advertiser(db, advertiser), visit.worker.clock()
     day = today = row.day(now_s)
     bills = {bill.date: bill for bill in ledger.statement(db, advertiser)}
-    bills[today.date] = ledger.bill(db, advertiser, today.date)
+    bills[today.date] = ledger.todays_bills(db, [row], now_s)[advertiser]
     if (date := visit.option("date")) in bills and date != today.date:
         day = day_named(date, row.settings.timezone)
     bill, steps = bills[day.date], summaries.spend_through_day(db, advertiser, day.date)

@@ -72,6 +72,12 @@ PLACEMENT = [
             forms.NUMBERS,
             "Each slot's share of the first slot's click rate, such as 1, 0.6, 0.4.",
         ),
+        Field(
+            "repeat_window_s",
+            "Repeat window (seconds)",
+            NUMBER,
+            "A visitor's further clicks on a paid offer are not billed for this long.",
+        ),
         Field("pricing", "Pricing", CHOICE, choices={"bid": "The bid", "second": "Second price"}),
         Field("reserve", "Reserve", MONEY, "The least price of a click."),
     ),

@@ -68,8 +68,8 @@ class BudgetSync:
             self._is_overdrawn = True
 
     def note(self, click: Click) -> None:
-        if click.bill:
-            self._accounts.set_billed(*click.bill)
+        if total := click.total:
+            self._accounts.set_billed(total.advertiser, total.date, total.billed_micros)
             self._accounts.note_click_delay(click.delay_s)
             if click.is_among_last:
                 self._ring()
@@ -110,7 +110,7 @@ class BudgetSync:
     def _ring(self) -> None:
         self._bell.value = secrets.randbits(63)
 
-    def _read(self) -> tuple[list[tuple[str, str, int]], list[holds.Shared]]:
+    def _read(self) -> tuple[list[ledger.Total], list[holds.Shared]]:
         now_s = self._clock()
         earliest = datetime.fromtimestamp(now_s - 2 * DAY_S, UTC).date().isoformat()
         with self._store.read() as db:

@@ -72,7 +72,8 @@ class _StoreCollector(Collector):
         ]
         bills = ledger.todays_bills(self._db, items.advertisers(self._db), self._now_s)
         for advertiser, bill in bills.items():
-            for family, micros in zip(families, bill[1:4], strict=True):
+            amounts = (bill.budget_micros, bill.billed_micros, bill.waived_micros)
+            for family, micros in zip(families, amounts, strict=True):
                 family.add_metric([advertiser], micros / MICROS)
         yield from families
 

@@ -1,9 +1,10 @@
 """Decisions and their outcomes."""
 
+import secrets
 from datetime import UTC, datetime, timedelta
 
 import msgspec
-from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Scope
 
@@ -24,9 +25,11 @@ from adgrove.service.messages import (
 )
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable, Transaction
+from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
 from adgrove.store.log import decision_log, erasure
 from adgrove.store.log.records import eligible_offers
 
+_COOKIE = "adgrove_click"
 _NOT_KEPT = {"cache-control": "no-store", "x-robots-tag": "noindex"}
 
 
@@ -59,13 +62,18 @@ async def impression(worker: Worker, body: TokenRequest) -> OutcomeAnswer:
 async def go(worker: Worker, token: str, scope: Scope) -> Response:
     """Record a browser's click, and redirect it to the offer's stored URL."""
     url = await worker.destination(token)
-    redirect, headers = RedirectResponse(url, 302, _NOT_KEPT), Headers(scope=scope)
-    if robots.is_prefetch(headers):
+    redirect, request = RedirectResponse(url, 302, _NOT_KEPT), HTTPConnection(scope)
+    if robots.is_prefetch(request.headers):
         worker.counters["clicks", "prefetch"] += 1
         return problem(503, "prefetch", "A click link is followed only on a click.", _NOT_KEPT)
     try:
-        if robots.is_click(scope["method"], headers):
-            await worker.click(token)
+        if robots.is_click(scope["method"], request.headers):
+            cookie = request.cookies.get(_COOKIE, "")[:32] or secrets.token_hex(16)
+            if (await worker.click(token, cookie)).needs_cookie:
+                # With no path it goes only to click links, under whatever prefix a proxy adds.
+                redirect.set_cookie(
+                    _COOKIE, cookie, LONGEST_REPEAT_WINDOW_S, path=None, httponly=True
+                )
         else:
             await worker.invalid_click(token)
     except (StoreUnavailable, Overloaded) as error:

@@ -1,66 +1,118 @@
 """Recording clicks, rewards and impressions, each at most once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from adgrove.money import format_micros
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.billing import ledger
+from adgrove.store.billing.repeats import Clicker, LastClicks
 from adgrove.store.log.records import US, Decision, Key, Slot
 from adgrove.store.refusals import Conflict
 from adgrove.store.rollups.journal import Event
 
-ClickStatus = Literal["billed", "free", "over_budget", "duplicate", "expired"]
+ClickStatus = Literal["billed", "free", "over_budget", "repeat", "duplicate", "expired"]
 Status = Literal["recorded", "duplicate", "expired"]
 
-_LAST_CLICKS = 10
+_FEW_CLICKS = 10
 
 
 class Click(NamedTuple):
     status: ClickStatus
     charged_micros: int = 0
-    bill: tuple[str, str, int] | None = None  # The advertiser, the date and the day's new total.
-    delay_s: float = 0.0
-    is_among_last: bool = False  # Of those that the day's budget can pay for.
+    total: ledger.Total | None = None  # The day's bill, with this click.
+    delay_s: float = 0.0  # Since the ad was shown.
+    is_among_last: bool = False  # Whether the day's budget can pay for only a few more like it.
+    needs_cookie: bool = False  # Whether only the browser's cookie can reveal a repeat.
+
+
+class _ClickRow(NamedTuple):
+    """The columns of `clicks` that follow the decision's key and the slot."""
+
+    received_us: int
+    offer: str
+    advertiser: str | None
+    date: str | None
+    price_micros: int
+    charged_micros: int
+
+
+class _Open(NamedTuple):
+    """A slot whose click window is open."""
+
+    decision: Decision
+    shown: Slot
+
+    @property
+    def day(self) -> ledger.BudgetDay | None:
+        """The budget that pays for a click. A house offer has none."""
+        advertiser, date = self.shown.advertiser, self.shown.date
+        return ledger.BudgetDay(advertiser, date) if advertiser and date else None
+
+    def clicker(self, browser: bytes | None) -> Clicker | None:
+        """Return None where no click can be a repeat: a house offer, or an unknown visitor."""
+        if self.day and (visitor := self.decision.visitor or browser):
+            return Clicker(visitor, self.decision.placement, self.shown.offer)
+        return None
 
 
 class Books:
     """The outcomes of one `books` transaction, which `save` writes together.
 
     Every node waits for that lock. So each table is read once, for all the `slots` that the
-    outcomes will name, and the number of statements does not grow with theirs.
+    outcomes will name, and the number of statements does not grow with theirs. `browsers` has the
+    hashed cookie of each slot that a browser clicked.
     """
 
-    def __init__(self, db: Transaction, now_us: int, slots: Sequence[tuple[Key, int]]) -> None:
-        self._db, self._now_us = db, now_us
+    def __init__(
+        self,
+        db: Transaction,
+        now_us: int,
+        slots: Sequence[tuple[Key, int]],
+        browsers: Mapping[tuple[Key, int], bytes],
+    ) -> None:
+        self._db, self._now_us, self._browsers = db, now_us, browsers
         self._times: defaultdict[str, set[int]] = defaultdict(set)
         for key, _ in slots:
             self._times[key.placement].add(key.time_us)
         found = map(Decision._make, self._read("decisions", ", ".join(Decision._fields)))
         decisions = {(own.placement, own.time_us, own.worker): own for own in found}
-        self._open: dict[tuple[Key, int], tuple[Decision, Slot]] = {
-            (key, slot): (decision, decision.shown[slot])
+        self._open = {
+            (key, slot): _Open(decision, decision.shown[slot])
             for key, slot in slots
             if (decision := decisions.get(key)) and now_us < decision.closes_us
         }
         self._new_clicks: list[tuple[Any, ...]] = []
         self._new_outcomes: list[tuple[Any, ...]] = []
-        self._rings = False
+        self._is_budget_ending = False
         self.events: list[Event] = []  # For the journal.
 
     def click(self, key: Key, slot: int) -> Click:
-        if (*key, slot) in self._clicked:
+        if (*key, slot) in self._clicked or (*key, slot, "repeat", "") in self._amounts:
             return Click("duplicate")
         if (event := self._new_event(key, slot)) is None:
             return Click("expired")
-        shown = self._open[key, slot][1]
-        event.clicks, result = 1, self._charge(shown, event)
-        sale = (shown.offer, shown.advertiser, shown.date, shown.price_micros)
+        opened = self._open[key, slot]
+        if clicker := opened.clicker(self._browsers.get((key, slot))):
+            if self._last_clicks.is_repeat(clicker):
+                event.invalid = 1
+                self._add_outcome((*key, slot, "repeat", ""), 0)  # So that no retry is billed.
+                return Click("repeat")
+            self._last_clicks.count(clicker)
+        event.clicks, result, shown = 1, self._charge(opened, event), opened.shown
+        row = _ClickRow(
+            received_us=self._now_us,
+            offer=shown.offer,
+            advertiser=shown.advertiser,
+            date=shown.date,
+            price_micros=shown.price_micros,
+            charged_micros=result.charged_micros,
+        )
         self._clicked.add((*key, slot))
-        self._new_clicks.append((*key, slot, self._now_us, *sale, result.charged_micros))
-        self._rings |= result.is_among_last
+        self._new_clicks.append((*key, slot, *row))
+        self._is_budget_ending |= result.is_among_last
         return result
 
     def invalid_click(self, key: Key, slot: int) -> None:
@@ -77,22 +129,28 @@ class Books:
 
     def save(self) -> None:
         if self._new_clicks:
-            self._till.save()
+            self._charges.save()
+            self._last_clicks.save()
             self._db.insert("clicks", self._new_clicks)
         self._db.insert("outcomes", self._new_outcomes)
-        if self._rings:
+        if self._is_budget_ending:  # Other machines must not wait for their next poll.
             self._db.ring()
 
-    def _charge(self, shown: Slot, event: Event) -> Click:
-        if shown.advertiser is None or shown.date is None:
+    def _charge(self, opened: _Open, event: Event) -> Click:
+        if (day := opened.day) is None:
             return Click("free")
-        price = shown.price_micros
-        charged, total, budget = self._till.charge(shown.advertiser, shown.date, price)
-        event.advertiser, event.date, event.received_us = shown.advertiser, shown.date, self._now_us
+        price = opened.shown.price_micros
+        charged, bill = self._charges.charge(day, price), self._charges.bills[day]
+        event.advertiser, event.date, event.received_us = day.advertiser, day.date, self._now_us
         event.billed_micros, event.waived_micros = charged, price - charged
-        status: ClickStatus = "billed" if charged else "over_budget" if price else "free"
-        bill, delay_s = (shown.advertiser, shown.date, total), (self._now_us - event.time_us) / US
-        return Click(status, charged, bill, delay_s, 0 <= budget - total < _LAST_CLICKS * charged)
+        return Click(
+            status="billed" if charged else "over_budget" if price else "free",
+            charged_micros=charged,
+            total=ledger.Total(day.advertiser, day.date, bill.billed_micros),
+            delay_s=(self._now_us - event.time_us) / US,
+            is_among_last=0 <= bill.budget_micros - bill.billed_micros < _FEW_CLICKS * charged,
+            needs_cookie=opened.decision.visitor is None,
+        )
 
     def _record(self, key: Key, slot: int, kind: str, name: str, micros: int) -> Status:
         if (earlier := self._amounts.get(which := (*key, slot, kind, name))) is not None:
@@ -106,9 +164,12 @@ class Books:
         if (event := self._new_event(key, slot)) is None:
             return "expired"
         event.amount_micros, event.confirmed = micros, int(kind == "impression")
+        self._add_outcome(which, micros)
+        return "recorded"
+
+    def _add_outcome(self, which: tuple[Any, ...], micros: int) -> None:
         self._amounts[which] = micros
         self._new_outcomes.append((*which, micros, self._now_us))
-        return "recorded"
 
     def _new_event(self, key: Key, slot: int) -> Event | None:
         """Return None if the click window has closed."""
@@ -125,13 +186,16 @@ class Books:
     @cached_property
     def _amounts(self) -> dict[tuple[Any, ...], int]:
         columns = "placement, time_us, worker, slot, kind, event, amount_micros"
-        return {row[:-1]: row[-1] for row in self._read("outcomes", columns)}
+        return {tuple(which): micros for *which, micros in self._read("outcomes", columns)}
 
     @cached_property
-    def _till(self) -> ledger.Till:
-        ads = (shown for _, shown in self._open.values())
-        days = ((ad.advertiser, ad.date) for ad in ads if ad.advertiser and ad.date)
-        return ledger.Till(self._db, days)
+    def _charges(self) -> ledger.Charges:
+        return ledger.Charges(self._db, (own.day for own in self._open.values() if own.day))
+
+    @cached_property
+    def _last_clicks(self) -> LastClicks:
+        clickers = (own.clicker(self._browsers.get(slot)) for slot, own in self._open.items())
+        return LastClicks(self._db, self._now_us, set(filter(None, clickers)))
 
     def _read(self, table: str, columns: str) -> Iterator[Any]:
         sql = f"SELECT {columns} FROM {table} WHERE placement = ? AND time_us IN"

@@ -1,4 +1,7 @@
-"""The holds that each worker shares. A dead worker's row stays, and so its holds outlive it."""
+"""The holds that each worker shares. A hold is the expected cost of an ad whose click may come.
+
+A dead worker's row stays, and so its holds outlive it.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,8 +24,11 @@ class Shared(NamedTuple):
 
 
 def share(db: Transaction, shared: Shared) -> None:
-    row = (*shared[:3], msgspec.json.encode(shared.holds).decode())
-    replaced = ", ".join(f"{name} = excluded.{name}" for name in Shared._fields[1:])
+    holds = msgspec.json.encode(shared.holds).decode()
+    row = (shared.worker, shared.time_us, shared.click_delay_s, holds)
+    replaced = ", ".join(
+        f"{name} = excluded.{name}" for name in ("time_us", "click_delay_s", "holds")
+    )
     db.insert("workers", [row], f"(id) DO UPDATE SET {replaced}")
 
 

@@ -5,53 +5,94 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from adgrove.budgets.auction import split_charge
-from adgrove.money import to_micros
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.catalog.items import AdvertiserRow
+
+
+class BudgetDay(NamedTuple):
+    """The key of a budget, and of its bill."""
+
+    advertiser: str
+    date: str  # In the advertiser's time zone.
 
 
 class Bill(NamedTuple):
     date: str
     budget_micros: int
     billed_micros: int = 0
+    waived_micros: int = 0  # The part of clicks' prices that the budget could not pay.
+    clicks: int = 0
+
+
+class Total(NamedTuple):
+    advertiser: str
+    date: str
+    billed_micros: int
+
+
+class _Row(NamedTuple):
+    advertiser: str
+    date: str
+    budget_micros: int
+    cap_micros: int  # The budget, or the bill at the time when the budget went below it.
+    billed_micros: int = 0
     waived_micros: int = 0
     clicks: int = 0
 
 
 _COLUMNS = ", ".join(Bill._fields)
-_BILLS = f"SELECT {_COLUMNS} FROM ledger WHERE advertiser = ?"
-_ADDED = ", ".join(f"{name} = ledger.{name} + excluded.{name}" for name in Bill._fields[2:])
+_ADDED = ", ".join(
+    f"{name} = ledger.{name} + excluded.{name}"
+    for name in ("billed_micros", "waived_micros", "clicks")
+)
+# Each advertiser's last row up to a date, or else its first.
+_NEAREST = f"""
+SELECT advertiser, {_COLUMNS} FROM advertisers JOIN ledger ON advertiser = id AND date = coalesce(
+    (SELECT max(date) FROM ledger WHERE advertiser = id AND date <= ?),
+    (SELECT min(date) FROM ledger WHERE advertiser = id)
+) WHERE id IN"""
 
 
-class Till:
-    """The charges of one transaction, which `save` writes together."""
+class Charges:
+    """The charges of one transaction to some `days`, which `save` writes together."""
 
-    def __init__(self, db: Transaction, expected: Iterable[tuple[str, str]] = ()) -> None:
-        """The bills of the `expected` advertisers and dates are read together too."""
-        self._db, self._before = db, _stored(db, expected)
-        self._added: dict[tuple[str, str], tuple[int, int, int]] = {}
+    def __init__(self, db: Transaction, days: Iterable[BudgetDay]) -> None:
+        self._db, self._stored = db, bills(db, days)
+        self.bills = dict(self._stored)  # With the charges so far.
 
-    def charge(self, advertiser: str, date: str, price_micros: int) -> tuple[int, int, int]:
-        """Bill one click. Return what it is charged, the day's new total, and the budget."""
-        if (day := (advertiser, date)) not in self._before:
-            self._before[day] = bill(self._db, *day)
-        before, (billed, waived, clicks) = self._before[day], self._added.get(day, (0, 0, 0))
-        total = before.billed_micros + billed
-        charged, unpaid = split_charge(price_micros, before.budget_micros, total)
-        self._added[day] = (billed + charged, waived + unpaid, clicks + 1)
-        return charged, total + charged, before.budget_micros
+    def charge(self, day: BudgetDay, price_micros: int) -> int:
+        """Bill one click, and return what it is charged."""
+        bill = self.bills[day]
+        charged, waived = split_charge(price_micros, bill.budget_micros, bill.billed_micros)
+        self.bills[day] = bill._replace(
+            billed_micros=bill.billed_micros + charged,
+            waived_micros=bill.waived_micros + waived,
+            clicks=bill.clicks + 1,
+        )
+        return charged
 
     def save(self) -> None:
+        """Add to the stored totals, so that the table's constraint checks the true sum."""
         rows = [
-            (*day, *[self._before[day].budget_micros] * 2, *added)
-            for day, added in self._added.items()
+            _Row(
+                advertiser=day.advertiser,
+                date=day.date,
+                budget_micros=bill.budget_micros,
+                cap_micros=bill.budget_micros,
+                billed_micros=bill.billed_micros - stored.billed_micros,
+                waived_micros=bill.waived_micros - stored.waived_micros,
+                clicks=bill.clicks - stored.clicks,
+            )
+            for day, bill in self.bills.items()
+            if bill != (stored := self._stored[day])
         ]
         self._db.insert("ledger", rows, f"(advertiser, date) DO UPDATE SET {_ADDED}")
 
 
 def set_budget(db: Transaction, advertiser: str, date: str, budget_micros: int) -> None:
     """Set the budget from this date on. Earlier days keep theirs, for their late clicks."""
-    db.insert("ledger", [(advertiser, date, budget_micros, budget_micros, 0, 0, 0)], "DO NOTHING")
+    row = _Row(advertiser, date, budget_micros, cap_micros=budget_micros)
+    db.insert("ledger", [row], "DO NOTHING")
     db.run(
         "UPDATE ledger SET budget_micros = ?, "
         "cap_micros = CASE WHEN billed_micros > ? THEN billed_micros ELSE ? END "
@@ -60,42 +101,33 @@ def set_budget(db: Transaction, advertiser: str, date: str, budget_micros: int) 
     )
 
 
-def bill(db: Transaction, advertiser: str, date: str) -> Bill:
-    """Return a day's bill. A day with no row has the budget that was last set before it."""
-    row = db.one(f"{_BILLS} AND date <= ? ORDER BY date DESC LIMIT 1", advertiser, date)
-    found = Bill(*(row or db.one(f"{_BILLS} ORDER BY date LIMIT 1", advertiser)))
-    return found if found.date == date else Bill(date, found.budget_micros)
+def bills(db: Transaction, days: Iterable[BudgetDay]) -> dict[BudgetDay, Bill]:
+    """Return each day's bill. A day with no row has the budget that was last set before it."""
+    by_date = defaultdict(set)
+    for day in days:
+        by_date[day.date].add(day.advertiser)
+    found = {}
+    for date, advertisers in by_date.items():
+        for advertiser, *row in rows_among(db, _NEAREST, list(advertisers), date):
+            nearest = Bill(*row)
+            bill = nearest if nearest.date == date else Bill(date, nearest.budget_micros)
+            found[BudgetDay(advertiser, date)] = bill
+    return found
 
 
 def todays_bills(
     db: Transaction, advertisers: Sequence[AdvertiserRow], now_s: float
 ) -> dict[str, Bill]:
-    days = [(row.id, row.day(now_s).date) for row in advertisers]
-    stored = _stored(db, days)
-    return {
-        row.id: stored.get(day) or Bill(day[1], to_micros(row.settings.daily_budget))
-        for row, day in zip(advertisers, days, strict=True)
-    }
+    days = [BudgetDay(row.id, row.day(now_s).date) for row in advertisers]
+    found = bills(db, days)
+    return {day.advertiser: found[day] for day in days}
 
 
 def statement(db: Transaction, advertiser: str) -> list[Bill]:
-    return [Bill(*row) for row in db.rows(f"{_BILLS} ORDER BY date", advertiser)]
+    sql = f"SELECT {_COLUMNS} FROM ledger WHERE advertiser = ? ORDER BY date"
+    return [Bill(*row) for row in db.rows(sql, advertiser)]
 
 
-def billed_since(db: Transaction, date: str) -> list[tuple[str, str, int]]:
-    """Return the advertiser, date and total of each bill from this date on."""
+def billed_since(db: Transaction, date: str) -> list[Total]:
     sql = "SELECT advertiser, date, billed_micros FROM ledger WHERE date >= ? AND billed_micros > 0"
-    return db.rows(sql, date)
-
-
-def _stored(db: Transaction, days: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Bill]:
-    """Return the bills of those advertisers and dates that have a row."""
-    by_date = defaultdict(set)
-    for advertiser, date in days:
-        by_date[date].add(advertiser)
-    sql = f"SELECT advertiser, {_COLUMNS} FROM ledger WHERE date = ? AND advertiser IN"
-    return {
-        (advertiser, date): Bill(*row)
-        for date, advertisers in by_date.items()
-        for advertiser, *row in rows_among(db, sql, list(advertisers), date)
-    }
+    return [Total(*row) for row in db.rows(sql, date)]

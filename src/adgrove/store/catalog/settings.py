@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from adgrove.store.log.records import DAY_S
 
 MAX_KEYWORDS = 1_000_000
+LONGEST_REPEAT_WINDOW_S = DAY_S
 MAX_URL = 8000
 
 Money: TypeAlias = Annotated[str, Meta(max_length=40, examples=["0.30"])]
@@ -32,6 +33,7 @@ class PlacementSettings(Struct, frozen=True, forbid_unknown_fields=True):
     floor: Share | None = None
     control: Share = 0.05
     click_window_s: Annotated[float, Meta(gt=0, le=90 * DAY_S)] = 1800
+    repeat_window_s: Annotated[float, Meta(ge=0, le=LONGEST_REPEAT_WINDOW_S)] = 1800
     retrain_interval_s: Annotated[float, Meta(gt=0, le=365 * DAY_S)] = 300
     training_window: Annotated[int, Meta(ge=100, le=100_000_000)] = 250_000
     confirm_shown: bool = False

@@ -26,6 +26,8 @@ def erase_visitor(store: Store, visitor: bytes) -> int:
     tally.fold(store)
     with store.write("tally") as db:
         db.run("DELETE FROM visitors WHERE visitor = ?", visitor)
+    with store.write("books") as db:
+        db.run("DELETE FROM last_clicks WHERE visitor = ?", visitor)
     store.scrub()
     return erased
 

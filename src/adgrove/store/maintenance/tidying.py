@@ -5,6 +5,7 @@ from typing import Any
 
 from adgrove.store.backend import Lock, Store, marks
 from adgrove.store.catalog import items
+from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
 from adgrove.store.log import archive
 from adgrove.store.log.records import DAY_S, US
 
@@ -32,6 +33,8 @@ def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Itera
     with store.write("tally") as db:
         db.run("DELETE FROM spend WHERE start_s < ?", settled_s - _KEPT_S[3600])
         db.run("DELETE FROM workers WHERE time_us < ?", (settled_s - 7 * DAY_S) * US)
+    stale_us = (settled_s - LONGEST_REPEAT_WINDOW_S) * US
+    yield from _delete_before(store, "last_clicks", "received_us", stale_us, "TRUE", lock="books")
     if expired_us is not None:
         yield from _forget_visitors(store, expired_us)
         yield from _forget_lineups(store, expired_us)
