@@ -27,6 +27,7 @@ RAMP, STEADY = served(np.where(SALE, 0.8, 0.2)), served(0.5)
 
 def judged(frame, **columns):
     checked = check_log(read_log(frame, LogColumns(**columns)))
+    assert checked.log.visitors is None  # Rows of one hour are no copies.
     return standings_of(checked.traffic, Profit()).rates, checked.notes[-1]
 
 

@@ -63,7 +63,7 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
     said = say([*_visitor_notes(log, visitor_id), *schema.notes])
     regions = Regions(schema, rows, log.rewards, threads)
     doubts = check_leaks(log, regions, keep)
-    if log.visitors is None and (twins := twins_of(log, rows)) is not None:
+    if log.visitors is None and (twins := twins_of(log, schema, rows)) is not None:
         log = replace(log, visitors=twins.astype(int))
         doubts.append(
             f"{len(twins) - twins.max() - 1:,} rows repeat another's context, with the same offer "

@@ -29,7 +29,15 @@ _LEAST_LONE_RUNS = 0.1
 
 class Clocks(NamedTuple):
     ranks: dict[str, Floats]  # By the clock's name, as a message gives it.
-    drifts: bool  # Whether the shares clearly change along one of them.
+    drifting: Floats | None  # The ranks of the first along which the shares clearly change.
+
+    def shares(self, blind: Traffic) -> Floats:
+        """Return each row's propensity if offers were drawn blindly, at its own period's odds."""
+        if self.drifting is None:
+            return blind.propensities
+        periods, count = _periods(self.drifting, _PERIODS[-1]), blind.offer_count
+        cells = periods * count + blind.offers
+        return np.asarray(np.bincount(cells)[cells] / np.bincount(periods)[periods])
 
 
 def clocks_of(log: Log, schema: Schema, blind: Traffic, chances: Floats | None) -> Clocks:
@@ -38,11 +46,12 @@ def clocks_of(log: Log, schema: Schema, blind: Traffic, chances: Floats | None) 
     `chances` is rows x offers at fixed odds, for a log whose rows have their own eligible offers.
     """
     ranks = dict(_times(log))
-    drifts = any(_drifts(own, blind, chances) for own in ranks.values())
+    drifting = [own for own in ranks.values() if _drifts(own, blind, chances)]
     for name, counter in _counters(log, schema):
         if _drifts(counter, blind, chances) and _could_be_time(counter, blind, [*ranks.values()]):
-            ranks[name], drifts = counter, True
-    return Clocks(ranks, drifts)
+            ranks[name] = counter
+            drifting.append(counter)
+    return Clocks(ranks, next(iter(drifting), None))
 
 
 def _times(log: Log) -> Iterator[tuple[str, Floats]]:
@@ -79,21 +88,25 @@ def _ranks(column: pl.Series) -> Floats:
     return column.rank("dense").cast(float).to_numpy()
 
 
+def _periods(ranks: Floats, count: int) -> Ints:
+    """Cut the rows into periods of about equal size, in which equal times stay together."""
+    earlier = pl.Series(ranks).fill_nan(-1).rank("min").to_numpy().astype(np.int64) - 1
+    return np.asarray(earlier * count // len(ranks))
+
+
 def _drifts(ranks: Floats, blind: Traffic, chances: Floats | None) -> bool:
     """Whether offers appear more or less often than expected in some periods, by a G-test."""
-    order = np.argsort(ranks, kind="stable")
-    starts = np.searchsorted(ranks[order], ranks[order])  # Equal times share a period.
     inflation, count = design_effect(blind.visitors), blind.offer_count
+    finest = _periods(ranks, _PERIODS[-1])
     for most in _PERIODS:
-        periods = np.empty(len(ranks), np.int64)
-        periods[order] = starts * most // len(ranks)
+        periods = finest * most // _PERIODS[-1]
         seen = np.bincount(periods * count + blind.offers, minlength=most * count)
         seen = seen.reshape(most, count)
         expected = _expected(seen, periods, chances)
         nats = float(np.sum(xlogy(seen, seen) - xlogy(seen, expected)))
         # Among rare offers, G runs above its degrees of freedom by chance.
         allowance = 1.2 if seen.mean() < 5 else 1.0
-        freedom = allowance * (np.count_nonzero(seen.sum(axis=1)) - 1) * (count - 1)
+        freedom = allowance * (int(np.count_nonzero(seen.sum(axis=1))) - 1) * (count - 1)
         is_clear = freedom and chdtrc(freedom, 2 * nats / inflation) < _FALSE_ALARMS
         if is_clear and nats > _MATERIAL_NATS * len(ranks):
             return True

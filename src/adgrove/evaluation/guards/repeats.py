@@ -5,12 +5,15 @@ alone prove nothing, since coarse ones are often equal. But strangers get their 
 independently, and twins share theirs.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from adgrove.evaluation.guards.targeting import shares_of
+from adgrove.evaluation.guards.clocks import clocks_of
+from adgrove.evaluation.guards.targeting import blind_chances, shares_of
 from adgrove.evaluation.traffic import Traffic
-from adgrove.features import AnyRows, Rows
-from adgrove.runtime.arrays import Array, Ints
+from adgrove.features import AnyRows, Rows, Schema
+from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import lean_kernel
 from adgrove.tables import Log
 
@@ -20,7 +23,7 @@ _MATERIAL_SHARE = 0.002  # Of the rows.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def twins_of(log: Log, rows: AnyRows) -> Ints | None:
+def twins_of(log: Log, schema: Schema, rows: AnyRows) -> Ints | None:
     """Return a visitor code for each row, if equal contexts share their offer beyond chance."""
     fingerprints = np.concatenate([_fingerprints(part) for _, part in rows.parts()])
     _, contexts, sizes = np.unique(fingerprints, return_inverse=True, return_counts=True)
@@ -31,12 +34,20 @@ def twins_of(log: Log, rows: AnyRows) -> Ints | None:
     if len(firsts) < _MATERIAL_SHARE * len(rows):
         return None
     blind = Traffic(len(log.offer_names), log.offers, log.rewards, np.ones(len(rows)), log.eligible)
-    chances = (shares_of(blind) if log.propensities is None else log.propensities)[firsts]
+    chances = (_shares(log, schema, blind) if log.propensities is None else log.propensities)[
+        firsts
+    ]
     excess = np.sum(log.offers[firsts] == log.offers[seconds]) - chances.sum()
     error = np.sqrt(chances @ (1 - chances) + 1)
     if excess < max(_STANDARD_ERRORS * error, _MATERIAL_SHARE * len(rows)):
         return None
     return np.unique(groups, return_inverse=True)[1]
+
+
+def _shares(log: Log, schema: Schema, blind: Traffic) -> Floats:
+    """Rows of one hour look alike, and share their offer whenever the split has changed."""
+    blind = replace(blind, propensities=shares_of(blind))
+    return clocks_of(log, schema, blind, blind_chances(blind)).shares(blind)
 
 
 def _fingerprints(rows: Rows) -> Ints:

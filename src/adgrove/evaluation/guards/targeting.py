@@ -38,12 +38,12 @@ class Targeting:
 
 def shares_of(traffic: Traffic) -> Floats:
     """Return each row's propensity if offers were drawn blindly, at fixed odds."""
-    if (chances := _blind_chances(traffic)) is None:
+    if (chances := blind_chances(traffic)) is None:
         return np.asarray(traffic.by_offer()[traffic.offers] / len(traffic))
     return _shown(chances, traffic)
 
 
-def _blind_chances(traffic: Traffic) -> Floats | None:
+def blind_chances(traffic: Traffic) -> Floats | None:
     """Return rows x offers, unless every row has the same offers and so the same chances."""
     eligible = traffic.eligible
     return None if eligible is None else _balanced(eligible.astype(np.float32), traffic)
@@ -60,7 +60,7 @@ def estimate_targeting(
 ) -> Targeting | None:
     """Return cross-fitted propensities, unless the context says next to nothing of the offer."""
     # Shares that drift are targeting too.
-    clocks, drifts = clocks_of(log, schema, blind, _blind_chances(blind))
+    clocks, drifting = clocks_of(log, schema, blind, blind_chances(blind))
     names = [*map(repr, schema.names), *clocks]
 
     def with_clocks(some: AnyRows, index: Ints) -> AnyRows:
@@ -74,7 +74,7 @@ def estimate_targeting(
     table, importance = _cross_fitted(
         with_clocks(rows.take(sample), sample), sampled, seed, threads
     )
-    if not (is_uneven or drifts or _beats_shares(table, sampled)):
+    if not (is_uneven or drifting is not None or _beats_shares(table, sampled)):
         return None
     if len(blind) * blind.offer_count > _MOST_CELLS:
         raise AdgroveError(
