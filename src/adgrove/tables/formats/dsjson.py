@@ -1,47 +1,46 @@
-"""Vowpal Wabbit's and Azure Personalizer's DSJSON logs, as the columns that an export has."""
+"""Vowpal Wabbit's and Azure Personalizer's DSJSON logs."""
 
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import spell
-from adgrove.tables.formats.frames import from_records
+from adgrove.tables.formats.bandit_events import Action, Actions, Event, table_of
 from adgrove.tables.formats.jsonlines import json_lines
 from adgrove.tables.options import ReadOptions, Wanted
 from adgrove.tables.table import Table
 
-_START_BYTES = 1 << 16
+_KEYS = b'"_label_cost"', b'"_multi"'
+_DECISION = re.compile(rb'(?m)^[ \t]*\{.*"(?:_label_cost|_multi)"')
+_CHECKPOINT = re.compile(rb"(?m)^[ \t]*\[.*")
 
 
-class _Event(msgspec.Struct):
-    context: dict[str, Any] = msgspec.field(name="c")
+class _Label(msgspec.Struct):
     cost: float = msgspec.field(name="_label_cost")
     probability: float = msgspec.field(name="_label_probability")
-    ranking: list[int] = msgspec.field(name="a")
-    """Positions in the context's `_multi`, counted from 1."""
+    ranking: list[int] = msgspec.field(name="a", default_factory=list)
+    """Positions in the context's `_multi`, from 1 or from 0. Some logs put ids of their own."""
+    probabilities: list[float] = msgspec.field(name="p", default_factory=list)
     action: int | None = msgspec.field(name="_label_Action", default=None)
     index: int | None = msgspec.field(name="_labelIndex", default=None)
     time: str | None = msgspec.field(name="Timestamp", default=None)
 
 
 def is_dsjson(block: bytes) -> bool:
-    start = block[:_START_BYTES]
-    return b'"_label_cost"' in start or (b'"_multi"' in start and b'"c"' in start)
+    return any(key in block for key in _KEYS) and bool(_DECISION.search(block))
 
 
 def read_dsjson(blocks: Iterable[bytes], name: str, wanted: Wanted, options: ReadOptions) -> Table:
-    rows, lines, drop_rates = [], [], set()
+    events, drop_rates, known = [], set(), Actions()
     skipped = 0
-    for line, record in json_lines(blocks, name):
-        if "c" not in record or record.get("_skipLearn"):
+    for line, record in json_lines((_CHECKPOINT.sub(b"{}", block) for block in blocks), name):
+        if not ("c" in record or "_multi" in record) or record.get("_skipLearn"):
             skipped += 1
             continue
-        rows.append(_row(record, f"{name}, line {line}"))
-        lines.append(line)
+        events.append(_event(record, known, name, line))
         drop_rates.add(spell(record.get("pdrop") or 0))
         if len(drop_rates) > 1:
             raise AdgroveError(
@@ -51,52 +50,96 @@ def read_dsjson(blocks: Iterable[bytes], name: str, wanted: Wanted, options: Rea
     notes = [f"{name}: read as DSJSON, with each reward the negative of its cost."]
     if skipped:
         notes.append(f"{name}: skipped {skipped:,} lines that have _skipLearn or no decision.")
-    table = from_records(rows, name, wanted, options)
-    return replace(table, lines=np.array(lines, np.int64), notes=tuple(notes))
+    return table_of(events, name, notes, wanted, options)
 
 
-def _row(record: dict[str, Any], place: str) -> dict[str, Any]:
+def _event(record: dict[str, Any], known: Actions, name: str, line: int) -> Event:
     if "_outcomes" in record:
-        raise AdgroveError(f"{place}: DSJSON with several slots (_outcomes) is not supported.")
+        raise AdgroveError(
+            f"{name}, line {line}: DSJSON with several slots (_outcomes) is not supported."
+        )
     try:
-        event = msgspec.convert(record, _Event)
-        actions = msgspec.convert(event.context.get("_multi", []), list[dict[str, Any]])
+        # With --json in place of --dsjson, the context is the record itself.
+        context = record if "_multi" in record else msgspec.convert(record["c"], dict[str, Any])
+        labels = {k: v for k, v in record.items() if context is not record or k.startswith("_")}
+        label = msgspec.convert(labels, _Label)
+        described = msgspec.convert(context.get("_multi", []), list[dict[str, Any]])
     except msgspec.ValidationError as error:
-        raise AdgroveError(f"{place}: not a DSJSON decision with a label ({error}).") from None
-    names = {number: _action_name(action, number) for number, action in enumerate(actions, 1)}
-    names = names or {number: str(number) for number in event.ranking}
-    chosen = event.action or next(iter(event.ranking), 0)
-    chosen = chosen if event.index is None else event.index + 1
-    for number in (chosen, *event.ranking):
-        if number not in names:
-            raise AdgroveError(f"{place}: there is no action {number} among the {len(names)}.")
-    return {
-        "offer": names[chosen],
-        "reward": 0.0 - event.cost,
-        "propensity": event.probability,
-        "eligible": [names[number] for number in event.ranking],
-        "time": event.time,
-        "visitor": None,
-        **dict(_features(event.context, "context")),
+        raise AdgroveError(
+            f"{name}, line {line}: not a DSJSON decision with a label ({error})."
+        ) from None
+    first = _first_number(label, len(described))
+    ranked = [number - first for number in label.ranking]
+    actions = {at: _action(own, known) for at, own in enumerate(described)}
+    actions = actions or {at: known.of(str(at + first), {}) for at in ranked}
+    chosen = _chosen(label, first)
+    if chosen not in actions:
+        raise AdgroveError(
+            f"{name}, line {line}: there is no action {chosen + 1} among the {len(actions)}."
+        )
+    # Vowpal Wabbit itself never reads `a`, so a log in which it means something else is sound.
+    is_ranking = chosen in ranked and len(actions.keys() & ranked) == len(ranked)
+    chances = dict(zip(ranked, label.probabilities, strict=False)) if is_ranking else {}
+    places = sorted(ranked if is_ranking else actions)
+    return Event(
+        line,
+        dict(_features(context)),
+        [actions[at] for at in places],
+        places.index(chosen),
+        label.cost,
+        label.probability,
+        [chances[at] for at in places] if len(chances) == len(places) else None,
+        label.time,
+    )
+
+
+def _first_number(label: _Label, count: int) -> int:
+    """Return whether `a` counts from 0 or from 1."""
+    if 0 in label.ranking:
+        return 0
+    return int(count in label.ranking or label.ranking[:1] != [label.index])
+
+
+def _chosen(label: _Label, first: int) -> int:
+    """The action shown is normally first in `a`. Some logs count only `_label_Action` from 1."""
+    if label.index is not None:
+        return label.index
+    leader = label.ranking[0] - first if label.ranking else -1
+    return leader if label.action in (None, leader + 1) else (label.action or 0) - first
+
+
+def _action(action: dict[str, Any], known: Actions) -> Action:
+    features = dict(_features(action))
+    ids = action.get("_tag"), features.pop("i.id", None), features.pop("id", None)
+    known_as = next(filter(None, map(spell, ids)), None)
+    # An id that is not the name still tells apart actions that share a tag.
+    others = {
+        key: own
+        for key, own in zip(("i.id", "id"), ids[1:], strict=True)
+        if spell(own) not in (None, known_as)
     }
+    return known.of(known_as, features | others)
 
 
-def _action_name(action: dict[str, Any], number: int) -> str:
-    identity = action.get("i")
-    known_as = identity.get("id") if isinstance(identity, dict) else None
-    return spell(action.get("_tag")) or spell(known_as) or spell(action.get("id")) or str(number)
+def _features(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """A list of objects is one namespace, and a list of numbers is a vector.
 
-
-def _features(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """A list of objects is one namespace, and keys that start with `_` are not features."""
+    Keys that start with `_` are not features, apart from the words of `_text`.
+    """
     if isinstance(value, dict):
         for key, inner in value.items():
-            if not key.startswith("_"):
-                yield from _features(inner, f"{name}.{key}")
-    elif isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            if key == "_text" and isinstance(inner, str):
+                yield _within(name, "words"), inner.split()
+            elif not key.startswith("_"):
+                yield from _features(inner, _within(name, key))
+    elif isinstance(value, list) and all(isinstance(item, dict) for item in value):
         for item in value:
             yield from _features(item, name)
-    elif isinstance(value, list) and any(isinstance(item, float) for item in value):
+    elif isinstance(value, list) and all(type(item) in (int, float) for item in value):
         yield from ((f"{name}.{position}", item) for position, item in enumerate(value))
     else:
         yield name, value
+
+
+def _within(namespace: str, key: str) -> str:
+    return f"{namespace}.{key}" if namespace else key
