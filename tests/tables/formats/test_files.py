@@ -61,6 +61,33 @@ def test_a_workbook(tmp_path):
         read_table(path, options=ReadOptions(sheet="Logs"))
 
 
+def test_a_hidden_sheet_is_read_only_if_no_visible_one_will_do(tmp_path):
+    path = tmp_path / "log.xlsx"
+    with xlsxwriter.Workbook(path) as book:
+        for name, header in (("Old", ["offer", "extra"]), ("New", ["offer", "x"])):
+            sheet = book.add_worksheet(name)
+            sheet.write_row(0, 0, header)
+            sheet.write_row(1, 0, [name, 1])
+        sheet.activate()
+        book.get_worksheet_by_name("Old").hide()
+    assert read_table(path, expect=["offer"]).frame["offer"].to_list() == ["New"]
+    assert "the hidden sheet 'Old'" in read_table(path, expect=["offer", "extra"]).notes[0]
+
+
+def test_a_map_is_a_column_for_each_key_and_files_may_differ_in_keys(tmp_path):
+    for part, cells in enumerate([[{"os": "ios"}, None], [{}, {"city": "Lyon", "os": "mac"}]]):
+        params = pl.Series(cells, dtype=pl.Map(pl.String, pl.String))
+        frame = pl.DataFrame({"offer": ["a", "b"], "reward": 1, "params": params})
+        frame.write_parquet(tmp_path / f"{part}.parquet")
+    assert read_log(tmp_path).contexts.to_dict(as_series=False) == {
+        "params.os": ["ios", None, None, "mac"],
+        "params.city": [None, None, None, "Lyon"],
+    }
+    assert read_log(tmp_path, LogColumns(ignore=["params"])).contexts.width == 0
+    assert read_table(tmp_path / "1.parquet", only=["params.os"]).frame.width == 1
+    assert read_table(frame).frame.equals(read_table(tmp_path / "1.parquet").frame)
+
+
 @pytest.mark.parametrize(
     ("name", "shape"),
     [

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import listed, natural_order
 from adgrove.tables.csv.streams import opened, unreadable_named
+from adgrove.tables.formats.commits import uncommitted
 
 # A folder's tables are its files of the first of these kinds that it has. A table that was rotated,
 # or compressed in a way that cannot be read, still counts: its rows must not go missing.
@@ -21,7 +22,7 @@ _KINDS = [
     re.compile(kind + _AFTERWARDS, re.IGNORECASE)
     for kind in (
         r"\.(?:csv|tsv|parquet|pq|jsonl|ndjson|xlsx)",
-        r"(?:\.(?:json|dsjson|txt|log|dat|xls)|^(?!readme|license)[^.]*)",
+        r"(?:\.(?:json|dsjson|vw|txt|log|dat|xls)|^(?!readme|license)[^.]*)",
         "",
     )
 ]
@@ -90,13 +91,17 @@ def files_of(paths: list[Path]) -> Files:
                 else:
                     others.append(member)
         _refuse_versioned({folder for path in found for folder in path.parents})
+        left_over = sorted(str(found.pop(path)) for path in uncommitted(found))
         root = os.path.commonpath([os.path.abspath(_start(path)) for path in paths])  # noqa: PTH100
     if not found:
-        raise AdgroveError(f"{name} holds no files with rows.")
+        raise AdgroveError(f"{name} holds no {'committed ' * bool(left_over)}files with rows.")
     notes = [f"{name}: reading {len(found):,} file{'s' * (len(found) > 1)}."]
     if others := list(dict.fromkeys(others)):
         some = listed(map(str, others), 3)
         notes.append(f"{name}: skipped {len(others):,} empty or other files ({some}).")
+    if left_over:
+        some = listed(left_over, 3)
+        notes.append(f"{name}: skipped {len(left_over):,} that Spark did not commit ({some}).")
     return Files(name, [File(path, _keys(path, root)) for path in found.values()], tuple(notes))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.errors import AdgroveError
-from adgrove.tables.cells import is_missing
+from adgrove.tables.cells import is_missing, spell
 from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
 from adgrove.tables.table import Table
 from adgrove.tables.types.convert import to_text, unread
@@ -108,8 +108,18 @@ def flattened(columns: Iterable[pl.Series]) -> Iterator[pl.Series]:
         if isinstance(column.dtype, pl.Struct):
             fields = column.struct.unnest().get_columns()
             yield from flattened(field.alias(f"{column.name}.{field.name}") for field in fields)
+        elif isinstance(column.dtype, pl.Map):
+            yield from flattened(_by_key(column))
         else:
             yield column
+
+
+def _by_key(maps: pl.Series) -> Iterator[pl.Series]:
+    """Yield a column for each key that a column of maps has, as for a struct's fields."""
+    keys = maps.map.keys().explode().drop_nulls().unique(maintain_order=True)
+    check_size(f"Column {maps.name!r}", len(maps), len(keys))
+    for key in keys:
+        yield maps.map.get(key).alias(f"{maps.name}.{spell(key)}")
 
 
 def assemble(

@@ -27,6 +27,12 @@ def scan_in_place(path: Path) -> pl.LazyFrame:
     return pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
 
 
+def has_maps(dtype: pl.DataType) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return any(map(has_maps, pl.Schema(dtype.to_schema()).dtypes()))
+    return isinstance(dtype, pl.Map)
+
+
 def read_parquet(
     scan: pl.LazyFrame, name: str, wanted: Wanted, options: ReadOptions, skip: Container[str] = ()
 ) -> Table:
@@ -34,10 +40,12 @@ def read_parquet(
     schema, height = scan.collect_schema(), scan.select(pl.len()).collect().item()
     check_size(name, height, len(schema))
     header = [column.name for column in flattened(schema.to_frame().get_columns())]
+    header += [name for name, dtype in schema.items() if has_maps(dtype) and wanted.ignores(name)]
     needed = [
         position
         for position, (column, dtype) in enumerate(schema.items())
-        if column not in skip and (wanted.keeps(column) or isinstance(dtype, pl.Struct))
+        if column not in skip and not wanted.ignores(column)
+        if wanted.keeps(column) or isinstance(dtype, pl.Struct | pl.Map)
     ]
     column_bytes = 8 * max(height, 1)
     large = column_bytes * len(needed) > LARGE_BYTES
@@ -49,5 +57,6 @@ def read_parquet(
         part = from_polars(group, name, wanted, settled)
         columns += (narrowed(part.frame) if large else part.frame).get_columns()
         settled = part.options
+        header += part.header  # A map's keys are known only from its rows.
     check_distinct(name, (column.name for column in columns))
-    return Table(frame_of(columns, height), name, header, settled)
+    return Table(frame_of(columns, height), name, list(dict.fromkeys(header)), settled)

@@ -29,17 +29,20 @@ def read_workbook(data: bytes, name: str, wanted: Wanted, options: ReadOptions) 
     table = read_delimited([text], name, wanted, options, separator=",")
     if len(book.sheet_names) == 1 or options.sheet:
         return table
-    note = f"{name}: read the sheet {sheet!r}. Give --sheet for another."
+    hidden = "" if book.load_sheet(sheet, n_rows=1).visible == "visible" else "hidden "
+    note = f"{name}: read the {hidden}sheet {sheet!r}. Give --sheet for another."
     return replace(table, notes=(note, *table.notes))
 
 
-def _merit(book: fastexcel.ExcelReader, sheet: str, wanted: Wanted) -> tuple[int, bool]:
-    """Prefer a sheet with the expected names, and then one that holds a table."""
+def _merit(book: fastexcel.ExcelReader, sheet: str, wanted: Wanted) -> tuple[int, bool, bool]:
+    """Prefer a sheet with the expected names, then one that holds a table, then a visible one."""
     if len(book.sheet_names) == 1:
-        return 0, True
-    head = book.load_sheet(sheet, header_row=None, n_rows=_HEAD_ROWS, dtypes="string").to_polars()
+        return 0, True, True
+    loaded = book.load_sheet(sheet, header_row=None, n_rows=_HEAD_ROWS, dtypes="string")
+    head = loaded.to_polars()
     names = {fold_name(cell) for row in head.rows() for cell in row if cell}
-    return len(names & wanted.expected), min(head.shape) > 1
+    found, is_table = len(names & wanted.expected), min(head.shape) > 1
+    return found, is_table, loaded.visible == "visible"
 
 
 def _cells(book: fastexcel.ExcelReader, sheet: str) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from adgrove.tables.csv.streams import opened
 from adgrove.tables.formats.any_format import format_of, read_opened
 from adgrove.tables.formats.folders import File
 from adgrove.tables.formats.frames import is_ready
-from adgrove.tables.formats.parquet import damage_named, read_parquet, scan_in_place
+from adgrove.tables.formats.parquet import damage_named, has_maps, read_parquet, scan_in_place
 from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
 from adgrove.tables.table import Table
 from adgrove.tables.types.infer import with_types
@@ -62,7 +62,7 @@ def _batches(path: Path, wanted: Wanted, options: ReadOptions) -> Iterator[Batch
                 yield from _parquet_batches(scan_in_place(path), path, wanted, options)
         else:
             table = read_opened(file, kind, blocks, name, wanted, options)
-            yield Batch(table, path, {}, kind != "json")
+            yield Batch(table, path, {}, kind in ("parquet", "workbook", "delimited"))
 
 
 def _parquet_batches(
@@ -70,11 +70,12 @@ def _parquet_batches(
 ) -> Iterator[Batch]:
     schema, height = scan.collect_schema(), scan.select(pl.len()).collect().item()
     check_size(str(path), height, len(schema))
+    is_fixed = not any(map(has_maps, schema.dtypes()))  # Each file's maps have their own keys.
     if height < FEWEST_ROWS_IN_PLACE or height * len(schema) <= LARGEST_WHOLE_PARQUET:
-        yield Batch(read_parquet(scan, str(path), wanted, options), path, {}, True)
+        yield Batch(read_parquet(scan, str(path), wanted, options), path, {}, is_fixed)
         return
     in_place = {name: dtype for name, dtype in schema.items() if is_ready(name, dtype, wanted)}
     step = _TEXT_CELLS_AT_ONCE // (len(schema) - len(in_place) + 1)
     for start in range(0, height, step):
         table = read_parquet(scan.slice(start, step), str(path), wanted, options, in_place)
-        yield Batch(replace(table, first_row=start), path, in_place, True)
+        yield Batch(replace(table, first_row=start), path, in_place, is_fixed)
