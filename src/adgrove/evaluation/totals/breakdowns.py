@@ -96,9 +96,12 @@ def _binned(codes: Ints, bins: int) -> Ints:
 
 def _is_measure(column: pl.Series, impressions: Floats, totals: Floats) -> bool:
     words = words_of(column.name)
+    is_named = bool(_TOTAL.search(words)) or names_ratio(column.name) or "impr" in words
+    if column.dtype == pl.String:  # Such as Google's "< 10%", and Facebook's grades of an ad.
+        return words.endswith(" ranking") or (is_named and column.str.contains(r"\d%").any())
     if not column.dtype.is_numeric():
-        return words.endswith(" ranking")  # Facebook's grades of an ad's results.
-    if _TOTAL.search(words) or names_ratio(column.name) or names_impressions(column.name):
+        return False
+    if is_named or names_impressions(column.name):
         return True
     codes = _codes(column)
     sizes = np.bincount(codes)

@@ -6,7 +6,7 @@ counts as n / (scale x (1 + correlation x n)) independent ones, its exposure, as
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +16,11 @@ from adgrove.evaluation.estimates.intervals import Z
 from adgrove.evaluation.totals.breakdowns import Breakdown, crossed
 from adgrove.runtime.arrays import Floats, Ints
 
-_ROUNDS = 25
+_ROUNDS, _REFITS = 25, 2
 _FEW_VALUES = 8
 _LEAST_FREEDOM = 0.25  # Of the rows.
 _LEAST_RATE = 0.1  # Of the mean, so that a rate fitted as 0 does not make a row seem certain.
-_CORRELATIONS = 30
+_CORRELATIONS = 60
 _BY_CHANCE = 0.01  # For all the breakdowns together.
 
 
@@ -55,18 +55,25 @@ class Variation:
 
 def variation_of(rows: Rows, breakdowns: Sequence[Breakdown]) -> Variation:
     terms = _terms(rows.offers, breakdowns)
+    noise = _left_over(rows, terms).noise
+    telling = _telling(rows, [own for own in breakdowns if own.column in terms], terms, noise)
+    needed = {own.column: terms[own.column] for own in telling}
+    return replace(_left_over(rows, needed), telling=telling)
+
+
+def _left_over(rows: Rows, terms: dict[str, Ints]) -> Variation:
     freedom = _freedom(rows.offers, terms)
-    exposures = rows.impressions
-    for _ in range(2):  # The fit's weights depend on the result.
+    # Weighted by impressions, the first fit would pass through the large rows and hide their luck.
+    exposures: Floats = np.sqrt(rows.impressions)
+    for _ in range(_REFITS):
         fitted = factors(rows, list(terms.values()), exposures).prod(axis=0)
         variances = rows.variances(fitted)
         inflation = _inflation(rows, np.square(rows.rates - fitted) / variances, freedom)
         exposures = rows.impressions / inflation
     noise = variances / exposures
-    telling = _telling(rows, [own for own in breakdowns if own.column in terms], terms, noise)
     if not rows.are_clicks:  # Their scale is no excess: it is the variance of one amount.
         exposures = exposures * inflation.min()
-    return Variation(exposures, noise, freedom, telling)
+    return Variation(exposures, noise, freedom, [])
 
 
 def factors(rows: Rows, terms: Sequence[Ints], weights: Floats) -> Floats:
@@ -120,19 +127,23 @@ def _parameters(offers: Ints, groups: Ints) -> int:
 
 
 def _inflation(rows: Rows, squares: Floats, freedom: int) -> Floats:
-    """Find the scale and the correlation under which the squared residuals are likeliest."""
+    """Find the scale and the correlation under which the squared residuals are likeliest.
+
+    Where either would explain an excess, the correlation does, since it doubts large rows more.
+    """
     counts, least = rows.impressions, 1.0 if rows.are_clicks else 1e-12
-    best = np.inf
-    inflation: Floats = np.ones(len(counts))
     if not freedom:
-        return inflation
-    for correlation in (0, *np.geomspace(0.1 / counts.max(), 10 / counts.min(), _CORRELATIONS)):
+        return np.ones(len(counts))
+    correlations = np.append(0, np.geomspace(0.1 / counts.max(), 10 / counts.min(), _CORRELATIONS))
+    scales, misfits = np.empty((2, len(correlations)))
+    for at, correlation in enumerate(correlations):
         shape = 1 + correlation * (counts - 1)
-        pearson = float((squares * counts / shape).sum())
-        scale = max(pearson / freedom, least)
-        misfit = freedom * np.log(scale * shape).mean() + pearson / scale
-        if misfit < best - 1e-9:
-            best, inflation = misfit, scale * shape
+        pearson = (squares * counts / shape).sum()
+        scales[at] = max(pearson / freedom, least)
+        misfits[at] = freedom * np.log(scales[at] * shape).mean() + pearson / scales[at]
+    is_plausible = (scales > least) & (misfits <= misfits.min() + Z**2)
+    best = max([int(misfits.argmin()), *np.flatnonzero(is_plausible).tolist()])
+    inflation = scales[best] * (1 + correlations[best] * (counts - 1))
     # A variance that was measured on few rows may be too low, as Student's t allows for.
     widening = (stdtrit(max(freedom, 2), 0.975) / Z) ** 2
     return np.asarray(least + (inflation - least) * widening)

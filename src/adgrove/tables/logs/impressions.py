@@ -17,7 +17,7 @@ _SHOWINGS = re.compile(
     r"(?:(?:total|num|n|ad) )?(?:impr(?:ession(?:s|en)?|esiones|s)?|imps|sends|sent|recipients"
     r"|delivered|(?:successful )?deliveries|emails (?:sent|delivered))(?: count)?"
 )
-_RATIO = re.compile(r"\b(?:ctr|cvr|cp[acm]|roas|rate|ratio|per|avg|average|percent)\b|[%/]")
+_RATIO = re.compile(r"\b(?:ctr|cvr|cp[acm]|roas|rate|ratio|per|share|avg|average|percent)\b|[%/]")
 _MONEY = re.compile(r"\b(?:revenue|value|amount|sales|profit|cost|spend|spent|earnings)\b")
 
 
@@ -87,4 +87,5 @@ def totals_of(
             f"The reward is above the impressions in {beyond.sum():,} of {len(beyond):,} rows, so "
             f"it is read as an amount. The first is {table.place(int(beyond.argmax()))}."
         )
-    return Totals(impressions, are_counts and is_whole and not beyond.any())
+    are_shared = "conv" in words_of(reward)  # Ads that led to one conversion share its credit.
+    return Totals(impressions, are_counts and (is_whole or are_shared) and not beyond.any())
