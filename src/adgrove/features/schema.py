@@ -17,7 +17,7 @@ from adgrove.runtime.jit import kernel
 from adgrove.tables import ReadOptions, Source, Stack, Table
 from adgrove.tables.cells import listed
 from adgrove.tables.formats.folders import Files, paths_in
-from adgrove.tables.options import Wanted
+from adgrove.tables.options import Wanted, users_name
 from adgrove.tables.reader import scan_table
 
 _LEFT_OUT = {
@@ -52,7 +52,7 @@ class Schema(Struct, frozen=True, dict=True):
     @property
     def names(self) -> list[str]:
         """Each variable's name. A time is two variables."""
-        return [variable.name for variable in self.variables]
+        return [users_name(variable.name) for variable in self.variables]
 
     @property
     def column_labels(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -16,9 +16,11 @@ from adgrove.runtime.forks import require_polars
 from adgrove.tables import Table, to_booleans, to_numbers, to_times
 from adgrove.tables.cells import MISSING_WORDS, is_missing, spell
 from adgrove.tables.types.convert import BOOLEAN_WORDS, as_lists, to_text
+from adgrove.tables.types.values import since_1970
 
 NO_FLAG = -1
 LARGEST_NUMBER = 3e38  # Near the limit of float32.
+_THURSDAY = 4  # The weekday on which 1970 began.
 _CURLY_APOSTROPHE = "\u2019"
 
 
@@ -57,9 +59,8 @@ class TimePart(Struct, frozen=True, tag="time"):
     def encode_one(self, value: Any) -> float:
         if is_blank(value):
             return np.nan
-        moment = _moment(value)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment
-        return moment.hour if self.part == "hour" else moment.isoweekday()
+        days, hour = divmod(_since_1970(value) // timedelta(hours=1), 24)
+        return hour if self.part == "hour" else (days + _THURSDAY - 1) % 7 + 1
 
 
 class Ranked(Struct, frozen=True, dict=True, tag="ranked"):
@@ -277,14 +278,14 @@ def _number(value: Any) -> float:
         return float(_converted(value, to_numbers, "a number") if word is None else word)
 
 
-def _moment(value: Any) -> datetime:
+def _since_1970(value: Any) -> timedelta:
     if isinstance(value, date):
-        return value if isinstance(value, datetime) else datetime.combine(value, time())
+        return since_1970(value if isinstance(value, datetime) else datetime.combine(value, time()))
     try:
-        return datetime.fromisoformat(str(value))
+        return since_1970(datetime.fromisoformat(str(value)))
     except ValueError:
-        moment: datetime = _converted(value, to_times, "a date or time")
-        return moment
+        us = _converted(value, lambda text: to_times(text).dt.epoch("us"), "a date or time")
+        return timedelta(microseconds=us)
 
 
 def _converted(value: Any, convert: Any, kind: str) -> Any:

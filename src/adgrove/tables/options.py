@@ -54,6 +54,20 @@ def underscored(name: str) -> str:
     return fold_name(name.strip().replace(" ", "_"))
 
 
+def literal_name(name: str) -> str:
+    """Return the name that a user's column has in our frames.
+
+    Polars reads `*` and `^...$` as patterns, even in a series' own methods. A space at the end
+    stops that, and changes no comparison by `fold_name`.
+    """
+    return f"{name} " if name == "*" or (name[:1], name[-1:]) == ("^", "$") else name
+
+
+def users_name(name: str) -> str:
+    """Undo `literal_name`."""
+    return name[:-1] if literal_name(name[:-1]) == name else name
+
+
 class Wanted:
     """Which columns to look for, to read, and to leave as text."""
 

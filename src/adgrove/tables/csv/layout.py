@@ -11,7 +11,13 @@ from typing import Literal, NamedTuple
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import MISSING_WORDS, unguarded
-from adgrove.tables.options import MAX_CELL_CHARACTERS, ReadOptions, check_size, fold_name
+from adgrove.tables.options import (
+    MAX_CELL_CHARACTERS,
+    ReadOptions,
+    check_size,
+    fold_name,
+    literal_name,
+)
 from adgrove.tables.types.convert import NUMBER, decimal_mark
 
 _SEPARATORS = "\t;,| "  # The earlier wins a tie: "1,5;2,5" has two cells.
@@ -225,7 +231,7 @@ def _names(
 ) -> tuple[list[str], frozenset[str]]:
     if not has_header:
         return [str(number + 1) for number in range(len(cells))], frozenset()
-    names = [unguarded(cell) for cell in cells]
+    names = [literal_name(unguarded(cell)) for cell in cells]
     if options.row_labels:
         names.insert(0, "")
     while len(names) > width and not names[-1]:

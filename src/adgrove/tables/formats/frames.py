@@ -10,7 +10,7 @@ import polars as pl
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import is_missing, spell
-from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
+from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name, literal_name
 from adgrove.tables.table import Table
 from adgrove.tables.types.convert import to_text, unread
 from adgrove.tables.types.times import ISO_TIME, to_times
@@ -24,7 +24,8 @@ _MAX_DEPTH = 32
 
 def is_ready(column: str, dtype: pl.DataType, wanted: Wanted) -> bool:
     """Whether a column is wanted just as it is."""
-    return type(dtype) in _READY and wanted.keeps(column) and not wanted.as_text(column)
+    is_plain = type(dtype) in _READY and literal_name(column) == column
+    return is_plain and wanted.keeps(column) and not wanted.as_text(column)
 
 
 def from_polars(frame: pl.DataFrame, name: str, wanted: Wanted, options: ReadOptions) -> Table:
@@ -39,7 +40,7 @@ def from_pandas(frame: Any, name: str, wanted: Wanted, options: ReadOptions) -> 
     check_size(name, *frame.shape)
     columns: list[pl.Series] = []
     for label, values in frame.items():
-        columns += _pandas_columns(str(label), values, wanted)
+        columns += _pandas_columns(literal_name(str(label)), values, wanted)
     return assemble(columns, len(frame), name, wanted, options)
 
 
@@ -106,12 +107,12 @@ def _columns(name: str, cells: list[Any], wanted: Wanted, depth: int = 0) -> Ite
 def flattened(columns: Iterable[pl.Series]) -> Iterator[pl.Series]:
     for column in columns:
         if isinstance(column.dtype, pl.Struct):
-            fields = column.struct.unnest().get_columns()
+            fields = column.alias("record").struct.unnest().get_columns()
             yield from flattened(field.alias(f"{column.name}.{field.name}") for field in fields)
         elif isinstance(column.dtype, pl.Map):
             yield from flattened(_by_key(column))
         else:
-            yield column
+            yield column.alias(literal_name(column.name))
 
 
 def _by_key(maps: pl.Series) -> Iterator[pl.Series]:
@@ -131,7 +132,7 @@ def assemble(
         header.append(label := column.name)
         if wanted.keeps(label):
             as_text = wanted.as_text(label)
-            kept.append(_ready(column, as_text))
+            kept.append(_ready(column.alias(literal_name(label)), as_text))
             if as_text and column.dtype.is_numeric():  # It is we who write these as text.
                 decimal = "."
     check_size(name, height, len(header))

@@ -14,7 +14,7 @@ from adgrove.tables.formats.any_format import format_of, read_opened
 from adgrove.tables.formats.folders import File
 from adgrove.tables.formats.frames import is_ready
 from adgrove.tables.formats.parquet import damage_named, has_maps, read_parquet, scan_in_place
-from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
+from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name, literal_name
 from adgrove.tables.table import Table
 from adgrove.tables.types.infer import with_types
 
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
 def read_batches(file: File, wanted: Wanted, options: ReadOptions) -> Iterator[Batch]:
     for batch in _batches(file.path, wanted, options):
         table, own = batch.table, set(map(fold_name, batch.table.header))
-        keys = {key: value for key, value in file.keys.items() if fold_name(key) not in own}
+        keys = {literal_name(k): value for k, value in file.keys.items() if fold_name(k) not in own}
         if keys:
             texts = pl.DataFrame([keys], dict.fromkeys(keys, pl.String))
             typed = with_types(Table(texts, table.name, options=options), wanted).frame

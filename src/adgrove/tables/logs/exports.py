@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from adgrove.tables.options import Wanted, fold_name
+from adgrove.tables.options import Wanted, fold_name, literal_name
 
 ROLES = ("offer", "reward", "propensity", "eligible", "visitor", "time")
 CONTEXT = "context."
@@ -15,7 +15,7 @@ def is_export(header: Sequence[str]) -> bool:
 
 def without_prefix(names: Sequence[str]) -> dict[str, str]:
     """Give contexts the names that they were served with, where those are free."""
-    taken, plain = set(names), {name: name.removeprefix(CONTEXT) for name in names}
+    taken, plain = set(names), {name: literal_name(name.removeprefix(CONTEXT)) for name in names}
     return {name: name if own in taken else own for name, own in plain.items()}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.tables.cells import is_missing, spell
-from adgrove.tables.options import ReadOptions
+from adgrove.tables.options import ReadOptions, literal_name
 from adgrove.tables.types.convert import to_numbers, unread
 
 _NONE = type(None)
@@ -34,6 +34,7 @@ def to_series(
     name: str, cells: list[Any], as_text: bool = False, kinds: frozenset[type] | None = None
 ) -> pl.Series:
     """Build a column of the type that all of these Python values fit."""
+    name = literal_name(name)
     kinds = kinds_of(cells) if kinds is None else kinds
     if as_text and kinds == {int, float}:  # As floats, long ids would lose digits.
         return as_spelled(name, cells)
@@ -85,5 +86,10 @@ def tags_in(cell: Any) -> list[str | None] | None:
 def _times(name: str, cells: list[datetime | None]) -> pl.Series:
     if all(cell is None or cell.tzinfo is None for cell in cells):
         return pl.Series(name, cells, pl.Datetime("us"))
-    in_utc = [cell and cell.replace(tzinfo=cell.tzinfo or UTC).astimezone(UTC) for cell in cells]
-    return pl.Series(name, in_utc, pl.Datetime("us", "UTC"))
+    instants = [cell and since_1970(cell) // timedelta(microseconds=1) for cell in cells]
+    return pl.Series(name, instants, pl.Int64).cast(pl.Datetime("us", "UTC"))
+
+
+def since_1970(moment: datetime) -> timedelta:
+    """A time with no zone counts as UTC. Unlike `astimezone`, this works in year 1 and 9999."""
+    return moment - datetime(1970, 1, 1, tzinfo=moment.tzinfo and UTC)
