@@ -1,6 +1,7 @@
 """The AdWords problem on a whole stream: each rule's revenue beside the offline optimum."""
 
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import polars as pl
 from adgrove.allocation.allocator import ALGORITHMS, Allocator
 from adgrove.allocation.assignments import Assignments
 from adgrove.allocation.bids import Bids
+from adgrove.allocation.counted import MOST_SERVED, Stream, stream_of
 from adgrove.allocation.optimum import upper_bound
 from adgrove.allocation.readers.bid_file import as_bids
 from adgrove.allocation.readers.query_file import Queries, read_queries
@@ -101,6 +103,7 @@ def allocate(
     queries: Queries | Source | Iterable[str],
     algorithms: str | Sequence[str] = tuple(ALGORITHMS),
     *,
+    impressions: str | None = None,
     slots: int = 1,
     horizon: int | None = None,
     period_s: float | None = None,
@@ -113,13 +116,18 @@ def allocate(
 
     The budgets are for one period. If the queries have times, it starts at the first and lasts
     `period_s`, or until the last. Otherwise it is `horizon` queries long, or as long as the stream.
+    `impressions` names a column that says how many queries each row stands for.
     """
     bids = as_bids(bids)
-    queries = queries if isinstance(queries, Queries) else read_queries(queries)
-    auction = auction or Auction()
+    listed = queries if isinstance(queries, Queries) else read_queries(queries, None, impressions)
+    stream, auction = stream_of(listed, seed), auction or Auction()
+    queries = stream.queries
+    if stream.scale > 1:
+        _announce_sample(stream, assignments)
+        horizon = horizon and math.ceil(horizon / stream.scale)
     allocators = {
         name: Allocator(
-            bids,
+            stream.bids(bids),
             name,
             horizon=len(queries.places) if horizon is None else horizon,
             slots=slots,
@@ -129,12 +137,14 @@ def allocate(
         )
         for name in ([algorithms] if isinstance(algorithms, str) else algorithms)
     }
-    keywords = bids.numbered(queries.texts)[queries.places]
+    numbers = bids.numbered(queries.texts)
+    keywords = numbers[queries.places]
     clock = _clock(queries, horizon, period_s)
     if "paced" in allocators and (horizon or period_s) and clock[-1] < 0.85:
         _log.info(f"The queries end {clock[-1]:.0%} into the period: paced saves for the rest.")
-    without_bidder = _count_without_bidder(queries, keywords)
-    bound = upper_bound(bids, keywords, auction, slots)
+    of_rows = keywords if listed.counts is None else numbers[listed.places]
+    count, without_bidder = _count_queries(listed, of_rows)
+    bound = upper_bound(bids, of_rows, auction, slots, listed.counts)
     if not bound.exact:
         _log.info("The linear program would take too long, so the optimum is a cheaper bound.")
     times = np.linspace(0, max(1.0, clock[-1]), _CHECKPOINTS + 1)
@@ -143,8 +153,10 @@ def allocate(
     for name, allocator in tracked(allocators.items(), "Allocating", len(allocators)):
         kept = Assignments(bids.advertisers, queries) if assignments else None
         results[name] = _serve(allocator, keywords, timed_clock, stops, bound.micros, kept)
+        if stream.scale > 1:
+            results[name] = _scaled_up(results[name], stream, bids, bound.micros)
     return Allocation(
-        len(keywords),
+        count,
         without_bidder,
         bids.advertisers,
         bids.budget_micros,
@@ -154,13 +166,40 @@ def allocate(
     )
 
 
-def _count_without_bidder(queries: Queries, keywords: Ints) -> int:
+def _announce_sample(stream: Stream, assignments: bool) -> None:
+    if assignments:
+        raise AdgroveError(
+            f"Assignments can be listed for at most {MOST_SERVED:,} counted queries."
+        )
+    _log.info(
+        f"The rules see one query in {stream.scale:,.1f}, with the budgets cut alike, and their "
+        "results are scaled up. So they are estimates, and rough for a budget that buys few clicks."
+    )
+
+
+def _scaled_up(sampled: RuleResult, stream: Stream, bids: Bids, optimum_micros: int) -> RuleResult:
+    spend = stream.spend(sampled.spend_micros, bids)
+    revenue = int(spend.sum())
+    growth = revenue / (sampled.revenue_micros or 1)
+    return RuleResult(
+        revenue_micros=revenue,
+        ratio=revenue / optimum_micros if optimum_micros else 1.0,
+        ads=round(sampled.ads * stream.scale),
+        unfilled=round(sampled.unfilled * stream.scale),
+        spend_micros=spend,
+        revenue_over_time_micros=[round(own * growth) for own in sampled.revenue_over_time_micros],
+        assignments=None,
+    )
+
+
+def _count_queries(queries: Queries, keywords: Ints) -> tuple[int, int]:
+    """Count all the queries, and those that nobody bids on."""
     unwanted = keywords == NOBODY
-    count = int(np.count_nonzero(unwanted))
-    if 2 * count > len(keywords):  # More likely a misread file than a real stream.
+    wanted, count = map(int, np.bincount(unwanted, queries.counts, 2))
+    if count > wanted:  # More likely a misread file than a real stream.
         example = queries.texts[queries.places[unwanted.argmax()]][:60]
-        _log.info(f"Nobody bids on {count:,} of {len(keywords):,} queries, such as {example!r}.")
-    return count
+        _log.info(f"Nobody bids on {count:,} of {wanted + count:,} queries, such as {example!r}.")
+    return wanted + count, count
 
 
 def _is_timed(queries: Queries, period_s: float | None) -> bool:

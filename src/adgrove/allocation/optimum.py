@@ -25,12 +25,13 @@ class Bound(NamedTuple):
     exact: bool  # False for a looser bound, where solving the program would take too long.
 
 
-def upper_bound(bids: Bids, keywords: Ints, auction: Auction, slots: int) -> Bound:
-    """Bound the revenue from a stream of keywords, given by number."""
+def upper_bound(
+    bids: Bids, keywords: Ints, auction: Auction, slots: int, repeats: Floats | None = None
+) -> Bound:
+    """Bound the revenue from a stream of keywords, given by number, each with its `repeats`."""
     bids = bids.playable(auction.least_bid_micros)
     demand, keyword, weights = bids.demand, bids.keyword, np.array(auction.weights(slots))
-    counts = np.bincount(keywords[keywords != NOBODY], minlength=len(bids.keywords))
-    traffic = counts.astype(np.float64)
+    traffic = np.bincount(keywords - NOBODY, repeats, len(bids.keywords) + 1)[1:].astype(float)
     budgets = bids.budget_micros.astype(np.float64)
     exact = _exact_shades(demand, keyword, budgets, traffic, weights)
     candidates = [exact] if exact is not None else _rough_shades(demand, budgets, traffic, weights)

@@ -42,6 +42,9 @@ def allocate(
         list[str] | None,
         typer.Option(metavar="NAME", help="greedy, balance, msvv or paced. May be repeated."),
     ] = None,
+    impressions: Annotated[
+        str | None, typer.Option(metavar="COL", help="A row of QUERIES stands for this many.")
+    ] = None,
     horizon: Annotated[
         int | None, typer.Option(help="Queries in the period.", show_default="all of them")
     ] = None,
@@ -81,7 +84,7 @@ def allocate(
         raise AdgroveError("--assignments and --report name the same file.")
     result = comparison.allocate(
         read_bids(bids, bidding, reading),
-        read_queries(queries, reading),
+        read_queries(queries, reading, impressions),
         names,
         slots=slots,
         horizon=horizon,

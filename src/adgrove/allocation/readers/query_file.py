@@ -24,9 +24,16 @@ from adgrove.allocation.readers.query_times import read_seconds
 from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import ReadOptions, Source, Table, fold_name, read_lines, read_table
+from adgrove.tables.logs.impressions import impressions_of
 
 _QUERY = spellings("query", "queries", "search term", "search query", "keyword")
 _TIME = spellings("time", "time stamp", "date time", "date")
+_COUNT = spellings(
+    *("impressions", "impr.", "impr", "imps", "searches", "search count", "query count"),
+    *("search volume", "avg. monthly searches", "total searches", "total unique searches"),
+)
+# These could count something else, such as a query's results, in a table with more columns.
+_BARE_COUNT, _BARE_COLUMNS = ("count", "n", "volume", "frequency", "freq", "total"), 3
 # In a plain list, a line "query" any further down is more likely a query than a header.
 _PLAIN_TOP_LINES = 4
 _FOOTER = re.compile(r'(?i)"?©|.*\d{4}.*all rights reserved|total[,;\t|:][,;\t| "]*\d')
@@ -49,18 +56,26 @@ class Queries(NamedTuple):
     texts: list[str]
     places: Ints
     seconds: Floats | None  # Since the first query.
+    counts: Floats | None = None  # In a report of totals, how many queries each row stands for.
 
 
-def read_queries(source: Source | Iterable[str], reading: ReadOptions | None = None) -> Queries:
-    """Read a file, a frame, a list of dicts or a list of texts."""
+def read_queries(
+    source: Source | Iterable[str],
+    reading: ReadOptions | None = None,
+    impressions: str | None = None,
+) -> Queries:
+    """Read a file, a frame, a list of dicts or a list of texts.
+
+    `impressions` names a column that counts the queries. One with a usual name is found unasked.
+    """
     # These two options are meant for the bids.
     reading = replace(reading or ReadOptions(), header=None, sheet=None)
     if isinstance(source, str | PathLike):
         with rereadable(source) as path:
-            queries = _from_file(path, reading)
+            queries = _from_file(path, reading, impressions)
     else:
-        queries = _from_table(_read(_as_table(source), reading))
-    if not len(queries.places):
+        queries = _from_table(_read(_as_table(source), reading, impressions), impressions)
+    if not len(queries.places) or (queries.counts is not None and not queries.counts.any()):
         name = source if isinstance(source, str | PathLike) else "The stream"
         raise AdgroveError(f"{name} has no queries.")
     return queries
@@ -78,18 +93,18 @@ def _as_table(source: Source | Iterable[str]) -> Source:
         raise AdgroveError("Every query must be text.") from None
 
 
-def _from_file(path: str | PathLike[str], reading: ReadOptions) -> Queries:
+def _from_file(path: str | PathLike[str], reading: ReadOptions, impressions: str | None) -> Queries:
     top, is_sheet = top_lines(path), has_extension(path, "[ct]sv")
     headerless = replace(reading, header=False)
-    if top is None or _has_columns(top, is_sheet):
-        table = _read(path, reading)
-        if not is_workbook(path) or len(table.header) > 1:
-            return _from_table(table)
+    if top is None or impressions or _has_columns(top, is_sheet):
+        table = _read(path, reading, impressions)
+        if not is_workbook(path) or len(table.header) > 1 or impressions:
+            return _from_table(table, impressions)
         cells = read_table(path, expect=_QUERY, text="1", options=headerless).frame.to_series()
         return Queries(*numbered(_without_margins(cells, str(path), is_sheet=True)), None)
     for columns, pattern in _TIMED_LINES.items():
         if 2 * sum(map(bool, map(pattern.fullmatch, top))) > len(top):
-            return _from_table(_read(path, headerless, *columns), *columns)
+            return _from_table(_read(path, headerless, None, *columns), None, *columns)
     lines = read_lines(path)
     if is_sheet or (top and names_in(top[0]) == {"query"}):
         lines = _as_cells(lines)
@@ -138,26 +153,58 @@ def _as_cells(lines: pl.Series) -> pl.Series:
 
 
 def _read(
-    source: Source, reading: ReadOptions, query: Sequence[str] = _QUERY, time: Sequence[str] = _TIME
+    source: Source,
+    reading: ReadOptions,
+    impressions: str | None,
+    query: Sequence[str] = _QUERY,
+    time: Sequence[str] = _TIME,
 ) -> Table:
     names = (*query, *time)
-    return read_table(source, expect=names, text=query, only=names, options=reading)
+    counts = [impressions] if impressions else [*_COUNT, *_BARE_COUNT]
+    return read_table(
+        source, expect=names, text=query, only=[*names, *counts, "day"], options=reading
+    )
 
 
 def _from_table(
-    table: Table, query: Sequence[str] = _QUERY, time: Sequence[str] = _TIME
+    table: Table,
+    impressions: str | None,
+    query: Sequence[str] = _QUERY,
+    time: Sequence[str] = _TIME,
 ) -> Queries:
     column, clock = first_present(table, query), first_present(table, time)
     if column is None:
         raise table.no_column("query")
-    if clock is None and len(table.header) > 1:
-        _log.info(f"{table.name}: using only the column {column!r}. Each row is one query.")
+    if clock is None and table.find("day") and table.column("day").dtype.is_temporal():
+        clock = "day"
+    counts = _counts(table, impressions)
+    if counts is None and len(table.header) > 1 + bool(clock):
+        used = f"the column {column!r}" + " and the time" * bool(clock)
+        _log.info(
+            f"{table.name}: using only {used}. Each row is one query. If a column counts them, "
+            "give --impressions COL."
+        )
     texts, places = numbered(table.column(column).cast(pl.String).fill_null(""))
     if clock is None or not len(places):
-        return Queries(texts, places, None)
+        return Queries(texts, places, None, counts)
     seconds = read_seconds(table, clock)
     if (np.diff(seconds) < 0).any():
         _log.info(f"{table.name} is served in order of time, not of rows.")
         order = np.argsort(seconds, kind="stable")
         places, seconds = places[order], seconds[order]
-    return Queries(texts, places, seconds - seconds[0])
+        counts = None if counts is None else counts[order]
+    return Queries(texts, places, seconds - seconds[0], counts)
+
+
+def _counts(table: Table, named: str | None) -> Floats | None:
+    is_bare = len(table.header) <= _BARE_COLUMNS
+    column = named or first_present(table, [*_COUNT, *(_BARE_COUNT if is_bare else ())])
+    if column is None:
+        return None
+    counts = impressions_of(table, column)
+    empty = int(np.isnan(counts).sum())
+    _log.info(
+        f"{table.name}: column {column!r} counts the queries, which are {np.nansum(counts):,.0f} "
+        f"in {len(counts):,} rows.{f' It is empty in {empty:,}, which count as 0.' * bool(empty)}"
+    )
+    return np.nan_to_num(counts)

@@ -17,6 +17,7 @@ from adgrove.features import AnyRows, Schema
 from adgrove.runtime.arrays import Array
 from adgrove.tables import Log, Stack, Table
 from adgrove.tables.cells import listed
+from adgrove.tables.formats.frames import renamed
 from adgrove.tables.logs.impressions import Totals
 
 _FEWEST_TO_MEASURE = 2
@@ -36,7 +37,7 @@ def weigh(log: Log, totals: Totals, keep: Sequence[str], seed: int) -> Weighed:
     contexts = log.contexts.table().frame if isinstance(log.contexts, Stack) else log.contexts
     rows, counts = Rows(log.offers, log.rewards, *totals), totals.impressions
     breakdowns, left_out = breakdowns_of(contexts, log.offers, counts, counts * log.rewards, keep)
-    schema = Schema.fit(contexts[[own.column for own in breakdowns]])
+    schema = Schema.fit(renamed(contexts, {own.column: own.column for own in breakdowns}))
     if log.times is not None:
         breakdowns.append(breakdown_of(pl.Series("the time", log.times)))
     variation = variation_of(rows, breakdowns)
