@@ -1,4 +1,8 @@
-"""Background work: folding the rollups, scheduling training, and archiving."""
+"""Background work: updating the reports, scheduling training, and archiving.
+
+To fold is to add the journal's new entries to the rollups, the totals that reports read. To tidy is
+to archive old decisions and delete expired ones. The leader is the one node that does this work.
+"""
 
 import logging
 import os
@@ -21,8 +25,8 @@ from adgrove.store.opening import Location
 from adgrove.store.rollups import tally
 
 FEWEST_NEW_DECISIONS = 50
-FOLD_PAUSE_S = 0.002
-_NEW_SHARE = 0.01
+FOLD_PAUSE_S = 0.002  # Between two steps of folding, so that decisions get the write lock.
+_NEW_SHARE = 0.01  # Training waits until the log has grown by this share.
 _STEP_S = 0.5
 _TIDY_S = 600
 _FIRST_TIDY_S = 10
@@ -30,7 +34,7 @@ _NICENESS = 15
 
 
 class Background:
-    """Every node has one, and only the one that leads does any work."""
+    """Every node has one, and only the leader's does any work."""
 
     def __init__(self, store: Store, config: Config) -> None:
         self._store, self._config = store, config
@@ -52,7 +56,7 @@ class Background:
         self._end_trainer()
 
     def _repeat(self, chore: Callable[[], None], interval_s: float) -> None:
-        """A failure is logged once, however long it lasts."""
+        """Run a chore until the service stops. The same failure is not logged twice in a row."""
         failure = ""
         while not self._stopping.wait(interval_s):
             earlier, failure = failure, ""
