@@ -1,0 +1,68 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from adgrove import AdgroveError
+from adgrove.evaluation.guards.shapes import check_shape
+from adgrove.tables import LogColumns, read_log
+
+
+def check(rows, keep=(), **columns):
+    check_shape(read_log(pl.DataFrame(rows), LogColumns(**columns)), keep)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "reward"),
+    [
+        ("Impr.", 60, "clicks"),
+        ("metrics.impressions", 60, "rate"),
+        ("Total Recipients", 2, "clicks"),
+        ("Items viewed", 60, "amount"),
+        ("Sessions", 60, "amount"),
+        ("Vertoningen", 60, "clicks"),
+        ("Vertoningen", 2, "clicks"),
+    ],
+)
+def test_totals_are_refused_with_the_option_that_reads_them(name, rows, reward):
+    rng = np.random.default_rng(0)
+    shown = rng.integers(500, 9_000, rows)
+    clicks = rng.binomial(shown, 0.03)
+    earned = {"clicks": clicks, "rate": clicks / shown, "amount": clicks * 1.25}[reward]
+    table = {"offer": np.arange(rows) % 2, name: shown, "reward": earned}
+    with pytest.raises(AdgroveError, match=f"--impressions '{name}'"):
+        check(table)
+    check(table, keep=[name])
+
+
+def test_returning_visitors_with_counts_for_context_are_neither_totals_nor_events():
+    rng = np.random.default_rng(1)
+    users = rng.zipf(1.2, 4_000) % 5_000
+    table = {"offer": users % 2, "user": users, "age": rng.integers(18, 80, len(users))}
+    table |= {"sessions": rng.poisson(4, len(users))}
+    check(table | {"reward": rng.poisson(0.4, len(users))})
+    check(table | {"reward": rng.random(len(users)) < 0.1, "impressions": table["sessions"]})
+
+
+@pytest.mark.parametrize("reward", ["clicked", "value", "event=click"])
+def test_events_are_refused_with_the_id_that_joins_them(reward):
+    rng = np.random.default_rng(2)
+    ids = np.append(np.arange(1_000), rng.choice(1_000, 80))
+    is_click = np.arange(len(ids)) >= 1_000
+    own = {
+        "clicked": is_click,
+        "value": is_click * 9.5,
+        "event": np.where(is_click, "click", "view"),
+    }
+    name = reward.partition("=")[0]
+    table = {"offer": ids % 2, "row": np.arange(len(ids)), "ref": ids + 10**9, name: own[name]}
+    for wrong in ((), "row"):
+        with pytest.raises(AdgroveError, match="--id 'ref'"):
+            check(table, reward=reward, id=wrong)
+    check(table, reward=reward, id="ref")
+
+
+def test_events_with_no_shared_id_are_refused_too():
+    table = {"offer": [*"AABB"], "event_name": ["page_view", "click", "page_view", "page_view"]}
+    with pytest.raises(AdgroveError, match=r"'page_view' row.*--id"):
+        check(table, reward="event_name=click")
+    check(table, ["event_name"], reward="event_name=click")
