@@ -66,3 +66,10 @@ def test_events_with_no_shared_id_are_refused_too():
     with pytest.raises(AdgroveError, match=r"'page_view' row.*--id"):
         check(table, reward="event_name=click")
     check(table, ["event_name"], reward="event_name=click")
+
+
+def test_a_column_of_events_beside_the_reward_is_no_leak_to_ignore():
+    table = {"offer": [*"AB"] * 30, "se_action": ["impression"] * 45 + ["purchase"] * 15}
+    with pytest.raises(AdgroveError, match=r"'impression' row.*--id"):
+        check(table | {"reward": [0] * 45 + [20] * 15})
+    check(table | {"reward": [0, 0, 1] * 20})

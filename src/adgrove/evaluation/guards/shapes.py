@@ -48,8 +48,13 @@ def check_shape(log: Log, keep: Sequence[str]) -> None:
             f"a row without a reward, as a click has with its view. If so, give --id {name!r}. If "
             f"each row is one showing, give --keep {name!r}."
         )
-    if log.labels is not None and fold_name(log.labels.name) not in kept:
-        _refuse_unjoined_events(log, log.labels)
+    for labels in glance if log.labels is None else [log.labels, *glance]:
+        if fold_name(labels.name) not in kept and (view := _view_label(log, labels)):
+            raise AdgroveError(
+                f"{log.name} seems to hold events, so a rewarded row would count as a showing "
+                f"beside its {view!r} row. Give --id the column that the two share. If each row "
+                f"is one showing, give --keep {labels.name!r}."
+            )
 
 
 def _impression_columns(log: Log, glance: list[pl.Series]) -> Iterator[str]:
@@ -88,12 +93,12 @@ def _pairs_outcomes(log: Log, glance: pl.Series) -> bool:
 
     A returning visitor's rows have company as often with a reward as without one.
     """
-    is_id = glance.dtype == pl.String or glance.dtype.is_integer() or glance.dtype.is_float()
+    is_id = glance.dtype == pl.String or glance.dtype.is_integer()
+    if glance.dtype.is_float():  # Google Analytics' ids have a point in them.
+        is_id = words_of(glance.name).endswith("id") or (glance == glance.floor()).all()
+    if not is_id or glance.n_unique() < 0.2 * len(glance):
+        return False
     is_plain = log.rewards == 0
-    if not is_id or glance.n_unique() < 0.2 * len(glance) or is_plain.all() or not is_plain.any():
-        return False
-    if glance.dtype.is_float() and not _are_counts(glance.drop_nulls().drop_nans().to_numpy()):
-        return False
     values = log.contexts.get_column(glance.name)
     plain = values.filter(is_plain).drop_nulls()
     rewarded = values.filter(~is_plain).drop_nulls()
@@ -111,11 +116,13 @@ def _pairs_outcomes(log: Log, glance: pl.Series) -> bool:
     return is_clear and share_alone(rewarded, itself=0) <= usual / 4
 
 
-def _refuse_unjoined_events(log: Log, labels: pl.Series) -> None:
-    others = labels.filter(log.rewards[: len(labels)] == 0).drop_nulls()
-    if names_events(labels.name) and len(others) and _VIEW.search(view := others.mode().sort()[0]):
-        raise AdgroveError(
-            f"{log.name} seems to hold events, so a rewarded row would count as a showing beside "
-            f"its {view!r} row. Give --id the column that the two share. If each row is one "
-            f"showing, give --keep {labels.name!r}."
-        )
+def _view_label(log: Log, labels: pl.Series) -> str | None:
+    """Return what a column that names events calls a view, if rewarded rows are never views."""
+    if labels.dtype != pl.String or not names_events(labels.name):
+        return None
+    is_plain = log.rewards[: len(labels)] == 0
+    commonest = labels.filter(is_plain).value_counts(sort=True).to_series().drop_nulls()
+    view = next((str(own) for own in commonest.head(3) if _VIEW.search(own)), None)
+    rewarded = labels.filter(~is_plain)
+    is_clear = len(rewarded) >= _FEWEST_ALONE or labels is log.labels
+    return view if view and is_clear and not (rewarded == view).any() else None
