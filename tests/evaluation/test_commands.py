@@ -17,7 +17,10 @@ def test_evaluate_prints_the_same_verdict_for_people_and_programs(run, log):
     assert set(result["offers"]["offer_1"]["auc"]) == {"logistic", "forest", "boosted", "auto"}
     assert set(result["policies"]["best_offer"]["lift_over_random"]) == {"value", "low", "high"}
     printed = run("evaluate", log, *COLUMNS).out
-    assert printed.rstrip().endswith(result["summary"])
+    assert printed.startswith(result["summary"])
+    assert "AUC" not in printed
+    auc = result["offers"]["offer_1"]["auc"]["auto"]
+    assert f"{auc:.3f}" in run("evaluate", log, *COLUMNS, "--auc").out.partition("AUC")[2]
     assert result["segments"][0]["rule"] in printed
 
 

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import adgrove
+from adgrove.reports.glossary import LEARNERS
 
 NASTY = '<script>alert("x")</script>'
 
@@ -57,13 +58,53 @@ def test_evaluate_leads_with_the_verdict_and_holds_the_papers_table_and_figures(
         assert f"{point['trees']} {point['auc']:.4g}" in words
     assert result["auc_by_trees"]
     assert result["segments"][0]["rule"] in words
+    assert f"{100 * result['segments'][0]['gain']['value']:+.2f} points [" in words
     assert "<b>log.csv" in words
+
+
+def lead(words):
+    return words.partition("An adgrove report")[0]
+
+
+def test_the_first_lines_say_what_was_measured_and_what_it_is_worth(reported, tmp_path):
+    rows = ["mail,1"] * 600 + ["mail,0"] * 2400 + ["none,1"] * 300 + ["none,0"] * 2700
+    (path := tmp_path / "log.csv").write_text("\n".join(["offer,visit", *rows]))
+    command = "evaluate", path, "--offer", "offer", "--reward", "visit"
+    _, words = reported(*command)
+    assert "led to 'visit', over 6,000 showings" in lead(words)
+    assert "'mail' gets 20.0%, against 10.0% for 'none'" in lead(words)
+    assert "5.00 percentage points, or 50.0 more for every 1,000" in lead(words)
+    assert "efault policy" not in words
+
+    result, words = reported(*command, "--value", 10, "--cost", "mail=1.25")
+    assert result["offers"]["mail"]["profit"]["value"] == pytest.approx(0.75)
+    assert result["as_logged"] == pytest.approx(0.875)
+    assert "Show everyone 'none'" in lead(words)
+    assert "10 for each unit of 'visit', less the offer's cost (1.25 for 'mail')" in lead(words)
+    assert re.search(r"Profit for each offer none 1 \[.*?\] mail 0.75 \[", words)
+    assert "'mail' costs 1.25" in words.partition("What was assumed")[2]
+
+
+def test_with_eligible_offers_the_advice_is_an_order(reported, tmp_path):
+    def rows(sets, **clicks):
+        return [f"{o},{int(at < n)},{sets}" for o, n in clicks.items() for at in range(500)]
+
+    lines = rows("wine|juice|tea", wine=200, juice=100, tea=50) + rows(
+        "juice|tea", juice=100, tea=50
+    )
+    (path := tmp_path / "log.csv").write_text("\n".join(["offer,reward,sets", *lines]))
+    result, words = reported("evaluate", path, "--eligible", "sets")
+    assert (result["order"], result["offers"]["wine"]["eligible"]) == (["wine", "juice"], 0.6)
+    assert result["best_offer_shares"] == pytest.approx({"wine": 0.6, "juice": 0.4})
+    assert "in the order 'wine', then 'juice'" in lead(words)
+    assert "everyone" not in lead(words)
 
 
 def test_replay_shows_each_policys_lift(reported, log):
     result, words = reported("replay", *log, "--runs", 1)
     assert words.startswith("Learning beats random offers")
     for name in result["policies"].keys() - {"random"}:
+        assert f"{name} {LEARNERS[name]}" in words
         assert f"{name} {result['policies'][name]['lift_over_random']['value']:+.1%} [" in words
 
 

@@ -7,17 +7,17 @@ import typer
 
 from adgrove.cli.common_options import AsJson, Cluster, Logs, Seed, Threads
 from adgrove.cli.judging import Keep, Report, save_report
-from adgrove.cli.output import print_json, print_table, print_text
+from adgrove.cli.output import print_json, print_paragraphs, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
-from adgrove.reports.figures import UNKNOWN, lift_text, reward_text
+from adgrove.reports.figures import gain_text
 from adgrove.runtime.files import require_writable
 
 if TYPE_CHECKING:
     from adgrove.evaluation.results import Evaluation
+    from adgrove.reports.briefing import Grid
     from adgrove.tables import LogColumns, ReadOptions
 
-_MODELS = ("logistic", "forest", "boosted", "auto")
 _OFFERS_SHOWN = 20
 
 
@@ -43,6 +43,9 @@ def evaluate(
     estimator: Annotated[
         _Estimator, typer.Option(help="Doubly robust, self-normalized or inverse propensity.")
     ] = _Estimator.dr,
+    auc: Annotated[
+        bool, typer.Option("--auc", help="Also print how well each model ranks visitors.")
+    ] = False,
     report: Report = None,
     seed: Seed = 0,
     threads: Threads = -1,
@@ -62,11 +65,8 @@ def evaluate(
         save_report(result, report, *log)
     if as_json:
         print_json(result.to_dict())
-        return
-    _print_offers(result)
-    _print_policies(result)
-    _print_explanations(result)
-    print_text(f"\n{result.summary}")
+    else:
+        _print_result(result, auc)
 
 
 def _costs(pairs: list[str]) -> dict[str, float]:
@@ -84,48 +84,41 @@ def _costs(pairs: list[str]) -> dict[str, float]:
     return costs
 
 
-def _print_offers(result: "Evaluation") -> None:
-    ranked = sorted(result.offers.items(), key=lambda o: (o[0] != result.best_offer, -o[1].rate))
-    models = [name for name in _MODELS if any(offer.auc[name] for _, offer in ranked)]
-    measure = "rate" if models else result.measure
-    rows = [
-        [name, f"{offer.rows:,}", reward_text(offer.reward, measure)]
-        + [UNKNOWN if offer.auc[model] is None else f"{offer.auc[model]:.3f}" for model in models]
-        for name, offer in ranked[:_OFFERS_SHOWN]
-    ]
-    title = "Offers, with 95% intervals" + (", and each model's held-out AUC" if models else "")
-    print_table(title, ["Offer", "Rows", "Reward", *models], rows)
-    if len(ranked) > _OFFERS_SHOWN:
-        print_text(f"... and {len(ranked) - _OFFERS_SHOWN} more, which --json lists.")
+def _print_result(result: "Evaluation", with_auc: bool) -> None:
+    from adgrove.reports import briefing
+
+    print_paragraphs(
+        result.summary,
+        f"Measured: {briefing.what_was_measured(result)}",
+        f"Worth: {briefing.what_it_is_worth(result)}",
+    )
+    _print_offers("Offers, with 95% intervals", briefing.offer_grid(result))
+    title = "Policies, on rows that they were not fitted on. Lifts are relative"
+    print_table(title, *briefing.policy_grid(result))
+    terms = briefing.policy_terms(result)
+    print_text("\n" + "\n".join(f"{name}: {term.phrase}" for name, term in terms.items()))
+    _print_explanations(result)
+    if not with_auc:
+        return
+    if aucs := briefing.auc_grid(result):
+        _print_offers("Each model's held-out AUC", aucs)
+    else:
+        print_text("\nThere is no AUC, which needs single showings with rewards of both 0 and 1.")
     if result.auc_by_trees:
         curve = ", ".join(f"{point.trees}: {point.auc:.3f}" for point in result.auc_by_trees)
         print_text(f"\nThe forest's AUC by number of trees, on one fold\n{curve}")
 
 
-def _print_policies(result: "Evaluation") -> None:
-    rows = [
-        [
-            name,
-            reward_text(policy.reward, result.measure),
-            "" if name == "random" else lift_text(policy.lift_over_random),
-            "" if name == "best_offer" else lift_text(policy.lift_over_best_offer),
-        ]
-        for name, policy in result.policies.items()
-    ]
-    earned = "Profit" if result.measure == "profit" else "Reward"
-    header = ["Policy", earned, "Lift over random", "Lift over best offer"]
-    print_table("Policies, on rows that they were not fitted on", header, rows)
+def _print_offers(title: str, grid: "Grid") -> None:
+    print_table(title, grid.header, grid.rows[:_OFFERS_SHOWN])
+    if len(grid.rows) > _OFFERS_SHOWN:
+        print_text(f"... and {len(grid.rows) - _OFFERS_SHOWN} more, which --json lists.")
 
 
 def _print_explanations(result: "Evaluation") -> None:
     if result.segments:
         rows = [
-            [
-                part.rule,
-                f"{part.share:.0%}",
-                part.offer,
-                reward_text(part.gain, result.measure, "+"),
-            ]
+            [part.rule, f"{part.share:.0%}", part.offer, gain_text(part.gain, result.measure)]
             for part in result.segments
         ]
         header = ["Segment", "Visitors", "Mostly shown", "Gain for each visitor"]

@@ -32,6 +32,11 @@ def print_text(text: str) -> None:
     print(_plain(text))
 
 
+def print_paragraphs(*texts: str) -> None:
+    """Print the sentences that lead a result. A terminal gets them apart from the notes above."""
+    print_text("\n" * sys.stdout.isatty() + "\n\n".join(texts))
+
+
 def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, allow_nan=False))
 

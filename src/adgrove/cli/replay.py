@@ -6,9 +6,10 @@ import typer
 
 from adgrove.cli.common_options import AsJson, Cluster, Logs, Seed, Threads
 from adgrove.cli.judging import Keep, Report, save_report
-from adgrove.cli.output import print_json, print_table
+from adgrove.cli.output import print_json, print_paragraphs, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.reports.figures import lift_text, reward_text
+from adgrove.reports.glossary import LEARNERS
 from adgrove.runtime.files import require_writable
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def replay(
     """Let policies learn while a log plays, and compare what they earn."""
     from adgrove.cluster.jobs import on_log
     from adgrove.evaluation.replaying import replay_log
+    from adgrove.reports import replay_report
     from adgrove.tables.formats.folders import each_file
 
     if report:
@@ -42,6 +44,8 @@ def replay(
     if as_json:
         print_json(result.to_dict())
         return
+    briefing = [f"{title}: {text}" for title, text in replay_report.briefing(result).items()]
+    print_paragraphs(". ".join(replay_report.verdict(result)), *briefing)
     rows = [
         [
             name,
@@ -51,8 +55,6 @@ def replay(
         ]
         for name, policy in result.policies.items()
     ]
-    title = (
-        f"Replay of {result.rows - result.tuning_rows:,} rows, tuned on {result.tuning_rows:,} "
-        f"others, with 95% intervals (runs: {result.runs})"
-    )
+    title = "Policies, with 95% intervals. Lifts are relative"
     print_table(title, ["Policy", "Setting", "Reward", "Lift over random"], rows)
+    print_text("\n" + "\n".join(f"{name}: {LEARNERS[name]}" for name in result.policies))

@@ -14,9 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from adgrove.errors import AdgroveError
+from adgrove.evaluation.assumptions import assumptions_of
 from adgrove.evaluation.estimates.crossfit import Watcher
 from adgrove.evaluation.estimates.intervals import Scores
 from adgrove.evaluation.estimates.off_policy import self_normalized
+from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.scoreboard import possible_lift, reach_of, sampling_of
 from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.results import Replay, ReplayedPolicy
@@ -146,7 +148,10 @@ def replay_log(
     notes = [*checked.notes, *say(_notes(stream, results["random"].visitors))]
     sizes = checked.traffic.showings, tuning.traffic.showings, runs
     checkpoints = [round(stream.traffic.sizes[:stop].sum()) for stop in stream.stops]
-    return Replay(*sizes, checked.traffic.measure, checkpoints, results, notes)
+    assumed = assumptions_of(checked.log, Profit(), "snips")
+    return Replay(
+        *sizes, checked.traffic.measure, checkpoints, results, notes, log.reward_name, assumed
+    )
 
 
 def _streams(checked: CheckedLog, seed: int) -> tuple[_Stream, _Stream]:

@@ -24,6 +24,9 @@ class OfferResult:
     rate: float  # The mean reward if every eligible visitor saw the offer.
     reward: Estimate  # The rate with its interval.
     auc: dict[str, float | None]  # Held out, by model. Only for rewards of 0 or 1.
+    eligible: float  # The share of the visitors who may be shown it.
+    cost: float
+    profit: Estimate | None  # Only with a cost or a value.
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Driver:
 class Segment:
     rule: str
     share: float  # Of the visitors.
-    offer: str  # What the default policy shows there most often.
+    offer: str  # What personalizing shows there most often.
     gain: Estimate  # For each of its visitors, over the best single offer.
 
 
@@ -63,15 +66,22 @@ class Evaluation(_Result):
     verdict: VerdictName
     summary: str  # The verdict in one sentence.
     best_offer: str
+    order: list[str]  # If some may not see the best offer: each gets the first that they may.
+    best_offer_shares: dict[str, float]  # What the policy "best_offer" showed on held-out rows.
     tied_offers: list[str]
     rows_needed: int | None
     measure: Literal["rate", "amount", "profit"]
+    reward_name: str
+    reward_measure: Literal["rate", "amount"]  # Of the rewards, before they become profit.
+    value: float  # Of a unit of reward.
+    as_logged: float  # The mean reward, or profit, of the offers that the log shows.
     estimator: str
     offers: dict[str, OfferResult]
     policies: dict[str, PolicyResult]
     drivers: list[Driver]
     segments: list[Segment]
     auc_by_trees: list[TreePoint]
+    assumptions: list[str]
     notes: list[str]
 
 
@@ -93,3 +103,5 @@ class Replay(_Result):
     checkpoints: list[int]  # Rows played at the end of each batch.
     policies: dict[str, ReplayedPolicy]
     notes: list[str]
+    reward_name: str
+    assumptions: list[str]

@@ -6,7 +6,7 @@ import numpy as np
 
 from adgrove.cluster.jobs import on_log
 from adgrove.errors import AdgroveError, suggest
-from adgrove.evaluation.estimates.accuracy import auc_by_offer
+from adgrove.evaluation.assumptions import assumptions_of
 from adgrove.evaluation.estimates.crossfit import (
     LARGE_LOG,
     MODELS,
@@ -15,18 +15,22 @@ from adgrove.evaluation.estimates.crossfit import (
     Watcher,
     cross_fit,
 )
-from adgrove.evaluation.estimates.intervals import Estimate
-from adgrove.evaluation.estimates.off_policy import ESTIMATORS, is_binary
+from adgrove.evaluation.estimates.off_policy import ESTIMATORS
 from adgrove.evaluation.estimates.profit import profit_of
-from adgrove.evaluation.estimates.scoreboard import Scoreboard, reach_of
-from adgrove.evaluation.estimates.standings import Standings, standings_of
+from adgrove.evaluation.estimates.scoreboard import Scoreboard
+from adgrove.evaluation.estimates.standings import standings_of
 from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.guards.propensities import check_blindness
-from adgrove.evaluation.results import Driver, Evaluation, OfferResult, PolicyResult, Segment
-from adgrove.evaluation.traffic import Fold, folds_of
+from adgrove.evaluation.offer_results import (
+    as_logged,
+    offer_results,
+    shares_shown,
+    showings_by_offer,
+)
+from adgrove.evaluation.results import Driver, Evaluation, PolicyResult, Segment
+from adgrove.evaluation.traffic import folds_of
 from adgrove.evaluation.verdict import decide
 from adgrove.models import ModelSettings
-from adgrove.runtime.arrays import Floats
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, LogColumns, ReadOptions, Source
 from adgrove.tables.cells import listed
@@ -105,19 +109,26 @@ def evaluate_log(
     verdict = decide(log.offer_names, standings, personal, checked.traffic)
     drivers, segments = _gains(checked, held, board) if verdict.name == "personalize" else ([], [])
     return Evaluation(
-        rows=int(_showings(checked.log).sum()),
+        rows=int(showings_by_offer(checked.log).sum()),
         verdict=verdict.name,
         summary=verdict.summary,
         best_offer=log.offer_names[standings.best],
+        order=verdict.order,
+        best_offer_shares=shares_shown(log, held.policies["best_offer"]),
         tied_offers=verdict.tied,
         rows_needed=verdict.rows_needed,
         measure=checked.traffic.measure if profit.is_plain else "profit",
+        reward_name=log.reward_name,
+        reward_measure=checked.traffic.measure,
+        value=profit.value,
+        as_logged=as_logged(checked.traffic, profit),
         estimator=estimator,
-        offers=_offers(checked, standings, held, board, folds),
+        offers=offer_results(checked, standings, held, board, folds, profit),
         policies=policies,
         drivers=drivers,
         segments=segments,
         auc_by_trees=held.curve,
+        assumptions=assumptions_of(checked.log, profit, estimator),
         notes=[
             *checked.notes,
             *say(_notes(checked, held, policies, verdict.name == "too_little_data")),
@@ -130,37 +141,6 @@ def _check_policy(checked: CheckedLog, held: HeldOut, board: Scoreboard) -> None
     shown = held.policies["auto"].shown[held.tested]
     if leading and not board.traffic.weighing:
         check_blindness(checked.log, board.traffic, shown, ", ".join(map(repr, leading)))
-
-
-def _showings(log: Log) -> Floats:
-    """Count each offer's showings."""
-    return np.round(np.bincount(log.offers, log.totals.impressions if log.totals else None))
-
-
-def _offers(
-    checked: CheckedLog, standings: Standings, held: HeldOut, board: Scoreboard, folds: list[Fold]
-) -> dict[str, OfferResult]:
-    log, counts = checked.log, _showings(checked.log)
-    aucs: dict[str, Sequence[float | None]] = {name: [None] * len(counts) for name in MODELS}
-    if is_binary(log.rewards) and not log.totals:
-        places = np.zeros(len(log.offers), np.int64)
-        for place, fold in enumerate(folds):
-            places[fold.test] = place
-        aucs = {
-            name: auc_by_offer(board.traffic, held.fitted[name][held.tested], places[held.tested])
-            for name in MODELS
-        }
-    bounds = np.column_stack([standings.rates, standings.lows, standings.highs]).tolist()
-    reach = reach_of(checked.traffic)
-    return {
-        name: OfferResult(
-            rows=int(counts[at]),
-            rate=bounds[at][0],
-            reward=Estimate(*bounds[at]).clipped(*reach),
-            auc={model: aucs[model][at] for model in MODELS},
-        )
-        for at, name in enumerate(log.offer_names)
-    }
 
 
 def _gains(

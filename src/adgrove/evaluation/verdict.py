@@ -12,6 +12,7 @@ from adgrove.evaluation.traffic import Traffic
 from adgrove.tables.cells import listed
 
 NARROW = 0.1  # An interval is narrow if it reaches this share of the mean reward to each side.
+_OFFERS_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Verdict:
     name: VerdictName
     summary: str
     tied: list[str]
+    order: list[str]
     rows_needed: int | None = None
 
 
@@ -31,29 +33,52 @@ def decide(
     """`personal` holds the policies that use context, and "auto" among them decides."""
     best, is_tied = names[standings.best], standings.tied()
     tied = [names[at] for at in np.argsort(-standings.merits) if is_tied[at] and names[at] != best]
+    order = [names[at] for at in _order(standings, traffic)]
     gain, lift = personal["auto"].gain_over_best_offer, personal["auto"].lift_over_best_offer
+    in_turn = listed(
+        (f"{'then ' * bool(at)}{own!r}" for at, own in enumerate(order)), _OFFERS_NAMED
+    )
     if gain and gain.low > 0:
         size = f"{gain.value:.3g} more a visitor (95% interval {gain.low:.3g} to {gain.high:.3g})"
         if lift:
             size = f"{lift.value:.1%} more (95% interval {lift.low:.1%} to {lift.high:.1%})"
-        summary = f"Personalize: the default policy earns {size} than the best single offer"
-        return Verdict("personalize", f"{summary}, {best!r}.", tied)
+        rival = f"the best fixed order, {in_turn}" if order else f"the best single offer, {best!r}"
+        summary = f"Personalize: choosing for each visitor earns {size} than {rival}."
+        return Verdict("personalize", summary, tied, order)
     judged = np.isfinite(standings.strengths)
     margin = float(np.median((standings.highs - standings.lows)[judged])) / 2
     if is_tied[judged].all() and margin > NARROW * traffic.typical_reward:
-        return _too_little_data(margin, traffic, tied)
+        return _too_little_data(margin, traffic, tied, order)
+    if order:
+        ties = f" The log cannot tell {best!r} from {listed(map(repr, tied))}." if tied else ""
+        advice = f"Show each visitor the first offer that they may see, in the order {in_turn}"
+        return Verdict("best_offer", f"{advice}: {_still_open(personal)}.{ties}", tied, order)
     ties = f", which the log cannot tell from {listed(map(repr, tied))}" if tied else ""
-    return Verdict("best_offer", f"Show everyone {best!r}{ties}: {_still_open(personal)}.", tied)
+    summary = f"Show everyone {best!r}{ties}: {_still_open(personal)}."
+    return Verdict("best_offer", summary, tied, order)
 
 
-def _too_little_data(margin: float, traffic: Traffic, tied: list[str]) -> Verdict:
+def _order(standings: Standings, traffic: Traffic) -> list[int]:
+    """Return the offers that are someone's best eligible one, or none if all may see the best."""
+    if traffic.eligible is None:
+        return []
+    order, waiting = [], np.arange(len(traffic))
+    for offer in np.argsort(-standings.merits, kind="stable").tolist():
+        may_see = traffic.eligible[waiting, offer]
+        if may_see.any():
+            order.append(offer)
+            waiting = waiting[~may_see]
+    return [] if order == [standings.best] else order
+
+
+def _too_little_data(margin: float, traffic: Traffic, tied: list[str], order: list[str]) -> Verdict:
     rows, typical_reward = traffic.showings, traffic.typical_reward
     start = "Too little data: the offers cannot be told apart"
     if typical_reward == 0:
         summary = (
             f"{start}, since none of the {rows:,} rows has a reward (rates are ±{margin:.2g})."
         )
-        return Verdict("too_little_data", summary, tied)
+        return Verdict("too_little_data", summary, tied, order)
     width = margin / typical_reward
     needed = _rounded(rows * (width / NARROW) ** 2)
     summary = (
@@ -65,7 +90,7 @@ def _too_little_data(margin: float, traffic: Traffic, tied: list[str]) -> Verdic
         even = _rounded(traffic.offer_count * spread**2)
         if 0 < even < needed / 2:
             summary += f" served like these, or {even:,} served at random"
-    return Verdict("too_little_data", f"{summary}.", tied, needed)
+    return Verdict("too_little_data", f"{summary}.", tied, order, needed)
 
 
 def _rounded(rows: float) -> int:
@@ -77,7 +102,7 @@ def _is_ahead(policy: PolicyResult) -> bool:
 
 
 def _still_open(personal: Mapping[str, PolicyResult]) -> str:
-    """A default policy that fell back to one offer bounds nothing, so every model has its say."""
+    """An `auto` that fell back to one offer bounds nothing, so every model has its say."""
     gains = [gain.high for policy in personal.values() if (gain := policy.gain_over_best_offer)]
     lifts = [lift.high for policy in personal.values() if (lift := policy.lift_over_best_offer)]
     if not gains or personal["auto"].gain_over_best_offer is None:
@@ -87,7 +112,7 @@ def _still_open(personal: Mapping[str, PolicyResult]) -> str:
     most = f"{max(lifts):.1%}" if lifts else f"{max(gains):.3g} a visitor"
     if ahead := [name for name, policy in personal.items() if _is_ahead(policy)]:
         return (
-            f"the default policy shows no clear gain yet, but {' and '.join(ahead)} "
+            f"adgrove's blend of models shows no clear gain yet, but {' and '.join(ahead)} "
             f"{'do' if len(ahead) > 1 else 'does'}, and one of up to {most} is not ruled out"
         )
     return f"personalizing shows no clear gain, though one of up to {most} is not ruled out"

@@ -26,8 +26,11 @@ def parts(result: Allocation) -> dict[str, Any]:
         "question": "Which rule earns the most from these budgets?",
         "headline": headline,
         "summary": summary,
-        "facts": f"{result.queries:,} queries ({result.without_bidder:,} with no bidder), "
-        f"{len(result.advertisers):,} advertisers",
+        "briefing": {
+            "Measured": f"Revenue from {result.queries:,} queries ({result.without_bidder:,} with "
+            f"no bidder) and {len(result.advertisers):,} advertisers."
+        },
+        "assumptions": [],
         "notes": [],
         "revenues": charts.bars(
             "Revenue, and its share of the optimum", "Revenue", [*revenues, bound]

@@ -8,12 +8,13 @@ from typing import Literal, TypeAlias
 
 from adgrove.reports.figures import number_text
 
-Unit: TypeAlias = Literal["count", "amount", "money", "rate"]
+Unit: TypeAlias = Literal["count", "amount", "money", "rate", "points"]
 
 _MOST_STEPS = 5  # More labels than this collide on a phone.
 _HOUR_S, _DAY_S = 3600, 86_400
 _TIME_STEPS_S = (10, 20, 30, 60, 120, 300, 600, 900, 1800)
 _TIME_STEPS = (*_TIME_STEPS_S, *(hours * _HOUR_S for hours in (1, 2, 3, 6, 12, 24, 48, 168, 336)))
+_HUNDREDTHS = {"rate": "%", "points": ""}
 _THOUSANDS = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
 
 
@@ -35,7 +36,7 @@ def numbers(label: str, values: Iterable[float], unit: Unit = "amount", zero: bo
     held = [*values, *([0.0] * zero)] or [0.0]
     low, high = min(held), max(held)
     if high - low <= 1e-9 * abs(high):
-        high = low + (abs(low) / 10 or (0.01 if unit == "rate" else 1))
+        high = low + (abs(low) / 10 or (0.01 if unit in _HUNDREDTHS else 1))
     least = max((high - low) / _MOST_STEPS, unit == "count") * (1 - 1e-9)
     power = 10.0 ** math.floor(math.log10(least))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
@@ -63,7 +64,7 @@ def times(start_s: float, end_s: float, zone: tzinfo = UTC) -> Axis:
 
 
 def _tick_text(value: float, step: float, unit: Unit) -> str:
-    sizes = [(0.01, "%")] if unit == "rate" else _THOUSANDS if value else ()
+    sizes = [(0.01, _HUNDREDTHS[unit])] if unit in _HUNDREDTHS else _THOUSANDS if value else ()
     size, suffix = next((pair for pair in sizes if pair[0] <= max(step, 0.01)), (1, ""))
     places = max(0, math.ceil(-math.log10(step / size) - 1e-9))
     return f"{value / size:,.{places}f}{suffix}"

@@ -1,5 +1,6 @@
 """Numbers as text for people."""
 
+import math
 from typing import Protocol
 
 UNKNOWN = "-"
@@ -18,8 +19,22 @@ def number_text(value: float | None, measure: str = "amount") -> str:
     return UNKNOWN if value is None else f"{value:{_style(value, measure)}}"
 
 
-def reward_text(estimate: Interval | None, measure: str, sign: str = "") -> str:
-    return _with_interval(estimate, sign + _style(estimate.value if estimate else 0, measure))
+def brief_text(value: float, measure: str = "amount") -> str:
+    """Write three significant digits, for a sentence."""
+    if measure == "rate":
+        return f"{brief_text(100 * value)}%"
+    places = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:,.{places}f}"
+
+
+def reward_text(estimate: Interval | None, measure: str) -> str:
+    return _with_interval(estimate, _style(estimate.value if estimate else 0, measure))
+
+
+def gain_text(estimate: Interval | None, measure: str) -> str:
+    """A difference of rates is in points, since a percent sign would read as a relative lift."""
+    text = _with_interval(estimate, "+" + _style(estimate.value if estimate else 0, measure))
+    return text.replace("%", " points", 1).replace("%", "")
 
 
 def lift_text(estimate: Interval | None) -> str:

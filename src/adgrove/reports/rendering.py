@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from adgrove.money import format_rounded
-from adgrove.reports.figures import lift_text, number_text, reward_text
+from adgrove.reports.figures import gain_text, lift_text, number_text, reward_text
 
 
 @functools.cache
@@ -26,6 +26,7 @@ def templates(*packages: str) -> jinja2.Environment:
     environment.filters.update(
         count="{:,.0f}".format,
         figure=number_text,
+        gain=gain_text,
         labeled=_labeled,
         lift=lift_text,
         money=format_rounded,

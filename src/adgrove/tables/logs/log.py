@@ -75,6 +75,8 @@ class Log:
     """Whether rows that share an id were made one showing."""
     labels: pl.Series | None = None
     """The first values of the column in `COL=VALUE`, if the rows are not joined."""
+    reward_name: str = "reward"
+    """What the rewards measure, for people."""
 
     @property
     def name(self) -> str:
@@ -155,6 +157,7 @@ def read_log(
         totals=totals if totals and totals.impressions.max() > 1 else None,
         is_joined=is_joined,
         labels=to_text(table.column(reward.name)).head(_LABELS_KEPT) if has_labels else None,
+        reward_name=columns.reward or ("reward" if columns.outcomes is None else "outcome"),
     )
 
 
