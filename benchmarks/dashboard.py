@@ -32,6 +32,8 @@ from adgrove.store.catalog import changes, items
 from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
 from adgrove.store.log.records import DAY_S, US, Lineup, Slot
 from adgrove.store.opening import Location
+from adgrove.store.rollups import lift_sums
+from adgrove.store.rollups.lift_sums import Cells, Side
 
 DECISIONS, OFFERS, ADVERTISERS, DAYS, VERSIONS = 10_000_000, 500, 50, 60, 30
 KEPT_STEPS = {10: 720, 3600: 35 * 24, DAY_S: DAYS}
@@ -115,14 +117,16 @@ def add_rollups(db, decisions, now_s):
             *(steps, span_s, (now_s // span_s - steps + 1) * span_s, span_s, each, each),
         )
     db.run(
-        "INSERT INTO traffic SELECT 'shop', span_s, start_s, '', control, sum(shown), 0, "
-        "sum(clicks), 0, 0, sum(billed_micros), 0 FROM traffic GROUP BY span_s, start_s, control"
+        "INSERT INTO traffic SELECT 'shop', span_s, start_s, '', group_code, sum(shown), 0, "
+        "sum(clicks), 0, 0, sum(billed_micros), 0 FROM traffic GROUP BY span_s, start_s, group_code"
     )
     for control, share, rate in ((0, 0.95, 0.04), (1, 0.05, 0.03)):
-        idle, clicked = np.array([1, 1, 0, 0, 0]), np.array([1, 1, 1, 0, 0.3])
-        moments = (1 - rate) * np.outer(idle, idle) + rate * np.outer(clicked, clicked)
-        text = msgspec.json.encode((decisions * share * moments).tolist()).decode()
-        db.insert("lift", [("shop", 1, control, text)])
+        counts = np.round(decisions * share * np.array([1 - rate, rate]))
+        earned = {"clicks": 1.0, "billed": 0.3}
+        cells = {
+            name: Cells.of(np.ones(2), np.array([0, own]), counts) for name, own in earned.items()
+        }
+        lift_sums.add(db, Side("shop", 1, 1, control), cells)
 
 
 def timed(call):

@@ -126,7 +126,7 @@ class Site:
             body if isinstance(body, bytes) else json.dumps(body).encode() * (body is not None)
         )
         given = dict(headers) | ({"authorization": f"Bearer {key}"} if key else {})
-        path, _, query = path.partition("?")
+        path, query = re.fullmatch(r"(?s)(.*?)(?:\?(\w.*))?", path).groups("")  # Ids may hold "?".
         scope = {"type": "http", "method": method, "path": path, "query_string": query.encode()}
         scope["headers"] = [(name.encode(), value.encode()) for name, value in given.items()]
         sent = []

@@ -24,10 +24,10 @@ from adgrove.reports.figures import lift_text
 from adgrove.service.config import Config
 from adgrove.service.dashboard.sessions import Sessions
 from adgrove.service.http.learning_routes import Models, Stats
-from adgrove.service.learning.lift import Estimate
 from adgrove.service.process.supervisor import Service, running
 from adgrove.store.backend import Store
 from adgrove.store.billing import holds
+from adgrove.store.catalog.comparisons import Estimate
 from adgrove.store.opening import Location
 
 _WAVES = 10

@@ -18,6 +18,9 @@ class Request(Struct, gc=False):
     eligible: Sequence[str] | None = None  # None means every offer.
     visitor: bytes | None = None  # A keyed hash of the visitor's id.
     control: bool = False  # Draw evenly, whatever the model says.
+    control_share: float = 0.0  # The chance that `control` was set.
+    baseline: Sequence[str] = ()  # What the site's own rule would show, one offer for each slot.
+    held_out: bool = False  # Show the baseline.
     explain: bool = False
     is_trial: bool = False  # Leave the holds and the pacing as they were.
 
@@ -43,6 +46,7 @@ class Shown(NamedTuple):
     offer: str
     slot: int  # From 0.
     probability: float  # Given the earlier slots.
+    propensity: float  # The same, for a visitor who may or may not be in the control group.
     price_micros: int  # For a click.
     advertiser: str | None
     date: str | None  # The advertiser's day, which a click is billed to.
@@ -65,3 +69,5 @@ class Decision(NamedTuple):
     shown: list[Shown]
     lost: dict[str, str] | None = None  # With `explain`: the `Reason` of each offer not shown.
     scores: dict[str, Score] | None = None
+    had_choice: bool = False  # Whether any slot's draw was between several offers.
+    is_comparable: bool = False  # With the baseline. See `baseline.Baseline`.

@@ -4,7 +4,7 @@ A filter marks the candidates that it rules out, and the first reason stands. Fi
 the draw, or the logged probabilities would be false.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from adgrove.budgets.auction import Record, can_pay, is_ahead
 from adgrove.budgets.delivery import HOUSE, unclaimed_micros
-from adgrove.engine.decision import Candidates
+from adgrove.engine.decision import Candidates, Request
 from adgrove.engine.offer_book import OfferBook
 from adgrove.runtime.arrays import Array, Bools, Ints
 from adgrove.runtime.jit import inlined, kernel
@@ -34,6 +34,7 @@ class Reason(IntEnum):
     AHEAD_OF_PACE = auto()
     ADVERTISER_ALREADY_SHOWN = auto()
     BEHIND_PAID_OFFERS = auto()
+    HELD_OUT = auto()
     SHOWN = auto()
 
 
@@ -52,6 +53,7 @@ WORDS = {
     Reason.AHEAD_OF_PACE: "Its spend is ahead of the even pace",
     Reason.ADVERTISER_ALREADY_SHOWN: "Its advertiser already has a slot",
     Reason.BEHIND_PAID_OFFERS: "Paid offers come first",
+    Reason.HELD_OUT: "The visitor gets the baseline",
     Reason.SHOWN: "Shown",
 }
 
@@ -62,6 +64,12 @@ class Filter(NamedTuple):
     # Whether the draw just before may change its answer. If not, it runs ahead of the model, which
     # then skips whatever it ruled out.
     follows_draws: bool = False
+
+
+def named_offers(book: OfferBook, request: Request) -> Sequence[str]:
+    """Return a request's `eligible` offers, and those of its baseline that the book has."""
+    eligible, baseline = request.eligible or (), request.baseline
+    return [*eligible, *(name for name in baseline if name in book)] if baseline else eligible
 
 
 def _paused(book: OfferBook, candidates: Candidates, now_s: float) -> None:
@@ -77,7 +85,7 @@ def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     """Only `explain` makes candidates of the offers that a request left out."""
     request = candidates.request
     if request.explain and request.eligible is not None:
-        left_out = ~np.isin(candidates.places, book.places_of(request.eligible))
+        left_out = ~np.isin(candidates.places, book.places_of(named_offers(book, request)))
         _rule_out(candidates, left_out, Reason.NOT_ELIGIBLE)
 
 

@@ -15,15 +15,15 @@ from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.delivery import HOUSE
 from adgrove.budgets.keywords import keyword_key
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
-from adgrove.engine import slots
+from adgrove.engine import baseline, slots
 from adgrove.engine.decision import QUERY, Candidates, Decision, Request, Score, Shown
-from adgrove.engine.eligibility import FILTERS, IN_THE_RUNNING, Reason
+from adgrove.engine.eligibility import FILTERS, IN_THE_RUNNING, Reason, named_offers
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import OfferList
 from adgrove.engine.policy import Policy
 from adgrove.explore import draw_one
 from adgrove.features.request import Drift
-from adgrove.runtime.arrays import Floats
+from adgrove.runtime.arrays import Array, Bools, Floats
 
 
 class Market:
@@ -49,7 +49,7 @@ class Market:
         book, keyword = self.book, None if request.query is None else keyword_key(request.query)
         places, accounts, bids = book.places, book.account_rows, book.bids_on(keyword)
         if request.eligible is not None and not request.explain:
-            places = book.places_of(request.eligible)
+            places = book.places_of(named_offers(book, request))
             accounts, bids = accounts[places], bids[places]
         found = Candidates(request, keyword, places, accounts, bids, np.zeros(len(bids), np.uint8))
         for apply in self._early_filters:
@@ -79,39 +79,31 @@ class Market:
             apply(book, candidates, now_s)
 
         table = accounts.table.copy() if request.is_trial else accounts.table
+        named = baseline.find(book, candidates) if request.baseline else None
+        if named and request.held_out:
+            return self._show_baseline(candidates, named, table, weights)
         untried = self.policy.untried[self._columns[candidates.places]]
         explorer, worth, shown = self.policy.explorer, np.empty(len(rows)), list[Shown]()
         scores = self._scores(candidates, *np.zeros((2, len(rows)))) if request.explain else None
+        control_share, had_choice = request.control_share, False
         for slot, weight in enumerate(weights):
             in_draw = np.empty(len(rows), np.bool_)
             if not (count := slots.contenders(table, rows, bids, reasons, in_draw, worth)):
                 break
-            if request.control:
-                chances: Floats = in_draw / count
-            else:
-                chances = explorer.probabilities(mean, candidates.spread, worth, in_draw, untried)
+            had_choice |= count > 1
+            favored = explorer.probabilities(mean, candidates.spread, worth, in_draw, untried)
+            chances: Floats = in_draw / count if request.control else favored
             if request.explain and not slot:
                 scores = self._scores(candidates, worth * in_draw, chances)
             winner = draw_one(chances, rng)
-            price, hold = slots.settle(
-                table, rows, bids, mean, reasons, winner, weight, book.auction.price_floor
-            )
-            offer = book.offers[candidates.places.item(winner)]
-            shown.append(
-                Shown(
-                    offer=offer.id,
-                    slot=slot,
-                    probability=chances.item(winner),
-                    price_micros=price,
-                    advertiser=offer.advertiser,
-                    date=offer.advertiser and accounts.days[rows.item(winner)].date,
-                    hold_micros=hold,
-                    rate=mean.item(winner),
-                    position_weight=weight,
-                    eligible=in_draw,
-                )
-            )
-        return Decision(shown, self._lost(candidates, shown) if request.explain else None, scores)
+            probability = propensity = chances.item(winner)
+            if control_share:
+                propensity = (1 - control_share) * favored.item(winner) + control_share / count
+                control_share /= count * propensity  # By Bayes' rule, given the slots so far.
+            odds = (probability, propensity)
+            shown.append(self._sell(candidates, table, winner, slot, weight, odds, in_draw))
+        lost = self._lost(candidates, shown) if request.explain else None
+        return Decision(shown, lost, scores, had_choice, bool(named and named.is_comparable))
 
     def reasons(self, offers: Sequence[str], now_s: float) -> dict[str, Reason]:
         """Run the filters alone, with each offer's highest bid. Return why some are ruled out."""
@@ -123,6 +115,59 @@ class Market:
             apply(book, found, now_s)
         pairs = zip(self._names(found), reasons.tolist(), strict=True)
         return {name: Reason(reason) for name, reason in pairs if reason != IN_THE_RUNNING}
+
+    def _show_baseline(
+        self, candidates: Candidates, named: baseline.Baseline, table: Array, weights: list[float]
+    ) -> Decision:
+        """A paid offer is priced against the other candidates, as if it had won the draw."""
+        shown, reasons = list[Shown](), candidates.reasons
+        for name, place in named.offers.items():
+            slot, alone = len(shown), np.arange(len(reasons)) == place
+            if place is None:
+                shown.append(
+                    Shown(name, slot, 1.0, 1.0, 0, None, None, 0, 0.0, weights[slot], alone)
+                )
+            else:
+                shown.append(
+                    self._sell(candidates, table, place, slot, weights[slot], (1.0, 1.0), alone)
+                )
+        if not candidates.request.explain:
+            return Decision(shown, is_comparable=named.is_comparable)
+        reasons[reasons == IN_THE_RUNNING] = Reason.HELD_OUT
+        first = shown[0].eligible * 1.0 if shown else np.zeros(len(reasons))
+        lost, scores = self._lost(candidates, shown), self._scores(candidates, first, first)
+        return Decision(shown, lost, scores, is_comparable=named.is_comparable)
+
+    def _sell(
+        self,
+        candidates: Candidates,
+        table: Array,
+        winner: int,
+        slot: int,
+        weight: float,
+        odds: tuple[float, float],
+        in_draw: Bools,
+    ) -> Shown:
+        """Price the winner and hold its cost. `odds` are its probability and its propensity."""
+        book, rows, mean = self.book, candidates.accounts, candidates.mean
+        bids, floor = candidates.bids_micros, book.auction.price_floor
+        price, hold = slots.settle(
+            table, rows, bids, mean, candidates.reasons, winner, weight, floor
+        )
+        offer = book.offers[candidates.places.item(winner)]
+        return Shown(
+            offer=offer.id,
+            slot=slot,
+            probability=odds[0],
+            propensity=odds[1],
+            price_micros=price,
+            advertiser=offer.advertiser,
+            date=offer.advertiser and book.accounts.days[rows.item(winner)].date,
+            hold_micros=hold,
+            rate=mean.item(winner),
+            position_weight=weight,
+            eligible=in_draw,
+        )
 
     def _position_weights(self, count: int) -> list[float]:
         if count not in self._weights:

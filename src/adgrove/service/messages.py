@@ -1,6 +1,6 @@
 """The bodies of decisions and outcomes, and their limits."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 from msgspec import Meta, Struct
 
@@ -15,6 +15,9 @@ MAX_AMOUNT = 1_000_000_000
 Text: TypeAlias = Annotated[str, Meta(max_length=2000)]
 # It spells two ids, each of up to 200 characters of 4 bytes, in base 64.
 TokenText: TypeAlias = Annotated[str, Meta(max_length=2400)]
+GroupName: TypeAlias = Literal["personalized", "control", "baseline"]
+
+GROUP_NAMES: tuple[GroupName, ...] = get_args(GroupName)  # By `records.Group`.
 
 
 class DecisionRequest(Struct, forbid_unknown_fields=True, gc=False):
@@ -25,6 +28,7 @@ class DecisionRequest(Struct, forbid_unknown_fields=True, gc=False):
     eligible: Annotated[list[str], Meta(max_length=MOST_OFFERS)] | None = None
     visitor: Text | int | None = None
     explain: bool = False
+    baseline: Text | int | Annotated[list[Text | int], Meta(max_length=MAX_SLOTS)] | None = None
 
 
 class ShownOffer(Struct, gc=False):
@@ -48,6 +52,7 @@ class Standing(Struct):
 class DecisionAnswer(Struct, omit_defaults=True, gc=False):
     id: str
     offers: list[ShownOffer]
+    group: GroupName
     explain: dict[str, Standing] | None = None
 
 
@@ -93,6 +98,7 @@ class LoggedDecision(Struct):
     time: str
     closes: str
     visitor: str | None
+    group: GroupName
     control: bool
     model_version: int
     context: dict[str, Any] | None

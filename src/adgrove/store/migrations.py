@@ -130,11 +130,46 @@ CREATE TABLE keys (
     hash TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, revoked SMALLINT NOT NULL
 );
 
--- The lift. `first_us` and `last_us` are the times of the first and last decision counted.
-CREATE TABLE comparisons (
-    placement TEXT NOT NULL, experiment BIGINT NOT NULL, settings TEXT,
-    first_us BIGINT, last_us BIGINT, PRIMARY KEY (placement, experiment)
+-- The lift. A decision's `group_code` is a `records.Group`, and `rivals` says which lifts count it.
+ALTER TABLE decisions RENAME COLUMN control TO group_code;
+ALTER TABLE decisions ADD COLUMN rivals SMALLINT NOT NULL DEFAULT 2;
+ALTER TABLE traffic RENAME COLUMN control TO group_code;
+ALTER TABLE placements ADD COLUMN salt BIGINT NOT NULL DEFAULT 0;
+CREATE TABLE lift_sums (
+    placement TEXT NOT NULL, experiment BIGINT NOT NULL, rival SMALLINT NOT NULL,
+    group_code SMALLINT NOT NULL, measure TEXT NOT NULL,
+    decisions_class SMALLINT NOT NULL, reward_class SMALLINT NOT NULL,
+    visitors DOUBLE PRECISION NOT NULL, decisions DOUBLE PRECISION NOT NULL,
+    reward DOUBLE PRECISION NOT NULL, decisions_squared DOUBLE PRECISION NOT NULL,
+    product DOUBLE PRECISION NOT NULL, reward_squared DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (placement, experiment, rival, group_code, measure, decisions_class, reward_class)
 );
+ALTER TABLE visitors RENAME TO old_visitors;
+CREATE TABLE visitors (
+    visitor {blob} NOT NULL, placement TEXT NOT NULL, experiment BIGINT NOT NULL,
+    rival SMALLINT NOT NULL, last_us BIGINT NOT NULL, decisions BIGINT NOT NULL,
+    clicks BIGINT NOT NULL, amount DOUBLE PRECISION NOT NULL, billed DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (visitor, placement, experiment, rival)
+);
+INSERT INTO visitors SELECT visitor, placement, experiment, 1, last_us, decisions, clicks, amount,
+    billed FROM old_visitors;
+DROP TABLE old_visitors;
+CREATE TABLE comparisons (
+    placement TEXT NOT NULL, experiment BIGINT NOT NULL, terms TEXT NOT NULL,
+    first_us BIGINT, last_us BIGINT, best_offer TEXT NOT NULL, PRIMARY KEY (placement, experiment)
+);
+-- Earlier comparisons get their dates from what is left of them. Then each placement begins a new
+-- one, because visitors now fall into other groups.
+INSERT INTO comparisons SELECT placement, experiment, coalesce((
+    SELECT settings FROM placements WHERE id = seen.placement AND experiment = seen.experiment
+), '{{}}'), min(time_us), max(time_us), 'null' FROM (
+    SELECT placement, experiment, time_us FROM decisions
+    UNION ALL SELECT placement, experiment, last_us FROM visitors
+    UNION ALL SELECT placement, experiment, NULL FROM lift
+) AS seen GROUP BY placement, experiment;
+UPDATE placements SET experiment = experiment + 1, salt = experiment + 1;
+INSERT INTO comparisons SELECT id, experiment, '{{"holdout":0.1,' || substr(settings, 2), NULL,
+    NULL, 'null' FROM placements;
 
 -- Each visitor's last counted click on a paid offer, by which repeats are known.
 CREATE TABLE last_clicks (

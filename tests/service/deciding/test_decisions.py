@@ -6,6 +6,8 @@ import pytest
 from adgrove.service import group_commit
 from adgrove.service.messages import DecisionRequest
 
+from ..browsers import CHROME
+
 
 def reasons(site, **fields):
     return {k: own["reason"] for k, own in site.decide(explain=True, **fields)["explain"].items()}
@@ -59,7 +61,8 @@ def test_pause_and_delete_stop_delivery_but_not_billing(site, thing):
     assert list(site.ok("GET", thing.rpartition("/")[0]).values()) == [[]]
     assert not site.call("POST", "/v1/decisions", {"placement": "p"}).json().get("offers")
     assert site.click(tokens[0]) == ("billed", "0.30")
-    assert site.call("GET", f"/v1/go/{tokens[1]}").headers["location"] == "https://shop.example/o"
+    followed = site.call("GET", f"/v1/go/{tokens[1]}", headers=CHROME)
+    assert followed.headers["location"] == "https://shop.example/o"
     assert site.ok("GET", "advertisers/x/statement")["days"][0]["billed"] == "0.60"
 
 

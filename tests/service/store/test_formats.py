@@ -57,7 +57,13 @@ def test_each_format_opens_whole(new_site, clock, tmp_path, location, number, re
             3,
             1,
         )
-        assert stats["lift"]["personalized"]["visitors"] == 2
+        current, earlier = site.ok("GET", "placements/p/comparisons")["comparisons"]
+        assert current == stats["lift"]
+        assert (current["personalized"]["visitors"], current["comparison"]["holdout"]) == (0, 0.1)
+        totals = {"visitors": 2, "decisions": 3, "per_decision": pytest.approx(0.3), "capped": 0}
+        assert earlier["personalized"] == totals  # With the click that came after the upgrade.
+        assert earlier["comparison"]["last"].startswith("2025-06-04T08:00")
+        assert (earlier["comparison"]["control"], earlier["comparison"]["holdout"]) == (0, None)
         models = site.ok("GET", "placements/p/models")
         assert (models["training"], models["versions"][0]["report"]["auc"]) == ("Trained.", 0.6)
         dataset.export(store, "p", tmp_path / "log.parquet", clock() + 3600)

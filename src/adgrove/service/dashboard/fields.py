@@ -51,6 +51,13 @@ PLACEMENT = [
         PERCENT,
         "These visitors get a random offer. After a change, lift is measured afresh.",
     ),
+    Field(
+        "holdout",
+        "Holdout (%)",
+        PERCENT,
+        "These visitors get the baseline, where a request names one. After a change, lift is "
+        "measured afresh.",
+    ),
     Field("click_window_s", "Click window (seconds)", NUMBER, "How long a click still counts."),
     *_advanced(
         Field("model", "Model", CHOICE, choices=_plain(MODELS)),

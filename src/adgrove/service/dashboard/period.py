@@ -9,7 +9,7 @@ from markupsafe import Markup
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Series
 from adgrove.store.backend import Transaction
-from adgrove.store.log.records import DAY_S
+from adgrove.store.log.records import DAY_S, Group
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.summaries import Traffic, TrafficPoint
 from adgrove.store.rollups.tally import ALL_OFFERS
@@ -73,15 +73,15 @@ def traffic_chart(period: Period, points: Sequence[TrafficPoint]) -> Markup:
 
 def reward_chart(period: Period, points: Sequence[TrafficPoint], goal: str) -> Markup:
     series = [
-        Series(name, sorted(_reward(period, point, goal) for point in own))
-        for name, control in (("Personalized", False), ("Control", True))
-        if (own := [point for point in points if point.control == control and point.traffic.shown])
+        Series(group.name.capitalize(), sorted(_reward(period, point, goal) for point in own))
+        for group in Group
+        if (own := [point for point in points if point.group == group and point.traffic.shown])
     ]
     if goal == "amount":
         y = axes.numbers("Amount per decision", charts.heights(series))
-        return charts.lines("Amount against control", period.axis, y, series)
+        return charts.lines("Amount by group", period.axis, y, series)
     y = axes.numbers("Clicks per decision", charts.heights(series), "rate")
-    return charts.lines("Click rate against control", period.axis, y, series)
+    return charts.lines("Click rate by group", period.axis, y, series)
 
 
 def share_chart(

@@ -5,16 +5,14 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from markupsafe import Markup
 from starlette.responses import Response
 
 from adgrove.engine.eligibility import Reason
 from adgrove.money import format_rounded, to_micros
-from adgrove.reports import charts
-from adgrove.reports.figures import lift_text
+from adgrove.service.dashboard import lift_panel
 from adgrove.service.dashboard import period as recent
 from adgrove.service.dashboard.visit import Visit, moment
-from adgrove.service.learning.lift import Lift, lift_of
+from adgrove.service.lift.results import lift_of
 from adgrove.service.process.background import FEWEST_NEW_DECISIONS
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
@@ -24,7 +22,6 @@ from adgrove.store.log.records import US
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.tally import ALL_OFFERS
 
-MEASURES = {"clicks": "Click rate", "amount": "Amount", "billed": "Billed value"}
 # The reasons that hold whoever the visitor is.
 _STATES = {
     Reason.PAUSED: "paused",
@@ -66,14 +63,18 @@ def learning(db: Transaction, row: items.PlacementRow) -> str:
 def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
     paged = visit.paged(items.placements(db), lambda row: row.id)
     lifts = {row.id: lift_of(db, row.id) for row in paged.items}
-    return {"paged": paged, "lifts": lifts, "measures": MEASURES, "commands": _first_steps(visit)}
+    return {
+        "paged": paged,
+        "lifts": lifts,
+        "measures": lift_panel.MEASURES,
+        "rivals": lift_panel.RIVALS,
+        "commands": _first_steps(visit),
+    }
 
 
 def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
     row = items.placement(db, placement)
-    lifts = [lift_of(db, placement, row.settings.goal)]
-    if is_paid := items.has_paid_offers(db, placement):
-        lifts.append(lift_of(db, placement, "billed"))
+    is_paid = items.has_paid_offers(db, placement)
     periods = recent.periods(db, placement)
     period = periods.get(visit.option("last")) or recent.most_telling(periods)
     shown = summaries.shown_by_offer(db, placement, period.steps) if period else {}
@@ -81,10 +82,8 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
     values: dict[str, Any] = {
         "row": row,
         "is_paid": is_paid,
-        "proof": _proof(lifts[-1], row),
         "standing": learning(db, row),
-        "lifts": lifts,
-        "lift_chart": _lift_chart(lifts),
+        **lift_panel.values(db, row, is_paid),
         "periods": periods,
         "period": period,
         "command": _script(visit, _decide(visit, placement)),
@@ -131,28 +130,6 @@ def _bids(settings: OfferSettings) -> str:
     flat = [format_rounded(to_micros(settings.bid))] if settings.bid else []
     count = len(settings.bids or {})
     return " + ".join(flat + [f"{count:,} keyword{'s' * (count > 1)}"] * bool(count))
-
-
-def _proof(lift: Lift, row: items.PlacementRow) -> str:
-    estimate, measure = lift.lift_over_control, MEASURES[lift.measure].lower()
-    if not row.settings.control:
-        return "With no control group, lift cannot be measured."
-    if estimate is None:
-        return "It is too early to compare with the control group."
-    if estimate.low > 0:
-        return f"The {measure} is {estimate.value:.0%} above the control group's."
-    if estimate.high < 0:
-        return f"The {measure} is {-estimate.value:.0%} below the control group's."
-    return f"So far the {measure} does not clearly differ from the control group's."
-
-
-def _lift_chart(lifts: list[Lift]) -> Markup:
-    rows = [
-        charts.interval(MEASURES[own.measure], lift_text(estimate), estimate)
-        for own in lifts
-        if (estimate := own.lift_over_control)
-    ]
-    return charts.bars("Lift over control", "Lift", rows, "rate") if rows else Markup()
 
 
 def _duration(seconds: float) -> str:

@@ -24,7 +24,9 @@ from adgrove.service.deciding.recorder import Recorder, standings_of
 from adgrove.service.group_commit import Writer, settle
 from adgrove.service.messages import DecisionAnswer, DecisionRequest
 from adgrove.store.backend import StoreUnavailable
+from adgrove.store.catalog.changes import could_be_id
 from adgrove.store.catalog.nesting import check_nesting
+from adgrove.store.log.records import Group
 
 _LARGEST_GROUP = 64  # More would hardly save time, and would keep other work waiting.
 # A context within both of these cannot pass the limits of `check_nesting`.
@@ -91,20 +93,23 @@ class Decider:
         text = pending.context_json = _encode(body.context)
         if len(text) > _FEW_BYTES or text.count(b"{") + text.count(b"[") > _FEW_BRACKETS:
             check_nesting(body.context, "context")
-        if pending.is_trial:
-            visitor, control = None, False
-        elif body.visitor in (None, ""):
-            visitor, control = None, self._group_draws.random() < live.row.settings.control
-        else:
-            visitor = self._signer.visitor(str(body.visitor))
-            control = live.is_control(visitor)
+        settings, visitor, group = live.row.settings, None, Group.PERSONALIZED
+        baseline = () if body.baseline is None or settings.paused else _baseline_of(body)
+        if not pending.is_trial:
+            if body.visitor not in (None, ""):
+                visitor = self._signer.visitor(str(body.visitor))
+            group = live.groups.of(visitor, bool(baseline), self._group_draws)
+        pending.group = group
         request = Request(
             context=live.defaults | body.context if live.defaults else body.context,
             query=body.query,
             slots=body.slots,
             eligible=body.eligible and [name for name in body.eligible if name in live.market.book],
             visitor=visitor,
-            control=control,
+            control=group is Group.CONTROL,
+            control_share=settings.control,
+            baseline=baseline,
+            held_out=group is Group.BASELINE,
             explain=body.explain or pending.is_trial,
             is_trial=pending.is_trial,
         )
@@ -147,7 +152,9 @@ class Decider:
             self._writer.check_room(unlogged)
         pending.decision = pending.live.market.draw(pending.candidates, now_s, self._rng)
         if pending.is_trial:
-            return pending.reply(DecisionAnswer("", [], standings_of(pending.decision)))
+            return pending.reply(
+                DecisionAnswer("", [], "personalized", standings_of(pending.decision))
+            )
         for ad in pending.decision.shown:
             if ad.advertiser is not None:
                 self._budgets.note_hold(ad.advertiser, ad.hold_micros, ad.price_micros)
@@ -172,6 +179,11 @@ class Decider:
 
         self._waiting.add(task := self._loop.create_task(wait()))
         task.add_done_callback(self._waiting.discard)
+
+
+def _baseline_of(body: DecisionRequest) -> list[str]:
+    named = body.baseline if isinstance(body.baseline, list) else [body.baseline]
+    return [*dict.fromkeys(filter(could_be_id, map(str, named)))][: body.slots]
 
 
 def _each(step: Callable[..., None], group: Iterable[Pending], *more: Any) -> list[Pending]:

@@ -1,7 +1,6 @@
 """A worker's copy of the catalog, laid out for decisions. Each placement is swapped in whole."""
 
 import asyncio
-import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.features.request import Drift
 from adgrove.money import to_micros
+from adgrove.service.deciding.groups import Groups
 from adgrove.service.messages import DecisionRequest
 from adgrove.service.tokens import packed
 from adgrove.store import versions
@@ -46,14 +46,8 @@ class LivePlacement:
     decisions: int = 0  # Like `drift`, since the last report.
 
     def __post_init__(self) -> None:
-        salt = f"{self.row.id}/{self.row.experiment}".encode()
-        self._salt = int.from_bytes(hashlib.blake2b(salt, digest_size=8).digest())
+        self.groups = Groups(self.row)
         self.defaults = context_defaults(self.policy) if self.policy else {}
-
-    def is_control(self, visitor: bytes) -> bool:
-        return (
-            int.from_bytes(visitor[:8]) + self._salt
-        ) % 2**64 < self.row.settings.control * 2**64
 
 
 class LiveCatalog:

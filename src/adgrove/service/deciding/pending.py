@@ -6,6 +6,7 @@ from typing import TypeAlias
 from adgrove.engine.decision import Candidates, Decision
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.messages import DecisionAnswer, DecisionRequest
+from adgrove.store.log.records import Group
 
 Reply: TypeAlias = Callable[[DecisionAnswer | Exception], None]
 
@@ -15,9 +16,10 @@ class Pending:
 
     __slots__ = (
         *("body", "reply", "is_trial", "has_synced"),
-        *("live", "context_json", "candidates", "decision", "answer"),
+        *("live", "group", "context_json", "candidates", "decision", "answer"),
     )
     live: LivePlacement
+    group: Group
     context_json: bytes
     candidates: Candidates
     decision: Decision

@@ -12,9 +12,9 @@ from adgrove.service import tokens
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.deciding.pending import Pending
 from adgrove.service.group_commit import Writer
-from adgrove.service.messages import DecisionAnswer, ShownOffer, Standing
+from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, ShownOffer, Standing
 from adgrove.store.log import records
-from adgrove.store.log.records import US, Slot
+from adgrove.store.log.records import OVER_BASELINE, OVER_CONTROL, US, Slot
 from adgrove.store.rollups.journal import Served
 
 _encode = msgspec.json.Encoder().encode
@@ -45,28 +45,41 @@ class Recorder:
             placement=row.id,
             closes_us=int((now_s + row.settings.click_window_s) * US),
             visitor=request.visitor,
-            control=int(request.control),
+            group_code=int(pending.group),
             experiment=row.experiment,
             model=live.model,
             needs_confirming=int(row.settings.confirm_shown),
             lineup=live.lineup.id,
             slots=_encode([_slot(ad, candidates, live) for ad in shown]).decode(),
             context=pending.context_json.decode(),
+            rivals=OVER_CONTROL * pending.decision.had_choice
+            | OVER_BASELINE * (pending.decision.is_comparable and not request.control),
         )
         names = [ad.offer for ad in shown]
-        served = Served(row.id, time_us, row.experiment, logged.control, request.visitor, names)
+        served = Served(
+            row.id,
+            time_us,
+            row.experiment,
+            logged.group_code,
+            request.visitor,
+            names,
+            logged.rivals,
+        )
         name = tokens.decision_id(time_us, _id_ending(logged.worker, row.id))
         offers = [self._shown_offer(ad, name, live) for ad in shown]
         standings = standings_of(pending.decision) if request.explain else None
-        pending.answer = DecisionAnswer(name, offers, standings)
+        pending.answer = DecisionAnswer(name, offers, GROUP_NAMES[pending.group], standings)
         self._writer.add(logged, served, live.lineup)
         live.decisions += 1
         self.has_news = True
 
     def _shown_offer(self, ad: Shown, decision: str, live: LivePlacement) -> ShownOffer:
-        listing = live.listings[ad.offer]
-        token = self._signer.token(decision, ad.slot, listing.packed_id)
-        return ShownOffer(ad.offer, ad.probability, _money(ad.price_micros), token, listing.payload)
+        if listing := live.listings.get(ad.offer):
+            packed_id, payload = listing.packed_id, listing.payload
+        else:  # A baseline need not be in the catalog.
+            packed_id, payload = tokens.packed(ad.offer), None
+        token = self._signer.token(decision, ad.slot, packed_id)
+        return ShownOffer(ad.offer, ad.probability, _money(ad.price_micros), token, payload)
 
 
 def _slot(ad: Shown, candidates: Candidates, live: LivePlacement) -> Slot:
@@ -84,6 +97,7 @@ def _slot(ad: Shown, candidates: Candidates, live: LivePlacement) -> Slot:
         rate=ad.rate,
         position_weight=ad.position_weight,
         eligible=_packed_bits(eligible.tobytes()),
+        propensity=ad.propensity,
     )
 
 

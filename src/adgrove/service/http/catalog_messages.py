@@ -113,5 +113,5 @@ class Deleted(Struct):
 
 ADVERTISER_EDITS = Edits(AdvertiserSettings, Advertiser)
 # A change to one of these discards the model or starts the lift afresh, so it must be spelled out.
-PLACEMENT_EDITS = Edits(PlacementSettings, Placement, kept=("goal", "model", "control"))
+PLACEMENT_EDITS = Edits(PlacementSettings, Placement, kept=("goal", "model", "control", "holdout"))
 OFFER_EDITS = Edits(OfferSettings, Offer)

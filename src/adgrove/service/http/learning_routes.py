@@ -10,14 +10,13 @@ from adgrove.engine.policy import Policy
 from adgrove.money import format_micros
 from adgrove.service.http.catalog_routes import PLACEMENT
 from adgrove.service.http.endpoints import Route
-from adgrove.service.http.serving_routes import iso_time
-from adgrove.service.learning.lift import Lift, lift_of
+from adgrove.service.lift.results import Lift, lift_of, lifts_of
 from adgrove.service.worker import Worker
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import Money
-from adgrove.store.log.records import to_us
+from adgrove.store.log.records import iso_time, to_us
 from adgrove.store.refusals import Conflict, NotFound
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.tally import ALL_OFFERS
@@ -69,6 +68,10 @@ class Stats(Struct):
     lift: Lift
 
 
+class Comparisons(Struct):
+    comparisons: list[Lift]
+
+
 async def put_model(worker: Worker, placement: str, body: bytes) -> Models:
     """Make a file from `adgrove train` the live model."""
     await worker.read(items.placement, placement)
@@ -116,9 +119,15 @@ async def train(worker: Worker, placement: str) -> Models:
 
 
 async def get_stats(worker: Worker, placement: str) -> Stats:
-    """Read each offer's totals, and the lift over the control group."""
+    """Read each offer's totals, and the lift in the current comparison."""
     await worker.update_rollups()
     return await worker.read(_stats, placement)
+
+
+async def list_comparisons(worker: Worker, placement: str) -> Comparisons:
+    """Read the lift in the current comparison and in earlier ones, with their dates and shares."""
+    await worker.update_rollups()
+    return Comparisons(await worker.read(lifts_of, placement))
 
 
 def _checked(file: bytes, offers: list[str]) -> tuple[bytes, versions.Report]:
@@ -171,4 +180,5 @@ ROUTES = [
     Route("POST", f"{PLACEMENT}/unpin", unpin),
     Route("POST", f"{PLACEMENT}/train", train, status=202),
     Route("GET", f"{PLACEMENT}/stats", get_stats),
+    Route("GET", f"{PLACEMENT}/comparisons", list_comparisons),
 ]

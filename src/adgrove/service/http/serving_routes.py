@@ -1,7 +1,6 @@
 """Decisions and their outcomes."""
 
 import secrets
-from datetime import UTC, datetime, timedelta
 
 import msgspec
 from starlette.requests import HTTPConnection
@@ -14,6 +13,7 @@ from adgrove.service import tokens
 from adgrove.service.group_commit import Overloaded
 from adgrove.service.http.endpoints import Route, error_response, problem
 from adgrove.service.messages import (
+    GROUP_NAMES,
     ClickAnswer,
     DecisionAnswer,
     DecisionRequest,
@@ -27,7 +27,7 @@ from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable, Transaction
 from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
 from adgrove.store.log import decision_log, erasure
-from adgrove.store.log.records import eligible_offers
+from adgrove.store.log.records import Group, eligible_offers, iso_time
 
 _COOKIE = "adgrove_click"
 _NOT_KEPT = {"cache-control": "no-store", "x-robots-tag": "noindex"}
@@ -94,10 +94,6 @@ async def erase_visitor(worker: Worker, visitor: str) -> Erased:
     return Erased(await worker.run_long(erasure.erase_visitor, worker.store, hashed))
 
 
-def iso_time(time_us: int) -> str:
-    return (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time_us)).isoformat()
-
-
 def _logged(db: Transaction, name: str) -> LoggedDecision:
     key = tokens.key_of(name)
     if not key.placement.isprintable() or (decision := decision_log.find(db, key)) is None:
@@ -123,7 +119,8 @@ def _logged(db: Transaction, name: str) -> LoggedDecision:
     return LoggedDecision(
         *(name, key.placement, iso_time(key.time_us), iso_time(decision.closes_us)),
         visitor=decision.visitor.hex() if decision.visitor else None,
-        control=bool(decision.control),
+        group=GROUP_NAMES[decision.group_code],
+        control=decision.group_code == Group.CONTROL,
         model_version=decision.model,
         context=msgspec.json.decode(decision.context or "null"),
         offers=offers,

@@ -18,7 +18,7 @@ from adgrove.models import ModelSettings
 from adgrove.money import format_micros, to_micros
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
-from adgrove.store.catalog import items
+from adgrove.store.catalog import comparisons, items
 from adgrove.store.catalog.items import REVISION, revise
 from adgrove.store.catalog.nesting import check_nesting
 from adgrove.store.catalog.settings import (
@@ -73,17 +73,23 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
         auction_of(settings)
     if settings.goal == "amount" and items.has_paid_offers(db, name):
         raise Conflict(_PAID_NEEDS_CLICKS, "goal")
-    experiment, model, pinned = 1, 0, False
+    terms = comparisons.Terms.of(settings)
+    experiment, salt, model, pinned, is_fresh = 1, 1, 0, False, True
     for old in items.placements(db, "id = ?", name):
         continues = not old.deleted and old.settings.goal == settings.goal
-        experiment = old.experiment + (not continues or old.settings.control != settings.control)
+        is_fresh = not continues or comparisons.Terms.of(old.settings) != terms
+        experiment = old.experiment + is_fresh
+        # A step of a roll-out moves only the visitors who leave the holdout.
+        salt = old.salt if continues and old.settings.control == settings.control else experiment
         model, pinned = (old.model, old.pinned) if continues else (0, False)
         if not continues or old.settings.model != settings.model:
             db.run("DELETE FROM trainings WHERE placement = ?", name)  # So that it trains anew.
     text = _text(structs.replace(settings, reserve=format_micros(reserve)))
     db.run("DELETE FROM placements WHERE id = ?", name)
-    row = (name, count_up(db, REVISION), 0, text, experiment, model, int(pinned))
+    row = (name, count_up(db, REVISION), 0, text, experiment, model, int(pinned), salt)
     db.insert("placements", [row])
+    if is_fresh:
+        comparisons.begin(db, name, experiment, terms)
 
 
 def put_offer(db: Transaction, placement: str, name: str, settings: OfferSettings) -> None:
@@ -158,8 +164,12 @@ def auction_of(settings: PlacementSettings) -> Auction:
     return Auction(settings.position_weights, settings.pricing, to_micros(settings.reserve))
 
 
+def could_be_id(name: str) -> bool:
+    return 0 < len(name) <= _LONGEST_ID and name.isprintable() and name == name.strip()
+
+
 def check_id(name: str) -> None:
-    if not (0 < len(name) <= _LONGEST_ID and name.isprintable() and name == name.strip()):
+    if not could_be_id(name):
         rule = f"1 to {_LONGEST_ID} printable characters, with no space at either end"
         raise Refusal(f"An id must be {rule}, not {name[:_LONGEST_ID]!r}.", "id")
     if "/" in name or name in (".", ".."):

@@ -31,9 +31,10 @@ class PlacementRow(NamedTuple):
     id: str
     deleted: bool
     settings: PlacementSettings
-    experiment: int  # Lift is measured afresh when the control share or the goal changes.
+    experiment: int  # The number of its current comparison.
     model: int  # The live version, or 0 before the first.
     pinned: bool
+    salt: int  # The control group is drawn again when this changes.
 
 
 class OfferRow(NamedTuple):
@@ -64,11 +65,19 @@ def advertisers(db: Transaction, where: str = "deleted = 0", *values: Any) -> li
 
 
 def placements(db: Transaction, where: str = "deleted = 0", *values: Any) -> list[PlacementRow]:
-    columns = "id, deleted, settings, experiment, model, pinned"
+    columns = "id, deleted, settings, experiment, model, pinned, salt"
     rows = db.rows(f"SELECT {columns} FROM placements WHERE {where} ORDER BY id", *values)
     return [
-        PlacementRow(name, bool(gone), json.decode(own, type=PlacementSettings), run, at, bool(pin))
-        for name, gone, own, run, at, pin in rows
+        PlacementRow(
+            name,
+            bool(deleted),
+            json.decode(settings, type=PlacementSettings),
+            experiment,
+            model,
+            bool(pinned),
+            salt,
+        )
+        for name, deleted, settings, experiment, model, pinned, salt in rows
     ]
 
 

@@ -32,6 +32,7 @@ class PlacementSettings(Struct, frozen=True, forbid_unknown_fields=True):
     temperature: Annotated[float, Meta(gt=0)] | None = None
     floor: Share | None = None
     control: Share = 0.05
+    holdout: Share = 0.1
     click_window_s: Annotated[float, Meta(gt=0, le=90 * DAY_S)] = 1800
     repeat_window_s: Annotated[float, Meta(ge=0, le=LONGEST_REPEAT_WINDOW_S)] = 1800
     retrain_interval_s: Annotated[float, Meta(gt=0, le=365 * DAY_S)] = 300

@@ -119,7 +119,11 @@ def load_part(db: Transaction, part: Sequence[Any]) -> "pl.DataFrame":
 def read_part(parquet: bytes, columns: list[str] | None = None) -> "pl.DataFrame":
     import polars as pl
 
-    return pl.read_parquet(io.BytesIO(parquet), columns=columns)
+    part = pl.scan_parquet(io.BytesIO(parquet))
+    if "control" in part.collect_schema():  # It was packed by a store of format 1 or 2.
+        added = {name: pl.lit(own, pl.Int64) for name, own in Decision._field_defaults.items()}
+        part = part.rename({"control": "group_code"}).with_columns(**added)
+    return part.select(columns or Decision._fields).collect()
 
 
 def last_context(db: Transaction, placement: str) -> str | None:

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from enum import IntEnum
 from typing import NamedTuple, Self
 
 import msgspec
@@ -10,6 +12,19 @@ import numpy as np
 US = 1_000_000
 DAY_S = 86_400
 DAY_US = DAY_S * US
+
+
+class Group(IntEnum):
+    """How a visitor's offers are chosen. The store holds the number, as `group_code`."""
+
+    PERSONALIZED = 0
+    CONTROL = 1  # Evenly.
+    BASELINE = 2  # By the site's own rule.
+
+
+# A rival is a group that the personalized one is compared with. A decision's `rivals` has a bit for
+# each rival whose lift it counts in.
+OVER_CONTROL, OVER_BASELINE = 1 << Group.CONTROL, 1 << Group.BASELINE
 
 
 class Key(NamedTuple):
@@ -30,6 +45,8 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     rate: float
     position_weight: float
     eligible: bytes  # One bit for each offer of the lineup, the first in the highest bit.
+    # The probability over the personalized and control groups together. Older formats lack it.
+    propensity: float | None = None
 
 
 _SLOTS = msgspec.json.Decoder(list[Slot])
@@ -43,13 +60,14 @@ class Decision(NamedTuple):
     placement: str
     closes_us: int  # The end of the click window.
     visitor: bytes | None
-    control: int
+    group_code: int
     experiment: int
     model: int
     needs_confirming: int
     lineup: int
     slots: str  # JSON.
     context: str | None  # JSON, or None once its visitor is erased.
+    rivals: int = OVER_CONTROL
 
     @property
     def shown(self) -> list[Slot]:
@@ -72,6 +90,10 @@ class Lineup(NamedTuple):
 def eligible_offers(mask: bytes, lineup: Sequence[str]) -> list[str]:
     places = np.flatnonzero(np.unpackbits(np.frombuffer(mask, np.uint8)))
     return [lineup[place] for place in places.tolist()]
+
+
+def iso_time(time_us: int) -> str:
+    return (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time_us)).isoformat()
 
 
 def to_us(time_s: float) -> int:

@@ -10,7 +10,7 @@ import time
 import msgspec
 
 from adgrove.store.backend import Transaction
-from adgrove.store.log.records import Decision
+from adgrove.store.log.records import OVER_CONTROL, Decision
 
 
 class Event(msgspec.Struct, array_like=True, gc=False):
@@ -20,7 +20,7 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     time_us: int
     worker: int
     experiment: int | None  # None keeps it out of the lift.
-    control: int
+    group_code: int
     visitor: bytes | None
     offer: str
     confirmed: int = 0
@@ -32,21 +32,25 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     advertiser: str | None = None
     date: str | None = None
     received_us: int = 0
+    rivals: int = OVER_CONTROL
 
     @classmethod
     def of(cls, decision: Decision, offer: str) -> "Event":
         experiment = None if decision.context is None else decision.experiment
         key = (decision.placement, decision.time_us, decision.worker)
-        return cls(*key, experiment, decision.control, decision.visitor, offer)
+        return cls(
+            *key, experiment, decision.group_code, decision.visitor, offer, rivals=decision.rivals
+        )
 
 
 class Served(msgspec.Struct, array_like=True, gc=False):
     placement: str
     time_us: int
     experiment: int
-    control: int
+    group_code: int
     visitor: bytes | None
     offers: list[str]
+    rivals: int = OVER_CONTROL
 
 
 class Entry(msgspec.Struct, omit_defaults=True):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from adgrove.store.backend import Transaction, marks, rows_among
-from adgrove.store.log.records import DAY_S
+from adgrove.store.log.records import DAY_S, Group
 from adgrove.store.rollups.tally import ALL_OFFERS, TRAFFIC
 
 DECISIONS = "decisions"  # In `drift`, the kind that counts the decisions a model served.
@@ -26,7 +26,7 @@ class Traffic(NamedTuple):
 class TrafficPoint(NamedTuple):
     start_s: int
     offer: str
-    control: bool
+    group: Group
     traffic: Traffic
 
 
@@ -73,12 +73,12 @@ def traffic_at(
     if not offers:
         return []
     sql = (
-        f"SELECT start_s, offer, control, {', '.join(TRAFFIC)} {_OWN} "
+        f"SELECT start_s, offer, group_code, {', '.join(TRAFFIC)} {_OWN} "
         f"AND start_s IN {marks(len(steps))} AND offer IN {marks(len(offers))} "
-        "ORDER BY start_s, offer, control"
+        "ORDER BY start_s, offer, group_code"
     )
     rows = db.rows(sql, placement, steps.step, *steps, *offers)
-    return [TrafficPoint(at, offer, bool(own), Traffic(*sums)) for at, offer, own, *sums in rows]
+    return [TrafficPoint(at, offer, Group(own), Traffic(*sums)) for at, offer, own, *sums in rows]
 
 
 def shown_by_offer(db: Transaction, placement: str, steps: range) -> dict[str, int]:

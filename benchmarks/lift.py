@@ -1,0 +1,117 @@
+"""How often the service's lift interval errs under repeated looks, on simulated visitors.
+
+    python benchmarks/lift.py
+
+Visitors return (3.3 decisions on average), and a fifth of them are 21 times as keen as the rest.
+The rival group has 5% of them. Each run is looked at 60 times, from 1,000 to 300,000 visitors.
+"""
+
+import math
+
+import numpy as np
+from sections import print_table, run_sections
+
+from adgrove.service.lift import interval
+from adgrove.store.rollups.lift_sums import Cells
+
+RUNS, RATE, RIVAL_SHARE = 400, 0.01, 0.05
+LOOKS = np.geomspace(1_000, 300_000, 60).astype(int)
+MOST_DECISIONS = 40
+ORDERS = {
+    "Clicks": lambda rng, count: np.ones(count),
+    "Lognormal orders, log s.d. 1": lambda rng, count: rng.lognormal(0, 1, count),
+    "Lognormal orders, log s.d. 2": lambda rng, count: rng.lognormal(0, 2, count),
+    "Pareto orders, index 1.5": lambda rng, count: 1 + rng.pareto(1.5, count),
+    "1% of orders 100 times the rest": lambda rng, count: 1 + 99.0 * (rng.random(count) < 0.01),
+    "0.1% of orders 1,000 times the rest": lambda rng, n: 1 + 999.0 * (rng.random(n) < 0.001),
+}
+
+
+def visitors(count, rate, orders, rng):
+    """Only the visitors with an order are drawn one by one."""
+    decisions = np.tile(np.arange(1, MOST_DECISIONS + 1), 2)
+    odds = 0.7**decisions * np.repeat([0.8, 0.2], MOST_DECISIONS)
+    chance, kinds = (
+        rate * np.repeat([0.2, 4.2], MOST_DECISIONS),
+        rng.multinomial(count, odds / odds.sum()),
+    )
+    buyers = rng.binomial(kinds, 1 - (1 - chance) ** decisions)
+    own_decisions, own_chance = np.repeat(decisions, buyers), np.repeat(chance, buyers)
+    # The decision of a buyer's first order, given that there is one. More may follow.
+    reach = rng.random(buyers.sum()) * (1 - (1 - own_chance) ** own_decisions)
+    first = 1 + (np.log1p(-reach) / np.log1p(-own_chance)).astype(int)
+    counts = 1 + rng.binomial(own_decisions - first, own_chance)
+    amounts = np.bincount(np.repeat(np.arange(len(counts)), counts), orders(rng, counts.sum()))
+    return Cells.of(
+        np.concatenate([decisions, own_decisions]).astype(float),
+        np.concatenate([0.0 * decisions, amounts]),
+        np.concatenate([kinds - buyers, np.ones(len(amounts))]),
+    )
+
+
+def unguarded(groups):
+    """The delta method, with each group's own variance and no cap, and the same sequence."""
+    rates, variance, noise = [], 0.0, 0.0
+    for cells in groups:
+        own = Cells(*np.sum(cells, axis=1))
+        if not own.reward or own.reward**2 < 5 * own.reward_squared * (1 - 1e-9):
+            return None
+        rates.append(rate := own.reward / own.decisions)
+        misses = own.reward_squared - 2 * rate * own.product + rate**2 * own.decisions_squared
+        variance += (misses + own.reward_squared / own.visitors) / own.reward**2
+        noise += own.reward_squared / own.reward**2
+    mixed = 0.04 / noise
+    radius = math.sqrt(variance * 2 * (1 + 1 / mixed) * math.log(math.sqrt(1 + mixed) / 0.05))
+    return [rates[0] / rates[1] * math.exp(side * radius) - 1 for side in (-1, 1)]
+
+
+def guarded(groups):
+    found = interval.estimate(*interval.capped(*groups))
+    return found and [found.low, found.high]
+
+
+def runs(orders, lift, count, rng):
+    """Return each bound by method, run and look. It is NaN where there is no interval."""
+    bounds = np.full((2, count, len(LOOKS), 2), np.nan)
+    for run in range(count):
+        groups = [Cells.from_rows([])] * 2
+        for look, new in enumerate(np.diff(LOOKS, prepend=0)):
+            rivals = rng.binomial(new, RIVAL_SHARE)
+            more = (
+                visitors(new - rivals, RATE * (1 + lift), orders, rng),
+                visitors(rivals, RATE, orders, rng),
+            )
+            groups = [Cells(*np.hstack(pair)) for pair in zip(groups, more, strict=True)]
+            for place, method in enumerate((guarded, unguarded)):
+                bounds[place, run, look] = method(groups) or np.nan
+    return bounds[..., 0], bounds[..., 1]
+
+
+def both(figures, form="{:.1%}".format):
+    return f"{form(figures[0])} ({form(figures[1])})"
+
+
+def errors(_):
+    """In brackets: the same runs with no cap and no pooled variance."""
+    rows, rng = [], np.random.default_rng(0)
+    for name, orders in ORDERS.items():
+        low, high = runs(orders, 0, RUNS, rng)
+        row = [name, both((low > 0).any(2).mean(1)), both((high < 0).any(2).mean(1))]
+        low, high = runs(orders, 0.5, RUNS // 2, rng)
+        row.append(both(1 - ((low > 0.5) | (high < 0.5)).any(2).mean(1)))
+        row.append(both((low[:, :, -1] > 0).mean(1), "{:.0%}".format))
+        needed = np.median(np.where(low > 0, LOOKS, np.inf).min(2), axis=1)
+        rows.append(
+            [*row, both(needed, lambda own: f"{round(own, -3):,.0f}" if own < np.inf else "more")]
+        )
+    header = [
+        "Reward",
+        "A/A: a gain at any look",
+        "A/A: a loss at any look",
+        "+50%: every look covers",
+    ]
+    print_table([*header, "+50%: found at the last look", "+50%: median visitors to find it"], rows)
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, errors)

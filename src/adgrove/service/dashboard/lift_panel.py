@@ -1,0 +1,56 @@
+"""What a placement's page says of its lift."""
+
+from typing import Any
+
+from markupsafe import Markup
+
+from adgrove.reports import charts
+from adgrove.reports.figures import lift_text
+from adgrove.service.lift.results import Lift, lift_of, lifts_of
+from adgrove.store.backend import Transaction
+from adgrove.store.catalog import items
+
+MEASURES = {"clicks": "Click rate", "amount": "Amount", "billed": "Billed value"}
+RIVALS = {"baseline": "baseline", "best_offer": "best single offer", "control": "control group"}
+_EARLIER_SHOWN = 10
+
+
+def values(db: Transaction, row: items.PlacementRow, is_paid: bool) -> dict[str, Any]:
+    current, *earlier = lifts_of(db, row.id, most=1 + _EARLIER_SHOWN)
+    lifts = [lift_of(db, row.id, row.settings.goal), current] if is_paid else [current]
+    return {
+        "proof": _proof(current, row),
+        "lifts": lifts,
+        "lift_chart": _chart(lifts),
+        "earlier": earlier,
+        "measures": MEASURES,
+        "rivals": RIVALS,
+    }
+
+
+def _proof(lift: Lift, row: items.PlacementRow) -> str:
+    if lift.headline is None:
+        if lift.baseline.decisions and row.settings.holdout == 1:
+            return "In shadow mode every visitor gets the baseline. Lower the holdout to compare."
+        if not (lift.baseline.decisions or row.settings.control):
+            return "With no control group, lift cannot be measured."
+        rival = RIVALS["baseline" if lift.baseline.decisions else "control"]
+        return f"It is too early to compare with the {rival}."
+    estimate, rival = lift.estimates[lift.headline], RIVALS[lift.headline]
+    measure = MEASURES[lift.measure].lower()
+    if estimate.low > 0:
+        return f"The {measure} is {estimate.value:.0%} above the {rival}'s."
+    if estimate.high < 0:
+        return f"The {measure} is {-estimate.value:.0%} below the {rival}'s."
+    return f"So far the {measure} does not clearly differ from the {rival}'s."
+
+
+def _chart(lifts: list[Lift]) -> Markup:
+    rows = [
+        charts.interval(
+            f"{MEASURES[own.measure]}, over the {RIVALS[rival]}", lift_text(estimate), estimate
+        )
+        for own in lifts
+        for rival, estimate in own.estimates.items()
+    ]
+    return charts.bars("Lift", "Lift", rows, "rate") if rows else Markup()

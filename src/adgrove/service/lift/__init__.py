@@ -1,0 +1,1 @@
+"""How much the personalized group gains over its rivals."""
