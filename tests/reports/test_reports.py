@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import adgrove
-from adgrove.reports.glossary import LEARNERS
+from adgrove.reports.glossary import LEARNERS, RULES
 
 NASTY = '<script>alert("x")</script>'
 
@@ -112,8 +112,23 @@ def test_allocate_shows_revenue_and_spend_by_rule(reported, market):
     _, words = reported("allocate", *market, "--algorithm", "greedy", "--algorithm", "msvv")
     assert words.startswith("msvv earns the most: 2.90")
     assert "greedy 2.00 (52.6%)" in words
+    assert f"msvv ({RULES['msvv']}) earns 0.90 more" in lead(words)
     assert "b 1.80 0.00 0.90" in words
     assert f"{NASTY} 2.00 2.00 2.00" in words
+
+
+def test_allocate_states_what_it_assumed_and_noted(reported, market):
+    market[0].write_text("Bids\nadvertiser,keyword,bid,budget\na,x,1,2\na,x,1,\nb,y,,\n")
+    selling = "--slots", 2, "--position-weights", "1,0.6", "--pricing", "second"
+    result, words = reported(
+        "allocate", *market, *selling, "--default-budget", 7, "--default-bid", 1
+    )
+    assumed, _, notes = words.partition("What was assumed")[2].partition("Notes on the data")
+    assert assumed.strip() == " ".join(result["assumptions"])
+    for term in ("2 slots, at 100%, 60%", "Second price", "default budget, 7.00", "default bid, 1"):
+        assert term in assumed
+    assert "merged 1 repeated rows" in notes
+    assert "line 1" in notes
 
 
 @pytest.mark.parametrize("command", ["evaluate", "replay"])

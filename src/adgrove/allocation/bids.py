@@ -27,6 +27,8 @@ class Bids:
     advertiser: Ints
     bid_micros: Ints
     click_rate: Floats
+    defaults: tuple[str, ...] = ()  # What options filled in, in sentences.
+    notes: tuple[str, ...] = ()  # Already said on the `adgrove` logger.
 
     @classmethod
     def grouped(

@@ -1,13 +1,11 @@
 """The AdWords problem on a whole stream: each rule's revenue beside the offline optimum."""
 
-import logging
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from adgrove.allocation.allocator import ALGORITHMS, Allocator
 from adgrove.allocation.assignments import Assignments
@@ -16,86 +14,31 @@ from adgrove.allocation.counted import MOST_SERVED, Stream, stream_of
 from adgrove.allocation.optimum import upper_bound
 from adgrove.allocation.readers.bid_file import as_bids
 from adgrove.allocation.readers.query_file import Queries, read_queries
+from adgrove.allocation.revenues import Allocation, RuleResult
 from adgrove.allocation.stream import ADVERTISER, NOBODY
+from adgrove.allocation.terms import period_of, terms_of_sale
 from adgrove.budgets.auction import Auction
-from adgrove.display import Displayed
 from adgrove.errors import AdgroveError
-from adgrove.money import MICROS, format_rounded
 from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.notes import gathered_notes, note
 from adgrove.runtime.progress import tracked
 from adgrove.tables import Source
 
 _CHECKPOINTS = 48
 _SLOTS_AT_ONCE = 1 << 16
-_log = logging.getLogger("adgrove")
 
 
-@dataclass(frozen=True, eq=False)
-class RuleResult:
-    revenue_micros: int
-    ratio: float  # To the optimum.
-    ads: int
-    unfilled: int  # Queries that showed no ad.
-    spend_micros: Ints  # By advertiser.
-    revenue_over_time_micros: list[int]  # So far, at each of the comparison's `times`.
-    assignments: pl.DataFrame | None
+class _Plan(NamedTuple):
+    """The options of `allocate`."""
 
-    @property
-    def revenue(self) -> float:
-        return self.revenue_micros / MICROS
-
-    @property
-    def revenue_over_time(self) -> list[float]:
-        return [micros / MICROS for micros in self.revenue_over_time_micros]
-
-
-@dataclass(frozen=True, eq=False)
-class Allocation(Displayed):
-    queries: int
-    without_bidder: int
-    advertisers: list[str]
-    budget_micros: Ints
-    optimum_micros: int  # An upper bound on any rule's expected revenue.
-    optimum_exact: bool  # False where a cheaper, looser bound stands in for the linear program.
-    times: list[float]  # Shares of the period.
-    algorithms: dict[str, RuleResult]
-
-    @property
-    def optimum(self) -> float:
-        return self.optimum_micros / MICROS
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "queries": self.queries,
-            "without_bidder": self.without_bidder,
-            "optimum": self.optimum,
-            "optimum_kind": "linear_program" if self.optimum_exact else "cheaper_bound",
-            "budgets": self._by_advertiser(self.budget_micros),
-            "times": self.times,
-            "algorithms": {
-                name: {
-                    "revenue": result.revenue,
-                    "ratio": result.ratio,
-                    "ads": result.ads,
-                    "unfilled": result.unfilled,
-                    "spend": self._by_advertiser(result.spend_micros),
-                    "revenue_over_time": result.revenue_over_time,
-                }
-                for name, result in self.algorithms.items()
-            },
-        }
-
-    def spend_table(self, most: int) -> tuple[list[str], list[list[str]]]:
-        """Return a header and rows for people: the `most` largest budgets, and what each spent."""
-        columns = [self.budget_micros, *(rule.spend_micros for rule in self.algorithms.values())]
-        rows = [
-            [self.advertisers[at], *(format_rounded(int(column[at])) for column in columns)]
-            for at in (-self.budget_micros).argsort(kind="stable")[:most].tolist()
-        ]
-        return ["Advertiser", "Budget", *self.algorithms], rows
-
-    def _by_advertiser(self, micros: Ints) -> dict[str, float]:
-        return dict(zip(self.advertisers, (micros / MICROS).tolist(), strict=True))
+    algorithms: Sequence[str]
+    slots: int
+    horizon: int | None
+    period_s: float | None
+    auction: Auction
+    draw_clicks: bool
+    assignments: bool
+    seed: int | None
 
 
 def allocate(
@@ -120,38 +63,48 @@ def allocate(
     """
     bids = as_bids(bids)
     listed = queries if isinstance(queries, Queries) else read_queries(queries, None, impressions)
-    stream, auction = stream_of(listed, seed), auction or Auction()
-    queries = stream.queries
+    names = [algorithms] if isinstance(algorithms, str) else algorithms
+    plan = _Plan(
+        names, slots, horizon, period_s, auction or Auction(), draw_clicks, assignments, seed
+    )
+    with gathered_notes() as notes:
+        result = _compare(bids, listed, plan)
+    return replace(result, notes=[*bids.notes, *listed.notes, *notes])
+
+
+def _compare(bids: Bids, listed: Queries, plan: _Plan) -> Allocation:
+    stream, horizon = stream_of(listed, plan.seed), plan.horizon
+    queries, period_s = stream.queries, plan.period_s
     if stream.scale > 1:
-        _announce_sample(stream, assignments)
+        _announce_sample(stream, plan.assignments)
         horizon = horizon and math.ceil(horizon / stream.scale)
     allocators = {
         name: Allocator(
             stream.bids(bids),
             name,
             horizon=len(queries.places) if horizon is None else horizon,
-            slots=slots,
-            auction=auction,
-            draw_clicks=draw_clicks,
-            seed=seed,
+            slots=plan.slots,
+            auction=plan.auction,
+            draw_clicks=plan.draw_clicks,
+            seed=plan.seed,
         )
-        for name in ([algorithms] if isinstance(algorithms, str) else algorithms)
+        for name in plan.algorithms
     }
     numbers = bids.numbered(queries.texts)
     keywords = numbers[queries.places]
     clock = _clock(queries, horizon, period_s)
     if "paced" in allocators and (horizon or period_s) and clock[-1] < 0.85:
-        _log.info(f"The queries end {clock[-1]:.0%} into the period: paced saves for the rest.")
+        note(f"The queries end {clock[-1]:.0%} into the period: paced saves for the rest.")
     of_rows = keywords if listed.counts is None else numbers[listed.places]
     count, without_bidder = _count_queries(listed, of_rows)
-    bound = upper_bound(bids, of_rows, auction, slots, listed.counts)
+    bound = upper_bound(bids, of_rows, plan.auction, plan.slots, listed.counts)
     if not bound.exact:
-        _log.info("The linear program would take too long, so the optimum is a cheaper bound.")
+        note("The linear program would take too long, so the optimum is a cheaper bound.")
     times = np.linspace(0, max(1.0, clock[-1]), _CHECKPOINTS + 1)
     stops = [*clock.searchsorted(times[1:-1]).tolist(), len(keywords)]
     timed_clock, results = clock if _is_timed(queries, period_s) else None, {}
     for name, allocator in tracked(allocators.items(), "Allocating", len(allocators)):
-        kept = Assignments(bids.advertisers, queries) if assignments else None
+        kept = Assignments(bids.advertisers, queries) if plan.assignments else None
         results[name] = _serve(allocator, keywords, timed_clock, stops, bound.micros, kept)
         if stream.scale > 1:
             results[name] = _scaled_up(results[name], stream, bids, bound.micros)
@@ -163,6 +116,11 @@ def allocate(
         *bound,
         times.tolist(),
         results,
+        assumptions=[
+            *terms_of_sale(bids, plan.auction, plan.slots, plan.draw_clicks),
+            period_of(timed_clock is not None, period_s, plan.horizon),
+        ],
+        notes=[],
     )
 
 
@@ -171,7 +129,7 @@ def _announce_sample(stream: Stream, assignments: bool) -> None:
         raise AdgroveError(
             f"Assignments can be listed for at most {MOST_SERVED:,} counted queries."
         )
-    _log.info(
+    note(
         f"The rules see one query in {stream.scale:,.1f}, with the budgets cut alike, and their "
         "results are scaled up. So they are estimates, and rough for a budget that buys few clicks."
     )
@@ -198,7 +156,7 @@ def _count_queries(queries: Queries, keywords: Ints) -> tuple[int, int]:
     wanted, count = map(int, np.bincount(unwanted, queries.counts, 2))
     if count > wanted:  # More likely a misread file than a real stream.
         example = queries.texts[queries.places[unwanted.argmax()]][:60]
-        _log.info(f"Nobody bids on {count:,} of {wanted + count:,} queries, such as {example!r}.")
+        note(f"Nobody bids on {count:,} of {wanted + count:,} queries, such as {example!r}.")
     return wanted + count, count
 
 
@@ -212,7 +170,7 @@ def _clock(queries: Queries, horizon: int | None, period_s: float | None) -> Flo
         raise AdgroveError("The period must be longer than 0.")
     if queries.seconds is not None and _is_timed(queries, period_s):
         if horizon is not None:
-            _log.info("The queries have times, so the clock follows them and not the horizon.")
+            note("The queries have times, so the clock follows them and not the horizon.")
         return queries.seconds / (period_s or float(queries.seconds[-1]))
     if period_s is not None:
         raise AdgroveError("A period in time needs queries with a time column. Give --horizon.")

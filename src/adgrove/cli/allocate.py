@@ -8,15 +8,16 @@ import typer
 from adgrove.cli.bidding import Slots
 from adgrove.cli.common_options import AsJson, Seed
 from adgrove.cli.judging import Report, save_report
-from adgrove.cli.output import print_json, print_table, print_text
+from adgrove.cli.output import print_json, print_paragraphs, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
 from adgrove.money import format_rounded
+from adgrove.reports.glossary import RULES
 from adgrove.runtime.files import require_writable
 
 if TYPE_CHECKING:
-    from adgrove.allocation.comparison import Allocation
     from adgrove.allocation.readers.bid_file import BidOptions
+    from adgrove.allocation.revenues import Allocation
     from adgrove.budgets.auction import Auction
     from adgrove.tables import ReadOptions
 
@@ -101,8 +102,17 @@ def allocate(
     if as_json:
         print_json(result.to_dict())
     else:
-        _print_spend(result)
+        _print_verdict(result)
         _print_revenue(result)
+        _print_spend(result)
+
+
+def _print_verdict(result: "Allocation") -> None:
+    from adgrove.reports import allocation_report
+
+    briefing = [f"{title}: {text}" for title, text in allocation_report.briefing(result).items()]
+    assumed = f"Assumed: {' '.join(result.assumptions)}"
+    print_paragraphs(". ".join(allocation_report.verdict(result)), *briefing, assumed)
 
 
 def _print_spend(result: "Allocation") -> None:
@@ -124,3 +134,4 @@ def _print_revenue(result: "Allocation") -> None:
     )
     method = "the linear program" if result.optimum_exact else "a cheaper, looser bound"
     print_text(f"\nThe optimum knows every query in advance. It comes from {method}.")
+    print_text("\n".join(f"{name}: {RULES[name]}" for name in result.algorithms))

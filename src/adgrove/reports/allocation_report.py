@@ -4,10 +4,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from adgrove.allocation.comparison import Allocation
+from adgrove.allocation.revenues import Allocation
 from adgrove.money import format_rounded
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Bar, Series
+from adgrove.reports.glossary import RULES
 
 _ADVERTISERS_SHOWN = 15
 _ADVERTISERS_LISTED = 1_000
@@ -20,18 +21,16 @@ def parts(result: Allocation) -> dict[str, Any]:
     ]
     bound = Bar("optimum", format_rounded(result.optimum_micros), result.optimum)
     header, rows = result.spend_table(_ADVERTISERS_LISTED)
-    headline, summary = _verdict(result)
+    headline, summary = verdict(result)
     return {
         "body": "allocation.html",
         "question": "Which rule earns the most from these budgets?",
         "headline": headline,
         "summary": summary,
-        "briefing": {
-            "Measured": f"Revenue from {result.queries:,} queries ({result.without_bidder:,} with "
-            f"no bidder) and {len(result.advertisers):,} advertisers."
-        },
-        "assumptions": [],
-        "notes": [],
+        "briefing": briefing(result),
+        "phrases": RULES,
+        "assumptions": result.assumptions,
+        "notes": result.notes,
         "revenues": charts.bars(
             "Revenue, and its share of the optimum", "Revenue", [*revenues, bound]
         ),
@@ -43,7 +42,25 @@ def parts(result: Allocation) -> dict[str, Any]:
     }
 
 
-def _verdict(result: Allocation) -> tuple[str, str]:
+def briefing(result: Allocation) -> dict[str, str]:
+    budgets = format_rounded(int(result.budget_micros.sum()))
+    lines = {
+        "Measured": f"What each rule for picking ads would earn from {result.queries:,} queries "
+        f"({result.without_bidder:,} with no bidder), and {len(result.advertisers):,} advertisers "
+        f"whose budgets add up to {budgets}."
+    }
+    revenues = {name: rule.revenue_micros for name, rule in result.algorithms.items()}
+    best, worst = max(revenues, key=revenues.__getitem__), min(revenues, key=revenues.__getitem__)
+    rival = "greedy" if revenues.get("greedy", revenues[best]) < revenues[best] else worst
+    if lead := revenues[best] - revenues[rival]:
+        lines["Worth"] = (
+            f"{best} ({RULES[best]}) earns {format_rounded(lead)} more in the period than "
+            f"{rival} ({RULES[rival]})."
+        )
+    return lines
+
+
+def verdict(result: Allocation) -> tuple[str, str]:
     name, best = max(result.algorithms.items(), key=lambda pair: pair[1].revenue_micros)
     if not best.revenue_micros:
         return "No rule earns anything", "No query met a bid that its budget could pay."

@@ -5,6 +5,9 @@ from typing import Protocol
 
 UNKNOWN = "-"
 
+_SMALL_RATE = 0.001
+_MOST_PLACES = 6
+
 
 class Interval(Protocol):
     @property
@@ -28,12 +31,12 @@ def brief_text(value: float, measure: str = "amount") -> str:
 
 
 def reward_text(estimate: Interval | None, measure: str) -> str:
-    return _with_interval(estimate, _style(estimate.value if estimate else 0, measure))
+    return _with_interval(estimate, _style(_size(estimate), measure))
 
 
 def gain_text(estimate: Interval | None, measure: str) -> str:
     """A difference of rates is in points, since a percent sign would read as a relative lift."""
-    text = _with_interval(estimate, "+" + _style(estimate.value if estimate else 0, measure))
+    text = _with_interval(estimate, "+" + _style(_size(estimate), measure))
     return text.replace("%", " points", 1).replace("%", "")
 
 
@@ -41,7 +44,13 @@ def lift_text(estimate: Interval | None) -> str:
     return _with_interval(estimate, "+.1%")
 
 
+def _size(estimate: Interval | None) -> float:
+    return (estimate.value or estimate.high) if estimate else 0
+
+
 def _style(value: float, measure: str) -> str:
+    if measure == "rate" and 0 < abs(value) < _SMALL_RATE:
+        return f".{min(-math.floor(math.log10(abs(value))), _MOST_PLACES)}%"  # Three digits.
     styles = {"count": ",.0f", "money": ",.2f", "rate": ".2%"}
     return styles.get(measure, ",.1f" if abs(value) >= 100 else ".4g")
 

@@ -35,5 +35,5 @@ RULES = {
     "greedy": "takes the ad that is worth the most now",
     "balance": "takes the advertiser with the most budget left",
     "msvv": "discounts each bid as its budget runs down",
-    "paced": "like msvv, and also plans for the traffic to come",
+    "paced": "discounts bids as budgets run down, and plans for the traffic to come",
 }

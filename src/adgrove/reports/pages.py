@@ -3,7 +3,7 @@
 from os import PathLike
 from typing import Any, TypeAlias
 
-from adgrove.allocation.comparison import Allocation
+from adgrove.allocation.revenues import Allocation
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.results import Evaluation, Replay
 from adgrove.reports import allocation_report, evaluation_report, replay_report

@@ -1,6 +1,5 @@
 """The one way in for files, frames and records."""
 
-import logging
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ import polars as pl
 
 from adgrove.errors import AdgroveError
 from adgrove.runtime.forks import require_polars
+from adgrove.runtime.notes import note
 from adgrove.tables.csv.streams import TextBlocks, opened
 from adgrove.tables.formats.folders import Files, are_several, files_of, paths_in
 from adgrove.tables.formats.frames import from_pandas, from_polars, from_records, renamed
@@ -51,8 +51,8 @@ def scan_table(
     require_polars()
     files = source if isinstance(source, Files) else paths_in(source)
     found = _files(files, wanted, options, lazily) if files else _rows(source, wanted, options)
-    for note in found.notes:
-        logging.getLogger("adgrove").info(note)
+    for text in found.notes:
+        note(text)
     return found
 
 

@@ -1,6 +1,5 @@
 """Finding the columns of a table of bids, under the names that people and ad platforms use."""
 
-import logging
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 from adgrove.allocation.readers.column_values import first_present, spellings
 from adgrove.allocation.readers.headers import rereadable
 from adgrove.errors import AdgroveError
+from adgrove.runtime.notes import note
 from adgrove.tables import ReadOptions, Source, Table, fold_name, read_table
 
 ROLES = {
@@ -19,7 +19,6 @@ ROLES = {
 }
 # A currency or a sign in brackets, or anything that is neither a letter nor a digit.
 _DRESSING = re.compile(r"\((?:[a-z]{3}|\W)\)$|[ _](?:usd|eur|gbp)$|[\W_]")
-_log = logging.getLogger("adgrove")
 
 
 def read_bid_table(
@@ -29,7 +28,7 @@ def read_bid_table(
     with rereadable(source) as source:
         table, columns = _read(source, _candidates(named, reading), reading)
         if table.options.header is False and reading.header is None:
-            _log.info(f"{table.name} has no header, so its columns count as: {', '.join(ROLES)}.")
+            note(f"{table.name} has no header, so its columns count as: {', '.join(ROLES)}.")
             reading = replace(reading, header=False)
             table, columns = _read(source, _candidates(named, reading), reading)
     for role in ROLES:
@@ -38,7 +37,7 @@ def read_bid_table(
             raise AdgroveError(f"{missing} Name the {option} column with --{option}.")
     if len(table.header) > len(columns):
         used = (f"{role.replace('_', ' ')} {name!r}" for role, name in columns.items())
-        _log.info(f"{table.name}: using only these columns: {', '.join(used)}.")
+        note(f"{table.name}: using only these columns: {', '.join(used)}.")
     return table, columns
 
 

@@ -1,8 +1,7 @@
 """Reading bids and budgets from a table, such as a Google Ads keyword report."""
 
-import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -14,10 +13,10 @@ from adgrove.budgets.keywords import keyword_key
 from adgrove.errors import AdgroveError, suggest
 from adgrove.money import MAX_UNITS, MICROS, Amount, format_micros, to_micros
 from adgrove.runtime.arrays import Ints
+from adgrove.runtime.notes import gathered_notes, note
 from adgrove.tables import ReadOptions, Source, Table, fold_name
 
 KEEPS = ("highest", "lowest", "first", "last")
-_log = logging.getLogger("adgrove")
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,12 @@ def read_bids(
     source: Source, options: BidOptions | None = None, reading: ReadOptions | None = None
 ) -> Bids:
     """Read a file, a frame or a list of dicts with one row for each advertiser and keyword."""
-    options, reading = options or BidOptions(), reading or ReadOptions()
+    with gathered_notes() as notes:
+        bids = _read(source, options or BidOptions(), reading or ReadOptions())
+    return replace(bids, notes=tuple(notes))
+
+
+def _read(source: Source, options: BidOptions, reading: ReadOptions) -> Bids:
     named = {role: getattr(options, role) for role in ROLES}
     optional = {"click_rate", "budget"} | ({"bid"} if options.default_bid is not None else set())
     table, columns = read_bid_table(source, named, optional, reading)
@@ -64,9 +68,9 @@ def read_bids(
             "rate": _click_rates(table, columns.get("click_rate"), options.default_click_rate),
         }
     )
-    budgets = _budgets(table, columns, advertisers, advertiser, options, reading)
+    budgets, unbudgeted = _budgets(table, columns, advertisers, advertiser, options, reading)
     rows = _without_repeats(table, columns, rows, options.keep)
-    return Bids.grouped(
+    bids = Bids.grouped(
         advertisers,
         budgets,
         keywords,
@@ -75,6 +79,23 @@ def read_bids(
         bid_micros=rows["bid"].to_numpy(),
         click_rate=rows["rate"].to_numpy(),
     )
+    return replace(bids, defaults=tuple(_defaults(table, columns, options, unbudgeted)))
+
+
+def _defaults(
+    table: Table, columns: Mapping[str, str], options: BidOptions, unbudgeted: int
+) -> Iterator[str]:
+    if options.budgets is not None:
+        yield "Budgets that were given apart take the place of those among the bids."
+    if unbudgeted and options.default_budget is not None:
+        budget = format_micros(to_micros(options.default_budget, "The default budget"))
+        yield f"The default budget, {budget}, goes to the advertisers with none: {unbudgeted:,}."
+    for role, default in (("bid", options.default_bid), ("click_rate", options.default_click_rate)):
+        if default is not None:
+            stated = table.numbers(columns[role]).count() if role in columns else 0
+            if missing := table.frame.height - stated:
+                what = role.replace("_", " ")
+                yield f"The default {what}, {default}, goes to the rows with none: {missing:,}."
 
 
 def as_bids(bids: Bids | Source) -> Bids:
@@ -89,7 +110,7 @@ def _advertisers(table: Table, column: str) -> tuple[list[str], Ints]:
     if len(firsts) < len(written):
         pairs = zip(written, merged, strict=True)
         name, first = next((name, first) for name, (_, first) in pairs if name != first)
-        _log.info(f"{table.name}: names such as {first!r} and {name!r} are one advertiser.")
+        note(f"{table.name}: names such as {first!r} and {name!r} are one advertiser.")
     return [name for _, name in firsts.values()], np.array([at for at, _ in merged], int)[places]
 
 
@@ -111,7 +132,7 @@ def _micros(table: Table, column: str | None, what: str) -> pl.Series:
     # Nine places absorb a float's noise, as in 0.30000000000000004.
     nanos = (text.cast(pl.Decimal(38, 9)) * (MICROS * 1000)).cast(pl.Int64)
     if cut := (nanos % 1000 != 0).sum():
-        _log.info(f"{table.name}: {cut:,} of the {what}s were cut to six decimal places.")
+        note(f"{table.name}: {cut:,} of the {what}s were cut to six decimal places.")
     return nanos // 1000
 
 
@@ -132,7 +153,7 @@ def _click_rates(table: Table, column: str | None, default: float | None) -> pl.
     if column is None or not (rates := table.numbers(column)).count():
         return pl.Series(np.full(table.frame.height, 1.0 if default is None else float(default)))
     if "%" in column and not (signed := _has_percent_sign(table, column)).all():
-        _log.info(f"{table.name}: the numbers in {column!r} count as percentages.")
+        note(f"{table.name}: the numbers in {column!r} count as percentages.")
         rates = rates.zip_with(signed, rates / 100)
     refuse(table, rates < 0, column, "the click rate {} is negative.")
     refuse(table, rates > 1, column, "the click rate {} is above 1. Write 2.5% or 0.025.")
@@ -150,14 +171,13 @@ def _budgets(
     advertiser: Ints,
     options: BidOptions,
     reading: ReadOptions,
-) -> Ints:
+) -> tuple[Ints, int]:
+    """Also count the advertisers that get the default."""
     budgets = _stated_budgets(table, columns.get("budget"), advertisers, advertiser)
     if options.budgets is not None:
         supplied = _supplied_budgets(options, reading)
         if strangers := supplied.keys() - set(map(fold_name, advertisers)):
-            _log.info(
-                f"{len(strangers):,} budgets belong to no bidder, as {min(strangers)!r} does."
-            )
+            note(f"{len(strangers):,} budgets belong to no bidder, as {min(strangers)!r} does.")
         budgets |= supplied
     default = options.default_budget
     fallback = -1 if default is None else to_micros(default, "The default budget")
@@ -167,7 +187,7 @@ def _budgets(
         "or give --budgets or --default-budget."
     )
     refuse(table, pl.Series(amounts[advertiser] < 0), columns["advertiser"], cause)
-    return amounts
+    return amounts, sum(fold_name(name) not in budgets for name in advertisers)
 
 
 def _supplied_budgets(options: BidOptions, reading: ReadOptions) -> dict[str, int]:
@@ -223,7 +243,7 @@ def _without_repeats(
         order = ["index"] if keep in ("first", "last") else ["bid", "rate"]
         kept = kept.sort(order, descending=keep in ("highest", "last")).unique(key, keep="first")
     how = f"keeping the {keep} bid" if keep else "with the same bid"
-    _log.info(f"{table.name}: merged {rows.height - kept.height:,} repeated rows, {how}.")
+    note(f"{table.name}: merged {rows.height - kept.height:,} repeated rows, {how}.")
     return kept
 
 

@@ -1,6 +1,5 @@
 """Reading a bipartite graph as pairs of an arriving and a waiting vertex."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
@@ -13,13 +12,13 @@ from adgrove.allocation.matching import Graph, Matching, compare_matchings
 from adgrove.allocation.readers.column_values import numbered, required_text
 from adgrove.allocation.readers.headers import names_in, names_its_columns, rereadable, top_lines
 from adgrove.errors import AdgroveError
+from adgrove.runtime.notes import note
 from adgrove.tables import ReadOptions, Source, Table, read_table
 from adgrove.tables.formats.folders import each_file
 
 _HEADERS = [("arriving", "waiting"), ("source", "target"), ("from", "to"), ("left", "right")]
 _NAMES = [name for pair in _HEADERS for name in pair]
 _MOST_SPACED_COLUMNS = 3
-_log = logging.getLogger("adgrove")
 
 
 def match(
@@ -49,7 +48,7 @@ def read_graph(
         raise AdgroveError(f"{table.where(row)}: expected an arriving and a waiting vertex.")
     left, right = _named_columns(table) or table.frame.columns[:2]
     if len(table.header) > 2:
-        _log.info(f"{table.name}: using only the columns {left!r} and {right!r}.")
+        note(f"{table.name}: using only the columns {left!r} and {right!r}.")
     arriving, arrival = numbered(required_text(table, left, "arriving vertex"))
     waiting, neighbor = numbered(required_text(table, right, "waiting vertex"))
     starts = np.append(0, np.bincount(arrival).cumsum())
@@ -111,9 +110,7 @@ def _unnamed(path: str | PathLike[str], reading: ReadOptions) -> Table:
         return table
     has_header = reading.header
     if has_header is None and (has_header := _words_over_numbers(frame)):
-        _log.info(
-            f"{table.name}: the first row is taken as a header. If it is not, give --no-header."
-        )
+        note(f"{table.name}: the first row is taken as a header. If it is not, give --no-header.")
     if frame.width > 2 and frame[0, 0] is None and (has_header or not frame["1"].count()):
         frame = frame.drop("1")  # A margin, or row numbers as pandas writes them.
     if not has_header:

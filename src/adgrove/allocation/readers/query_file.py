@@ -1,6 +1,5 @@
 """Reading a stream of queries: one on each line, or a table with a clock."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +22,7 @@ from adgrove.allocation.readers.headers import (
 from adgrove.allocation.readers.query_times import read_seconds
 from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.notes import gathered_notes, note
 from adgrove.tables import ReadOptions, Source, Table, fold_name, read_lines, read_table
 from adgrove.tables.logs.impressions import impressions_of
 
@@ -47,7 +47,6 @@ _TIMED_LINES = {
     (("1",), ("2",)): re.compile(rf"{_TEXT}{SEPARATOR} *{_MOMENT}"),
     (("2",), ("1",)): re.compile(rf"{_MOMENT}{SEPARATOR} *{_TEXT}"),
 }
-_log = logging.getLogger("adgrove")
 
 
 class Queries(NamedTuple):
@@ -57,6 +56,7 @@ class Queries(NamedTuple):
     places: Ints
     seconds: Floats | None  # Since the first query.
     counts: Floats | None = None  # In a report of totals, how many queries each row stands for.
+    notes: tuple[str, ...] = ()  # Already said on the `adgrove` logger.
 
 
 def read_queries(
@@ -70,15 +70,16 @@ def read_queries(
     """
     # These two options are meant for the bids.
     reading = replace(reading or ReadOptions(), header=None, sheet=None)
-    if isinstance(source, str | PathLike):
-        with rereadable(source) as path:
-            queries = _from_file(path, reading, impressions)
-    else:
-        queries = _from_table(_read(_as_table(source), reading, impressions), impressions)
+    with gathered_notes() as notes:
+        if isinstance(source, str | PathLike):
+            with rereadable(source) as path:
+                queries = _from_file(path, reading, impressions)
+        else:
+            queries = _from_table(_read(_as_table(source), reading, impressions), impressions)
     if not len(queries.places) or (queries.counts is not None and not queries.counts.any()):
         name = source if isinstance(source, str | PathLike) else "The stream"
         raise AdgroveError(f"{name} has no queries.")
-    return queries
+    return queries._replace(notes=tuple(notes))
 
 
 def _as_table(source: Source | Iterable[str]) -> Source:
@@ -138,9 +139,9 @@ def _without_margins(lines: pl.Series, name: str, is_sheet: bool) -> pl.Series:
         stop -= 1
     if start > 1 or (start and not is_sheet):
         above = f", and the {start - 1} above it as titles" if start > 1 else ""
-        _log.info(f"{name}: the line {lines[start - 1]!r} is taken as a header{above}.")
+        note(f"{name}: the line {lines[start - 1]!r} is taken as a header{above}.")
     if stop < len(lines):
-        _log.info(f"{name}: skipped the totals or notes from {lines[stop][:60]!r} on.")
+        note(f"{name}: skipped the totals or notes from {lines[stop][:60]!r} on.")
     return lines[start:stop]
 
 
@@ -180,7 +181,7 @@ def _from_table(
     counts = _counts(table, impressions)
     if counts is None and len(table.header) > 1 + bool(clock):
         used = f"the column {column!r}" + " and the time" * bool(clock)
-        _log.info(
+        note(
             f"{table.name}: using only {used}. Each row is one query. If a column counts them, "
             "give --impressions COL."
         )
@@ -189,7 +190,7 @@ def _from_table(
         return Queries(texts, places, None, counts)
     seconds = read_seconds(table, clock)
     if (np.diff(seconds) < 0).any():
-        _log.info(f"{table.name} is served in order of time, not of rows.")
+        note(f"{table.name} is served in order of time, not of rows.")
         order = np.argsort(seconds, kind="stable")
         places, seconds = places[order], seconds[order]
         counts = None if counts is None else counts[order]
@@ -203,7 +204,7 @@ def _counts(table: Table, named: str | None) -> Floats | None:
         return None
     counts = impressions_of(table, column)
     empty = int(np.isnan(counts).sum())
-    _log.info(
+    note(
         f"{table.name}: column {column!r} counts the queries, which are {np.nansum(counts):,.0f} "
         f"in {len(counts):,} rows.{f' It is empty in {empty:,}, which count as 0.' * bool(empty)}"
     )

@@ -1,11 +1,10 @@
 """A stream's clock, from a column of dates, times of day or numbers."""
 
-import logging
-
 import polars as pl
 
 from adgrove.allocation.readers.column_values import refuse
 from adgrove.runtime.arrays import Floats
+from adgrove.runtime.notes import note
 from adgrove.tables import Table, to_numbers
 
 _DAY_S = 86_400
@@ -44,7 +43,7 @@ def _counted_s(table: Table, column: str) -> pl.Series:
     numbers = table.numbers(column)
     for unit, in_second in _FINER_UNITS:
         if (numbers >= _LATEST_S * in_second / 1e3).all():
-            logging.getLogger("adgrove").info(f"{table.name}: {column!r} counts {unit}.")
+            note(f"{table.name}: {column!r} counts {unit}.")
             return numbers / in_second
     return numbers
 

@@ -106,7 +106,7 @@ def _encoded(log: Log, visitor_id: str | None, threads: int) -> tuple[Schema, An
     names = [name for name in log.contexts.columns if name != visitor_id]
     if isinstance(log.contexts, Stack):
         return encode_stack(log.contexts.renamed({name: name for name in names}), threads)
-    schema = Schema.fit(log.contexts if visitor_id is None else log.contexts[names])
+    schema = Schema.fit(log.contexts if visitor_id is None else log.contexts.drop(visitor_id))
     return schema, schema.encode(Table(log.contexts, log.name))
 
 
