@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adgrove.budgets.days import Day, day_at, zone_named
+from adgrove.budgets.days import SETBACK_S, Day, day_at, zone_named
 from adgrove.budgets.delivery import LIVE_ACCOUNT, fade_holds
 from adgrove.budgets.pacing.live_pacer import LivePacer
 from adgrove.errors import AdgroveError, suggest
@@ -56,7 +56,7 @@ class Accounts:
         self._billed: dict[int, int] = {}
         self._delays_seen = _PRIOR_CLICKS
         self._faded_at_s = -math.inf
-        self._next_midnight_s = math.inf
+        self._next_midnight_s, self._last_midnight_s = math.inf, -math.inf
 
     def row(self, advertiser: str) -> int:
         """Return the advertiser's lasting place in `table`, where it is inactive until `put`."""
@@ -83,14 +83,16 @@ class Accounts:
             self.table["active"][self._rows[advertiser]] = False
 
     def advance(self, now_s: float) -> None:
-        """Fade the holds and open new days. A clock that steps back undoes neither."""
+        """Fade the holds and open new days. Leave a day that a wrong clock opened."""
         elapsed_s = now_s - self._faded_at_s
         if not 0 <= elapsed_s < _TICK_S:
             fade_holds(self.table, self.kept_after(elapsed_s))
             self._faded_at_s = now_s
-        if now_s >= self._next_midnight_s:
-            for row in [row for row, day in self.days.items() if day.end_s <= now_s]:
-                self._open_day(row, now_s)
+        if not self._last_midnight_s - SETBACK_S <= now_s < self._next_midnight_s:
+            for row, day in list(self.days.items()):
+                if day.end_s <= now_s or not day.has_begun(now_s):
+                    self._open_day(row, now_s)
+            self._last_midnight_s = max(day.start_s for day in self.days.values())
             self._next_midnight_s = min(day.end_s for day in self.days.values())
 
     def day(self, advertiser: str, now_s: float) -> Day:
@@ -163,7 +165,8 @@ class Accounts:
 
     def _open_day(self, row: int, now_s: float) -> None:
         advertiser, account, current = self._advertisers[row], self.table[row], self.days.get(row)
-        begun = max(filter(None, (advertiser.last_day, current)), key=_date, default=None)
+        known = (own for own in (advertiser.last_day, current) if own and own.has_begun(now_s))
+        begun = max(known, key=_date, default=None)
         day = self.days[row] = day_at(now_s, advertiser.timezone, begun)
         if current is None or current.date != day.date:
             self._billed[row] = 0
@@ -173,6 +176,7 @@ class Accounts:
         account["left"] = advertiser.daily_budget_micros - self._billed[row]
         account["day_start_s"], account["day_end_s"] = day.start_s, day.end_s
         self._next_midnight_s = min(self._next_midnight_s, day.end_s)
+        self._last_midnight_s = max(self._last_midnight_s, day.start_s)
 
 
 def _date(day: Day) -> str:

@@ -6,11 +6,18 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from adgrove.errors import AdgroveError, suggest
 
+# A clock that goes back further than this before an event shows that the event's time was wrong.
+SETBACK_S = 2 * 3600
+
 
 class Day(NamedTuple):
     date: str  # The local date, such as 2027-03-28, which names the day's budget.
     start_s: float
     end_s: float
+
+    def has_begun(self, now_s: float) -> bool:
+        """A small step back does not undo its start."""
+        return now_s >= self.start_s - SETBACK_S
 
 
 def zone_named(name: str) -> ZoneInfo:
@@ -27,6 +34,8 @@ def day_at(now_s: float, timezone: str, last_day: Day | None = None) -> Day:
     `last_day` is a day that has already begun, perhaps in another zone. It runs to its end, and no
     date up to its own opens again: where the new zone is still on such a date, it runs on.
     """
+    if last_day and not last_day.has_begun(now_s):
+        last_day = None
     if last_day and now_s < last_day.end_s:
         return last_day
     zone = zone_named(timezone)

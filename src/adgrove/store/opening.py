@@ -8,6 +8,7 @@ from adgrove.errors import AdgroveError
 from adgrove.runtime.extras import import_extra
 from adgrove.store.backend import Store
 from adgrove.store.backends.sqlite import SqliteStore
+from adgrove.store.clock import SteadyClock
 from adgrove.store.migrations import migrate
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Location:
 
     data: Path
     url: str | None = field(default=None, repr=False)
+    # Its stores share it, and a child process gets a copy, so that all agree during a jump.
+    clock: SteadyClock = field(default_factory=SteadyClock, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.url is not None and not self.url.startswith((_SQLITE, *_POSTGRES)):
@@ -39,7 +42,9 @@ class Location:
     def open(self, create: bool = False) -> Store:
         if self.file:
             refuse_if_moved(self.file)
-        store: Store = SqliteStore(self.file, create) if self.file else self.connect(create)
+        store: Store = (
+            SqliteStore(self.file, create, self.clock) if self.file else self.connect(create)
+        )
         try:
             migrate(store)
         except BaseException:
@@ -54,7 +59,7 @@ class Location:
         import_extra("psycopg", "postgres")
         from adgrove.store.backends.postgres.store import PostgresStore
 
-        return PostgresStore(self.url, create)
+        return PostgresStore(self.url, create, self.clock)
 
 
 def moved_note(file: Path) -> Path:

@@ -65,6 +65,10 @@ class LivePacer:
         sample = sample[-max(fresh, _SAMPLES // 4) :]
         if len(sample) < FIRST_PLAN_QUERIES:
             return None
+        if sample[0].time_s > now_s:  # The clock went back, so the sample tells no rate.
+            self._sample.clear()
+            self._stride = 1
+            return None
         per_s = (self._requests - sample[0].number) / max(now_s - sample[0].time_s, 1e-3)
         self._stride = max(1, int(per_s * _WINDOW_S / _SAMPLES))
         # Copied after the sample, so that it has a row for every sampled bidder.

@@ -21,6 +21,7 @@ from adgrove.store.backend import Store, StoreUnavailable, Transaction
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import US, to_us
+from adgrove.store.maintenance import proven_time
 from adgrove.store.opening import Location
 from adgrove.store.rollups import tally
 
@@ -42,6 +43,7 @@ class Background:
         self._threads: list[threading.Thread] = []
         self._trainer: tuple[BaseProcess, Connection] | None = None
         self._leads = False
+        self._last_tidy_s = time.monotonic()
 
     def start(self) -> None:
         chores = [(self._fold, _STEP_S), (self._train, _STEP_S), (self._tidy, _FIRST_TIDY_S)]
@@ -70,6 +72,7 @@ class Background:
                 logging.getLogger("adgrove").warning(f"Background work failed. {failure}")
 
     def _fold(self) -> None:
+        self._store.now()  # So that the clock which new workers copy has seen every jump.
         led, self._leads = self._leads, self._store.leads()
         if self._leads != led and not self._store.has_one_writer:
             change = "now" if self._leads else "no longer"
@@ -78,12 +81,14 @@ class Background:
             tally.fold(self._store, FOLD_PAUSE_S)
 
     def _tidy(self) -> None:
+        started = time.monotonic()
+        ran_s, self._last_tidy_s = started - self._last_tidy_s, started
         if not self._leads:
             return
         from adgrove.store.maintenance import tidying  # Late, because it imports Polars.
 
-        started = time.monotonic()
-        for _ in tidying.tidy(self._store, self._store.now(), self._config.retention_days):
+        proven_s = proven_time.advance(self._store, ran_s)
+        for _ in tidying.tidy(self._store, proven_s, self._config.retention_days):
             if self._stopping.wait(time.monotonic() - started):  # Rest half of the time.
                 return
             started = time.monotonic()
@@ -99,7 +104,7 @@ class Background:
             if not self._store.leads():
                 return
             with self._store.write("books") as db:
-                started = versions.training(db, placement)._replace(time_us=to_us(now()))
+                started = _last_training(db, placement, now())._replace(time_us=to_us(now()))
                 versions.note_training(db, placement, started._replace(requested=0))
             failure = self._run_trainer(placement, bool(started.requested))
             if self._stopping.is_set():
@@ -118,7 +123,7 @@ class Background:
             self._trainer = (process, ours)
         pipe = self._trainer[1]
         try:
-            pipe.send((placement, is_requested))
+            pipe.send((placement, self._store.now(), is_requested))
             while not pipe.poll(0.1):
                 if self._stopping.is_set():
                     return None
@@ -141,8 +146,14 @@ class Background:
             versions.note_training(db, placement, state)
 
 
+def _last_training(db: Transaction, placement: str, now_s: float) -> versions.Training:
+    """Forget the rows of one whose clock ran ahead, or no later row would count as new."""
+    last = versions.training(db, placement)
+    return last._replace(until_us=0, rows_used=0) if last.until_us > to_us(now_s) else last
+
+
 def is_due(db: Transaction, row: items.PlacementRow, now_s: float) -> bool:
-    last = versions.training(db, row.id)
+    last = _last_training(db, row.id, now_s)
     if last.requested:
         return True
     if row.pinned or abs(now_s - last.time_us / US) < row.settings.retrain_interval_s:
@@ -162,12 +173,12 @@ def _serve_training(location: Location, pipe: Connection) -> None:
     store = None
     while True:
         try:
-            placement, is_requested = pipe.recv()
+            placement, now_s, is_requested = pipe.recv()
         except EOFError:
             return
         try:
             store = store or location.open()
-            retrain(store, placement, store.now(), is_requested)
+            retrain(store, placement, now_s, is_requested)
         except Exception as error:
             pipe.send(f"{type(error).__name__}: {error}")
         else:

@@ -16,6 +16,7 @@ from adgrove.service.config import Config, Keys
 from adgrove.service.process.background import Background
 from adgrove.service.process.children import CONTEXT
 from adgrove.service.process.key_setup import settle_keys
+from adgrove.store.maintenance import proven_time
 
 _BACKLOG = 2048
 _STOP_S = 15
@@ -60,6 +61,7 @@ def running(config: Config) -> Iterator[Service]:
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(config.host, config.port))
         store = stack.enter_context(closing(config.location.open(create=True)))
+        config.location.clock.resume(proven_time.at_start(store), store.now())
         keys = settle_keys(store, config.location.data)
         stack.enter_context(closing(_Workers(config, keys, listener))).start()
         stack.enter_context(closing(Background(store, config))).start()

@@ -12,6 +12,7 @@ from typing import Any
 from adgrove.errors import AdgroveError
 from adgrove.store.backend import PATIENT_S, URGENT_S, Lock, StoreUnavailable, insertions
 from adgrove.store.backends.file_lock import FileLock
+from adgrove.store.clock import SteadyClock
 
 _APPLICATION_ID = 0x61646772  # "adgr"
 _BUSY_TIMEOUT_S = 3
@@ -74,9 +75,9 @@ class _Connection:
 
 class SqliteStore:
     has_one_writer = True
-    now = staticmethod(time.time)
 
-    def __init__(self, path: Path, create: bool = False) -> None:
+    def __init__(self, path: Path, create: bool = False, clock: SteadyClock | None = None) -> None:
+        self._clock = clock or SteadyClock()
         self.name, self.path = str(path), path.absolute()
         self._idle: list[_Connection] = []
         self._lead: int | None = None  # The file whose lock makes this process the leader.
@@ -94,6 +95,9 @@ class SqliteStore:
                 connection.run(f"PRAGMA application_id = {_APPLICATION_ID}")
             check_ours(connection.sqlite, path)
             connection.one("PRAGMA journal_mode = WAL")
+
+    def now(self) -> float:
+        return self._clock.read(time.time())
 
     @contextmanager
     def read(self) -> Iterator[_Connection]:

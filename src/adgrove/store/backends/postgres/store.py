@@ -14,6 +14,7 @@ from adgrove.store.backends.postgres import requirements
 from adgrove.store.backends.postgres.address import Address
 from adgrove.store.backends.postgres.heartbeat import Heartbeat
 from adgrove.store.backends.postgres.session import Session, partition_name, taking
+from adgrove.store.clock import SteadyClock
 
 _MOST_AT_ONCE = 4  # Transactions that are not urgent. A server takes only so many connections.
 _SNAPSHOT = (
@@ -25,7 +26,8 @@ _SNAPSHOT = (
 class PostgresStore:
     has_one_writer = False
 
-    def __init__(self, url: str, create: bool = False) -> None:
+    def __init__(self, url: str, create: bool, clock: SteadyClock) -> None:
+        self._clock = clock
         self._address = Address(url)
         self.name = self._address.name
         self._idle: list[Session] = []
@@ -42,7 +44,7 @@ class PostgresStore:
             raise
 
     def now(self) -> float:
-        return time.time() + self._heartbeat.clock_offset_s
+        return self._clock.read(time.time() + self._heartbeat.clock_offset_s)
 
     def read(self) -> AbstractContextManager[Session]:
         return self._patiently(_SNAPSHOT)
