@@ -175,7 +175,7 @@ def test_ordinary_kinds_of_http(serve):
             link.sendall(part)
 
 
-def test_a_repeated_head_is_read_as_the_parser_reads_it(serve):
+def test_each_request_on_a_connection_is_read_and_checked_afresh(serve):
     server, body = shop(serve()), '{"placement": "p"}'
     head = f"POST /v1/decisions HTTP/1.1\r\nauthorization: Bearer {server.keys.api}\r\n"
     known = f"{head}content-length: {len(body)}\r\n\r\n{body}"

@@ -10,14 +10,18 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import IO
+from queue import SimpleQueue
 
 
 class FileLock:
+    """While another process has the lock, a thread blocks in `flock` in the caller's place."""
+
     def __init__(self, file: int) -> None:
-        self._file = os.fdopen(file)
+        self._file = file
         self._turn = threading.Lock()  # `flock` does not tell this process's threads apart.
+        self._requests: SimpleQueue[Future[None] | None] = SimpleQueue()
         self.is_stuck = False  # A wait for another process ran out, and it still has the lock.
+        threading.Thread(target=self._wait_for_callers, args=(file,), daemon=True).start()
 
     @contextmanager
     def held(self, timeout_s: float) -> Iterator[None]:
@@ -30,19 +34,18 @@ class FileLock:
             self._release(self._file)
 
     def close(self) -> None:
-        self._file.close()
+        """The thread closes the file, since it may still be waiting on it."""
+        self._requests.put(None)
+        self._file = -1  # So that a late caller fails, and locks no other file of that number.
 
     def _lock_file(self, deadline_s: float) -> bool:
         """Unless this succeeds, the turn is given up, now or once the other process lets go."""
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
-        except BlockingIOError:
+        except OSError:  # If that was not for another's lock, the thread gets the error too.
             granted: Future[None] = Future()
-        except OSError:
-            self._turn.release()
-            raise
-        threading.Thread(target=self._wait, args=(granted,), daemon=True).start()
+        self._requests.put(granted)
         try:
             granted.result(deadline_s - time.monotonic())
         except TimeoutError:
@@ -53,24 +56,25 @@ class FileLock:
             granted.result()
         return True
 
-    def _wait(self, granted: Future[None]) -> None:
-        """Block in `flock`, and let go again if the caller has stopped waiting."""
-        try:
-            # A copy of the descriptor shares its lock, and stays valid after `close`.
-            with os.fdopen(os.dup(self._file.fileno())) as copy:
-                fcntl.flock(copy, fcntl.LOCK_EX)
+    def _wait_for_callers(self, file: int) -> None:
+        while granted := self._requests.get():
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError as error:
+                if granted.set_running_or_notify_cancel():
+                    granted.set_exception(error)
+                self._give_up_turn()
+            else:
                 if granted.set_running_or_notify_cancel():
                     granted.set_result(None)
-                else:
-                    self._release(copy)
-        except OSError as error:
-            is_awaited = granted.set_running_or_notify_cancel()
-            self.is_stuck = False
-            self._turn.release()
-            if is_awaited:
-                granted.set_exception(error)
+                else:  # The caller has stopped waiting.
+                    self._release(file)
+        os.close(file)
 
-    def _release(self, file: IO[str]) -> None:
+    def _release(self, file: int) -> None:
         fcntl.flock(file, fcntl.LOCK_UN)
+        self._give_up_turn()
+
+    def _give_up_turn(self) -> None:
         self.is_stuck = False
         self._turn.release()

@@ -90,11 +90,15 @@ class SqliteStore:
             self._writing = FileLock(open_private(path.with_name(f"{path.name}-write")))
         except OSError as error:
             raise AdgroveError(f"Cannot open a store at {path}: {error.strerror}.") from error
-        with self._as_writer() as connection:
-            if not connection.one("SELECT 1 FROM sqlite_master"):
-                connection.run(f"PRAGMA application_id = {_APPLICATION_ID}")
-            check_ours(connection.sqlite, path)
-            connection.one("PRAGMA journal_mode = WAL")
+        try:
+            with self._as_writer() as connection:
+                if not connection.one("SELECT 1 FROM sqlite_master"):
+                    connection.run(f"PRAGMA application_id = {_APPLICATION_ID}")
+                check_ours(connection.sqlite, path)
+                connection.one("PRAGMA journal_mode = WAL")
+        except BaseException:
+            self.close()
+            raise
 
     def now(self) -> float:
         return self._clock.read(time.time())
