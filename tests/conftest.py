@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from adgrove.cli.app import main
 
@@ -39,6 +41,16 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("The public data sets are absent. Set ADGROVE_DATA to their folder.")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if program is None:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("There is no chromium on PATH. On Debian: apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

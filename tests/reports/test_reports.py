@@ -6,6 +6,8 @@ import polars as pl
 import pytest
 
 import adgrove
+from adgrove.evaluation.estimates.intervals import Estimate
+from adgrove.reports.figures import reward_text
 from adgrove.reports.glossary import LEARNERS, RULES
 
 NASTY = '<script>alert("x")</script>'
@@ -136,6 +138,46 @@ def test_a_log_with_no_clicks_has_a_report_too(reported, tmp_path, command):
     (path := tmp_path / "log.csv").write_text("offer,click\n" + "a,0\nb,0\n" * 100)
     _, words = reported(command, path, "--offer", "offer", "--reward", "click")
     assert words.startswith("Too little data")
+
+
+A4_INSIDE_MARGINS = {"width": 640, "height": 970}  # CSS pixels, with margins of 20 mm.
+PAST_THE_EDGE = """() => [...document.querySelectorAll("th, td, .value, .name, p, dd, li")]
+    .filter(cell => cell.getBoundingClientRect().right > innerWidth + 1
+        || cell.scrollWidth > cell.clientWidth + 1)
+    .map(cell => cell.textContent)"""
+
+
+@pytest.mark.parametrize("command", ["evaluate", "replay", "allocate"])
+def test_on_a4_no_figure_is_cut_and_no_row_is_folded(browser, reported, tmp_path, market, command):
+    names = [f"a_long_name_with_no_space_to_break_at_{number:02}" for number in range(20)]
+    if command == "allocate":
+        bids = {"advertiser": names, "keyword": "x", "bid": 9e7, "budget": 9e8}
+        pl.DataFrame(bids).write_csv(market[0])
+        market[1].write_text("x\n" * 300)
+        reported(command, *market)
+    else:
+        amounts = np.random.default_rng(0).exponential(1e5, 800)
+        pl.DataFrame({"offer": names * 40, names[0]: amounts}).write_csv(tmp_path / "log.csv")
+        options = ["--runs", 1] if command == "replay" else ["--cost", f"{names[0]}=1234.5"]
+        reported(command, tmp_path / "log.csv", "--reward", names[0], *options)
+    with browser.new_context(viewport=A4_INSIDE_MARGINS) as context:
+        page = context.new_page()
+        page.goto((tmp_path / "report.html").as_uri())
+        rows, shown = (page.locator(f"section > .scroll tr{only}") for only in ("", ":visible"))
+        if command != "replay":
+            assert shown.count() < rows.count()
+            page.get_by_text(re.compile(r"Show \d+ more")).click()
+            assert shown.count() == rows.count()
+            page.reload()
+        page.emulate_media(media="print")
+        assert shown.count() == rows.count()
+        assert page.evaluate(PAST_THE_EDGE) == []
+
+
+def test_small_rates_keep_three_digits():
+    assert (
+        reward_text(Estimate(0.000213, 0.000198, 0.00023), "rate") == "0.0213% [0.0198%, 0.0230%]"
+    )
 
 
 def test_a_report_never_replaces_an_input(run, log, market):

@@ -8,7 +8,6 @@ import asyncio
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -21,7 +20,6 @@ from typing import NamedTuple
 import httpx
 import psutil
 import pytest
-from playwright.sync_api import sync_playwright
 
 from adgrove.service.config import Keys
 from adgrove.service.http.asgi import App
@@ -49,16 +47,6 @@ def database():
     careless = {"fsync": "off", "synchronous_commit": "off", "wal_writer_delay": "10s"}
     with closing(Database(programs, **careless)) as started:
         yield started
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if program is None:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("There is no chromium on PATH. On Debian: apt-get install chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

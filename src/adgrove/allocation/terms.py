@@ -25,7 +25,9 @@ def terms_of_sale(bids: Bids, auction: Auction, slots: int, draws_clicks: bool) 
     else:
         clicks = "An ad that is shown is charged its expected cost: its price x its click rate."
     return [
-        f"A query has {slots} slot{'s' * (slots > 1)}, at {weights} of an ad's click rate.",
+        f"A query has {slots} slots, at {weights} of an ad's click rate."
+        if auction.weights(slots) != [1]
+        else "A query has 1 slot.",
         pricing,
         clicks,
         *bids.defaults,

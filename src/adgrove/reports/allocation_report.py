@@ -24,6 +24,7 @@ def parts(result: Allocation) -> dict[str, Any]:
     headline, summary = verdict(result)
     return {
         "body": "allocation.html",
+        "appendix": "spend.html",
         "question": "Which rule earns the most from these budgets?",
         "headline": headline,
         "summary": summary,

@@ -31,12 +31,12 @@ def brief_text(value: float, measure: str = "amount") -> str:
 
 
 def reward_text(estimate: Interval | None, measure: str) -> str:
-    return _with_interval(estimate, _style(_size(estimate), measure))
+    return _with_interval(estimate, _fine_style(estimate, measure))
 
 
 def gain_text(estimate: Interval | None, measure: str) -> str:
     """A difference of rates is in points, since a percent sign would read as a relative lift."""
-    text = _with_interval(estimate, "+" + _style(_size(estimate), measure))
+    text = _with_interval(estimate, "+" + _fine_style(estimate, measure))
     return text.replace("%", " points", 1).replace("%", "")
 
 
@@ -44,13 +44,15 @@ def lift_text(estimate: Interval | None) -> str:
     return _with_interval(estimate, "+.1%")
 
 
-def _size(estimate: Interval | None) -> float:
-    return (estimate.value or estimate.high) if estimate else 0
+def _fine_style(estimate: Interval | None, measure: str) -> str:
+    """A click rate may be 0.02%, so a small rate keeps three digits."""
+    size = abs(estimate.value or estimate.high) if estimate else 0
+    if measure == "rate" and 0 < size < _SMALL_RATE:
+        return f".{min(-math.floor(math.log10(size)), _MOST_PLACES)}%"
+    return _style(size, measure)
 
 
 def _style(value: float, measure: str) -> str:
-    if measure == "rate" and 0 < abs(value) < _SMALL_RATE:
-        return f".{min(-math.floor(math.log10(abs(value))), _MOST_PLACES)}%"  # Three digits.
     styles = {"count": ",.0f", "money": ",.2f", "rate": ".2%"}
     return styles.get(measure, ",.1f" if abs(value) >= 100 else ".4g")
 

@@ -9,7 +9,9 @@ import jinja2
 from markupsafe import Markup
 
 from adgrove.money import format_rounded
-from adgrove.reports.figures import gain_text, lift_text, number_text, reward_text
+from adgrove.reports.figures import brief_text, gain_text, lift_text, number_text, reward_text
+
+_INTERVAL = re.compile(r"\[[-+0-9.,e% ]{1,60}\](?=</td>)")
 
 
 @functools.cache
@@ -24,6 +26,7 @@ def templates(*packages: str) -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(
+        brief=brief_text,
         count="{:,.0f}".format,
         figure=number_text,
         gain=gain_text,
@@ -32,8 +35,14 @@ def templates(*packages: str) -> jinja2.Environment:
         money=format_rounded,
         reward=reward_text,
         share="{:.1%}".format,
+        unbroken=_unbroken,
     )
     return environment
+
+
+def _unbroken(rows: Markup) -> Markup:
+    """Keep each interval on one line, so that on paper it wraps below its value as a whole."""
+    return Markup(_INTERVAL.sub(r'<span class="interval">\g<0></span>', rows))
 
 
 def _labeled(rows: Markup, header: Sequence[str]) -> Markup:
