@@ -46,6 +46,7 @@ class Shown(msgspec.Struct, frozen=True):
 class Decision(msgspec.Struct, frozen=True):
     id: str | None  # None if the offer is the fallback.
     offers: list[Shown]
+    group: str | None = None  # "personalized", "control" or "baseline".
 
 
 class Click(msgspec.Struct, frozen=True):
@@ -113,11 +114,14 @@ class Client:
         slots: int = 1,
         eligible: Sequence[str] | None = None,
         visitor: str | int | None = None,
+        baseline: str | Sequence[str] | None = None,
         fallback: str | None = None,
     ) -> Decision:
         """Choose offers. While the service is unavailable, return `fallback` if there is one."""
         body = {"placement": placement, "context": dict(context or {}), "query": query}
         more = {"slots": slots, "eligible": eligible, "visitor": visitor}
+        if baseline is not None:
+            more["baseline"] = baseline
         try:
             return self._post("decisions", body | more, Decision, is_repeatable=False)
         except Unavailable as error:

@@ -35,7 +35,7 @@ def location(tmp_path):
 def tokens(site):
     """Fill every table. Return a token that was clicked and one that was not."""
     site.advertise("x", "1000")
-    site.place({"ad": {"advertiser": "x", "bid": "0.30"}, "h": {}}, model="logistic")
+    site.place({"ad": {"advertiser": "x", "bid": "0.30"}, "h": {}, "i": {}}, model="logistic")
     rng = np.random.default_rng(0)
     for _ in range(2):
         requests = [{"slots": 2, "visitor": n, "context": {"é": f"\0{n % 2}"}} for n in range(50)]
