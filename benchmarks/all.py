@@ -7,7 +7,7 @@ from pathlib import Path
 
 SCRIPTS = [
     *("learning", "trees", "commands", "corners", "scale", "importing", "intervals", "campaign"),
-    *("budgets", "service", "service_stores", "dashboard", "reading"),
+    *("lift", "budgets", "service", "service_stores", "dashboard", "reading"),
 ]
 
 if __name__ == "__main__":

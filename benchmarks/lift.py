@@ -2,21 +2,33 @@
 
     python benchmarks/lift.py
 
-Visitors return (3.3 decisions on average), and a fifth of them are 21 times as keen as the rest.
-The rival group has 5% of them. Each run is looked at 60 times, from 1,000 to 300,000 visitors.
+Visitors return, and a fifth of them are 21 times as keen as the rest.
 """
 
 import math
+import random
+import tempfile
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 from sections import print_table, run_sections
 
+from adgrove.money import MICROS
+from adgrove.service.deciding.groups import Groups
 from adgrove.service.lift import interval
+from adgrove.service.lift.results import lift_of
+from adgrove.store.catalog import changes, items
+from adgrove.store.catalog.settings import PlacementSettings
+from adgrove.store.log.records import OVER_BASELINE, Group
+from adgrove.store.opening import Location
+from adgrove.store.rollups import journal, tally
 from adgrove.store.rollups.lift_sums import Cells
 
 RUNS, RATE, RIVAL_SHARE = 400, 0.01, 0.05
 LOOKS = np.geomspace(1_000, 300_000, 60).astype(int)
 MOST_DECISIONS = 40
+SHOP_RUNS, SHOPPERS, DAYS, DECISIONS_A_DAY, SHOP_RATE = 60, 6_000, 20, 750, 0.1
 ORDERS = {
     "Clicks": lambda rng, count: np.ones(count),
     "Lognormal orders, log s.d. 1": lambda rng, count: rng.lognormal(0, 1, count),
@@ -92,7 +104,7 @@ def both(figures, form="{:.1%}".format):
 
 
 def errors(_):
-    """In brackets: the same runs with no cap and no pooled variance."""
+    """The rival has 5% of the visitors. In brackets: with no cap and no pooled variance."""
     rows, rng = [], np.random.default_rng(0)
     for name, orders in ORDERS.items():
         low, high = runs(orders, 0, RUNS, rng)
@@ -113,5 +125,50 @@ def errors(_):
     print_table([*header, "+50%: found at the last look", "+50%: median visitors to find it"], rows)
 
 
+def days_of_a_shop(store, lift, orders, rng):
+    """Yield the lift over the baseline each day. Orders come two days late on average."""
+    with store.write("books") as db:
+        changes.put_placement(db, "p", PlacementSettings(goal="amount"))
+        groups, draws = Groups(items.placement(db, "p")), random.Random(0)
+    people = [rng.bytes(16) for _ in range(SHOPPERS)]
+    codes = [groups.of(own, True, draws).value for own in people]
+    rates = SHOP_RATE * rng.choice([0.2, 4.2], SHOPPERS, p=[0.8, 0.2])
+    rates *= np.where(np.equal(codes, Group.PERSONALIZED), 1 + lift, 1)
+    entries = [journal.Entry([], []) for _ in range(DAYS)]
+    for day, entry in enumerate(entries):
+        for who in rng.integers(SHOPPERS, size=DECISIONS_A_DAY).tolist():
+            rivals = OVER_BASELINE * (codes[who] != Group.CONTROL)
+            entry.served.append(journal.Served("p", day, 1, codes[who], people[who], ["a"], rivals))
+            if rng.random() < rates[who] and (due := day + rng.geometric(1 / 3) - 1) < DAYS:
+                order = journal.Event("p", day, 0, 1, codes[who], people[who], "a", rivals=rivals)
+                order.amount_micros = round(orders(rng, 1)[0] * MICROS)
+                entries[due].events.append(order)
+        with store.write() as db:
+            journal.append(db, entry)
+        tally.fold(store)
+        with store.read() as db:
+            yield lift_of(db, "p").lift_over_baseline
+
+
+def baseline(_):
+    """Through the service's own groups, journal and rollups, at the default shares."""
+    rows, rng = [], np.random.default_rng(0)
+    for name in ("Lognormal orders, log s.d. 1", "1% of orders 100 times the rest"):
+        for lift in (0, 0.5):
+            covered = claimed = 0
+            for _ in range(SHOP_RUNS):
+                with (
+                    tempfile.TemporaryDirectory() as folder,
+                    closing(Location(Path(folder)).open(create=True)) as store,
+                ):
+                    looks = list(filter(None, days_of_a_shop(store, lift, ORDERS[name], rng)))
+                covered += all(own.low < lift < own.high for own in looks)
+                claimed += any(own.low > 0 for own in looks)
+            rows.append(
+                [name, f"{lift:+.0%}", *(f"{own} of {SHOP_RUNS}" for own in (covered, claimed))]
+            )
+    print_table(["Reward", "True lift", "Every look covers", "A gain at any look"], rows)
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, errors)
+    run_sections(__doc__, errors, baseline)
