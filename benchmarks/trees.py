@@ -126,7 +126,7 @@ def scoring_rows(kind):
     batch = test_X[:4096]
     forms = [batch, batch.toarray()] if kind == "sparse" else [batch]
     rows = layout.encode(batch)
-    singles = [(row.numbers[0], row.flags) for row in (rows.take([at]) for at in range(300))]
+    singles = [rows.take([at]) for at in range(300)]
 
     def their_time(parts):
         return best_time(lambda: [m.predict(p, num_threads=1) for p in parts for m in theirs], 2)
@@ -135,7 +135,7 @@ def scoring_rows(kind):
         (
             "one",
             300,
-            lambda: [scorer.score_one(*row) for row in singles],
+            lambda: [scorer.score(row) for row in singles],
             [[forms[-1][at : at + 1] for at in range(300)]],
         ),
         ("4,096", 4096, lambda: scorer.score(layout.encode(batch)), [[form] for form in forms]),

@@ -100,19 +100,13 @@ def test_single_and_batch_choices_agree_with_the_stated_probabilities():
     assert (stated == choices.probability).all()
 
 
-def test_requests_that_wait_together_get_the_estimates_of_single_ones():
-    policy, contexts = taught(), visitors(5, np.random.default_rng(1)).to_dicts()
-    singles = np.stack([policy.estimate_one(context) for context in contexts], axis=1)
-    np.testing.assert_array_equal(policy.estimate_each(contexts), singles)
-
-
 def test_eligible_narrows_the_offers():
     policy, french = taught(), {"country": "FR"}
     assert policy.choose_one(french).offer == "shoes"
     assert policy.choose_one(french, eligible=["bags"]) == ("bags", 1.0)
     assert set(policy.choose([french] * 50, eligible={"hats", "bags"}).offer) <= {"hats", "bags"}
     assert policy.choose([french] * 2, [["hats"], ["bags"]]).offer.tolist() == ["hats", "bags"]
-    assert policy.probabilities([french], [["hats", "hats"]]).tolist() == [[0, 1, 0]]
+    assert policy.probabilities([french], [["hats"]]).tolist() == [[0, 1, 0]]
     for eligible, message in [([], "No offer is"), (["hat"], "mean 'hats'"), ("hats", "a list")]:
         with pytest.raises(AdgroveError, match=message):
             policy.choose([french], eligible)

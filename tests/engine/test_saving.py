@@ -91,8 +91,8 @@ def test_arrays_that_do_not_fit_are_refused(saved):
 
 
 def test_a_newer_format_is_named(saved):
-    newer = json.loads(members(saved)["model.json"]) | {"version": 3}
-    with pytest.raises(AdgroveError, match="format 3, which is newer"):
+    newer = json.loads(members(saved)["model.json"]) | {"version": 4}
+    with pytest.raises(AdgroveError, match="format 4, which is newer"):
         Policy.from_bytes(zipped({"model.json": json.dumps(newer)}))
 
 

@@ -83,7 +83,6 @@ in_child(learn)
 in_child(lambda: policy.choose(frame))
 in_child(lambda: policy.choose_one({{"n": "1,234.5"}}))
 in_child(lambda: policy.choose_one({{"tags": '["x"]'}}))
-in_child(lambda: policy.add_offer("c", {{"price": 1}}))
 in_child(lambda: policy.to_bytes(include_rows=True))
 in_child(lambda: Policy.from_bytes(saved))
 """
@@ -96,4 +95,4 @@ def test_forks_draw_their_own_numbers_and_never_hang():
     )
     lines = run.stdout.split()
     assert len(set(lines[:8])) == 8
-    assert lines[8:] == ["200", "refused", "200", *["refused"] * 7]
+    assert lines[8:] == ["200", "refused", "200", *["refused"] * 6]

@@ -59,7 +59,10 @@ def assert_agrees(policy, contexts, expected):
     lacking = [{key: value for key, value in own.items() if value == value} for own in records]
     close = {"rtol": 0, "atol": 1e-6 * max(1, np.abs(expected).max())}
     np.testing.assert_allclose(policy.predict(contexts), expected, **close)
-    np.testing.assert_allclose(policy.estimate_each(lacking)[0], expected, **close)
+    shelf, places = policy.shelf(), np.arange(len(policy.offers))[::-1]
+    shelf.put_all(places, map(str, policy.offers), [None] * len(places))
+    estimates = shelf.estimate(lacking, [places] * len(lacking))
+    np.testing.assert_allclose([mean for mean, _ in estimates], expected, **close)
     np.testing.assert_allclose([policy.estimate_one(own)[0] for own in records], expected, **close)
 
 

@@ -1,12 +1,13 @@
 """The rows that a policy learns from, oldest first."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from adgrove.engine.batch import Batch
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.tables import Table, fold_name
 from adgrove.tables.types.merging import alike
@@ -24,29 +25,33 @@ class Memory:
     # Whether every later row is known to have come after every earlier one.
     starts_period: Bools = field(default_factory=lambda: np.empty(0, bool))
     unfitted: int = 0  # How many of the last rows the model has not seen.
+    exposures: Floats | None = None  # None if every row is a whole showing.
+    values: tuple[dict[str, Any], ...] = ()  # Of each row's candidate. Empty if none had any.
 
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def extended(
-        self,
-        contexts: Table,
-        offers: Sequence[str],
-        rewards: Floats,
-        propensities: Floats | None,
-        in_order: bool,
-    ) -> Self:
-        names = tuple(dict.fromkeys([*self.offer_names, *offers]))
+    def extended(self, new: Batch, in_order: bool) -> Self:
+        names, size = tuple(dict.fromkeys([*self.offer_names, *new.offers])), len(new.rewards)
         codes = {name: code for code, name in enumerate(names)}
-        unknown = np.full(len(rewards), np.nan)
+        chances = np.full(size, np.nan) if new.propensities is None else new.propensities
+        exposures = None
+        if self.exposures is not None or new.exposures is not None:
+            exposures = np.append(
+                np.ones(len(self)) if self.exposures is None else self.exposures,
+                np.ones(size) if new.exposures is None else new.exposures,
+            )
+        values = self.values or new.values
         return type(self)(
-            _stacked(self.contexts, len(self), contexts),
+            _stacked(self.contexts, len(self), new.contexts),
             names,
-            np.append(self.offers, np.fromiter(map(codes.get, offers), np.int32, len(offers))),
-            np.append(self.rewards, rewards),
-            np.append(self.propensities, unknown if propensities is None else propensities),
-            np.append(self.starts_period, (np.arange(len(rewards)) == 0) | in_order),
-            self.unfitted + len(rewards),
+            np.append(self.offers, np.fromiter(map(codes.get, new.offers), np.int32, size)),
+            np.append(self.rewards, new.rewards),
+            np.append(self.propensities, chances),
+            np.append(self.starts_period, (np.arange(size) == 0) | in_order),
+            self.unfitted + size,
+            exposures,
+            values and (self.values or ({},) * len(self)) + (new.values or ({},) * size),
         )
 
     def kept(self, mask: Bools) -> Self:
@@ -63,11 +68,15 @@ class Memory:
             propensities=self.propensities[mask],
             starts_period=self.starts_period[mask],
             unfitted=min(self.unfitted, len(offers)),
+            exposures=None if self.exposures is None else self.exposures[mask],
+            values=tuple(compress(self.values, mask.tolist())),
         )
 
     def is_sound(self) -> bool:
         arrays: list[tuple[Array, str]] = [(self.offers, "i4"), (self.starts_period, "?")]
         arrays += [(self.rewards, "f8"), (self.propensities, "f8")]
+        exposures = np.ones(len(self)) if self.exposures is None else self.exposures
+        arrays.append((exposures, "f8"))
         return (
             all(
                 array.dtype == kind and array.shape == (self.offers.size,) for array, kind in arrays
@@ -75,6 +84,8 @@ class Memory:
             and (self.contexts.height == len(self) or not self.contexts.width)
             and bool(((self.offers >= 0) & (self.offers < len(self.offer_names))).all())
             and bool(np.isfinite(self.rewards).all())
+            and bool((np.isfinite(exposures) & (exposures > 0)).all())
+            and len(self.values) in (0, len(self))
         )
 
 

@@ -1,36 +1,88 @@
-"""A policy's offers, and which of them a visitor may be shown."""
+"""A policy's offers, and the candidates that a caller names among them."""
 
 from array import array
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from adgrove.errors import AdgroveError, suggest
-from adgrove.runtime.arrays import Bools
+from adgrove.features.descriptions import Description
+from adgrove.runtime.arrays import Ints
 from adgrove.tables import offer_name
 
 Label: TypeAlias = str | int
-MOST_OFFERS = 20_000
+MOST_OFFERS = 1_000_000
+OFFER = "offer"  # The key that names the offer, in a candidate with values.
+NO_VALUES: Description = {}
+
+
+class Named(NamedTuple):
+    """Each row's candidates, laid end to end."""
+
+    starts: Ints  # Each row's first candidate, then their number.
+    places: Ints
+    values: Sequence[Description] | None  # None if no candidate has any.
 
 
 class OfferList:
-    """Labels are offers as the caller wrote them. Names are their text, by which they match."""
+    """Labels are offers as the caller wrote them. Names are their text, by which they match.
+
+    An offer keeps its place while it is listed, and no other takes that place afterward. So other
+    threads may read while one changes the list.
+    """
 
     def __init__(self, offers: Iterable[Any]) -> None:
-        if not _is_collection(offers):
+        if not is_collection(offers):
             raise AdgroveError(f"The offers must be a list of names, not {offers!r}.")
-        self.labels = tuple(map(_label, offers))
-        self.names = tuple(map(offer_name, self.labels))
-        self._places = {name: place for place, name in enumerate(self.names)}
-        if len(self._places) < len(self.names):
-            twice = next(name for at, name in enumerate(self.names) if self._places[name] != at)
+        self.label_at = list(map(_label, offers))  # By place, with those since removed.
+        _check_count(len(self.label_at))
+        names = list(map(offer_name, self.label_at))
+        self._places = {name: place for place, name in enumerate(names)}
+        if len(self._places) < len(names):
+            twice = next(name for at, name in enumerate(names) if self._places[name] != at)
             raise AdgroveError(f"The offer {twice!r} is listed twice.")
-        if not 1 <= len(self.names) <= MOST_OFFERS:
-            raise AdgroveError(
-                f"A policy needs 1 to {MOST_OFFERS:,} offers, not {len(self.names):,}."
-            )
+        self._listed: list[Ints] = []  # Holds `places`, once they are worked out.
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._places)
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return tuple(map(self.label_at.__getitem__, self.places.tolist()))
+
+    @property
+    def places(self) -> Ints:
+        """The listed offers' places, ascending."""
+        if not (listed := self._listed):
+            listed.append(np.array(list(self._places.values()), np.int64))
+        return listed[0]
+
+    def check_new(self, offer: Any) -> str:
+        """Return the name of an offer that can be added."""
+        if (name := offer_name(offer)) in self._places:
+            raise AdgroveError(f"The offer {name!r} is listed twice.")
+        _check_count(len(self) + 1)
+        return name
+
+    def add(self, offer: Any) -> None:
+        name = self.check_new(offer)
+        self.label_at.append(_label(offer))
+        self._places[name], self._listed = len(self.label_at) - 1, []
+
+    def remove(self, offer: Any) -> None:
+        self.place(offer)
+        _check_count(len(self) - 1)
+        del self._places[offer_name(offer)]
+        self._listed = []
 
     def place(self, offer: Any) -> int:
         place = self._places.get(offer) if type(offer) is str else None
@@ -38,41 +90,67 @@ class OfferList:
             raise AdgroveError(f"There is no offer {name!r}. {suggest(name, self.names)}")
         return place
 
-    def mask(self, eligible: Iterable[Any]) -> Bools:
-        mask = np.zeros(len(self.names), bool)
-        mask[self._eligible_places(eligible)] = True
-        return mask
+    def candidates(self, eligible: Iterable[Any]) -> tuple[list[int], Sequence[Description] | None]:
+        """Return the places of one request's candidates, and their values if any has some."""
+        if not is_collection(eligible) or isinstance(eligible, Mapping):
+            raise AdgroveError(f"eligible must be a list of offers, not {eligible!r}.")
+        if type(eligible) is not list:  # A set's order would differ from one run to the next.
+            eligible = sorted(eligible, key=str) if isinstance(eligible, Set) else list(eligible)
+        offers, values = split_candidates(eligible)
+        if not offers:
+            raise AdgroveError("No offer is eligible, so there is nothing to choose.")
+        try:
+            places = list(map(self._places.__getitem__, offers))
+        except (KeyError, TypeError):
+            places = list(map(self.place, offers))
+        if len(set(places)) < len(places):
+            twice = Counter(places).most_common(1)[0][0]
+            raise AdgroveError(f"The candidate {self.label_at[twice]!r} is listed twice.")
+        return places, values
 
-    def masks(self, eligible: Iterable[Any], rows: int) -> Callable[[slice], Bools]:
-        """Read one list of offers for all rows, or a list for each. Return a run of rows' masks."""
-        listed = list(eligible) if _is_collection(eligible) else eligible
-        if not (isinstance(listed, list) and any(map(_is_collection, listed))):
-            shared = self.mask(listed)
-            return lambda _: shared
-        if len(listed) != rows:
-            raise AdgroveError(f"There are {rows:,} contexts but {len(listed):,} eligible lists.")
-        places, starts = array("i"), array("q", [0])
-        for own in listed:
+    def candidates_of_rows(self, eligible: Sequence[Any]) -> Named:
+        places, starts, values = array("q"), array("q", [0]), list[Description]()
+        for own in eligible:
             try:
-                places.extend(self._eligible_places(own))
+                own_places, own_values = self.candidates(own)
             except AdgroveError as error:
                 raise AdgroveError(f"Row {len(starts)}: {error}") from None
+            if own_values:
+                values += [NO_VALUES] * (len(places) - len(values))
+                values += own_values
+            places.extend(own_places)
             starts.append(len(places))
-        table = csr_array((np.ones(len(places), bool), places, starts), (rows, len(self.names)))
-        return lambda run: table[run].toarray()
-
-    def _eligible_places(self, eligible: Iterable[Any]) -> list[int]:
-        if not _is_collection(eligible):
-            raise AdgroveError(f"eligible must be a list of offers, not {eligible!r}.")
-        if not (places := [self.place(offer) for offer in eligible]):
-            raise AdgroveError("No offer is eligible, so there is nothing to choose.")
-        return places
+        if values:
+            values += [NO_VALUES] * (len(places) - len(values))
+        return Named(
+            np.frombuffer(starts, np.int64), np.frombuffer(places, np.int64), values or None
+        )
 
 
-def _is_collection(value: Any) -> bool:
+def split_candidates(candidates: list[Any]) -> tuple[list[Any], Sequence[Description] | None]:
+    """Return the candidates' offers, and each one's dict if any is a dict."""
+    kinds = set(map(type, candidates))
+    if not any(issubclass(kind, Mapping) for kind in kinds - {str, int}):
+        return candidates, None
+    if kinds == {dict}:
+        offers, values = [own.get(OFFER) for own in candidates], candidates
+    else:
+        offers = [own.get(OFFER) if isinstance(own, Mapping) else own for own in candidates]
+        values = [own if isinstance(own, Mapping) else NO_VALUES for own in candidates]
+    if None in offers:
+        raise AdgroveError(f"The candidate {candidates[offers.index(None)]!r} has no {OFFER!r}.")
+    return offers, values
+
+
+def is_collection(value: Any) -> bool:
     return type(value) is list or (
         isinstance(value, Iterable) and not isinstance(value, str | bytes)
     )
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= MOST_OFFERS:
+        raise AdgroveError(f"A policy needs 1 to {MOST_OFFERS:,} offers, not {count:,}.")
 
 
 def _label(offer: Any) -> Label:

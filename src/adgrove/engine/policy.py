@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -11,12 +12,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from adgrove.engine.learning import Learned, attribute_rows, learn_from
+from adgrove.engine.batch import Batch
+from adgrove.engine.history import History
+from adgrove.engine.learning import Learned, history_of, learn_from
 from adgrove.engine.memory import Memory
 from adgrove.engine.offer_list import Label, OfferList
 from adgrove.engine.refits import is_due
 from adgrove.engine.saved import Saved, portable, restore
 from adgrove.engine.serving import Serving
+from adgrove.engine.shelf import Shelf
 from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer, draw, draw_one
 from adgrove.features import AnyRows, Schema
@@ -27,19 +31,12 @@ from adgrove.runtime.arrays import Array, Bools, Floats
 from adgrove.runtime.files import written_whole
 from adgrove.runtime.forks import Draws, Lock, require_polars
 from adgrove.runtime.threads import thread_count
-from adgrove.tables import (
-    Log,
-    Source,
-    Stack,
-    as_offer_names,
-    as_propensities,
-    as_rewards,
-    offer_name,
-    read_table,
-)
+from adgrove.tables import Log, Source, Stack, offer_name, read_table
 
 DEFAULT_WINDOW = 250_000
-_ROWS_TO_GAUGE_CHANGE = 500
+_ROWS_TO_GAUGE_CHANGE, _CELLS_TO_GAUGE_CHANGE = 500, 1_000_000
+_MOST_REMOVED = 100_000  # Offers whose attributes are kept, and whose late outcomes are accepted.
+_OFFERS_IN_REPR = 20
 
 
 class Choice(NamedTuple):
@@ -69,6 +66,7 @@ class Policy:
     """
 
     _serving: Serving
+    _attributes: dict[str, dict[str, Any]]
 
     def __init__(
         self,
@@ -93,13 +91,13 @@ class Policy:
             raise AdgroveError(
                 f"attributes must map each offer to a dict, not be a {type(attributes).__name__}."
             )
-        described = (attributes or {}).items()
-        self._attributes = {
-            listed.names[listed.place(key)]: portable(own) for key, own in described
-        }
-        learned, memory = learn_from(Memory(), listed.names, self._attributes, self._settings)
-        self._memory: Memory | None = memory
-        self._serving = Serving(listed, learned, Explorer(explore, epsilon, temperature, floor))
+        self._attributes, self._removed = {}, OrderedDict[str, None]()
+        for offer, own in (attributes or {}).items():
+            listed.place(offer)
+            self._attributes[offer_name(offer)] = portable(own)
+        fit = learn_from(Memory(), listed, self._attributes, self._settings)
+        self._memory: Memory | None = fit.memory
+        self._serve(listed, fit.learned, Explorer(explore, epsilon, temperature, floor), None)
 
     @classmethod
     def from_log(
@@ -118,7 +116,9 @@ class Policy:
 
     def __repr__(self) -> str:
         model, explore = self._settings.name, self.explorer.name
-        return f"Policy({self.offers!r}, model={model!r}, explore={explore!r})"
+        count = len(self._serving.offers)
+        offers = repr(self.offers) if count <= _OFFERS_IN_REPR else f"<{count:,} offers>"
+        return f"Policy({offers}, model={model!r}, explore={explore!r})"
 
     @property
     def offers(self) -> list[Label]:
@@ -126,11 +126,11 @@ class Policy:
 
     @property
     def schema(self) -> Schema:
-        return self._serving.learned.schema
+        return self._serving.shelf.learned.schema
 
     @property
     def model(self) -> Model:
-        return self._serving.learned.model
+        return self._serving.shelf.learned.model
 
     @property
     def explorer(self) -> Explorer:
@@ -139,7 +139,8 @@ class Policy:
     @property
     def untried(self) -> Bools:
         """Which offers the model has no rows for."""
-        return self._serving.untried
+        serving = self._serving
+        return serving.shelf.untried(serving.offers.places)
 
     @property
     def importance(self) -> dict[str, float]:
@@ -150,45 +151,60 @@ class Policy:
     def choose_one(
         self, context: Mapping[str, Any], eligible: Iterable[Any] | None = None
     ) -> Choice:
+        """`eligible` lists candidates: offers, or dicts of "offer" and values for this request."""
         serving = self._serving
-        mask = None if eligible is None else serving.offers.mask(eligible)
-        mean, spread = serving.estimate_one(context, None)
-        probabilities = serving.explorer.probabilities(mean, spread, None, mask, serving.untried)
+        places, probabilities = serving.chances_of_one(context, eligible)
         picked = draw_one(probabilities, self._draws.rng)
-        return Choice(serving.offers.labels[picked], probabilities.item(picked))
+        return Choice(serving.offers.label_at[places.item(picked)], probabilities.item(picked))
 
     def choose(self, contexts: Source, eligible: Iterable[Any] | None = None) -> Choices:
-        """Choose for each row. `eligible` is one list of offers, or one list for each row."""
+        """Choose for each row. `eligible` is one list of candidates, or one list for each row."""
         serving, picks, chances = self._serving, [], []
-        for probabilities in serving.probabilities(contexts, eligible, self._threads):
-            picks.append(draw(probabilities, self._draws.rng))
-            chances.append(probabilities[np.arange(len(probabilities)), picks[-1]])
-        labels = np.array(serving.offers.labels, object)
-        return Choices(labels[np.concatenate(picks)], np.concatenate(chances))
+        for places, probabilities in serving.chances(contexts, eligible, self._threads):
+            picked = np.arange(len(places)), draw(probabilities, self._draws.rng)
+            picks += places[picked].tolist()
+            chances.append(probabilities[picked])
+        labels = np.array([serving.offers.label_at[place] for place in picks], object)
+        return Choices(labels, np.concatenate(chances))
 
     def probabilities(self, contexts: Source, eligible: Iterable[Any] | None = None) -> Floats:
         """Return the chance that `choose` gives each offer, as rows x offers."""
-        return np.vstack(list(self._serving.probabilities(contexts, eligible, self._threads)))
+        serving = self._serving
+        runs = list(serving.chances(contexts, eligible, self._threads))
+        table = np.zeros((sum(len(run.places) for run in runs), len(serving.offers.label_at)))
+        first = 0
+        for places, probabilities in runs:
+            rows, columns = np.nonzero(probabilities)
+            table[first + rows, places[rows, columns]] = probabilities[rows, columns]
+            first += len(places)
+        listed = serving.offers.places
+        return table if len(listed) == table.shape[1] else table.take(listed, axis=1, mode="clip")
 
     def predict(self, contexts: Source) -> Floats:
         """Return the expected reward of each offer, as rows x offers."""
-        serving = self._serving
-        return serving.predict(serving.learned.schema.encode(contexts), self._threads)
+        return self._serving.predict(contexts, self._threads)
 
     def estimate_one(
         self, context: Mapping[str, Any], drift: Drift | None = None
     ) -> tuple[Floats, Floats]:
         """Return each offer's expected reward and its uncertainty. `drift` is the encoder's."""
-        return self._serving.estimate_one(context, drift)
+        serving = self._serving
+        return serving.estimate_one(context, serving.offers.places, None, drift, None)
 
     def estimate_each(
         self, contexts: Sequence[Mapping[str, Any]], drift: Drift | None = None
     ) -> tuple[Floats, Floats]:
         """Like `estimate_one`, for a few requests that wait together, as rows x offers."""
-        serving = self._serving
-        encoded = serving.learned.schema.request_encoder.encode_each(contexts, drift)
-        mean, spread = serving.learned.model.estimate_each(*encoded)
-        return mean.take(serving.outputs, axis=1), spread.take(serving.outputs, axis=1)
+        offers, shelf, *_ = self._serving
+        found = np.array(shelf.estimate(contexts, [offers.places] * len(contexts), None, drift))
+        return found[:, 0], found[:, 1]
+
+    def shelf(self, earlier: Shelf | None = None) -> Shelf:
+        """Return the model for a caller that keeps its own list of offers.
+
+        It starts with no offers, or takes over those of an `earlier` shelf.
+        """
+        return Shelf(self._serving.shelf.learned, earlier)
 
     def learn(
         self,
@@ -198,8 +214,12 @@ class Policy:
         propensities: Iterable[Any] | None = None,
         *,
         in_order: bool = False,
+        exposures: Iterable[float] | None = None,
     ) -> None:
         """Add rows and refit, once the new rows are 5% of all, surprise, or double some offer's.
+
+        `offers` are the candidates that were shown, with any values. A row with an exposure below 1
+        is that part of a showing, as in a low slot or while its outcome may be still to come.
 
         A change in taste is looked for between calls, and also within this one if its rows are
         `in_order` of time. After an error the policy is as it was.
@@ -215,65 +235,65 @@ class Policy:
                 "so learning would replace all that it knows. Save it with include_rows=True, or "
                 "train a new one on the whole log."
             )
-        table, names = read_table(contexts, text=self.schema.text_columns), as_offer_names(offers)
-        earned = as_rewards(rewards)
-        chances = None if propensities is None else as_propensities(propensities)
-        for noun, values in (("offers", names), ("rewards", earned), ("propensities", chances)):
-            if values is not None and len(values) != table.frame.height:
-                counts = f"{table.frame.height:,} contexts but {len(values):,} {noun}"
-                raise AdgroveError(f"There are {counts}.")
+        table = read_table(contexts, text=self.schema.text_columns)
+        batch = Batch.read(table, offers, rewards, propensities, exposures)
         with self._learning:
             serving = self._serving
-            # An offer that was just removed may still report outcomes.
-            for name in sorted(set(names).difference(serving.learned.outputs)):
-                serving.offers.place(name)
-            if not names:
+            learned = serving.shelf.learned
+            with self._swapping:
+                for name in sorted(set(batch.offers)):
+                    # An offer that was removed may still report outcomes.
+                    if name not in learned.output_numbers and name not in self._removed:
+                        self._serving.offers.place(name)
+            if not batch.offers:
                 return
-            memory = self._memory.extended(table, names, earned, chances, in_order)
+            memory = self._memory.extended(batch, in_order)
             if not is_due(memory):
                 self._memory = memory
                 return
             self._fit(self._windowed(replace(memory, contexts=memory.contexts.rechunk())))
             if serving.explorer.name == "adaptive-softmax":
-                recent = table.frame.tail(_ROWS_TO_GAUGE_CHANGE).to_dicts()
-                self._adapt(serving.learned, recent or [{}])
+                self._adapt(serving, table.frame.tail(_ROWS_TO_GAUGE_CHANGE).to_dicts() or [{}])
 
     def add_offer(self, offer: Any, attributes: Mapping[str, Any] | None = None) -> None:
-        """Add an offer. It starts from what the others suggest, and gets its share of traffic."""
+        """Add an offer. It starts from what the others, and its attributes, suggest."""
         described = portable(attributes) if attributes else None
-        if described and self._memory:  # Refuse what the fit could not read, before any change.
-            attribute_rows([name := offer_name(offer)], {name: described})
         with self._swapping:
-            serving = self._serving
-            listed = OfferList([*serving.offers.labels, offer])
+            offers, shelf = self._serving.offers, self._serving.shelf
+            name = offers.check_new(offer)
             if described:
-                self._attributes = self._attributes | {listed.names[-1]: described}
-            self._serving = Serving(listed, serving.learned, serving.explorer)
-        if described:
-            with self._learning:
-                if self._memory:
-                    self._fit(self._memory)
+                self._attributes[name] = described
+            self._removed.pop(name, None)
+            shelf.put(len(offers.label_at), name, self._attributes.get(name))
+            offers.add(offer)
 
     def remove_offer(self, offer: Any) -> None:
         """Stop choosing an offer. What was learned stays, in case it is added again."""
         with self._swapping:
-            serving, labels = self._serving, self.offers
-            del labels[serving.offers.place(offer)]
-            self._serving = Serving(OfferList(labels), serving.learned, serving.explorer)
+            offers, shelf, explorer, history = self._serving
+            offers.remove(offer)
+            self._removed[offer_name(offer)] = None
+            if len(self._removed) > _MOST_REMOVED:
+                self._attributes.pop(self._removed.popitem(last=False)[0], None)
+            if len(offers.label_at) > 2 * len(offers):  # Most places are empty, so close them up.
+                self._serve(OfferList(offers.labels), shelf.learned, explorer, history)
 
     def with_offers(self, offers: Iterable[Any], explorer: Explorer | None = None) -> Self:
-        """Return a cheap copy that shares the model and chooses among `offers`, new ones too."""
+        """Return a copy that shares the model and chooses among `offers`, new ones too."""
         with self._swapping:
             serving, other = self._serving, copy.copy(self)
+            other._attributes, other._removed = dict(self._attributes), self._removed.copy()
         other._draws = copy.copy(self._draws)
         other._make_locks()
-        other._serving = Serving(OfferList(offers), serving.learned, explorer or serving.explorer)
+        explorer = explorer or serving.explorer
+        other._serve(OfferList(offers), serving.shelf.learned, explorer, serving.history)
         return other
 
     def with_learned(self, learned: Learned) -> Self:
         """Return a copy that serves a model made elsewhere, and so has no rows to learn on."""
         other = self.with_offers(self.offers)
-        other._serving, other._memory = Serving(self._serving.offers, learned, self.explorer), None
+        other._memory = None
+        other._serve(other._serving.offers, learned, self.explorer, None)
         return other
 
     def save(self, path: str | PathLike[str], include_rows: bool = False) -> None:
@@ -288,7 +308,7 @@ class Policy:
         if include_rows:
             require_polars()
         with self._swapping:
-            serving, memory, attributes = self._serving, self._memory, self._attributes
+            serving, memory, attributes = self._serving, self._memory, dict(self._attributes)
         saved = Saved(
             serving.offers.labels,
             attributes,
@@ -296,7 +316,7 @@ class Policy:
             serving.explorer,
             self._window,
             self._draws.state,
-            serving.learned,
+            serving.shelf.learned,
             memory if include_rows or not memory else None,
         )
         return pack(saved)
@@ -312,8 +332,10 @@ class Policy:
         policy._make_locks()
         policy._settings = replace(saved.settings, threads=threads)
         policy._draws, policy._window, policy._memory = draws, saved.window, saved.memory
+        offers, history = OfferList(saved.offers), history_of(saved.learned, saved.memory)
         policy._attributes = saved.attributes
-        policy._serving = Serving(OfferList(saved.offers), saved.learned, saved.explorer)
+        policy._removed = OrderedDict((own, None) for own in saved.attributes if own not in offers)
+        policy._serve(offers, saved.learned, saved.explorer, history)
         return policy
 
     @property
@@ -324,6 +346,14 @@ class Policy:
         """Choosing takes neither lock, and a change of offers does not wait for a fit."""
         self._learning = Lock()  # Held from reading the memory to replacing it.
         self._swapping = Lock()  # Held for the moment in which `_serving` is replaced.
+
+    def _serve(
+        self, offers: OfferList, learned: Learned, explorer: Explorer, history: History | None
+    ) -> None:
+        """Start on a new list of offers."""
+        shelf, names = Shelf(learned), offers.names
+        shelf.put_all(range(len(names)), names, map(self._attributes.get, names))
+        self._serving = Serving(offers, shelf, explorer, history)
 
     def _windowed(self, memory: Memory) -> Memory:
         if self._window is None or len(memory) <= self._window:
@@ -337,24 +367,27 @@ class Policy:
     def _fit(self, memory: Memory, features: tuple[Schema, AnyRows] | None = None) -> None:
         forgetful = self._window is not None
         said = self.schema.notes if self._memory else ()
-        names = self._serving.offers.names
-        learned, memory = learn_from(
-            memory, names, self._attributes, self._settings, forgetful, features
+        learned, memory, history = learn_from(
+            memory, self._serving.offers, self._attributes, self._settings, forgetful, features
         )
         with self._swapping:  # Other threads may have changed the offers meanwhile.
-            now = self._serving
-            self._serving, self._memory = Serving(now.offers, learned, now.explorer), memory
+            now, self._memory = self._serving, memory
+            self._serving = now._replace(shelf=Shelf(learned, now.shelf), history=history)
         for note in learned.schema.notes:
             if note not in said and features is None:
                 logging.getLogger("adgrove").info(note)
 
-    def _adapt(self, earlier: Learned, contexts: list[dict[str, Any]]) -> None:
-        after = self._serving
-        before = Serving(after.offers, earlier, after.explorer)
-        old, new = (s.predict(s.learned.schema.encode(contexts), 1) for s in (before, after))
+    def _adapt(self, before: Serving, contexts: list[dict[str, Any]]) -> None:
         with self._swapping:
-            explorer = after.explorer.adapted(old, new)
-            self._serving = Serving(self._serving.offers, after.learned, explorer)
+            after = self._serving
+            places = after.offers.places[: _CELLS_TO_GAUGE_CHANGE // len(contexts)]
+            shelves = Shelf(before.shelf.learned, after.shelf), after.shelf
+        old, new = (
+            np.array([mean for mean, _ in shelf.estimate(contexts, [places] * len(contexts))])
+            for shelf in shelves
+        )
+        with self._swapping:
+            self._serving = self._serving._replace(explorer=after.explorer.adapted(old, new))
 
 
 def _whole(name: str, value: Any, least: int) -> int | None:

@@ -45,7 +45,8 @@ def restore(data: bytes, name: str) -> tuple[Saved, Draws]:
     learned = saved.learned
     try:
         OfferList(saved.offers)
-        learned.model.check(learned.schema.encode([]))
+        schemas = learned.schema, learned.attribute_schema, learned.value_schema
+        learned.model.check(*(schema.encode([]) for schema in schemas))
         if len(learned.model.rates.mean) != len(set(learned.outputs)) + 1:
             raise AdgroveError("its offers do not match its model")
         if saved.memory is not None and not saved.memory.is_sound():

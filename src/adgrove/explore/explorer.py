@@ -68,8 +68,8 @@ class Explorer(Struct, frozen=True, dict=True):
         if mean.ndim == 1:
             return rules.probabilities_of_row(self.rule, mean, spread, worth, eligible, untried)
         tables = [_table(part, float, len(ones)) for part in (mean, spread, worth)]
-        mask = _table(eligible, bool, len(ones))
-        return rules.probabilities_of_rows(self.rule, *tables, mask, untried)  # type: ignore
+        masks = [_table(part, bool, len(ones)) for part in (eligible, untried)]
+        return rules.probabilities_of_rows(self.rule, *tables, *masks)
 
     def adapted(self, old_mean: Floats, new_mean: Floats) -> Self:
         """Return the explorer after a refit moved the estimates: Tokic and Palm's VDBE-Softmax.

@@ -33,11 +33,12 @@ _THOMPSON_REACH = 4.5
 def probabilities_of_rows(
     rule: Floats, mean: Floats, spread: Floats, worth: Floats, eligible: Bools, untried: Bools
 ) -> Floats:
-    """`worth` and `eligible` may have one row, which then serves for all."""
+    """`worth`, `eligible` and `untried` may have one row, which then serves for all."""
     result = np.empty(mean.shape)
     for row in range(len(mean)):
         own_worth, own_eligible = worth[row % len(worth)], eligible[row % len(eligible)]
-        own = probabilities_of_row(rule, mean[row], spread[row], own_worth, own_eligible, untried)
+        masks = own_eligible, untried[row % len(untried)]
+        own = probabilities_of_row(rule, mean[row], spread[row], own_worth, *masks)
         for offer, probability in enumerate(own):
             result[row, offer] = probability
     return result

@@ -53,7 +53,7 @@ def fit_basis(data: Observations, width: int, seed: int) -> Basis:
     rows = data.rows.in_memory()
     sample = rows.take(shuffled[shuffled < len(data)][:_SAMPLE_ROWS])
     knots, levels = _common_scale(sample.numbers)
-    numbers, shares = _levels(knots, levels, rows.numbers), rows.flag_totals() / len(data)
+    numbers, shares = levels_of(knots, levels, rows.numbers), rows.flag_totals() / len(data)
     variances = np.append(numbers.var(axis=0), _FLAG_SIZE**2 * shares * (1 - shares))
     sizes = column_sizes(data, numbers, rows.flag_matrix(), variances)
     common = np.argsort(-(variances * sizes**2)[len(knots) :], kind="stable")[:_MOST_FLAGS]
@@ -96,7 +96,7 @@ def _common_scale(numbers: Floats) -> tuple[Floats, Floats]:
 
 
 def _columns(rows: Rows, knots: Floats, levels: Floats, flags: Ints) -> Floats:
-    numbers = _levels(knots, levels, rows.numbers)
+    numbers = levels_of(knots, levels, rows.numbers)
     return np.hstack([numbers, rows.flag_matrix()[:, flags].toarray()], dtype=float)
 
 
@@ -142,7 +142,7 @@ def _k_means(points: Floats, count: int) -> Floats:
 
 
 @summing_kernel
-def _level(knots: Floats, levels: Floats, column: int, value: float) -> float:
+def level_of(knots: Floats, levels: Floats, column: int, value: float) -> float:
     """Interpolate between knots. A missing value is the middle of the scale."""
     if np.isnan(value):
         return np.float32(0)  # type: ignore[return-value]
@@ -157,11 +157,11 @@ def _level(knots: Floats, levels: Floats, column: int, value: float) -> float:
 
 
 @summing_kernel
-def _levels(knots: Floats, levels: Floats, numbers: Floats) -> Floats:
+def levels_of(knots: Floats, levels: Floats, numbers: Floats) -> Floats:
     scaled = np.empty(numbers.shape, np.float32)
     for row in range(len(numbers)):
         for column in range(numbers.shape[1]):
-            scaled[row, column] = _level(knots, levels, column, numbers[row, column])
+            scaled[row, column] = level_of(knots, levels, column, numbers[row, column])
     return scaled
 
 
@@ -175,7 +175,7 @@ def describe(basis: Basis, numbers: Floats, flags: Ints, description: Floats) ->
     for component in range(components):
         point[component] = -basis.center[component]
     for column in range(len(numbers)):
-        level = _level(knots, levels, column, numbers[column])
+        level = level_of(knots, levels, column, numbers[column])
         for component in range(components):
             point[component] += level * projection[column, component]
     for flag in flags:

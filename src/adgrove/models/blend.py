@@ -1,4 +1,8 @@
-"""Estimating every offer for one row. Batches loop over the same kernel."""
+"""Estimating candidates from the parts that each offer has of its own.
+
+The candidates of all rows lie end to end, as the model's outputs. A row's scores are the boosted
+trees' shared output, their output for each candidate, and then the forests', where those are used.
+"""
 
 import math
 from typing import NamedTuple
@@ -30,50 +34,43 @@ class Blend(NamedTuple):
 
 @undispatched
 @summing_kernel
-def estimate_row(
-    blend: Blend, numbers: Floats, flags: Ints, scores: Floats
-) -> tuple[Floats, Floats]:
-    mean, spread = np.empty(len(blend.rates)), np.empty(len(blend.rates))
-    _estimate(blend, numbers, flags, scores, mean, spread)
-    return mean, spread
-
-
-@undispatched
-@summing_kernel
-def estimate_rows(
+def estimate_blended(
     blend: Blend,
-    numbers: Floats,
-    starts: Ints,
-    flags: Ints,
+    contexts: tuple[Floats, Ints, Ints],
+    candidate_starts: Ints,
+    outputs: Ints,
     scores: Floats,
     mean: Floats,
     spread: Floats,
 ) -> None:
-    """`spread` may have no rows, which saves its cost."""
+    """`spread` may be empty, which saves its cost."""
+    numbers, starts, flags = contexts
+    shared = int(blend.weights[_BOOSTED] != 0)
+    each = shared + int(blend.weights[_FOREST] != 0)
     for row in range(len(numbers)):
-        own_flags, own_spread = flags[starts[row] : starts[row + 1]], mean[row, :0]
-        if len(spread):
-            own_spread = spread[row]
-        _estimate(blend, numbers[row], own_flags, scores[row], mean[row], own_spread)
+        first, end = candidate_starts[row], candidate_starts[row + 1]
+        _estimate(
+            blend,
+            numbers[row],
+            flags[starts[row] : starts[row + 1]],
+            outputs[first:end],
+            scores[shared * row + each * first : shared * (row + 1) + each * end],
+            mean[first:end],
+            spread[first:end],
+        )
 
 
 @undispatched
 @summing_kernel
-def imported_row(are_clicks: bool, scores: Floats) -> tuple[Floats, Floats]:
-    mean, spread = np.empty(len(scores) - 1), np.empty(len(scores) - 1)
-    for offer in range(len(mean)):
-        mean[offer], spread[offer] = _imported(scores[0] + scores[1 + offer], are_clicks)
-    return mean, spread
-
-
-@undispatched
-@summing_kernel
-def imported_rows(are_clicks: bool, scores: Floats, mean: Floats, spread: Floats) -> None:
-    for row in range(len(scores)):
-        for offer in range(mean.shape[1]):
-            mean[row, offer], doubt = _imported(scores[row, 0] + scores[row, 1 + offer], are_clicks)
+def estimate_imported(
+    are_clicks: bool, candidate_starts: Ints, scores: Floats, mean: Floats, spread: Floats
+) -> None:
+    for row in range(len(candidate_starts) - 1):
+        shared = scores[row + candidate_starts[row]]
+        for at in range(candidate_starts[row], candidate_starts[row + 1]):
+            mean[at], doubt = _imported(shared + scores[row + 1 + at], are_clicks)
             if len(spread):
-                spread[row, offer] = doubt
+                spread[at] = doubt
 
 
 @summing_kernel
@@ -88,27 +85,33 @@ def _imported(margin: float, clicks: bool) -> tuple[float, float]:
 
 @summing_kernel
 def _estimate(
-    blend: Blend, numbers: Floats, flags: Ints, scores: Floats, mean: Floats, spread: Floats
+    blend: Blend,
+    numbers: Floats,
+    flags: Ints,
+    outputs: Ints,
+    scores: Floats,
+    mean: Floats,
+    spread: Floats,
 ) -> None:
-    """`scores` holds the boosted trees' outputs, if they are used, and then the forests'."""
-    rates, weights, clicks = blend.rates, blend.weights, blend.are_clicks
-    margins, smooth = np.zeros(len(rates)), np.zeros(len(rates))
+    weights, clicks = blend.weights, blend.are_clicks
+    margins, smooth = np.zeros(len(outputs)), np.zeros(len(outputs))
     if weights[_LOGISTIC]:
-        _linear_margins(blend.linear, numbers, flags, margins)
+        _linear_margins(blend.linear, numbers, flags, outputs, margins)
     for offer in range(len(spread)):
-        spread[offer] = blend.rate_spreads[offer]
+        spread[offer] = blend.rate_spreads[outputs[offer]]
     if len(blend.smooth_weights):
         description = np.empty(blend.smooth_weights.shape[1], np.float32)
         describe(blend.basis, numbers, flags, description)
-        _smooth_estimates(blend, description, smooth, spread)
-    for offer, rate in enumerate(rates):
+        _smooth_estimates(blend, description, outputs, smooth, spread)
+    for offer, output in enumerate(outputs):
+        rate = blend.rates[output]
         total = rate
         if weights[_BOOSTED]:
             total += weights[_BOOSTED] * (_reward(scores[0] + scores[1 + offer], clicks) - rate)
         if weights[_LOGISTIC]:
             total += weights[_LOGISTIC] * (_reward(margins[offer], clicks) - rate)
         if weights[_FOREST]:
-            total += weights[_FOREST] * (scores[len(scores) - len(rates) + offer] - rate)
+            total += weights[_FOREST] * (scores[len(scores) - len(outputs) + offer] - rate)
         if weights[_SMOOTH]:
             own = min(max(smooth[offer], 0.0), 1.0) if clicks else smooth[offer]
             total += weights[_SMOOTH] * (own - rate)
@@ -125,30 +128,34 @@ def _reward(margin: float, clicks: bool) -> float:
 
 
 @summing_kernel
-def _linear_margins(linear: Linear, numbers: Floats, flags: Ints, margins: Floats) -> None:
+def _linear_margins(
+    linear: Linear, numbers: Floats, flags: Ints, outputs: Ints, margins: Floats
+) -> None:
     own, shared = linear.own, 0.0
     for column, value in enumerate(numbers):
         score = z_score(value, linear.center[column], linear.scale[column])
         shared += score * linear.shared[column]
         for offer in range(len(margins)):
-            margins[offer] += score * own[column, offer]
+            margins[offer] += score * own[column, np.uint64(outputs[offer])]
     for flag in flags:
         shared += linear.shared[len(numbers) + flag]
         slot = linear.flag_slots[flag]
         if slot >= 0:
             for offer in range(len(margins)):
-                margins[offer] += own[slot, offer]
+                margins[offer] += own[slot, np.uint64(outputs[offer])]
     for offer in range(len(margins)):
-        margins[offer] += shared + linear.bases[offer]
+        margins[offer] += shared + linear.bases[outputs[offer]]
 
 
 @summing_kernel
-def _smooth_estimates(blend: Blend, description: Floats, mean: Floats, spread: Floats) -> None:
+def _smooth_estimates(
+    blend: Blend, description: Floats, outputs: Ints, mean: Floats, spread: Floats
+) -> None:
     weights, covariances = blend.smooth_weights, blend.covariances
-    for offer in range(len(mean)):
+    for offer, output in enumerate(outputs):
         total = 0.0
         for entry in range(len(description)):
-            total += weights[offer, entry] * description[entry]
+            total += weights[np.uint64(output), entry] * description[entry]
         mean[offer] = total
     if len(spread) == 0:
         return
@@ -162,8 +169,8 @@ def _smooth_estimates(blend: Blend, description: Floats, mean: Floats, spread: F
         for column in range(np.uint64(row)):
             products[size + column] = value * leading[column]
         size += np.uint64(row)
-    for offer in range(len(spread)):
+    for offer, output in enumerate(outputs):
         variance = np.float32(0)
         for place in range(len(products)):
-            variance += covariances[offer, place] * products[place]
+            variance += covariances[np.uint64(output), place] * products[place]
         spread[offer] = math.sqrt(max(float(variance), 0.0))

@@ -1,7 +1,12 @@
-"""Fitting a named model. "auto" fits every part and blends them by their held-out predictions."""
+"""Fitting a named model.
+
+For a catalog, "auto" is the pair model. With few offers, or many rows for each, it fits the parts
+that each offer has of its own, and blends them by their held-out predictions.
+"""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +18,7 @@ from adgrove.models.linear import fit_linear
 from adgrove.models.model import PARTS, Model
 from adgrove.models.model_settings import ModelSettings
 from adgrove.models.observations import Observations
+from adgrove.models.pairs.regression import fit_pairs
 from adgrove.models.rates import Rates, fit_rates, held_out_rates
 from adgrove.models.smooth import fit_smooth
 from adgrove.runtime.arrays import Bools, Floats, Ints
@@ -20,6 +26,9 @@ from adgrove.runtime.threads import in_threads, one_blas_thread, thread_count
 from adgrove.runtime.workers import cluster
 from adgrove.trees.binning import Binning
 
+FEW_OFFERS = 50  # More than this are a catalog.
+# Up to this many offers still get parts of their own, if they average enough clicks or orders.
+_MOST_BLENDED_OFFERS, _EVENTS_TO_BLEND = 500, 150
 _FEWEST_ROWS = 10
 # These begin at rates that have seen every row, which must not pass for skill.
 _START_FROM_RATES = ("boosted", "logistic")
@@ -35,18 +44,65 @@ def fit_model(data: Observations, settings: ModelSettings) -> Model:
 
 
 def fit_and_check(data: Observations, settings: ModelSettings) -> tuple[Model, Floats]:
-    """Also return each row's prediction for its own offer, held out where that is known."""
+    """Also return each row's expected reward, from a fit without it where that is at hand."""
     return _fit(data, settings, check_all=True)
+
+
+def is_catalog(data: Observations, settings: ModelSettings) -> bool:
+    """Whether the pair model is to stand alone."""
+    tried = int(np.count_nonzero(np.bincount(data.offers)))
+    if settings.name != "auto" or tried <= FEW_OFFERS or not data.variance:
+        return False
+    return tried > _MOST_BLENDED_OFFERS or data.events() < _EVENTS_TO_BLEND * tried
 
 
 @one_blas_thread
 def _fit(data: Observations, settings: ModelSettings, check_all: bool) -> tuple[Model, Floats]:
-    data = data.tamed()
-    rates = fit_rates(data, weighted=settings.name == "rates")
-    base = held_out_rates(rates, data)
-    known = (data.are_clicks, data.rows.column_variables, data.rows.number_count, rates)
-    if settings.name == "rates" or len(data) < _FEWEST_ROWS or not data.rows.variable_count:
-        return Model(*known, np.zeros(len(PARTS))), base
+    data, is_blind = data.tamed(), settings.name == "rates"
+    if is_catalog(data, settings):
+        pairs, predictions = fit_pairs(data, stands_alone=True, is_blind=False)
+        model = _without_parts(data, fit_rates(replace(data, attributes=None)))
+        return replace(model, pairs=pairs), predictions * data.exposure_of_rows
+    rates = fit_rates(data, weighted=is_blind)
+    if is_blind or len(data) < _FEWEST_ROWS or not data.rows.variable_count:
+        model, predictions = _without_parts(data, rates), held_out_rates(rates, data)
+    elif data.exposures is None:
+        model, predictions = _fit_parts(data, rates, settings, check_all)
+    else:
+        model, predictions = _fit_parts_to_exposures(data, rates, settings, check_all)
+    is_described = data.attributes is not None or (data.values is not None and not is_blind)
+    if is_described and len(data) and data.variance:
+        model = replace(model, pairs=fit_pairs(data, stands_alone=False, is_blind=is_blind)[0])
+    return model, predictions * data.exposure_of_rows
+
+
+def _without_parts(data: Observations, rates: Rates) -> Model:
+    rows, weights = data.rows, np.zeros(len(PARTS))
+    return Model(data.are_clicks, rows.column_variables, rows.number_count, rates, weights)
+
+
+def _fit_parts_to_exposures(
+    data: Observations, rates: Rates, settings: ModelSettings, check_all: bool
+) -> tuple[Model, Floats]:
+    """The parts take only whole rows, so the pair model says how to thin the partial ones."""
+    earned = replace(data, rewards=(data.rewards != 0).astype(float))
+    _, chances = fit_pairs(earned, stands_alone=True, is_blind=False)
+    kept, whole = data.as_whole_showings(chances, settings.seed)
+    if len(whole) < _FEWEST_ROWS or not whole.variance or whole.are_clicks != data.are_clicks:
+        return _without_parts(data, rates), held_out_rates(rates, data)
+    model, held_out = _fit_parts(whole, rates, settings, check_all)
+    predictions = rates.mean[data.offers]
+    if check_all:
+        others = np.delete(np.arange(len(data)), kept)
+        predictions[others] = model.predict_shown(data.rows.take(others), data.offers[others])
+    predictions[kept] = held_out
+    return model, predictions
+
+
+def _fit_parts(
+    data: Observations, rates: Rates, settings: ModelSettings, check_all: bool
+) -> tuple[Model, Floats]:
+    base, bare = held_out_rates(rates, data), _without_parts(data, rates)
     names = PARTS if settings.name == "auto" else (settings.name,)
     folds = data.held_out_folds(settings.seed)
     checked = _blend_rows(folds)
@@ -61,12 +117,12 @@ def _fit(data: Observations, settings: ModelSettings, check_all: bool) -> tuple[
     for column, name in zip(gaps.T, names, strict=True):
         column -= rates.mean[data.offers] if name in _START_FROM_RATES else base
     if settings.name == "auto":
-        smooth_alone = Model(*known, _alone("smooth"), smooth=parts["smooth"])
+        smooth_alone = replace(bare, weights=_alone("smooth"), smooth=parts["smooth"])
         weights = _blend(data, base, gaps, _targeting(smooth_alone, data), checked)
         predictions = base + np.nan_to_num(gaps) @ weights
     else:
         weights, predictions = _alone(settings.name), base + gaps[:, 0]
-    return Model(*known, weights, **parts), predictions
+    return replace(bare, weights=weights, **parts), predictions
 
 
 def _alone(name: str) -> Floats:

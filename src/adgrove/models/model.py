@@ -1,36 +1,45 @@
-"""A fitted model: each offer's rate, plus the weighted departures of its parts from that rate."""
+"""A fitted model.
+
+With few offers it is a blend: each offer's rate, plus the weighted departures of its parts from
+that rate. The pair model then adds what candidates' values say, and scores offers with no rows.
+For a catalog the pair model stands alone.
+"""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from adgrove.errors import AdgroveError
 from adgrove.features import AnyRows, Rows
 from adgrove.models.basis import Basis
-from adgrove.models.blend import (
-    PARTS,
-    Blend,
-    estimate_row,
-    estimate_rows,
-    imported_row,
-    imported_rows,
-)
+from adgrove.models.blend import PARTS, Blend, estimate_blended, estimate_imported
 from adgrove.models.linear import Linear
+from adgrove.models.pairs.scoring import Pairs, estimate_pairs
 from adgrove.models.rates import Rates
-from adgrove.models.sets import Sets, flags_of_row, flags_of_rows
+from adgrove.models.sets import Sets, flags_of_rows
 from adgrove.models.smooth import Smooth
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.threads import in_threads
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.scoring import BLOCK_ROWS, Scorer
 
-__all__ = ["PARTS", "Model"]
+__all__ = ["PARTS", "Model", "Slates"]
 
 _CELLS_AT_ONCE = 2_000_000
-_NO_SCORES = np.empty(0)
+_NOTHING: Floats = np.empty(0)
+
+
+class Slates(NamedTuple):
+    """Each row's candidates, laid end to end."""
+
+    starts: Ints  # int64: each row's first candidate, then their number.
+    outputs: Ints  # int64: each candidate's offer, as the model numbers them.
+    tilts: Floats = _NOTHING  # From `Model.tilts`. With none, values are taken to be typical.
+    # A table to use in place of the pair model's own profiles, and each candidate's row of it.
+    profiles: tuple[Floats, Ints] | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class Model:
     smooth: Smooth | None = None
     is_imported: bool = False  # If so, the boosted trees alone give the estimates.
     sets: Sets | None = None  # If given, the trees' flags are these, and not the rows' own.
+    pairs: Pairs | None = None
 
     def estimate(self, rows: AnyRows, threads: int = 1) -> tuple[Floats, Floats]:
         """Return each offer's expected reward and its uncertainty, both rows x offers."""
@@ -58,21 +68,43 @@ class Model:
         self._fill(rows, mean, mean[:0], threads)
         return mean
 
-    def estimate_one(self, numbers: Floats, flags: Ints) -> tuple[Floats, Floats]:
-        tested = flags_of_row(self.sets, numbers) if self.sets else flags
-        scores = self._scorer.score_one(numbers, tested) if self._scorer else _NO_SCORES
-        if self.is_imported:
-            return imported_row(self.are_clicks, scores)
-        return estimate_row(self._blend, numbers, flags, scores)
+    def estimate_slates(
+        self, contexts: tuple[Floats, Ints, Ints], slates: Slates
+    ) -> tuple[Floats, Floats]:
+        """Like `estimate` for only each row's candidates, in time that follows their number.
 
-    def estimate_each(self, numbers: Floats, starts: Ints, flags: Ints) -> tuple[Floats, Floats]:
-        """Like `estimate`, with less overhead for a few rows."""
-        shape, scorer = (len(numbers), len(self.rates.mean)), self._scorer
-        mean, spread = np.empty(shape), np.empty(shape)
-        tested = flags_of_rows(self.sets, numbers) if self.sets else (starts, flags)
-        scores = scorer.score_each(numbers, *tested) if scorer else np.empty((len(mean), 0))
-        self._blend_rows((numbers, starts, flags), scores, mean, spread)
+        `contexts` are numbers, starts and flags, as in `Rows`.
+        """
+        mean, spread, scores = (
+            np.empty(len(slates.outputs)),
+            np.empty(len(slates.outputs)),
+            _NOTHING,
+        )
+        if self._scorer:
+            numbers = contexts[0]
+            tested = (numbers, *flags_of_rows(self.sets, numbers)) if self.sets else contexts
+            scores = self._scorer.score_some(tested, slates.starts, slates.outputs, *self._layout)
+        self._finish(contexts, slates, scores, mean, spread)
         return mean, spread
+
+    def predict_shown(self, rows: AnyRows, offers: Ints, values: Rows | None = None) -> Floats:
+        """Return the expected reward of one candidate in each row."""
+        mean, tilts = np.empty(len(rows)), self.tilts(values)
+        for run, part in rows.parts():
+            slates = Slates(np.arange(len(part) + 1), offers[run].astype(np.int64), tilts[run])
+            mean[run] = self.estimate_slates((part.numbers, part.starts, part.flags), slates)[0]
+        return mean
+
+    def tilts(self, values: Rows | None) -> Floats:
+        """Return how candidates' values move their margins, or nothing if they cannot."""
+        if values is None or self.pairs is None or not self.pairs.reads_values:
+            return _NOTHING
+        return self.pairs.tilts(values)
+
+    @property
+    def is_for_catalog(self) -> bool:
+        """Whether the pair model stands alone, and no part of the blend was fitted."""
+        return self.pairs is not None and self.pairs.stands_alone
 
     def only(self, name: str) -> Self:
         """Return one part as a model of its own. With too few rows for parts, that is the rates."""
@@ -96,7 +128,7 @@ class Model:
     @property
     def importance(self) -> Floats:
         """Each variable's share of what the trees' splits gained, or of the linear weights."""
-        columns = np.zeros(len(self.column_variables))
+        columns: Floats = np.zeros(len(self.column_variables))
         for trees in (self.forest, self.boosted):
             if trees and trees.column_gains.any():
                 columns += trees.column_gains[: len(columns)] / trees.column_gains.sum()
@@ -104,10 +136,12 @@ class Model:
             slots = np.append(np.arange(self.number_count), self.logistic.flag_slots)
             own = np.append((self.logistic.own**2).mean(axis=1), 0.0)
             columns = self.logistic.shared**2 + own[slots]
+        if self.pairs and self.is_for_catalog:
+            columns = self.pairs.column_importance()
         return np.bincount(self.column_variables, columns) / (columns.sum() or 1)
 
-    def check(self, like: Rows) -> None:
-        """Refuse arrays that would send a kernel out of bounds on rows shaped `like` these."""
+    def check(self, like: Rows, attributes: Rows, values: Rows) -> None:
+        """Refuse arrays that would send a kernel out of bounds on rows shaped like these."""
         rates = self.rates
         offers, numbers, flags = len(rates.mean), like.number_count, like.flag_count
         expected: list[tuple[Array, str, tuple[int, ...]]] = [
@@ -146,6 +180,7 @@ class Model:
             sound &= bool(((smooth.leading >= 0) & (smooth.leading < entries)).all())
         for array, kind, shape in expected:
             sound &= array.dtype == kind and array.shape == shape and bool(np.isfinite(array).all())
+        sound &= self.pairs is None or self.pairs.is_sound(like, attributes, values, offers)
         missing = [getattr(self, part) is None for part in PARTS]
         sound &= not self.is_imported or self.weights.tolist() == [p == "boosted" for p in PARTS]
         if not sound or self.weights[missing].any():
@@ -157,16 +192,29 @@ class Model:
         is_alone = self.forest is None and not flag_count
         return is_alone and self.sets.are_sound(trees.number_count, trees.flag_count)
 
-    def _blend_rows(
-        self, contexts: tuple[Floats, Ints, Ints], scores: Floats, mean: Floats, spread: Floats
+    def _finish(
+        self,
+        contexts: tuple[Floats, Ints, Ints],
+        slates: Slates,
+        scores: Floats,
+        mean: Floats,
+        spread: Floats,
     ) -> None:
+        """Write the estimates, given the trees' scores. `spread` may be empty."""
+        pairs, starts = self.pairs, slates.starts
         if self.is_imported:
-            imported_rows(self.are_clicks, scores, mean, spread)
-        else:
-            estimate_rows(self._blend, *contexts, scores, mean, spread)
+            estimate_imported(self.are_clicks, starts, scores, mean, spread)
+        elif not (pairs and pairs.stands_alone):
+            estimate_blended(self._blend, contexts, starts, slates.outputs, scores, mean, spread)
+        if pairs:
+            profiles, places = slates.profiles or (pairs.profiles, slates.outputs)
+            spread = spread if len(spread) else np.zeros(len(mean))
+            chosen = (starts, places, profiles, slates.tilts)
+            estimate_pairs(pairs.link, pairs.unit, pairs.visitor, contexts, *chosen, mean, spread)
 
     def _fill(self, rows: AnyRows, mean: Floats, spread: Floats, threads: int) -> None:
-        step = max(512, min(8192, _CELLS_AT_ONCE // mean.shape[1], len(rows) // threads + 1))
+        offers = mean.shape[1]
+        step = min(max(512, min(8192, len(rows) // threads + 1)), _CELLS_AT_ONCE // offers + 1)
         if self.sets:  # A row can be in thousands of sets.
             step = min(step, BLOCK_ROWS)
 
@@ -174,9 +222,12 @@ class Model:
             part = slice(start, start + step)
             some = rows.take(part).in_memory()
             tested = self.sets.flagged(some) if self.sets else some
-            scores = self._scorer.score(tested) if self._scorer else np.empty((len(some), 0))
+            scores = self._scorer.score(tested).ravel() if self._scorer else _NOTHING
+            everyone = Slates(
+                offers * np.arange(len(some) + 1), np.tile(np.arange(offers), len(some))
+            )
             contexts = (some.numbers, some.starts, some.flags)
-            self._blend_rows(contexts, scores, mean[part], spread[part])
+            self._finish(contexts, everyone, scores, mean[part].ravel(), spread[part].ravel())
 
         _ = self._scorer, self._blend  # Built once, before the threads start.
         in_threads(fill_from, range(0, len(rows), step), threads, "Scoring")
@@ -187,6 +238,13 @@ class Model:
         used = self.trimmed()
         ensembles = [trees for trees in (used.boosted, used.forest) if trees]
         return Scorer(Ensemble.join(ensembles)) if ensembles else None
+
+    @cached_property
+    def _layout(self) -> tuple[int, Ints]:
+        """How many of the scorer's outputs are shared, and where each kind of the rest starts."""
+        used, offers = self.trimmed(), len(self.rates.mean)
+        shared = int(used.boosted is not None)
+        return shared, shared + offers * np.arange(shared + (used.forest is not None))
 
     @cached_property
     def _blend(self) -> Blend:

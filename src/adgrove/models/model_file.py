@@ -16,7 +16,8 @@ from adgrove.runtime.forks import require_polars
 
 Content = TypeVar("Content")
 
-FORMAT_VERSION = 2  # It adds to version 1 what imported models need, all with defaults.
+# Version 2 added what imported models need, and 3 the pair model. All that is new has defaults.
+FORMAT_VERSION = 3
 _FORMAT = "adgrove-model"
 _LARGEST_BYTES = 16 * 2**30
 

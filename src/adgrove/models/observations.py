@@ -12,6 +12,7 @@ from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 
 _USUAL_CLICK_RATE = 0.05
 _FLUKES, _FLUKE_SIZE = 3, 20
+_MOSTLY_EARNING = 0.5
 _FOLDS = 4
 _EVENTS_TO_HOLD_OUT = 2_000
 _ROWS_TO_REFIT = 300_000
@@ -25,6 +26,11 @@ class Observations:
     offer_count: int  # Offers with no rows get a prior.
     propensities: Floats | None = None  # NaN where unknown.
     attributes: Rows | None = None  # One row for each offer.
+    # How much of a showing each row is: its expected reward is this times the true rate. A low
+    # slot is part of a showing, and so is a row whose outcome may be still to come.
+    exposures: Floats | None = None
+    values: Rows | None = None  # Those of each row's candidate.
+    history: Floats | None = None  # Columns that say what the visitor did with the offer before.
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -36,6 +42,9 @@ class Observations:
             offers=self.offers[index],
             rewards=self.rewards[index],
             propensities=None if self.propensities is None else self.propensities[index],
+            exposures=None if self.exposures is None else self.exposures[index],
+            values=None if self.values is None else self.values.take(index),
+            history=None if self.history is None else self.history[index],
         )
 
     def tamed(self) -> Self:
@@ -44,6 +53,30 @@ class Observations:
             return self
         cap = _FLUKE_SIZE * np.partition(np.abs(self.rewards), -_FLUKES - 1)[-_FLUKES - 1]
         return replace(self, rewards=np.clip(self.rewards, -cap, cap)) if cap else self
+
+    def as_whole_showings(self, chances: Floats, seed: int) -> tuple[Ints, Self]:
+        """Return some rows that have the true rates with no exposures, and their positions.
+
+        `chances` estimates how likely a whole showing is to earn anything. Rows that earned
+        nothing are thinned out, at even steps through each offer's rows, which adds little noise.
+        """
+        exposures, rewards = self.exposure_of_rows, self.rewards
+        if self.are_clicks or np.count_nonzero(rewards) < _MOSTLY_EARNING * self.showings:
+            shares = np.where(rewards, 1.0, exposures * (1 - chances) / (1 - exposures * chances))
+        else:  # Exposure may well scale such amounts, and not only their chance.
+            shares, rewards = exposures, rewards / exposures
+        order = np.argsort(self.offers, kind="stable")
+        reached = np.cumsum(shares[order]) + np.random.default_rng(seed).random()
+        kept = np.sort(order[np.diff(np.floor(reached), prepend=0) > 0])
+        return kept, replace(self, rewards=rewards, exposures=None).take(kept)
+
+    @property
+    def exposure_of_rows(self) -> Floats:
+        return np.ones(len(self)) if self.exposures is None else self.exposures
+
+    @cached_property
+    def showings(self) -> float:
+        return len(self) if self.exposures is None else float(self.exposures.sum())
 
     @cached_property
     def are_clicks(self) -> bool:
@@ -61,21 +94,23 @@ class Observations:
         if not len(self):
             return _USUAL_CLICK_RATE
         if self.are_clicks:
-            return (float(self.rewards.sum()) + 0.5) / (len(self) + 1)
-        return float(self.rewards.mean())
+            clicks = float(self.rewards.sum())
+            return (clicks + 0.5) / (max(self.showings, clicks) + 1)
+        return float(self.rewards.sum()) / self.showings
 
     @cached_property
     def variance(self) -> float:
         if self.are_clicks:
             return self.mean * (1 - self.mean)
-        return float(self.rewards.var()) or self.mean**2
+        misses = self.rewards - self.exposure_of_rows * self.mean
+        return float(misses @ misses) / self.showings or self.mean**2
 
     @property
     def effect_size(self) -> float:
         """The scale on which offers and visitors may be expected to differ."""
         if self.are_clicks:
             return min(self.mean, 0.5)
-        return min(float(np.abs(self.rewards).mean()), math.sqrt(self.variance))
+        return min(float(np.abs(self.rewards).sum()) / self.showings, math.sqrt(self.variance))
 
     def events(self, index: Array | slice = slice(None)) -> int:
         """Count the rows that teach something: the clicks, or the misses if those are rarer."""

@@ -29,9 +29,10 @@ def fit_rates(data: Observations, weighted: bool = False) -> Rates:
     """With `weighted`, use the propensities to undo the log's targeting."""
     count = data.offer_count
     weights = _weights(data) if weighted else np.ones(len(data))
-    total = np.bincount(data.offers, weights, count) + 1e-300
-    gaps = np.bincount(data.offers, weights * (data.rewards - data.mean), count) / total
-    effective_rows = total**2 / (np.bincount(data.offers, weights**2, count) + 1e-300)
+    exposures = weights * data.exposure_of_rows
+    total = np.bincount(data.offers, exposures, count) + 1e-300
+    gaps = np.bincount(data.offers, weights * data.rewards - exposures * data.mean, count) / total
+    effective_rows = total**2 / (np.bincount(data.offers, weights * exposures, count) + 1e-300)
     precision = effective_rows / data.variance
     design = _design(data)
     usual = (USUAL_DIFFERENCE * data.effect_size) ** 2
@@ -70,7 +71,9 @@ def held_out_rates(rates: Rates, data: Observations) -> Floats:
     """Return each row's offer's rate as it would be without that row."""
     leverage = np.minimum(rates.spread**2 / data.variance, 0.9)[data.offers]
     mean = rates.mean[data.offers]
-    return np.asarray(mean - leverage / (1 - leverage) * (data.rewards - mean))
+    return np.asarray(
+        mean - leverage / (1 - leverage) * (data.rewards - data.exposure_of_rows * mean)
+    )
 
 
 def _weights(data: Observations) -> Floats:

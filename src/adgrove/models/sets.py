@@ -40,13 +40,6 @@ class Sets(NamedTuple):
 
 @undispatched
 @kernel
-def flags_of_row(sets: Sets, numbers: Floats) -> Ints:
-    flags = np.empty(_count(sets, numbers), np.int32)
-    _write(sets, numbers, flags)
-    return flags
-
-
-@kernel
 def flags_of_rows(sets: Sets, numbers: Floats) -> tuple[Ints, Ints]:
     starts = np.zeros(len(numbers) + 1, np.int64)
     for row in range(len(numbers)):

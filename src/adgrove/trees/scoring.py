@@ -70,20 +70,29 @@ class Scorer:
             ensemble.scales,
         )
 
-    def score_one(self, numbers: Floats, flags: Ints) -> Floats:
-        """Return every output for one row, given as in `Rows`: contiguous float32 and int32."""
-        return _SCORE_ONE[self._packed.words.itemsize](self._packed, numbers, flags)
+    def score_some(
+        self,
+        contexts: tuple[Floats, Ints, Ints],
+        pick_starts: Ints,
+        picks: Ints,
+        shared: int,
+        shifts: Ints,
+    ) -> Floats:
+        """Score a few rows one by one, walking only the trees of the outputs that each needs.
 
-    def score_each(self, numbers: Floats, starts: Ints, flags: Ints) -> Floats:
-        """Score a few rows, one by one."""
-        scores = np.empty((len(numbers), len(self._packed.bases)))
-        _SCORE_EACH[self._packed.words.itemsize](self._packed, numbers, starts, flags, scores)
-        return scores
+        `contexts` are numbers, starts and flags, as in `Rows`. The result is flat. For each row it
+        has the first `shared` outputs, and then the row's `picks` plus each of `shifts` in turn.
+        """
+        score = _SCORE_SOME[self._packed.words.itemsize]
+        return score(self._packed, contexts, pick_starts, picks, shared, shifts)
 
     def score(self, rows: Rows, threads: int = 1, masks: Array = _ALL_ROWS) -> Floats:
         """Return rows x outputs. With `masks`, a bitset for each tree, a tree skips other rows."""
         if len(rows) < _FEWEST_BATCH_ROWS and masks is _ALL_ROWS:
-            return self.score_each(rows.numbers, rows.starts, rows.flags)
+            outputs, nothing = len(self._packed.bases), np.zeros(len(rows) + 1, np.int64)
+            contexts = rows.numbers, rows.starts, rows.flags
+            flat = self.score_some(contexts, nothing, nothing[:0], outputs, nothing[:0])
+            return flat.reshape(len(rows), outputs)
         scores = np.empty((len(rows), len(self._packed.bases)))
         step = BLOCK_ROWS * min(_BLOCKS_PER_TASK, len(rows) // (BLOCK_ROWS * threads) + 1)
 
@@ -102,25 +111,36 @@ def _test_and_jump(words: Array, node: np.uint64) -> tuple[np.uint64, np.uint64]
 
 
 @kernel
-def _score_one(trees: Packed, numbers: Floats, flags: Ints) -> Floats:
+def _score_some(
+    trees: Packed,
+    contexts: tuple[Floats, Ints, Ints],
+    pick_starts: Ints,
+    picks: Ints,
+    shared: int,
+    shifts: Ints,
+) -> Floats:
+    numbers, starts, flags = contexts
+    outputs = np.empty(shared * len(numbers) + len(shifts) * len(picks), np.int64)
+    scores, end = np.empty(len(outputs)), 0
     outcomes = np.empty(len(trees.thresholds) + 2, np.uint16)
-    scores = np.empty(len(trees.bases))
-    nodes = np.empty((4, len(trees.tree_starts)), np.uint64)
-    _evaluate_tests(trees, numbers, flags, outcomes)
-    _walk_together(trees, outcomes.view(np.uint8), nodes, scores)
+    for row in range(len(numbers)):
+        first, tree_count = end, 0
+        for output in range(shared):
+            outputs[end] = output
+            end += 1
+        for shift in shifts:
+            for at in range(pick_starts[row], pick_starts[row + 1]):
+                outputs[end] = shift + picks[at]
+                end += 1
+        for output in outputs[first:end]:
+            tree_count += trees.output_starts[output + 1] - trees.output_starts[output]
+        nodes = np.empty((4, tree_count), np.uint64)
+        _evaluate_tests(trees, numbers[row], flags[starts[row] : starts[row + 1]], outcomes)
+        _walk_together(trees, outcomes.view(np.uint8), outputs[first:end], nodes, scores[first:end])
     return scores
 
 
-@kernel
-def _score_each(trees: Packed, numbers: Floats, starts: Ints, flags: Ints, scores: Floats) -> None:
-    for row in range(len(numbers)):
-        own = _score_one(trees, numbers[row], flags[starts[row] : starts[row + 1]])
-        for output, score in enumerate(own):
-            scores[row, output] = score
-
-
-_SCORE_ONE = {word_bytes: undispatched(_score_one) for word_bytes in (2, 4)}
-_SCORE_EACH = {word_bytes: undispatched(_score_each) for word_bytes in (2, 4)}
+_SCORE_SOME = {word_bytes: undispatched(_score_some) for word_bytes in (2, 4)}
 
 
 @lean_kernel
@@ -159,11 +179,17 @@ def _advance(words: Array, passes: Array, node: np.uint64) -> tuple[np.uint64, b
 
 
 @lean_kernel
-def _walk_together(trees: Packed, passes: Array, nodes: Array, scores: Floats) -> None:
+def _walk_together(
+    trees: Packed, passes: Array, outputs: Ints, nodes: Array, scores: Floats
+) -> None:
     words, reached, walking, places, moving = trees.words, nodes[0], nodes[1], nodes[2], nodes[3]
-    count = len(trees.tree_starts) - 1
-    for tree in range(count):
-        walking[tree], places[tree] = tree, trees.tree_starts[tree]
+    count = 0
+    for output in outputs:
+        for root in trees.tree_starts[
+            trees.output_starts[output] : trees.output_starts[output + 1]
+        ]:
+            walking[count], places[count] = count, root
+            count += 1
     while count:
         for _ in range(2):  # Two rounds, and then the trees at a leaf drop out.
             for slot in range(count):
@@ -174,11 +200,13 @@ def _walk_together(trees: Packed, passes: Array, nodes: Array, scores: Floats) -
             reached[tree], walking[still], places[still] = node, tree, node
             still += moving[slot]
         count = np.int64(still)  # type: ignore[assignment]
-    for output in range(len(scores)):
-        total = 0.0
-        for leaf in reached[trees.output_starts[output] : trees.output_starts[output + 1]]:
+    end = 0
+    for place, output in enumerate(outputs):
+        first, total = end, 0.0
+        end += trees.output_starts[output + 1] - trees.output_starts[output]
+        for leaf in reached[first:end]:
             total += np.float64(trees.values[leaf])
-        scores[output] = trees.bases[output] + trees.scales[output] * total
+        scores[place] = trees.bases[output] + trees.scales[output] * total
 
 
 @kernel

@@ -92,13 +92,12 @@ class FoldPolicies:
         self._checked, self._profit, self._threads = checked, profit, settings.threads
         seen = checked.observations(train)
         default = fit_model(seen, settings)
-        self.models: dict[str, Model] = {
-            "auto": default,
-            # The blend's own forest has too few trees to stand alone.
-            "forest": fit_model(seen, replace(settings, name="forest")),
-            "boosted": default.only("boosted"),
-            "logistic": default.only("logistic"),
-        }
+        self.models: dict[str, Model] = {"auto": default}
+        for name in MODELS[1:]:
+            # A blend's forest has too few trees to stand alone, and a catalog's model has no parts.
+            is_apart = name == "forest" or default.is_for_catalog
+            own = replace(settings, name=name)
+            self.models[name] = fit_model(seen, own) if is_apart else default.only(name)
         merits = standings_of(checked.traffic.take(train), profit).merits
         self._ranks = np.unique(merits, return_inverse=True)[1][None].astype(float)
 

@@ -1,0 +1,67 @@
+"""Reading an offer's attributes, or a candidate's values. One of the wrong kind is missing."""
+
+from array import array
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from math import nan
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from adgrove.features.rows import Rows
+from adgrove.features.schema import Schema
+from adgrove.features.variables import Number
+from adgrove.runtime.arrays import Floats
+from adgrove.tables import read_table
+
+Description: TypeAlias = Mapping[str, Any]
+
+_MOST_KEYS = 200
+_NUMBERS = {int, float, bool}
+
+
+def schema_of(descriptions: Sequence[Description]) -> Schema:
+    """Learn the variables of dicts of plain values. Only the commonest keys count."""
+    keys = Counter(chain.from_iterable(descriptions))
+    if not keys:
+        return Schema()
+    kept = {key: _stray_kinds(descriptions, key) for key, _ in keys.most_common(_MOST_KEYS)}
+    if len(kept) < len(keys) or any(kept.values()):
+        descriptions = [
+            {key: cell for key, cell in own.items() if key in kept and type(cell) not in kept[key]}
+            for own in descriptions
+        ]
+    return Schema.fit(read_table(descriptions).frame)
+
+
+def _stray_kinds(descriptions: Sequence[Description], key: str) -> set[type]:
+    """If most of a key's values are numbers, return the other kinds, which would make it text."""
+    kinds = Counter(map(type, [own.get(key) for own in descriptions]))
+    del kinds[type(None)]
+    numbers = sum(kinds[kind] for kind in _NUMBERS)
+    return kinds.keys() - _NUMBERS if 2 * numbers >= kinds.total() else set()
+
+
+def encode_leniently(schema: Schema, descriptions: Sequence[Description]) -> Rows:
+    numbers = _plain_numbers(schema, descriptions)
+    if numbers is None:
+        encoded = schema.request_encoder.encode_each(descriptions, Counter())
+        return Rows(*encoded, *schema._owners)
+    return Rows(
+        numbers, np.zeros(len(numbers) + 1, np.int64), np.empty(0, np.int32), *schema._owners
+    )
+
+
+def _plain_numbers(schema: Schema, descriptions: Sequence[Description]) -> Floats | None:
+    """Read a column at a time, which is several times as fast, if every value is a number."""
+    if not all(type(variable) is Number for variable in schema.variables):
+        return None
+    numbers = np.empty((len(descriptions), len(schema.variables)), np.float32)
+    try:
+        for place, variable in enumerate(schema.variables):
+            key = variable.column
+            numbers[:, place] = array("f", [own[key] if own else nan for own in descriptions])
+    except (KeyError, TypeError, OverflowError):
+        return None
+    return numbers

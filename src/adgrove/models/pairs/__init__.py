@@ -1,0 +1,1 @@
+"""The pair model: one Bayesian regression that scores any (visitor, candidate) pair."""
