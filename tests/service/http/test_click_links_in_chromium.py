@@ -27,7 +27,7 @@ def serving(pages):
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
-def test_in_chromium_a_click_counts_after_a_prefetch(browser, serve, eventually):
+def test_a_click_counts_after_a_prefetch_and_a_repeat_does_not(browser, serve, eventually):
     server, pages = serve(), {}
 
     def count(status):
@@ -58,3 +58,11 @@ def test_in_chromium_a_click_counts_after_a_prefetch(browser, serve, eventually)
             page.get_by_role("link").click()
             page.get_by_role("heading", name="Arrived").wait_for()
             assert count("billed") == number
+
+        for _ in range(3):  # With no visitor id, the browser's cookie reveals the repeats.
+            (shown,) = server.ok("POST", "decisions", {"placement": "p"})["offers"]
+            pages["/"] = f'<a href="{server.url}/v1/go/{shown["token"]}">Ad</a>'
+            page.goto(shop.replace("127.0.0.1", "localhost"))  # Another site than the link's.
+            page.get_by_role("link").click()
+            page.get_by_role("heading", name="Arrived").wait_for()
+        assert (count("billed"), count("repeat")) == (4, 2)
