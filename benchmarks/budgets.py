@@ -106,7 +106,7 @@ def write_instance(folder, advertisers, queries):
     texts = pl.Series(stream.texts)
     columns = {
         "advertiser": pl.Series(bids.advertisers).gather(bids.advertiser),
-        "keyword": texts.gather(bids.keyword),
+        "keyword": texts.gather(bids.kind),
         "bid": bids.bid_micros / 1e6,
         "budget": bids.budget_micros[bids.advertiser] / 1e6,
     }

@@ -17,10 +17,10 @@ def places_among(top, scores):
 @pytest.mark.parametrize("bidders", [1, 3, 30])
 def test_planned_spend_shares_out_each_slot(weights, bidders):
     rng, weights = np.random.default_rng(bidders), np.array(weights, float)
-    pull, worth = rng.uniform(0.3, 1, bidders) ** 12, rng.uniform(1, 2, bidders)
+    sharp, worth = rng.uniform(0.3, 1, bidders) ** 12, rng.uniform(1, 2, bidders)
     demand = (np.array([0, bidders]), np.arange(bidders, dtype=np.int32), worth)
     unlimited, unshaded = np.full(bidders, np.inf), np.zeros(bidders)
-    spend = solve_shades(*demand, pull, np.array([5.0]), weights, unlimited, unshaded, 1)
+    spend = solve_shades(*demand, sharp, np.array([5.0]), weights, unlimited, unshaded, 1)
     drops = -np.diff(weights, append=0)
-    shares = sum(drop * places_among(top, pull) for top, drop in enumerate(drops, 1))
+    shares = sum(drop * places_among(top, sharp) for top, drop in enumerate(drops, 1))
     np.testing.assert_allclose(spend, 5 * worth * shares, rtol=1e-9)

@@ -8,6 +8,7 @@ import numpy as np
 
 from adgrove.allocation import stream
 from adgrove.allocation.bids import Bids
+from adgrove.allocation.kinds import QueryKinds
 from adgrove.allocation.readers.bid_file import as_bids
 from adgrove.allocation.stream import NOBODY
 from adgrove.allocation.stream_pacer import StreamPacer
@@ -23,7 +24,7 @@ ALGORITHMS = {
     "msvv": stream.MSVV,
     "paced": stream.PACED,
 }
-_NO_LUCK, _NO_CLOCK = np.empty((0, 0)), np.empty(0)
+_NO_DRAWS, _NO_CLOCK = np.empty((0, 0)), np.empty(0)
 
 
 class Ad(NamedTuple):
@@ -57,20 +58,20 @@ class Allocator:
         if horizon is not None and horizon < 1:
             raise AdgroveError(f"The horizon must be at least 1 query, not {horizon}.")
         bids, auction = as_bids(bids), auction or Auction()
-        self._bids = bids.playable(auction.least_bid_micros)
+        self._advertisers = bids.advertisers
+        self._kinds = QueryKinds(bids, auction.least_bid_micros)
         self._rule, self._horizon = ALGORITHMS[algorithm], horizon
         self._weights = np.array(auction.weights(slots))
-        self._reserve = auction.price_floor
+        self._price_floor = auction.price_floor
         self._rng = np.random.default_rng(seed) if draw_clicks else None
         self._accounts = np.zeros(len(bids.advertisers), ACCOUNT)
         self._accounts["budget"] = self._accounts["left"] = bids.budget_micros
         self._accounts["correction"] = self._accounts["shade"] = 1
-        self._seen = np.zeros(len(bids.keywords))
+        self._seen = np.zeros(len(self._kinds))  # Queries so far, by kind.
         self._pacer = None
         if self._rule == stream.PACED:
-            prices = self._bids.bid_micros if self._reserve == FIRST_PRICE else None
-            self._pacer = StreamPacer(self._accounts, self._bids.demand, self._weights, prices)
-            self._seen = self._pacer.seen
+            is_first_price = self._price_floor == FIRST_PRICE
+            self._pacer = StreamPacer(self._accounts, self._kinds, self._weights, is_first_price)
         self._placed_at = np.full(len(bids.advertisers), -1)
         self._progress = 0.0
         self.slots, self.queries = slots, 0
@@ -83,7 +84,7 @@ class Allocator:
     @property
     def spend(self) -> dict[str, Decimal]:
         amounts = map(to_decimal, self.spend_micros.tolist())
-        return dict(zip(self._bids.advertisers, amounts, strict=True))
+        return dict(zip(self._advertisers, amounts, strict=True))
 
     @property
     def revenue_micros(self) -> int:
@@ -103,34 +104,36 @@ class Allocator:
         """Return the ads for each query, just as `assign_one` would in turn."""
         if isinstance(queries, str):
             raise AdgroveError("assign takes a list of queries. Use assign_one for a single one.")
-        keywords = self._bids.numbered(queries)
+        kinds = self._kinds.numbered(queries)
+        if len(self._kinds) > len(self._seen):
+            self._seen = np.pad(self._seen, (0, len(self._kinds)))
         clock = None if progress is None else np.fromiter(progress, np.float64)
-        if clock is not None and (len(clock) != len(keywords) or not (clock >= 0).all()):
+        if clock is not None and (len(clock) != len(kinds) or not (clock >= 0).all()):
             raise AdgroveError("Each query needs one progress, a number from 0 to 1.")
-        names = self._bids.advertisers
+        names = self._advertisers
         return [
             [
                 Ad(names[advertiser], to_decimal(price), to_decimal(cost))
                 for advertiser, price, cost in slots
                 if advertiser != NOBODY
             ]
-            for slots in self.assign_numbered(keywords, clock).tolist()
+            for slots in self.assign_numbered(kinds, clock).tolist()
         ]
 
-    def assign_numbered(self, keywords: Ints, progress: Floats | None = None) -> Ints:
-        """Serve keywords given by number. Return queries x slots x (advertiser, price, cost)."""
-        shown = np.empty((len(keywords), len(self._weights), 3), np.int64)
+    def assign_numbered(self, kinds: Ints, progress: Floats | None = None) -> Ints:
+        """Serve queries given by kind. Return queries x slots x (advertiser, price, cost)."""
+        shown = np.empty((len(kinds), len(self._weights), 3), np.int64)
         if self._pacer is None:
-            self._serve(keywords, _NO_CLOCK, shown)
+            self._serve(kinds, _NO_CLOCK, shown)
             return shown
-        pacer, clock, done = self._pacer, self._clock(len(keywords), progress), 0
-        while done < len(keywords):
+        pacer, clock, done = self._pacer, self._clock(len(kinds), progress), 0
+        while done < len(kinds):
             if self.queries >= pacer.due_queries or clock[done] >= pacer.due_progress:
-                pacer.replan(self.queries, float(clock[done]), timed=progress is not None)
+                pacer.replan(self._seen, self.queries, float(clock[done]), progress is not None)
             stop = min(
                 done + pacer.due_queries - self.queries, int(clock.searchsorted(pacer.due_progress))
             )
-            self._serve(keywords[done:stop], clock[done:stop], shown[done:stop])
+            self._serve(kinds[done:stop], clock[done:stop], shown[done:stop])
             done = stop
         return shown
 
@@ -146,22 +149,21 @@ class Allocator:
             )
         return np.minimum(np.arange(self.queries, self.queries + queries) / self._horizon, 1.0)
 
-    def _serve(self, keywords: Ints, clock: Floats, shown: Ints) -> None:
-        bids = self._bids
+    def _serve(self, kinds: Ints, clock: Floats, shown: Ints) -> None:
         stream.serve(
-            *bids.demand,
-            bids.bid_micros,
-            bids.click_rate,
+            *self._kinds.demand,
+            self._kinds.bid_micros,
+            self._kinds.click_rate,
             self._accounts,
             self._rule,
             self._weights,
-            self._reserve,
-            keywords,
+            self._price_floor,
+            kinds,
             clock,
-            self._rng.random(shown.shape[:2]) if self._rng else _NO_LUCK,
+            self._rng.random(shown.shape[:2]) if self._rng else _NO_DRAWS,
             self._seen,
             self._placed_at,
             self.queries,
             shown,
         )
-        self.queries += len(keywords)
+        self.queries += len(kinds)

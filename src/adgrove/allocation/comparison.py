@@ -11,6 +11,7 @@ from adgrove.allocation.allocator import ALGORITHMS, Allocator
 from adgrove.allocation.assignments import Assignments
 from adgrove.allocation.bids import Bids
 from adgrove.allocation.counted import MOST_SERVED, Stream, stream_of
+from adgrove.allocation.kinds import QueryKinds
 from adgrove.allocation.optimum import upper_bound
 from adgrove.allocation.readers.bid_file import as_bids
 from adgrove.allocation.readers.query_file import Queries, read_queries
@@ -28,7 +29,7 @@ _CHECKPOINTS = 48
 _SLOTS_AT_ONCE = 1 << 16
 
 
-class _Plan(NamedTuple):
+class _Options(NamedTuple):
     """The options of `allocate`."""
 
     algorithms: Sequence[str]
@@ -64,48 +65,49 @@ def allocate(
     bids = as_bids(bids)
     listed = queries if isinstance(queries, Queries) else read_queries(queries, None, impressions)
     names = [algorithms] if isinstance(algorithms, str) else algorithms
-    plan = _Plan(
+    options = _Options(
         names, slots, horizon, period_s, auction or Auction(), draw_clicks, assignments, seed
     )
     with gathered_notes() as notes:
-        result = _compare(bids, listed, plan)
+        result = _compare(bids, listed, options)
     return replace(result, notes=[*bids.notes, *listed.notes, *notes])
 
 
-def _compare(bids: Bids, listed: Queries, plan: _Plan) -> Allocation:
-    stream, horizon = stream_of(listed, plan.seed), plan.horizon
-    queries, period_s = stream.queries, plan.period_s
+def _compare(bids: Bids, listed: Queries, options: _Options) -> Allocation:
+    stream, horizon = stream_of(listed, options.seed), options.horizon
+    queries, period_s = stream.queries, options.period_s
     if stream.scale > 1:
-        _announce_sample(stream, plan.assignments)
+        _announce_sample(stream, options.assignments)
         horizon = horizon and math.ceil(horizon / stream.scale)
+    known = QueryKinds(bids)
+    numbers, bids = known.numbered(queries.texts), known.as_bids()
     allocators = {
         name: Allocator(
             stream.bids(bids),
             name,
             horizon=len(queries.places) if horizon is None else horizon,
-            slots=plan.slots,
-            auction=plan.auction,
-            draw_clicks=plan.draw_clicks,
-            seed=plan.seed,
+            slots=options.slots,
+            auction=options.auction,
+            draw_clicks=options.draw_clicks,
+            seed=options.seed,
         )
-        for name in plan.algorithms
+        for name in options.algorithms
     }
-    numbers = bids.numbered(queries.texts)
-    keywords = numbers[queries.places]
+    kinds = numbers[queries.places]
     clock = _clock(queries, horizon, period_s)
     if "paced" in allocators and (horizon or period_s) and clock[-1] < 0.85:
         note(f"The queries end {clock[-1]:.0%} into the period: paced saves for the rest.")
-    of_rows = keywords if listed.counts is None else numbers[listed.places]
+    of_rows = kinds if listed.counts is None else numbers[listed.places]
     count, without_bidder = _count_queries(listed, of_rows)
-    bound = upper_bound(bids, of_rows, plan.auction, plan.slots, listed.counts)
+    bound = upper_bound(bids, of_rows, options.auction, options.slots, listed.counts)
     if not bound.exact:
         note("The linear program would take too long, so the optimum is a cheaper bound.")
     times = np.linspace(0, max(1.0, clock[-1]), _CHECKPOINTS + 1)
-    stops = [*clock.searchsorted(times[1:-1]).tolist(), len(keywords)]
+    stops = [*clock.searchsorted(times[1:-1]).tolist(), len(kinds)]
     timed_clock, results = clock if _is_timed(queries, period_s) else None, {}
     for name, allocator in tracked(allocators.items(), "Allocating", len(allocators)):
-        kept = Assignments(bids.advertisers, queries) if plan.assignments else None
-        results[name] = _serve(allocator, keywords, timed_clock, stops, bound.micros, kept)
+        kept = Assignments(bids.advertisers, queries) if options.assignments else None
+        results[name] = _serve(allocator, kinds, timed_clock, stops, bound.micros, kept)
         if stream.scale > 1:
             results[name] = _scaled_up(results[name], stream, bids, bound.micros)
     return Allocation(
@@ -117,8 +119,8 @@ def _compare(bids: Bids, listed: Queries, plan: _Plan) -> Allocation:
         times.tolist(),
         results,
         assumptions=[
-            *terms_of_sale(bids, plan.auction, plan.slots, plan.draw_clicks),
-            period_of(timed_clock is not None, period_s, plan.horizon),
+            *terms_of_sale(bids, options.auction, options.slots, options.draw_clicks),
+            period_of(timed_clock is not None, period_s, options.horizon),
         ],
         notes=[],
     )
@@ -150,9 +152,9 @@ def _scaled_up(sampled: RuleResult, stream: Stream, bids: Bids, optimum_micros: 
     )
 
 
-def _count_queries(queries: Queries, keywords: Ints) -> tuple[int, int]:
+def _count_queries(queries: Queries, kinds: Ints) -> tuple[int, int]:
     """Count all the queries, and those that nobody bids on."""
-    unwanted = keywords == NOBODY
+    unwanted = kinds == NOBODY
     wanted, count = map(int, np.bincount(unwanted, queries.counts, 2))
     if count > wanted:  # More likely a misread file than a real stream.
         example = queries.texts[queries.places[unwanted.argmax()]][:60]
@@ -179,7 +181,7 @@ def _clock(queries: Queries, horizon: int | None, period_s: float | None) -> Flo
 
 def _serve(
     allocator: Allocator,
-    keywords: Ints,
+    kinds: Ints,
     clock: Floats | None,
     stops: list[int],
     optimum_micros: int,
@@ -191,7 +193,7 @@ def _serve(
         while (start := allocator.queries) < stop:
             piece = slice(start, min(start + _SLOTS_AT_ONCE // allocator.slots, stop))
             progress = None if clock is None else clock[piece]
-            shown = allocator.assign_numbered(keywords[piece], progress)
+            shown = allocator.assign_numbered(kinds[piece], progress)
             filled = shown[:, :, ADVERTISER] != NOBODY
             ads += int(np.count_nonzero(filled))
             unfilled += len(shown) - int(np.count_nonzero(filled[:, 0]))

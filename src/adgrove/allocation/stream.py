@@ -22,8 +22,8 @@ GREEDY, BALANCE, MSVV, PACED = range(4)
 NOBODY = -1
 # The columns of the result, for each query and slot.
 ADVERTISER, PRICE, COST = range(3)
-# The end of a budget, in its `coin`, over which bids are chosen to leave little remainder.
-LAST_COINS = 24
+# Once a budget pays for fewer clicks than this at its `closing_bid`, bids are chosen to fit it.
+CLOSING_CLICKS = 24
 # Beyond this many bids, waiting for memory takes longer than choosing.
 _CACHED_BIDS = 50_000
 _FETCHED_QUERIES = 64
@@ -40,7 +40,7 @@ def serve(
     rule: int,
     weights: Floats,
     price_floor: int,
-    keywords: Ints,
+    kinds: Ints,
     progress: Floats,
     uniforms: Floats,
     seen: Floats,
@@ -48,7 +48,7 @@ def serve(
     served: int,
     shown: Ints,
 ) -> float:
-    """Fill `shown` for each of `keywords`, charge `accounts`, and count the keywords in `seen`.
+    """Fill `shown` for queries of these `kinds`, charge `accounts`, and count the kinds in `seen`.
 
     `price_floor` is `FIRST_PRICE` where winners pay their bids. `uniforms` holds a number for each
     query and slot to draw clicks with, or nothing to charge expected costs. `placed_at` holds the
@@ -56,20 +56,20 @@ def serve(
     The result means nothing: it keeps the compiler from dropping the reads of `_fetch`.
     """
     fetched = 0.0
-    for query in range(len(keywords)):
+    for query in range(len(kinds)):
         if len(bid) > _CACHED_BIDS and query % _FETCHED_QUERIES == 0:
-            coming = keywords[query : query + _FETCHED_QUERIES]
+            coming = kinds[query : query + _FETCHED_QUERIES]
             fetched += _fetch(starts, bidder, worth, bid, rate, accounts, coming)
-        keyword = keywords[query]
+        kind = kinds[query]
         for slot in range(len(weights)):
             shown[query, slot, ADVERTISER] = NOBODY
             shown[query, slot, PRICE] = shown[query, slot, COST] = 0
-        if keyword == NOBODY:
+        if kind == NOBODY:
             continue
-        seen[keyword] += 1
+        seen[kind] += 1
         for slot in range(len(weights)):
             winner, best, top_score, next_score = NOBODY, -1.0, 0.0, 0.0
-            for entry in range(np.uint64(starts[keyword]), np.uint64(starts[keyword + 1])):
+            for entry in range(np.uint64(starts[kind]), np.uint64(starts[kind + 1])):
                 account = accounts[np.uint64(bidder[entry])]
                 able = can_pay(account, bid[entry])
                 if slot:
@@ -105,10 +105,10 @@ def serve(
 @inlined
 def _sits_out(account: Record, bid: int, progress: float) -> bool:
     """Say whether an advertiser with traffic to spare waits: for the schedule, or a better fit."""
-    left, coin = account["left"], account["coin"]
+    left, closing = account["left"], account["closing_bid"]
     if is_ahead(left, account["budget"], bid, progress):
         return True
-    return bool(left < LAST_COINS * coin and (left - bid) % coin > left % coin)
+    return bool(left < CLOSING_CLICKS * closing and (left - bid) % closing > left % closing)
 
 
 @inlined
@@ -119,18 +119,18 @@ def _fetch(
     bid: Ints,
     rate: Floats,
     accounts: Array,
-    keywords: Ints,
+    kinds: Ints,
 ) -> float:
     """Read what these queries will need. No read waits for a choice, so cache misses overlap."""
     total = 0.0
-    for keyword in keywords:
-        first, last = starts[max(keyword, 0)], starts[keyword + 1] - 1
+    for kind in kinds:
+        first, last = starts[max(kind, 0)], starts[kind + 1] - 1
         if first <= last:
             total += worth[first] + worth[last] + rate[first] + rate[last]
             total += bid[first] + bid[last] + bidder[first] + bidder[last]
     left = 0
-    for keyword in keywords:
-        for entry in range(np.uint64(starts[max(keyword, 0)]), np.uint64(starts[keyword + 1])):
+    for kind in kinds:
+        for entry in range(np.uint64(starts[max(kind, 0)]), np.uint64(starts[kind + 1])):
             left += accounts[np.uint64(bidder[entry])]["left"]
     return total + left
 

@@ -27,7 +27,7 @@ ACCOUNT = np.dtype(
         ("shade", np.float64),  # What multiplies bid x click rate in the ranking.
         ("correction", np.float64),  # What the plan makes of MSVV's shade. 1 without a plan.
         ("throttled", np.int64),  # 1 if it sits out while it is ahead of the even schedule.
-        ("coin", np.int64),  # The bid that the end of the budget should divide by, in micros, or 0.
+        ("closing_bid", np.int64),  # The bid that should use up the last of the budget, or 0.
         ("won", np.float64),  # Bid x click rate of the ads shown, in micros.
         ("paid", np.float64),  # Price x click rate of the same ads.
     ]

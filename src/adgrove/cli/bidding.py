@@ -48,6 +48,7 @@ def bid_options(
     bid: Annotated[str | None, _bids("COL", "The column of bids.")] = None,
     budget: Annotated[str | None, _bids("COL", "The column of budgets.")] = None,
     click_rate: Annotated[str | None, _bids("COL", "The column of click rates.")] = None,
+    match_type: Annotated[str | None, _bids("COL", "The column of match types.")] = None,
     budgets: Annotated[Path | None, _bids("FILE", "A table of advertisers and budgets.")] = None,
     default_budget: Annotated[str | None, _bids("AMOUNT", "For advertisers with none.")] = None,
     default_bid: Annotated[str | None, _bids("AMOUNT", "For rows with no bid.")] = None,
@@ -58,5 +59,16 @@ def bid_options(
 ) -> "BidOptions":
     from adgrove.allocation.readers.bid_file import BidOptions
 
-    columns = (advertiser, keyword, bid, budget, click_rate)
-    return BidOptions(*columns, budgets, default_budget, default_bid, default_click_rate, keep)
+    return BidOptions(
+        advertiser=advertiser,
+        keyword=keyword,
+        bid=bid,
+        budget=budget,
+        click_rate=click_rate,
+        match_type=match_type,
+        budgets=budgets,
+        default_budget=default_budget,
+        default_bid=default_bid,
+        default_click_rate=default_click_rate,
+        keep=keep,
+    )

@@ -16,7 +16,11 @@ ROLES = {
     "bid": spellings("bid", "bid value", "bid amount", "max. cpc", "max cpc"),
     "budget": spellings("budget", "daily budget", "total budget"),
     "click_rate": spellings("click rate", "ctr", "click through rate", "click probability", "pctr"),
+    "match_type": spellings(
+        "match type", "keyword match type", "search keyword match type", "criterion type"
+    ),
 }
+_UNHEADED = ("advertiser", "keyword", "bid", "budget", "click_rate")  # In a file with no header.
 # A currency or a sign in brackets, or anything that is neither a letter nor a digit.
 _DRESSING = re.compile(r"\((?:[a-z]{3}|\W)\)$|[ _](?:usd|eur|gbp)$|[\W_]")
 
@@ -28,7 +32,7 @@ def read_bid_table(
     with rereadable(source) as source:
         table, columns = _read(source, _candidates(named, reading), reading)
         if table.options.header is False and reading.header is None:
-            note(f"{table.name} has no header, so its columns count as: {', '.join(ROLES)}.")
+            note(f"{table.name} has no header, so its columns count as: {', '.join(_UNHEADED)}.")
             reading = replace(reading, header=False)
             table, columns = _read(source, _candidates(named, reading), reading)
     for role in ROLES:
@@ -66,7 +70,8 @@ def _candidates(
     for place, (role, usual) in enumerate(ROLES.items(), 1):
         name = named[role]
         # With no header, a column that is named for one role is not counted for another.
-        if not name and reading.header is False and str(place) not in named.values():
+        is_counted = reading.header is False and role in _UNHEADED
+        if not name and is_counted and str(place) not in named.values():
             name = str(place)
         names[role] = (name,) if name else usual
     return names

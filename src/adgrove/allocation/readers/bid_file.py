@@ -9,7 +9,7 @@ import polars as pl
 from adgrove.allocation.bids import Bids
 from adgrove.allocation.readers.bid_columns import ROLES, read_bid_table, read_budget_table
 from adgrove.allocation.readers.column_values import numbered, refuse, required_text
-from adgrove.budgets.keywords import keyword_key
+from adgrove.allocation.readers.keyword_column import read_keywords
 from adgrove.errors import AdgroveError, suggest
 from adgrove.money import MAX_UNITS, MICROS, Amount, format_micros, to_micros
 from adgrove.runtime.arrays import Ints
@@ -21,7 +21,7 @@ KEEPS = ("highest", "lowest", "first", "last")
 
 @dataclass(frozen=True)
 class BidOptions:
-    """The first five name columns, where the usual names don't find them."""
+    """The first five and `match_type` name columns, where the usual names don't find them."""
 
     advertiser: str | None = None
     keyword: str | None = None
@@ -35,6 +35,7 @@ class BidOptions:
     default_click_rate: float | None = None
     keep: str | None = None
     """Which of an advertiser's conflicting bids on a keyword to keep: one of `KEEPS`."""
+    match_type: str | None = None
 
     def __post_init__(self) -> None:
         if self.keep not in (None, *KEEPS):
@@ -54,32 +55,36 @@ def read_bids(
 
 def _read(source: Source, options: BidOptions, reading: ReadOptions) -> Bids:
     named = {role: getattr(options, role) for role in ROLES}
-    optional = {"click_rate", "budget"} | ({"bid"} if options.default_bid is not None else set())
+    optional = {"click_rate", "budget", "match_type", *["bid"] * (options.default_bid is not None)}
     table, columns = read_bid_table(source, named, optional, reading)
     if table.frame.is_empty():
         raise AdgroveError(f"{table.name} has no bids.")
     advertisers, advertiser = _advertisers(table, columns["advertiser"])
-    keywords, keyword = _keywords(table, columns["keyword"])
+    found = read_keywords(table, columns["keyword"], columns.get("match_type"), advertiser)
+    if not found.keywords:
+        raise AdgroveError(f"{table.name} has no bids, since all of its keywords are negative.")
+    bidding = table.take(found.bid_rows) if found.negatives else table
     rows = pl.DataFrame(
         {
-            "advertiser": advertiser,
-            "keyword": keyword,
-            "bid": _bids(table, columns.get("bid"), options.default_bid),
-            "rate": _click_rates(table, columns.get("click_rate"), options.default_click_rate),
+            "advertiser": advertiser[found.bid_rows],
+            "keyword": found.numbers,
+            "bid": _bids(bidding, columns.get("bid"), options.default_bid),
+            "rate": _click_rates(bidding, columns.get("click_rate"), options.default_click_rate),
         }
     )
     budgets, unbudgeted = _budgets(table, columns, advertisers, advertiser, options, reading)
-    rows = _without_repeats(table, columns, rows, options.keep)
+    rows = _without_repeats(bidding, columns, rows, options.keep)
     bids = Bids.grouped(
         advertisers,
         budgets,
-        keywords,
+        found.keywords,
         keyword=rows["keyword"].to_numpy(),
         advertiser=rows["advertiser"].to_numpy(),
         bid_micros=rows["bid"].to_numpy(),
         click_rate=rows["rate"].to_numpy(),
     )
-    return replace(bids, defaults=tuple(_defaults(table, columns, options, unbudgeted)))
+    defaults = tuple(_defaults(bidding, columns, options, unbudgeted))
+    return replace(bids, negatives=found.negatives, defaults=defaults)
 
 
 def _defaults(
@@ -112,13 +117,6 @@ def _advertisers(table: Table, column: str) -> tuple[list[str], Ints]:
         name, first = next((name, first) for name, (_, first) in pairs if name != first)
         note(f"{table.name}: names such as {first!r} and {name!r} are one advertiser.")
     return [name for _, name in firsts.values()], np.array([at for at, _ in merged], int)[places]
-
-
-def _keywords(table: Table, column: str) -> tuple[dict[str, int], Ints]:
-    written, places = numbered(required_text(table, column, "keyword"))
-    numbers: dict[str, int] = {}
-    renumbered = [numbers.setdefault(keyword_key(text), len(numbers)) for text in written]
-    return numbers, np.array(renumbered)[places]
 
 
 def _micros(table: Table, column: str | None, what: str) -> pl.Series:

@@ -36,7 +36,9 @@ class Keyword(NamedTuple):
             return " ".join(f"+{word}" for word in self.spelling.split())
         if self.match == Match.PHRASE:
             return f'"{self.spelling}"'
-        is_bare = self.spelling[0].isalnum() and not self.is_negative
+        is_bare = self.spelling[0].isalnum() and not (
+            self.is_negative or _PLUS.search(self.spelling)
+        )
         return self.spelling if is_bare else f"[{self.spelling}]"
 
 

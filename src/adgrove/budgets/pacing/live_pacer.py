@@ -1,6 +1,6 @@
 """`paced` for live traffic, planned from a sample of recent requests.
 
-Each sampled request is a keyword of its own in the linear program. So one plan covers every
+Each sampled request is a kind of query of its own in the linear program. So one plan covers every
 placement, and click rates that depend on the visitor.
 """
 
@@ -30,10 +30,10 @@ _GOLDEN = (5**0.5 - 1) / 2
 _VISITS = 10_000_000  # The bids that one plan may visit, over all its rounds.
 
 
-class _Request(NamedTuple):
+class _Sampled(NamedTuple):
     time_s: float
     number: int
-    kind: Hashable
+    query: Hashable
     rows: Ints
     worth: Floats
     weights: Sequence[float]
@@ -41,9 +41,9 @@ class _Request(NamedTuple):
 
 class LivePacer:
     def __init__(self) -> None:
-        self._sample: deque[_Request] = deque(maxlen=_SAMPLES)
+        self._sample: deque[_Sampled] = deque(maxlen=_SAMPLES)
         self._requests = 0
-        self._stride = 1
+        self._stride = 1  # One request in this many is sampled.
         self._log_shade = np.zeros(0)
 
     def count_request(self) -> bool:
@@ -53,10 +53,10 @@ class LivePacer:
         return self._requests * _GOLDEN % 1 * self._stride < 1
 
     def record(
-        self, now_s: float, kind: Hashable, rows: Ints, worth: Floats, weights: Sequence[float]
+        self, now_s: float, query: Hashable, rows: Ints, worth: Floats, weights: Sequence[float]
     ) -> None:
-        """Keep the bidders' accounts and worths. A shift in the mix of `kind` counts as drift."""
-        self._sample.append(_Request(now_s, self._requests, kind, rows, worth, weights))
+        """Keep the bidders' accounts and worths. A shift in the mix of `query` counts as drift."""
+        self._sample.append(_Sampled(now_s, self._requests, query, rows, worth, weights))
 
     def plan(self, table: Callable[[], Array], now_s: float, workers: int) -> Array | None:
         """Return the live accounts with new corrections, or None for want of traffic."""
@@ -79,7 +79,7 @@ class LivePacer:
         progress = np.clip((now_s - live["day_start_s"]) / length_s, 0, 1)
         allowance = allowances(accounts, progress) * _DAY_S / length_s * live["active"]
         allowance /= relied_on(progress)
-        # Nothing holds back an advertiser who is in a hurry, or of whom little has been seen.
+        # An `asap` advertiser gets no limit, and nor does one with few bids in the sample.
         unplanned = np.bincount(demand.advertiser, minlength=len(live)) < FIRST_PLAN_QUERIES
         allowance[(allowance > 0) & (unplanned | (live["asap"] == 1))] = np.inf
         self._log_shade = np.append(self._log_shade, np.zeros(len(live) - len(self._log_shade)))
@@ -100,7 +100,7 @@ class LivePacer:
         return accounts
 
 
-def _demand(sample: list[_Request]) -> Demand:
+def _demand(sample: list[_Sampled]) -> Demand:
     return Demand(
         np.append(0, np.cumsum([len(request.rows) for request in sample])),
         np.concatenate([request.rows for request in sample]),
@@ -108,14 +108,14 @@ def _demand(sample: list[_Request]) -> Demand:
     )
 
 
-def _mean_weights(sample: list[_Request]) -> Floats:
+def _mean_weights(sample: list[_Sampled]) -> Floats:
     slots = np.concatenate([np.arange(len(request.weights)) for request in sample])
     weights = [weight for request in sample for weight in request.weights]
     return np.bincount(slots, weights) / len(sample)
 
 
-def _trust(sample: list[_Request]) -> float:
+def _trust(sample: list[_Sampled]) -> float:
     numbers: dict[Hashable, int] = {}
-    kinds = [numbers.setdefault(request.kind, len(numbers)) for request in sample]
-    recent = np.bincount(kinds[-len(kinds) // 4 :], minlength=len(numbers))
-    return forecast(np.bincount(kinds).astype(np.float64), recent.astype(np.float64), 1).trust
+    queries = [numbers.setdefault(request.query, len(numbers)) for request in sample]
+    recent = np.bincount(queries[-len(queries) // 4 :], minlength=len(numbers))
+    return forecast(np.bincount(queries).astype(np.float64), recent.astype(np.float64), 1).trust

@@ -17,7 +17,8 @@ from adgrove.runtime.jit import kernel
 
 FIRST_PLAN_QUERIES = 32
 TRUSTED = 0.5  # The trust in the forecast that it takes to hold an advertiser back.
-# Trust falls to 0 at this much drift, as Cramér's V.
+# Drift is how far the recent mix of queries is from the earlier one, as Cramér's V. Trust falls
+# to 0 at this much.
 _WILD_DRIFT = 0.7
 # From this much drift on, the forecast follows recent traffic alone.
 _CLEAR_DRIFT = 0.2
@@ -29,17 +30,17 @@ _LEAST_RELIED_ON = 0.3
 
 
 class Forecast(NamedTuple):
-    traffic: Floats  # Queries of each keyword in a whole period, at the present pace.
+    traffic: Floats  # Queries of each kind in a whole period, at the present pace.
     trust: float  # From 0, where the past says nothing of the future, to 1.
 
 
 def forecast(seen: Floats, recent: Floats, queries_per_period: float) -> Forecast:
-    """Forecast from each keyword's count in all, and in the latest part of the same traffic."""
+    """Forecast from each kind's count in all, and in the latest part of the same traffic."""
     drift, total, recent_total = _drift(seen, recent)
-    lean = min(1.0, drift / _CLEAR_DRIFT)
-    traffic = seen * ((1 - lean) * queries_per_period / total)
-    if lean:
-        traffic += recent * (lean * queries_per_period / recent_total)
+    recent_weight = min(1.0, drift / _CLEAR_DRIFT)
+    traffic = seen * ((1 - recent_weight) * queries_per_period / total)
+    if recent_weight:
+        traffic += recent * (recent_weight * queries_per_period / recent_total)
     return Forecast(traffic, max(0.0, 1 - (drift / _WILD_DRIFT) ** 2))
 
 
@@ -53,19 +54,19 @@ def relied_on(progress: Floats | float) -> Floats:
 def _drift(seen: Floats, recent: Floats) -> tuple[float, float, float]:
     """Return Cramér's V between earlier and recent queries, less chance, and the two totals."""
     total = recent_total = 0.0
-    for keyword in range(len(seen)):
-        total += seen[keyword]
-        recent_total += recent[keyword]
+    for kind in range(len(seen)):
+        total += seen[kind]
+        recent_total += recent[kind]
     share = recent_total / total
-    chi_square = keywords = 0.0
-    for keyword in range(len(seen)):
-        if seen[keyword] > 0:
-            keywords += 1
-            chi_square += (recent[keyword] - share * seen[keyword]) ** 2 / seen[keyword]
-    if not 0 < share < 1 or keywords == total:
+    chi_square = kinds = 0.0
+    for kind in range(len(seen)):
+        if seen[kind] > 0:
+            kinds += 1
+            chi_square += (recent[kind] - share * seen[kind]) ** 2 / seen[kind]
+    if not 0 < share < 1 or kinds == total:
         return 0.0, total, recent_total
-    excess = chi_square / (share * (1 - share)) - keywords - 2 * math.sqrt(2 * keywords)
-    return math.sqrt(max(excess, 0.0) / (total - keywords)), total, recent_total
+    excess = chi_square / (share * (1 - share)) - kinds - 2 * math.sqrt(2 * kinds)
+    return math.sqrt(max(excess, 0.0) / (total - kinds)), total, recent_total
 
 
 @kernel

@@ -15,7 +15,7 @@ import numpy as np
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.jit import inlined, kernel
 
-# An empty slot competes as a bid of this share of the keyword's best one.
+# An empty slot competes as a bid of this share of the best one.
 _EMPTY_SLOT = 0.01
 # Below this shade an advertiser competes with empty slots alone.
 UNWANTED = 3 * _EMPTY_SLOT
@@ -26,7 +26,10 @@ _MOMENTUM = 0.85
 
 
 class Demand(NamedTuple):
-    """Who wants which traffic. Keyword k's bids are at `starts[k]:starts[k + 1]`."""
+    """Who wants which traffic. Queries that draw the same bids are of one *kind*.
+
+    The bids on kind k are at `starts[k]:starts[k + 1]`.
+    """
 
     starts: Ints
     advertiser: Ints
@@ -35,15 +38,15 @@ class Demand(NamedTuple):
 
 @kernel
 def sharpened(starts: Ints, worth: Floats) -> Floats:
-    """Return each bid's pull: its worth over the keyword's best, to a high power."""
-    pull = np.zeros(len(worth))
-    for keyword in range(len(starts) - 1):
+    """Return each bid's worth over the best on its kind of query, to a high power."""
+    sharp_worth = np.zeros(len(worth))
+    for kind in range(len(starts) - 1):
         best = 1e-300
-        for bid in range(starts[keyword], starts[keyword + 1]):
+        for bid in range(starts[kind], starts[kind + 1]):
             best = max(best, worth[bid])
-        for bid in range(starts[keyword], starts[keyword + 1]):
-            pull[bid] = (worth[bid] / best) ** _SHARPNESS
-    return pull
+        for bid in range(starts[kind], starts[kind + 1]):
+            sharp_worth[bid] = (worth[bid] / best) ** _SHARPNESS
+    return sharp_worth
 
 
 @kernel
@@ -51,25 +54,37 @@ def solve_shades(
     starts: Ints,
     bidder: Ints,
     worth: Floats,
-    pull: Floats,
+    sharp_worth: Floats,
     traffic: Floats,
     weights: Floats,
     allowance: Floats,
     log_shade: Floats,
     rounds: int,
 ) -> Floats:
-    """Move `log_shade` toward the dual's solution, and return each advertiser's planned spend."""
+    """Move `log_shade` toward the dual's solution, and return each advertiser's planned spend.
+
+    `sharp_worth` is from `sharpened`. `traffic` counts each kind's queries in a period, and
+    `allowance` is the worth that each advertiser can afford to win in one.
+    """
     advertisers = len(allowance)
-    strength, spend, velocity = np.zeros(advertisers), np.zeros(advertisers), np.zeros(advertisers)
+    sharp_shade, spend, velocity = (
+        np.zeros(advertisers),
+        np.zeros(advertisers),
+        np.zeros(advertisers),
+    )
     for _ in range(rounds):
         for advertiser in range(advertisers):
             funded = allowance[advertiser] > 0
-            strength[advertiser] = math.exp(_SHARPNESS * log_shade[advertiser]) if funded else 0.0
+            sharp_shade[advertiser] = (
+                math.exp(_SHARPNESS * log_shade[advertiser]) if funded else 0.0
+            )
             spend[advertiser] = 0.0
         if len(weights) == 1:
-            _share_one_slot(starts, bidder, worth, pull, traffic, weights[0], strength, spend)
+            _share_one_slot(
+                starts, bidder, worth, sharp_worth, traffic, weights[0], sharp_shade, spend
+            )
         else:
-            _share_slots(starts, bidder, worth, pull, traffic, weights, strength, spend)
+            _share_slots(starts, bidder, worth, sharp_worth, traffic, weights, sharp_shade, spend)
         for advertiser in range(advertisers):
             room = (allowance[advertiser] + 1e-9) / (spend[advertiser] + 1e-9)
             step = min(max(math.log(room), -3.0), 3.0) / _SHARPNESS
@@ -86,24 +101,24 @@ def _share_one_slot(
     starts: Ints,
     bidder: Ints,
     worth: Floats,
-    pull: Floats,
+    sharp_worth: Floats,
     traffic: Floats,
     weight: float,
-    strength: Floats,
+    sharp_shade: Floats,
     spend: Floats,
 ) -> None:
     """Add up spend, where each bid gets a share of the slot in proportion to its score."""
-    for keyword in range(len(traffic)):
-        if traffic[keyword] == 0:
+    for kind in range(len(traffic)):
+        if traffic[kind] == 0:
             continue
-        bids = range(np.uint64(starts[keyword]), np.uint64(starts[keyword + 1]))
+        bids = range(np.uint64(starts[kind]), np.uint64(starts[kind + 1]))
         total = _EMPTY_SCORE
         for bid in bids:
-            total += pull[bid] * strength[np.uint64(bidder[bid])]
-        scale = traffic[keyword] * weight / total
+            total += sharp_worth[bid] * sharp_shade[np.uint64(bidder[bid])]
+        scale = traffic[kind] * weight / total
         for bid in bids:
             advertiser = np.uint64(bidder[bid])
-            spend[advertiser] += pull[bid] * strength[advertiser] * scale * worth[bid]
+            spend[advertiser] += sharp_worth[bid] * sharp_shade[advertiser] * scale * worth[bid]
 
 
 @inlined
@@ -111,10 +126,10 @@ def _share_slots(
     starts: Ints,
     bidder: Ints,
     worth: Floats,
-    pull: Floats,
+    sharp_worth: Floats,
     traffic: Floats,
     weights: Floats,
-    strength: Floats,
+    sharp_shade: Floats,
     spend: Floats,
 ) -> None:
     """Add up spend. Being among the top j pays the drop in weight from slot j to the next.
@@ -122,26 +137,26 @@ def _share_slots(
     The top j are shared in proportion to the scores, except that no bid gets more than one place.
     A bid that fills a whole place among the top j does so for every later j too.
     """
-    slots, scores = len(weights), np.empty(len(pull))
+    slots, scores = len(weights), np.empty(len(sharp_worth))
     best, below = np.empty(slots, np.int64), np.empty(slots + 1)
-    for keyword in range(len(traffic)):
-        if traffic[keyword] == 0:
+    for kind in range(len(traffic)):
+        if traffic[kind] == 0:
             continue
-        first, stop = starts[keyword], starts[keyword + 1]
+        first, stop = starts[kind], starts[kind + 1]
         for bid in range(first, stop):
-            scores[bid] = pull[bid] * strength[bidder[bid]]
+            scores[bid] = sharp_worth[bid] * sharp_shade[bidder[bid]]
         ranked = _rank(scores, first, stop, best, below)
         whole, per_score = 0, 0.0
         for top in range(1, slots + 1):
             while whole < ranked and scores[best[whole]] * (top - whole) > below[whole]:
                 bid = best[whole]
                 share = scores[bid] * per_score + weights[top - 1]
-                spend[bidder[bid]] += share * traffic[keyword] * worth[bid]
+                spend[bidder[bid]] += share * traffic[kind] * worth[bid]
                 scores[bid], whole = 0.0, whole + 1
             drop = weights[top - 1] - (weights[top] if top < slots else 0.0)
             per_score += drop * (top - whole) / below[whole]
         for bid in range(first, stop):
-            spend[bidder[bid]] += scores[bid] * per_score * traffic[keyword] * worth[bid]
+            spend[bidder[bid]] += scores[bid] * per_score * traffic[kind] * worth[bid]
 
 
 @inlined
