@@ -85,9 +85,8 @@ def test_a_statement_covers_the_days_asked_for(shop):
         shop.wait(86_400)
 
     def days(query):
-        return [
-            day["date"][-2:] for day in shop.ok("GET", f"advertisers/x/statement?{query}")["days"]
-        ]
+        path = f"advertisers/x/statement?{query}".rstrip("?")
+        return [day["date"][-2:] for day in shop.ok("GET", path)["days"]]
 
     assert days("") == ["02", "03", "04"]
     assert days("from=2020-01-01&to=2020-01-31") == []
@@ -102,6 +101,10 @@ def test_a_statement_covers_the_days_asked_for(shop):
     }.items():
         answer = shop.call("GET", f"/v1/advertisers/x/statement?{query}")
         assert (answer.status, cause in answer.message) == (400, True), answer
+        assert shop.call("GET", f"/advertisers/x/statement.csv?{query}").status == 400
+    for query, lines in {"from=2025-06-03": 3, "to=2020-01-31": 1}.items():
+        sheet = shop.call("GET", f"/advertisers/x/statement.csv?{query}").content
+        assert len(sheet.splitlines()) == lines
     described = shop.call("GET", "/openapi.json").json()["paths"]
     parameters = described["/v1/advertisers/{advertiser}/statement"]["get"]["parameters"]
     assert [own["name"] for own in parameters if own["in"] == "query"] == ["from", "to"]

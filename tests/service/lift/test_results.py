@@ -1,3 +1,5 @@
+import html
+
 import numpy as np
 import pytest
 
@@ -100,3 +102,20 @@ def test_the_lift_over_a_baseline_takes_only_the_requests_that_named_one(site):
     found = lift(site)
     assert 0.5 < found["lift_over_baseline"]["low"] < 2 < found["lift_over_baseline"]["high"] < 5
     assert found["headline"] == "control"  # With no model yet, random offers do just as well.
+
+
+def test_the_dashboard_leads_with_the_baseline_and_lists_earlier_comparisons(site):
+    def page(path):
+        return html.unescape(site.call("GET", path).content.decode())
+
+    site.place("ab", control=0, holdout=1)
+    site.decide(baseline="a")
+    site.ok("GET", "placements/p/stats")
+    assert "In shadow mode" in page("/placements/p")
+    site.place([], holdout=0.5)
+    requests = [{"visitor": n, "baseline": "a"} for n in range(1500)]
+    site.visit(requests, lambda _, offer, __: {"a": 0.1, "b": 0.5}[offer], np.random.default_rng(0))
+    value = lift(site)["lift_over_baseline"]["value"]
+    assert f"The click rate is {value:.0%} above the baseline's." in page("/placements/p")
+    assert "2025-06-02 to 2025-06-02" in page("/placements/p")
+    assert '"Compared with">baseline<' in page("/")

@@ -16,6 +16,8 @@ from adgrove.money import MICROS, format_micros
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Point, Series
 from adgrove.service.dashboard.visit import Visit
+from adgrove.service.http.catalog_messages import Dates
+from adgrove.service.http.endpoints import query_of
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import items
@@ -37,7 +39,9 @@ async def spend(visit: Visit, advertiser: str) -> Response:
 
 async def statement(visit: Visit, advertiser: str) -> Response:
     await visit.worker.read(items.advertiser, advertiser, True)
-    bills = await visit.worker.read(ledger.statement, advertiser)
+    dates = query_of(Dates, visit.request.scope)
+    every = await visit.worker.read(ledger.statement, advertiser)
+    bills = [bill for bill in every if dates.includes(bill.date)]
     name = f"attachment; filename*=UTF-8''statement-{quote(advertiser, safe='')}.csv"
     text = await asyncio.to_thread(_csv, advertiser, bills)
     return Response(text, media_type="text/csv", headers={"content-disposition": name})

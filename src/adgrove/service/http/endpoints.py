@@ -5,7 +5,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -18,6 +18,8 @@ from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.catalog.changes import from_form
 from adgrove.store.refusals import Refusal
+
+Query = TypeVar("Query", bound=msgspec.Struct)
 
 MAX_BODY_BYTES = 1 << 20
 STORE_FAILED = "The store cannot be reached or written. Try again."
@@ -58,8 +60,8 @@ class Route:
     """The handler takes the worker, then by name the path's parts, `query`, `body` and `scope`.
 
     Its annotations and docstring are also the route's OpenAPI description. `query` is a struct of
-    the query parameters. Others are refused, except where no key is needed: sites and browsers add
-    their own to public links.
+    the query parameters. Without it a route refuses any, unless it needs no key: sites and browsers
+    add their own to public links.
     """
 
     method: str
@@ -74,6 +76,10 @@ class Route:
     @property
     def hints(self) -> dict[str, Any]:
         return get_type_hints(self.handler) | ({"body": self.body} if self.body else {})
+
+
+class _NoQuery(msgspec.Struct):
+    pass
 
 
 class _Request(NamedTuple):
@@ -99,9 +105,9 @@ class Endpoint:
             self._admit(route, scope)
             arguments = _path_parameters(scope["path_params"]) if "path_params" in scope else {}
             if request.query:
-                arguments["query"] = from_form(request.query, _query(request, scope))
-            elif scope["query_string"]:
-                _query(request, scope)
+                arguments["query"] = query_of(request.query, scope)
+            elif scope["query_string"] and route.access != "anyone":
+                query_of(_NoQuery, scope)
             if decode:
                 arguments["body"] = decoded(decode, await _body(receive, route.max_body_bytes))
             if request.wants_scope:
@@ -169,18 +175,17 @@ def _request_of(route: Route) -> _Request:
     return _Request(route, decode, hints.get("query"), "scope" in hints)
 
 
-def _query(request: _Request, scope: Scope) -> dict[str, str]:
-    """Return the parameters that the route knows, and refuse any other."""
-    known, given = request.query.__struct_encode_fields__ if request.query else (), {}
+def query_of(kind: type[Query], scope: Scope) -> Query:
+    """Read the query parameters that are fields of `kind`, and refuse any other."""
+    known, given = kind.__struct_encode_fields__, {}
     for name, value in parse_qsl(scope["query_string"].decode(errors="replace"), True):
-        if name in given:
-            raise Refusal(f"The query parameter {name!r} is given twice.", name)
-        if name in known:
-            given[name] = value
-        elif request.route.access != "anyone":
+        if name not in known:
             hint = suggest(name[:200], known) if known else "This route takes none."
             raise Refusal(f"There is no query parameter {name[:200]!r}. {hint}")
-    return given
+        if name in given:
+            raise Refusal(f"The query parameter {name!r} is given twice.", name)
+        given[name] = value
+    return from_form(kind, given)
 
 
 def _path_parameters(given: dict[str, str]) -> dict[str, Any]:
