@@ -11,8 +11,8 @@ from adgrove.errors import AdgroveError as AdgroveError
 
 if TYPE_CHECKING:
     from adgrove.allocation.allocator import Allocator as Allocator
+    from adgrove.allocation.bipartite.matching import Matcher as Matcher
     from adgrove.allocation.comparison import allocate as allocate
-    from adgrove.allocation.matching import Matcher as Matcher
     from adgrove.allocation.readers.bid_file import BidOptions as BidOptions
     from adgrove.allocation.readers.bid_file import read_bids as read_bids
     from adgrove.allocation.readers.edge_file import match as match
@@ -38,7 +38,7 @@ _MODULES = {
     "Choice": "engine.policy",
     "Choices": "engine.policy",
     "ForestRegressor": "trees.estimators",
-    "Matcher": "allocation.matching",
+    "Matcher": "allocation.bipartite.matching",
     "Policy": "engine.policy",
     "train": "training",
     "allocate": "allocation.comparison",

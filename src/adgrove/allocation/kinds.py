@@ -14,7 +14,7 @@ from adgrove.allocation.bids import Bids
 from adgrove.allocation.stream import NOBODY
 from adgrove.budgets.keywords.index import KeywordIndex
 from adgrove.budgets.keywords.keys import NEGATIVE
-from adgrove.budgets.keywords.syntax import Match, bid_keyword
+from adgrove.budgets.keywords.syntax import MatchType, bid_keyword
 from adgrove.budgets.keywords.words import spelling_of, words_of
 from adgrove.budgets.pacing.planner import Demand
 from adgrove.runtime.arrays import Array, Ints
@@ -63,7 +63,7 @@ class QueryKinds:
         for text, kind in self._bids.keywords.items():
             keyword = bid_keyword(text)
             is_alone = kinds.setdefault(words_of(keyword.spelling), kind) == kind
-            if keyword.match != Match.EXACT or not is_alone:
+            if keyword.match != MatchType.EXACT or not is_alone:
                 return None
         return None if self._bids.negatives else kinds
 

@@ -52,7 +52,7 @@ class StreamPacer:
     ) -> None:
         self._accounts, self._kinds, self._weights = accounts, kinds, weights
         self._is_first_price = is_first_price
-        self._sharp_worth = np.zeros(0)
+        self._sharp_worth: Floats = np.zeros(0)
         self._log_shade = np.zeros(len(accounts))
         # The counts at two earlier moments. What came after the older is the recent traffic.
         self._snapshots = [_Snapshot(0, 0.0, np.zeros(0))] * 2

@@ -70,6 +70,24 @@ def test_the_index_agrees_with_a_naive_matcher_while_bidders_come_and_go(seed):
     assert len(seen) >= 5
 
 
+def test_a_large_bidder_goes_in_by_steps_while_the_others_are_still_found():
+    index = KeywordIndex()
+    first, second = (Keywords({f'"{word} {n} x"': n for n in range(20_000)}) for word in "ab")
+    index.put(0, first)
+    steps = [index.find("a 19999 x").bids_micros.tolist() for _ in index.put_in_steps(1, second)]
+    assert len(steps) >= 4
+    assert steps == [[19_999]] * len(steps)
+    assert index.find("a 7 x b 19998 x").bids_micros.tolist() == [7, 19_998]
+    index.remove(0)
+    assert index.find("a 7 x b 19998 x").bidders.tolist() == [1]
+    for _ in index.put_in_steps(1, first):
+        if len(index.find("a 7 x").bidders):
+            break  # As when a task is canceled.
+    index.put(1, Keywords())
+    assert not index
+    assert not len(index.find("a 7 x").bidders)
+
+
 @pytest.mark.parametrize(
     ("keyword", "hits", "misses"),
     [

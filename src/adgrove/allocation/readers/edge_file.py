@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from adgrove.allocation.matching import Graph, Matching, compare_matchings
+from adgrove.allocation.bipartite.matching import Graph, Matching, compare_matchings
 from adgrove.allocation.readers.column_values import numbered, required_text
 from adgrove.allocation.readers.headers import names_in, names_its_columns, rereadable, top_lines
 from adgrove.errors import AdgroveError

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.allocation.readers.column_values import numbered, required_text
-from adgrove.budgets.keywords.syntax import Match, row_keyword
+from adgrove.budgets.keywords.syntax import MatchType, row_keyword
 from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Ints
 from adgrove.runtime.notes import note
@@ -31,7 +31,7 @@ def read_keywords(
     types = table.column(match_type).cast(pl.String).fill_null("") if match_type else ""
     written, places = numbered(types + _JOINT + cells)
     keywords: dict[str, int] = {}
-    texts, numbers, counts = [], [], dict.fromkeys(reversed(Match), 0)
+    texts, numbers, counts = [], [], dict.fromkeys(reversed(MatchType), 0)
     for place, joined in enumerate(written):
         stated, _, cell = joined.partition(_JOINT)
         try:
@@ -51,7 +51,7 @@ def read_keywords(
     for row in np.flatnonzero(number == _IS_NEGATIVE).tolist():
         negatives.setdefault(int(advertiser[row]), []).append(texts[places[row]])
     bid_rows = np.flatnonzero(number != _IS_NEGATIVE)
-    if negatives or counts[Match.EXACT] < len(keywords):
+    if negatives or counts[MatchType.EXACT] < len(keywords):
         found = ", ".join(f"{count:,} {match.name.lower()}" for match, count in counts.items())
         note(f"{table.name} has {found} and {len(number) - len(bid_rows):,} negative keywords.")
     return RowKeywords(keywords, bid_rows, number[bid_rows], negatives)

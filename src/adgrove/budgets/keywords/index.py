@@ -1,11 +1,12 @@
 """From a query to its bidders, in time that depends on the matches and not on the catalog.
 
-A bidder is any small number, such as an offer's place. Its keywords and their prefixes are one run
-of `entries`. `table` is a hash table with linear probing, from a key to the newest entry that has
+A bidder is any small number, such as an offer's place. Its keywords and their prefixes lie together
+in `entries`. `table` is a hash table with linear probing, from a key to the newest entry that has
 it, and `next` links that entry to the older ones. A removed entry stays, marked `_GONE`, until the
 array is full. Then the rest are copied, so a change costs in proportion to its size on average.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,13 @@ _ENTRY = np.dtype(
         ("bid", np.int64),
         ("spelling", np.uint32),
         ("bidder", np.int32),
-        ("number", np.int32),  # Among the bidder's keywords, or `_NONE` for a prefix.
+        ("number", np.int32),  # Among the bidder's keywords, and then its prefixes.
         ("next", np.int32),
     ]
 )
 _NONE = _GONE = -1
 _GROWTH = 1.5
+_STEP = 16_384  # Entries that are added or copied at once.
 _MATCH_RANK = 1 << 32  # A match ranks by its type, and then by its number of words.
 
 
@@ -60,32 +62,47 @@ class KeywordIndex:
     def __init__(self) -> None:
         self._entries, self._table = np.empty(0, _ENTRY), np.full(1, _NONE, np.int32)
         self._used = self._live = 0  # Entries, with and without those that are gone.
-        self._keywords: dict[int, Keywords] = {}
-        self._starts = np.zeros(0, np.int64)  # Of each bidder's run.
+        self._keywords: dict[int, Keywords] = {}  # By bidder, once all of them are in.
+        self._starts, self._sizes = np.zeros((2, 0), np.int64)  # Of each bidder's entries.
 
     def __bool__(self) -> bool:
-        return bool(self._keywords)
+        return self._live > 0
 
     def put(self, bidder: int, keywords: Keywords) -> None:
         """Replace the bidder's keywords."""
+        for _ in self.put_in_steps(bidder, keywords):
+            pass
+
+    def put_in_steps(self, bidder: int, keywords: Keywords) -> Iterator[None]:
+        """Like `put`, but yield every few milliseconds. Only `find` may be called meanwhile."""
         if self._keywords.get(bidder) is keywords:
             return
         self.remove(bidder)
-        if not (size := _size(keywords)):
+        rows, prefixes = keywords.rows, keywords.prefixes
+        if not (size := len(rows) + len(prefixes)):
             return
         if bidder >= len(self._starts):
-            self._starts = np.pad(self._starts, (0, bidder + 1))
+            self._starts, self._sizes = np.pad(
+                [self._starts, self._sizes], [(0, 0), (0, bidder + 1)]
+            )
         if self._used + size > len(self._entries):
-            self._make_room(size)
-        _add(self._entries, self._table, self._used, bidder, keywords.rows, keywords.prefixes)
-        self._keywords[bidder], self._starts[bidder] = keywords, self._used
-        self._used, self._live = self._used + size, self._live + size
+            yield from self._make_room(size)
+        self._starts[bidder] = self._used
+        for first in range(0, size, _STEP):
+            stop = min(first + _STEP, size)
+            _add(self._entries, self._table, self._used, bidder, rows, prefixes, first, stop)
+            self._used, self._live = self._used + stop - first, self._live + stop - first
+            self._sizes[bidder] = stop
+            if self._used % _STEP < stop - first:  # Small bidders add up to a step too.
+                yield
+        self._keywords[bidder] = keywords
 
     def remove(self, bidder: int) -> None:
-        if (old := self._keywords.pop(bidder, None)) is not None:
+        if bidder < len(self._sizes) and (size := self._sizes.item(bidder)):
             start = self._starts[bidder]
-            self._entries["bidder"][start : start + _size(old)] = _GONE
-            self._live -= _size(old)
+            self._entries["bidder"][start : start + size] = _GONE
+            self._live, self._sizes[bidder] = self._live - size, 0
+            self._keywords.pop(bidder, None)
 
     def find(self, spelling: str) -> Matches:
         """Match a query, given as its `spelling_of`.
@@ -97,15 +114,14 @@ class KeywordIndex:
         code = spelling_code(spelling, words)
         return Matches(*_find(self._entries, self._table, encoded(words), code))
 
-    def _make_room(self, more: int) -> None:
+    def _make_room(self, more: int) -> Iterator[None]:
         entries = np.empty(int((self._live + more) * _GROWTH), _ENTRY)
         table = np.full(1 << int(len(entries) * _GROWTH).bit_length(), _NONE, np.int32)
-        _copy_live(self._entries[: self._used], entries, table, self._starts)
-        self._entries, self._table, self._used = entries, table, self._live
-
-
-def _size(keywords: Keywords) -> int:
-    return len(keywords.rows) + len(keywords.prefixes)
+        old, starts, used = self._entries[: self._used], self._starts.copy(), 0
+        for first in range(0, len(old), _STEP):
+            used = _copy_live(old[first : first + _STEP], entries, table, used, starts)
+            yield
+        self._entries, self._table, self._starts, self._used = entries, table, starts, used
 
 
 @inlined
@@ -126,25 +142,39 @@ def _link(entries: Array, table: Ints, start: int, stop: int) -> None:
 
 
 @kernel
-def _add(entries: Array, table: Ints, start: int, bidder: int, rows: Array, prefixes: Ints) -> None:
-    for number in range(len(rows)):
-        entry, row = entries[start + number], rows[number]
-        entry["key"], entry["bid"], entry["spelling"] = row["key"], row["bid"], row["spelling"]
+def _add(
+    entries: Array,
+    table: Ints,
+    used: int,
+    bidder: int,
+    rows: Array,
+    prefixes: Ints,
+    first: int,
+    stop: int,
+) -> None:
+    """Add those from `first` to `stop` of a bidder's keywords, followed by its prefixes."""
+    for number in range(first, stop):
+        entry = entries[used + number - first]
         entry["bidder"], entry["number"] = bidder, number
-    for at, key in enumerate(prefixes, start + len(rows)):
-        entries[at]["key"], entries[at]["bidder"], entries[at]["number"] = key, bidder, _NONE
-    _link(entries, table, start, start + len(rows) + len(prefixes))
+        if number < len(rows):
+            row = rows[number]
+            entry["key"], entry["bid"], entry["spelling"] = row["key"], row["bid"], row["spelling"]
+        else:
+            entry["key"] = prefixes[number - len(rows)]
+    _link(entries, table, used, used + stop - first)
 
 
 @kernel
-def _copy_live(old: Array, entries: Array, table: Ints, starts: Ints) -> None:
-    count = 0
+def _copy_live(old: Array, entries: Array, table: Ints, used: int, starts: Ints) -> int:
+    """Add the old entries that are not gone, and return how many entries are then used."""
+    first = used
     for at in range(len(old)):
         if old[at]["bidder"] != _GONE:
             if old[at]["number"] == 0:
-                starts[old[at]["bidder"]] = count
-            entries[count], count = old[at], count + 1
-    _link(entries, table, 0, count)
+                starts[old[at]["bidder"]] = used
+            entries[used], used = old[at], used + 1
+    _link(entries, table, first, used)
+    return used
 
 
 @inlined

@@ -11,18 +11,19 @@ from zlib import crc32
 
 import numpy as np
 
-from adgrove.budgets.keywords.syntax import Keyword, Match, bid_keyword, negative_keyword
+from adgrove.budgets.keywords.syntax import Keyword, MatchType, bid_keyword, negative_keyword
 from adgrove.budgets.keywords.words import words_of
 from adgrove.errors import AdgroveError
 from adgrove.money import format_micros
 from adgrove.runtime.arrays import Array, Ints
 from adgrove.runtime.jit import inlined, kernel
 
-BROAD, PHRASE, EXACT = (match.value for match in Match)
+BROAD, PHRASE, EXACT = (match.value for match in MatchType)
 NEGATIVE = -1  # In place of a bid.
 KEYWORD = np.dtype([("key", np.int64), ("bid", np.int64), ("spelling", np.uint32)])
 _SPACE = ord(" ")
-_NO_ROWS, _NO_PREFIXES = np.empty(0, KEYWORD), np.empty(0, np.int64)
+_NO_ROWS: Array = np.empty(0, KEYWORD)
+_NO_PREFIXES: Ints = np.empty(0, np.int64)
 
 
 class Keywords:

@@ -16,7 +16,7 @@ _MATCH_TYPE = re.compile(
 )
 
 
-class Match(IntEnum):
+class MatchType(IntEnum):
     """From the least specific to the most."""
 
     BROAD = 0  # The query has all of the keyword's words, in any order.
@@ -25,16 +25,16 @@ class Match(IntEnum):
 
 
 class Keyword(NamedTuple):
-    match: Match
+    match: MatchType
     spelling: str
     is_negative: bool = False
 
     @property
     def text(self) -> str:
         """The keyword as it is written in an offer's `bids`, or in its `negative`."""
-        if self.match == Match.BROAD:
+        if self.match == MatchType.BROAD:
             return " ".join(f"+{word}" for word in self.spelling.split())
-        if self.match == Match.PHRASE:
+        if self.match == MatchType.PHRASE:
             return f'"{self.spelling}"'
         is_bare = self.spelling[0].isalnum() and not (
             self.is_negative or _PLUS.search(self.spelling)
@@ -69,11 +69,11 @@ def row_keyword(text: str, match_type: str | None) -> Keyword:
             f"The match type {str(match_type)[:60]!r} is not exact, phrase or broad, "
             "nor one of them after 'negative'."
         )
-    match = Match[named["match"].upper()] if named["match"] else None
+    match = MatchType[named["match"].upper()] if named["match"] else None
     return _read(text, match, bool(named["negative"] or named["negative_last"]))
 
 
-def _read(text: str, stated: Match | None, is_negative: bool) -> Keyword:
+def _read(text: str, stated: MatchType | None, is_negative: bool) -> Keyword:
     spelling = tidied(text)
     if spelling.startswith("-"):
         spelling, is_negative = spelling[1:].lstrip(), True
@@ -90,15 +90,15 @@ def _read(text: str, stated: Match | None, is_negative: bool) -> Keyword:
     if not spelling:
         raise AdgroveError(f"The keyword {text[:60]!r} is empty.")
     if match is None:
-        match = Match.BROAD if is_negative else Match.EXACT
+        match = MatchType.BROAD if is_negative else MatchType.EXACT
     return Keyword(match, spelling, is_negative)
 
 
-def _unmarked(text: str) -> tuple[Match | None, str]:
+def _unmarked(text: str) -> tuple[MatchType | None, str]:
     """Return the match type that a tidied keyword's marks give, if it has any, and its spelling."""
     if len(text) > 1 and text[0] + text[-1] == "[]":
-        return Match.EXACT, spelling_of(text) if len(text) > 2 else ""
+        return MatchType.EXACT, spelling_of(text) if len(text) > 2 else ""
     if len(text) > 1 and text[0] in _OPENING_QUOTES and text[-1] in _CLOSING_QUOTES:
-        return Match.PHRASE, _PLUS.sub("", text[1:-1].strip())
+        return MatchType.PHRASE, _PLUS.sub("", text[1:-1].strip())
     spelling, marks = _PLUS.subn("", text)
-    return Match.BROAD if marks else None, spelling
+    return MatchType.BROAD if marks else None, spelling

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from adgrove.allocation.matching import Graph, Matcher, compare_matchings
-from adgrove.allocation.maximum import maximum_size
+from adgrove.allocation.bipartite.matching import Graph, Matcher, compare_matchings
+from adgrove.allocation.bipartite.maximum import maximum_size
 from adgrove.allocation.readers.edge_file import match, read_graph
 from adgrove.errors import AdgroveError
 

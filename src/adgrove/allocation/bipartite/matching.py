@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adgrove.allocation.maximum import UNMATCHED, maximum_size
+from adgrove.allocation.bipartite.maximum import UNMATCHED, maximum_size
 from adgrove.errors import AdgroveError, suggest
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.jit import kernel

@@ -1,0 +1,1 @@
+"""Online bipartite matching: the case of allocation where every bid and budget is 1."""
