@@ -43,7 +43,7 @@ def test_a_visitor_who_reloads_and_clicks_is_billed_and_counted_once(site):
     assert (billed(site), stats["clicks"], stats["invalid"]) == ("0.50", 1, 38)
     site.wait(3600)
     with site.store.read() as db:
-        assert closed_rows(db, items.placement(db, "p"), site.clock())["reward"].sum() == 1
+        assert closed_rows(db, items.placement(db, "p"), site.clock(), 100)["reward"].sum() == 1
         assert db.rows("SELECT clicks FROM visitors") == [(1,)]
 
 

@@ -99,12 +99,12 @@ def export(
     """Write a placement's decisions whose click window has closed."""
     refuse_windows()
     from adgrove.runtime.files import require_writable
-    from adgrove.service.learning import dataset
+    from adgrove.service.learning import exporting
     from adgrove.store.opening import Location
 
     require_writable(output)
     with closing(Location(data, db).open()) as store:
-        rows = dataset.export(store, placement, output, store.now())
+        rows = exporting.export(store, placement, output, store.now())
     _report(as_json, f"Wrote {rows:,} rows from {store.name} to {output}.", rows=rows)
 
 

@@ -19,6 +19,7 @@ _STANDARD_ERRORS = 5.5  # High, since every offer and every moment is tried, on 
 _SMALLEST_STEP = 0.35  # As a share of the offer's mean reward.
 _FEWEST_EVENTS = 10  # Expected on each side of the step.
 _MUCH_TRAFFIC = 0.3
+_SHORTEST_RISE = 0.05  # As a share of all rows. One visitor's clicks can fill a shorter time.
 _STRETCHES = 3  # On each side. A burst that reaches into all three fills the middle one.
 _SHARE_OF_STEP = 0.4  # What each stretch must show of it.
 
@@ -65,7 +66,8 @@ def _step(
     variances = np.maximum(squares / before, noise) / before
     variances += np.maximum((total - squares) / after, noise) / after
     is_large = np.abs(falls) >= _SMALLEST_STEP * np.abs(rewards).mean()
-    scores = falls / np.sqrt(variances) * is_large
+    is_long = (falls > 0) | (len(data) - index[before] >= _SHORTEST_RISE * len(data))
+    scores = falls / np.sqrt(variances) * (is_large & is_long)
     for best in (scores.argmax(), scores.argmin()):  # The clearest fall, then the clearest rise.
         place = int(before[best])
         if abs(scores[best]) >= _STANDARD_ERRORS and _lasts(rewards, errors, starts, place, fewest):

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
+from adgrove.features.occasional import PACKED, Occasional, unpacked
 from adgrove.features.variables import Category, Number, Switch, Tags, TimePart, Variable, each_tag
 from adgrove.tables import Table
 from adgrove.tables.types.convert import to_text, unread
@@ -23,6 +24,9 @@ def discover(table: Table, column: str) -> list[Variable] | str:
     """Return the column's variables, or why it is left out."""
     values = table.frame.get_column(column)
     if isinstance(values.dtype, pl.List):
+        if column == PACKED:
+            keys = sorted(unpacked(values).items())
+            return [Occasional.fit(key, own["text"].to_list()) for key, own in keys]
         tags = _common(_counts(each_tag(values)[1]), len(values))
         return [Tags(column, tags)] if tags and values.n_unique() > 1 else CONSTANT
     if values.dtype in (pl.Date, pl.Datetime):

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from adgrove.errors import AdgroveError
+from adgrove.features.occasional import Occasional
 from adgrove.features.ranks import Ladders, rank_row
 from adgrove.features.variables import (
     NO_FLAG,
@@ -50,7 +51,7 @@ class RequestEncoder:
         self._ladders = Ladders.of(ladders) if ladders else None
         self._precision: Literal["d", "f"] = "d" if ladders else "f"
         placed = list(zip(sparse, first_flags, strict=True))
-        self._single = [(v, first) for v, first in placed if not isinstance(v, Tags)]
+        self._single = [(v, first) for v, first in placed if isinstance(v, Switch | Category)]
         self._single_columns = [variable.column for variable, _ in self._single]
         self._tables = [_usual_flags(variable, first) for variable, first in self._single]
         # The same as bytes, so that one join makes a row's flags. Drift must see missing values.
@@ -62,6 +63,9 @@ class RequestEncoder:
         self._tags = [
             (v, first, _usual_flags(v, first)) for v, first in placed if isinstance(v, Tags)
         ]
+        self._occasional = {
+            v.column: (v, first) for v, first in placed if isinstance(v, Occasional)
+        }
         self._columns = {variable.column for variable in (*dense, *sparse)}
         self._by_folded = {fold_name(column): column for column in self._columns}
 
@@ -152,6 +156,11 @@ class RequestEncoder:
             if drift is not None and NO_FLAG in own:
                 drift[variable.column, "missing" if tags == {None} else "unseen"] += 1
             flags = array("i", sorted([*flags, *own - {NO_FLAG}]))
+        if self._occasional:
+            for column in context.keys() & self._occasional.keys():
+                occasional, first = self._occasional[column]
+                flags.extend(first + code for code in occasional.codes(context[column]))
+            flags = array("i", sorted(flags))
         return flags
 
     def _unusual_flag(self, position: int, value: Any, drift: Drift | None) -> int:
@@ -171,7 +180,7 @@ class RequestEncoder:
         return flag
 
 
-def _usual_flags(variable: Sparse, first: int) -> dict[Any, int]:
+def _usual_flags(variable: Switch | Category | Tags, first: int) -> dict[Any, int]:
     if isinstance(variable, Switch):  # These keys also match 1, 0, 1.0 and 0.0.
         return {True: first, False: first + 1 if variable.can_be_missing else NO_FLAG}
     return {value: first + code for code, value in enumerate(variable.values)}

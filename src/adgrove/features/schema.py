@@ -9,6 +9,7 @@ import polars as pl
 from msgspec import Struct
 
 from adgrove.features.discovery import CONSTANT, ID, discover
+from adgrove.features.occasional import PACKED, Occasional, unpacked
 from adgrove.features.request import RequestEncoder
 from adgrove.features.rows import Rows
 from adgrove.features.variables import Category, Coded, Dense, Sparse, Variable
@@ -83,6 +84,7 @@ class Schema(Struct, frozen=True, dict=True):
 
     def _wanted(self, source: Source) -> Wanted:
         used = [variable.column for variable in self.variables]
+        used += [PACKED] * any(isinstance(own, Occasional) for own in self.variables)
         is_file = isinstance(source, Files) or paths_in(source)
         return Wanted(used, self.text_columns, used if used or not is_file else None)
 
@@ -94,7 +96,7 @@ class Schema(Struct, frozen=True, dict=True):
         numbers = np.empty((table.frame.height, len(self._dense)), np.float32)
         for position, variable in enumerate(self._dense):
             numbers[:, position] = variable.encode(table)
-        by_variable = [variable.encode(table) for variable in self._sparse]
+        by_variable = list(self._flags(table))
         starts = np.zeros(len(numbers) + 2, np.int64)
         for rows, _ in by_variable:
             _count_flags(rows, starts[2:])
@@ -102,6 +104,17 @@ class Schema(Struct, frozen=True, dict=True):
         for (rows, codes), first in zip(by_variable, self._first_flags, strict=True):
             _place_flags(rows, codes.astype(np.int32) + first, starts[1:], flags)
         return Rows(numbers, starts[:-1], flags, *self._owners)
+
+    def _flags(self, table: Table) -> Iterator[tuple[Ints, Ints]]:
+        """Yield the rows and the codes of each variable's flags."""
+        is_packed = PACKED in table.frame and table.frame.schema[PACKED].is_nested()
+        packed = unpacked(table.frame[PACKED]) if is_packed else {}
+        for variable in self._sparse:
+            if isinstance(variable, Occasional) and variable.column in packed:
+                own = packed.pop(variable.column)
+                yield variable.encode_cells(own["row"].to_list(), own["text"].to_list())
+            else:
+                yield variable.encode(table)
 
     @cached_property
     def _dense(self) -> list[Dense]:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
+from adgrove.features.occasional import Occasional
 from adgrove.features.ranks import rank_column
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.forks import require_polars
@@ -202,7 +203,7 @@ class Tags(Struct, frozen=True, dict=True, tag="tags"):
 
 
 Dense: TypeAlias = Number | TimePart | Ranked | Coded
-Sparse: TypeAlias = Switch | Category | Tags
+Sparse: TypeAlias = Switch | Category | Tags | Occasional
 Variable: TypeAlias = Dense | Sparse
 
 

@@ -48,7 +48,9 @@ def _write_parquet(rows: Rows, file: BinaryIO) -> None:
         rows.write_parquet(file)
         return
     first, parts = _parts(rows)
-    register_io_source(lambda *_: parts, schema=first.schema).sink_parquet(file)
+    source = register_io_source(lambda *_: parts, schema=first.schema)
+    # A row group is held whole, so it is no longer than a part.
+    source.sink_parquet(file, row_group_size=max(first.height, 1))
 
 
 def _write_text(rows: Rows, stream: BinaryIO, suffix: str) -> None:
@@ -72,7 +74,7 @@ def write_csv(rows: Rows, stream: IO[bytes] | IO[str], separator: str = ",") -> 
     """Write CSV in which no text can act as a spreadsheet formula, and lists are JSON arrays."""
     frame, parts = _parts(rows)
     names = pl.DataFrame({"name": frame.columns}, {"name": pl.String})
-    header = names.select(guarded(pl.col("name"))).transpose()
+    header = names.select(_cells(pl.col("name"), pl.String())).transpose()
     cells = [_cells(pl.nth(at), dtype).alias(str(at)) for at, dtype in enumerate(frame.dtypes)]
     for part in chain([header], (part.select(cells) for part in parts)):
         text = part.write_csv(include_header=False, separator=separator)
@@ -88,5 +90,6 @@ def _cells(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         bare = as_json.str.strip_prefix('{"v":').str.strip_suffix("}")
         return pl.when(column.is_not_null()).then(bare)
     if dtype in (pl.String, pl.Categorical, pl.Enum):
-        return guarded(column.cast(pl.String))
+        # A NUL would make readers take the whole file for binary.
+        return guarded(column.cast(pl.String).str.replace_all("\0", "\ufffd", literal=True))
     return column

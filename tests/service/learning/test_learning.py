@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import adgrove
-from adgrove.service.learning import dataset
+from adgrove.service.learning import exporting
 from adgrove.service.learning.contexts import context_table
 from adgrove.service.learning.retraining import retrain
 from adgrove.service.process.background import is_due
@@ -48,7 +48,7 @@ def upload(site, policy):
 
 def export(site, path):
     site.wait(3600)
-    dataset.export(site.store, "p", path, site.clock())
+    exporting.export(site.store, "p", path, site.clock())
     return path
 
 
@@ -165,12 +165,9 @@ def test_http_and_the_library_give_the_same_probabilities(site, rng):
     requests = by_country(1000, rng)
     for request in requests:
         request["context"]["visits"] = int(rng.integers(9))
-    answers = site.visit(requests, taste, rng)
-    logged = [site.ok("GET", f"decisions/{answer['id']}")["offers"][0] for answer in answers]
+    site.visit(requests, taste, rng)
     site.train()
-    policy = adgrove.Policy(["a", "b"], seed=0)
-    events = ([own[field] for own in logged] for field in ("offer", "clicked", "probability"))
-    policy.learn([request["context"] for request in requests], *events)
+    policy = adgrove.Policy.from_bytes(site.call("GET", "/v1/placements/p/model").content)
     for request in requests[:20]:
         served = list(explained(site, "probability", **request).values())
         assert served == pytest.approx(policy.probabilities([request["context"]])[0], abs=1e-6)
@@ -283,7 +280,7 @@ def test_contexts_may_vary_between_callers(site, rng, tmp_path):
 
 
 def test_columns_are_joined_across_chunks(monkeypatch):
-    monkeypatch.setattr("adgrove.service.learning.contexts._CELLS_AT_ONCE", 1)
+    monkeypatch.setattr("adgrove.service.learning.contexts._BYTES_AT_ONCE", 1)
     texts = ['{"n":1,"t":"a","zip":"01234"}', '{"n":2.5,"t":["b"],"m":1}', '{"m":"x"}', "{}"]
     table, _ = context_table(pl.Series(texts))
     assert table.to_dict(as_series=False) == {

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from adgrove.service.learning import dataset
+from adgrove.service.learning import exporting
 from adgrove.store.log import archive, decision_log, erasure
 from adgrove.store.maintenance import tidying
 from adgrove.store.rollups import summaries, tally
@@ -43,7 +43,7 @@ def count(site, table):
 
 
 def exported(site, tmp_path):
-    dataset.export(site.store, "p", tmp_path / "decision_log.parquet", site.clock())
+    exporting.export(site.store, "p", tmp_path / "decision_log.parquet", site.clock())
     return pl.read_parquet(tmp_path / "decision_log.parquet")
 
 

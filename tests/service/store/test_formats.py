@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from adgrove.service.learning import dataset
+from adgrove.service.learning import exporting
 from adgrove.store.maintenance import tidying, transfer
 from adgrove.store.opening import FILE_NAME, Location
 
@@ -66,7 +66,7 @@ def test_each_format_opens_whole(new_site, clock, tmp_path, location, number, re
         assert (earlier["comparison"]["control"], earlier["comparison"]["holdout"]) == (0, None)
         models = site.ok("GET", "placements/p/models")
         assert (models["training"], models["versions"][0]["report"]["auc"]) == ("Trained.", 0.6)
-        dataset.export(store, "p", tmp_path / "log.parquet", clock() + 3600)
+        exporting.export(store, "p", tmp_path / "log.parquet", clock() + 3600)
         log = pl.read_parquet(tmp_path / "log.parquet").select("offer", "reward", "context.n")
         assert log.rows() == [("ad", 1, 1), ("house", 0, 1), ("ad", 1, 2), ("ad", 1, 3)]
         assert site.ok("DELETE", "visitors/u") == {"decisions": 2}

@@ -1,19 +1,22 @@
 """Retraining one placement.
 
-A candidate is fitted without the newest rows, and compared on them with the live model, which has
-not seen them either. If it passes, it is fitted again on all rows and goes live.
+A candidate is fitted without some of the rows that came since the live model, and compared with it
+on those. If it passes, that very model goes live. The next training learns those rows too.
 """
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.service.deciding.live_catalog import serving_policy
 from adgrove.service.learning import quality
+from adgrove.service.learning.bursts import without_bursts
 from adgrove.service.learning.contexts import context_table
 from adgrove.service.learning.dataset import closed_rows
 from adgrove.store import versions
@@ -33,10 +36,11 @@ _ROWS_TO_ADAPT = 500
 @dataclass(frozen=True)
 class _Job:
     row: items.PlacementRow
-    attributes: dict[str, dict[str, Any]]  # Of every offer that exists or was shown.
+    attributes: dict[str, dict[str, Any]]  # Of the offers that the model will know.
     rows: pl.DataFrame
-    live: Policy | None
-    live_version: versions.Version | None
+    until_us: int  # The time of the newest row read, which may have been dropped.
+    live: Policy | None = None
+    live_version: versions.Version | None = None
 
 
 def retrain(store: Store, placement: str, now_s: float, is_requested: bool = True) -> None:
@@ -46,7 +50,7 @@ def retrain(store: Store, placement: str, now_s: float, is_requested: bool = Tru
     with store.read() as db:
         job, last = _read(db, placement, now_s), versions.training(db, placement)
     file, report = None, Report(verdict="Too few decisions have a closed click window to train on.")
-    if last.rows_used and not (is_requested or (job.rows["time_us"] > last.until_us).any()):
+    if last.rows_used and not (is_requested or job.until_us > last.until_us):
         return
     if job.rows.height >= _FEWEST_ROWS:
         file, report = _train(job)
@@ -82,31 +86,51 @@ def at_first_position(rows: pl.DataFrame, goal: str) -> pl.DataFrame:
 def _read(db: Transaction, placement: str, now_s: float) -> _Job:
     row = items.placement(db, placement)
     settings = row.settings
-    rows = at_first_position(closed_rows(db, row, now_s, settings.training_window), settings.goal)
-    shown = set(rows["offer"].unique())
-    offers = items.offers(db, "placement = ?", placement)
-    attributes = {
-        o.id: o.settings.attributes or {} for o in offers if not o.deleted or o.id in shown
-    }
+    read = closed_rows(db, row, now_s, settings.training_window)
+    attributes = _attributes(db, placement, read["offer"])
+    rows = without_bursts(read.filter(pl.col("offer").is_in(list(attributes))))
+    until_us = read["time_us"][-1] if read.height else 0
+    job = _Job(row, attributes, at_first_position(rows, settings.goal), until_us)
     if not row.model:
-        return _Job(row, attributes, rows, None, None)
+        return job
     try:
         live = Policy.from_bytes(versions.file_of(db, placement, row.model), 1)
-    except AdgroveError:  # Workers cannot load it either, so anything is better.
-        return _Job(row, attributes, rows, None, None)
-    return _Job(row, attributes, rows, live, versions.find(db, placement, row.model))
+    except AdgroveError as error:  # Workers cannot load it either, so anything is better.
+        logging.getLogger("adgrove").warning(f"Training {placement!r} with no rival: {error}")
+        return job
+    return replace(job, live=live, live_version=versions.find(db, placement, row.model))
+
+
+def _attributes(db: Transaction, placement: str, shown: pl.Series) -> dict[str, dict[str, Any]]:
+    """Describe each offer, and as many deleted ones as a policy has room for, the latest shown."""
+    offers = items.offers(db, "placement = ?", placement)
+    deleted = [offer.id for offer in offers if offer.deleted]
+    latest_first = shown.filter(shown.is_in(deleted)).reverse().unique(maintain_order=True)
+    kept = set(latest_first.head(MOST_OFFERS - len(offers) + len(deleted)))
+    return {o.id: o.settings.attributes or {} for o in offers if not o.deleted or o.id in kept}
+
+
+def _held_out(rows: pl.DataFrame, learned_until_us: int) -> pl.Series:
+    """Mark a share of the rows that the live model has not learned, a whole visitor at a time.
+
+    They are spread over time, so that the candidate learns from the newest rows too.
+    """
+    unseen = int((rows["time_us"] > learned_until_us).sum())
+    recent = min(max(unseen, int(_FEWEST_ROWS / _HELD_OUT_SHARE)), len(rows))
+    visitor = pl.coalesce("visitor", pl.col("time_us").cast(pl.String).cast(pl.Binary))
+    turns = rows.tail(recent).select(visitor.hash().rank("ordinal")).to_series()
+    is_held = turns <= min(int(_HELD_OUT_SHARE * recent), _MOST_HELD_OUT)
+    return pl.repeat(False, len(rows) - recent, eager=True).append(is_held)
 
 
 def _train(job: _Job) -> tuple[bytes, Report]:
     rows, names = job.rows, list(job.attributes)
     contexts, notes = context_table(rows["context"])
-    unseen = (rows["time_us"] > (job.live_version.report.until_us if job.live_version else 0)).sum()
-    # Half of them, or the candidate would learn from the same rows as the live model.
-    held_out = min(
-        max(int(unseen) // 2, _FEWEST_ROWS), int(_HELD_OUT_SHARE * len(rows)), _MOST_HELD_OUT
-    )
-    test = rows.tail(held_out)
-    policy = _fitted(job, rows.head(-held_out), contexts.head(-held_out))
+    is_held = _held_out(rows, job.live_version.report.until_us if job.live_version else 0)
+    test = rows.filter(is_held)
+    policy = _fitted(job, rows.filter(~is_held), contexts.filter(~is_held))
+    file = _adapted(job, policy, test.tail(_ROWS_TO_ADAPT)).to_bytes()
+    policy = Policy.from_bytes(file, 1)  # What is checked is what workers will load.
     predicted, rewards = quality.predictions(policy, test), test["reward"].to_numpy()
     report = quality.measured(predicted, rewards, job.row.settings.goal)
     report.verdict = "The first model passed its check."
@@ -115,12 +139,8 @@ def _train(job: _Job) -> tuple[bytes, Report]:
         report.previous_error = float(np.mean((previous - rewards) ** 2))
         excess = quality.excess_error(predicted, previous, rewards)
         report.accepted, report.verdict = _verdict(excess, job.live_version)
-    if report.accepted:
-        policy = _adapted(job, _fitted(job, rows, contexts), test.tail(_ROWS_TO_ADAPT))
-    file = policy.to_bytes()
-    quality.predictions(Policy.from_bytes(file, 1), test.tail(_FEWEST_ROWS))
     report.model, report.predicts_clicks = job.row.settings.model, policy.model.are_clicks
-    report.rows, report.until_us = len(rows), rows["time_us"][-1]
+    report.rows, report.until_us = len(rows), job.until_us
     report.importance, report.notes = policy.importance, [*notes, *policy.schema.notes]
     report.segments = quality.segments(policy, contexts)
     return file, report
