@@ -30,7 +30,9 @@ from adgrove.store import versions
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import changes, items
 from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
-from adgrove.store.log.records import DAY_S, US, Lineup, Slot
+from adgrove.store.log import lineups
+from adgrove.store.log.lineups import Lineup
+from adgrove.store.log.records import DAY_S, US, Slot
 from adgrove.store.opening import Location
 from adgrove.store.rollups import lift_sums
 from adgrove.store.rollups.lift_sums import Cells, Side
@@ -64,15 +66,15 @@ def fill(store, decisions):
         add_models(db, campaign, now_s)
         add_rollups(db, decisions, now_s)
     slots = msgspec.json.encode([Slot("offer_1", 0.002, 0, None, None, 0, 0.03, 1.0, b"\x80")])
-    lineup, gap_us = Lineup.of(campaign.offer_names), DAYS * DAY_S * US // decisions
+    lineup, gap_us = Lineup(campaign.offer_names), DAYS * DAY_S * US // decisions
     with store.write() as db:
-        db.insert("lineups", [(*lineup, now_s * US)])
+        lineups.add(db, [lineup.next_page(now_s * US, 0)])
     for first in range(0, decisions, 50_000):
         start_us = (now_s - DAYS * DAY_S) * US + first * gap_us
         with store.write() as db:
             db.run(
                 f"{COUNTING} INSERT INTO decisions SELECT ? + i * ?, 1, 'shop', ?, NULL, "
-                "i % 20 = 0, 1, 1, 0, ?, ?, ? FROM n",
+                "i % 20 = 0, 1, 1, 0, ?, ?, ?, 2, NULL FROM n",
                 *(50_000, start_us, gap_us, start_us, lineup.id, slots.decode(), CONTEXT),
             )
 

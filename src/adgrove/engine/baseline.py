@@ -24,7 +24,7 @@ def find(book: OfferBook, candidates: Candidates) -> Baseline:
     for name in request.baseline:
         if name not in book:
             offers[name] = None
-        elif len(found := np.flatnonzero(running & (candidates.places == book.places_of([name])))):
+        elif len(found := np.flatnonzero(running & (candidates.places == book.places[name]))):
             offers[name] = found.item()
             if not (request.held_out or request.eligible is None or name in request.eligible):
                 candidates.reasons[found] = Reason.NOT_ELIGIBLE

@@ -1,7 +1,8 @@
 """What goes into one decision, and what comes out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -10,12 +11,15 @@ from adgrove.runtime.arrays import Bools, Floats, Ints
 
 QUERY = "query"  # The context's name for the query, by which click rates are learned.
 
+Values: TypeAlias = Sequence[Mapping[str, Any]]
+
 
 class Request(Struct, gc=False):
     context: Mapping[str, Any] = {}
     query: str | None = None
     slots: int = 1
     eligible: Sequence[str] | None = None  # None means every offer.
+    values: Values | None = None  # What holds for each of `eligible` in this request alone.
     visitor: bytes | None = None  # A keyed hash of the visitor's id.
     control: bool = False  # Draw evenly, whatever the model says.
     control_share: float = 0.0  # The chance that `control` was set.
@@ -34,12 +38,14 @@ class Candidates(Struct, gc=False):
     accounts: Ints  # The row of each one's advertiser, or `HOUSE`.
     bids_micros: Ints
     reasons: Ints  # Each one's `Reason`, which filters and draws set.
+    values: Values | None = None
     mean: Floats = np.empty(0)  # The expected reward, once it is estimated.
     spread: Floats = np.empty(0)  # Its uncertainty.
 
     def keep(self, kept: Bools) -> None:
         self.places, self.accounts = self.places[kept], self.accounts[kept]
         self.bids_micros, self.reasons = self.bids_micros[kept], self.reasons[kept]
+        self.values = self.values and list(compress(self.values, kept.tolist()))
 
 
 class Shown(NamedTuple):

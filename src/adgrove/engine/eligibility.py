@@ -69,16 +69,17 @@ class Filter(NamedTuple):
 def named_offers(book: OfferBook, request: Request) -> Sequence[str]:
     """Return a request's `eligible` offers, and those of its baseline that the book has."""
     eligible, baseline = request.eligible or (), request.baseline
-    return [*eligible, *(name for name in baseline if name in book)] if baseline else eligible
+    added = [name for name in baseline if name in book and name not in eligible]
+    return [*eligible, *added] if added else eligible
 
 
 def _paused(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    _rule_out(candidates, book.paused[candidates.places], Reason.PAUSED)
+    _rule_out(candidates, book.table["paused"][candidates.places] | book.is_paused, Reason.PAUSED)
 
 
 def _dates(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    _rule_out(candidates, now_s < book.starts_s[candidates.places], Reason.NOT_STARTED)
-    _rule_out(candidates, now_s >= book.ends_s[candidates.places], Reason.ENDED)
+    _rule_out(candidates, now_s < book.table["starts_s"][candidates.places], Reason.NOT_STARTED)
+    _rule_out(candidates, now_s >= book.table["ends_s"][candidates.places], Reason.ENDED)
 
 
 def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
@@ -101,7 +102,7 @@ def _budgets(book: OfferBook, candidates: Candidates, now_s: float) -> None:
 
 
 FILTERS = (
-    Filter(_paused, lambda book: bool(book.paused.any())),
+    Filter(_paused, lambda book: book.has_paused or book.is_paused),
     Filter(_dates, lambda book: book.has_dates),
     Filter(_named, lambda book: True),
     Filter(_bids, lambda book: book.has_paid),

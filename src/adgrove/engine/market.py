@@ -6,7 +6,7 @@ It does no I/O, and is handed its clock and its randomness. Nothing vetoes an of
 so each logged probability is the true one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,24 +19,38 @@ from adgrove.engine import baseline, slots
 from adgrove.engine.decision import QUERY, Candidates, Decision, Request, Score, Shown
 from adgrove.engine.eligibility import FILTERS, IN_THE_RUNNING, Reason, named_offers
 from adgrove.engine.offer_book import Offer, OfferBook
-from adgrove.engine.offer_list import OfferList
+from adgrove.engine.offer_list import NO_VALUES
 from adgrove.engine.policy import Policy
-from adgrove.explore import draw_one
+from adgrove.explore import Explorer, draw_one
 from adgrove.features.request import Drift
 from adgrove.runtime.arrays import Array, Bools, Floats
 
+# In a placement up to this size, `explain` also lists the offers that a request left out.
+_MOST_EXPLAINED = 1_000
+
 
 class Market:
-    """One placement's offers and policy. Build a new one when the offers change."""
+    """One placement's offers and model. Change its offers through it, and not through the book."""
 
     def __init__(self, book: OfferBook, policy: Policy) -> None:
-        self.book, self.policy = book, policy
-        known = OfferList(policy.offers)
-        self._columns = np.array([known.place(name) for name in book.ids], np.intp)
-        needed = [own for own in FILTERS if own.is_needed(book)]
-        self._early_filters = [own.apply for own in needed if not own.follows_draws]
-        self._late_filters = [own.apply for own in needed if own.follows_draws]
+        self.book, self._shelf = book, policy.shelf()
+        self._shelve(0)
+        self.use(policy, policy.explorer)
+
+    def use(self, policy: Policy, explorer: Explorer) -> None:
+        """Take up a policy's present model, and the book's present settings."""
+        self._shelf, self._explorer = policy.shelf(self._shelf), explorer
         self._weights: dict[int, list[float]] = {}  # By the number of slots.
+        self._choose_filters()
+
+    def change(self, put: Iterable[Offer] = (), removed: Iterable[str] = ()) -> None:
+        first = len(self.book.ids)
+        for name in removed:
+            self.book.remove(name)
+        for offer in put:
+            self.book.put(offer)
+        self._shelve(first)
+        self._choose_filters()
 
     def decide(self, request: Request, now_s: float, rng: np.random.Generator) -> Decision:
         """Take one request through `candidates`, `estimate` and `draw`."""
@@ -47,11 +61,16 @@ class Market:
     def candidates(self, request: Request, now_s: float) -> Candidates:
         """Return the offers worth estimating. With `explain`, those ruled out stay in the list."""
         book, keyword = self.book, None if request.query is None else keyword_key(request.query)
-        places, accounts, bids = book.places, book.account_rows, book.bids_on(keyword)
-        if request.eligible is not None and not request.explain:
+        places, values = None, request.values
+        if request.eligible is not None:
             places = book.places_of(named_offers(book, request))
-            accounts, bids = accounts[places], bids[places]
-        found = Candidates(request, keyword, places, accounts, bids, np.zeros(len(bids), np.uint8))
+            if request.explain and len(book.places) <= _MOST_EXPLAINED:
+                places = np.append(places, np.setdiff1d(book.bidders(None, None).places, places))
+            if values and len(values) < len(places):
+                values = [*values, *[NO_VALUES] * (len(places) - len(values))]
+        bidders = book.bidders(places, keyword)
+        reasons = np.zeros(len(bidders.places), np.uint8)
+        found = Candidates(request, keyword, *bidders, reasons, values)
         for apply in self._early_filters:
             apply(book, found, now_s)
         if np.count_nonzero(found.reasons) and not request.explain:
@@ -61,10 +80,10 @@ class Market:
     def estimate(self, group: Sequence[Candidates], drift: Drift | None) -> None:
         """Set `mean` and `spread`, for several requests in one call to the model."""
         contexts = [with_query(own.request.context, own.keyword) for own in group]
-        means, spreads = self.policy.estimate_each(contexts, drift)
-        for own, mean, spread in zip(group, means, spreads, strict=True):
-            columns = self._columns[own.places]
-            own.mean, own.spread = mean[columns], spread[columns]
+        places, values = [own.places for own in group], [own.values for own in group]
+        estimates = self._shelf.estimate(contexts, places, values, drift)
+        for own, estimate in zip(group, estimates, strict=True):
+            own.mean, own.spread = estimate
 
     def draw(self, candidates: Candidates, now_s: float, rng: np.random.Generator) -> Decision:
         """Fill the request's slots, paid offers first, and hold each ad's expected cost."""
@@ -82,8 +101,8 @@ class Market:
         named = baseline.find(book, candidates) if request.baseline else None
         if named and request.held_out:
             return self._show_baseline(candidates, named, table, weights)
-        untried = self.policy.untried[self._columns[candidates.places]]
-        explorer, worth, shown = self.policy.explorer, np.empty(len(rows)), list[Shown]()
+        untried = self._shelf.owed_even_share(candidates.places, len(book.places))
+        explorer, worth, shown = self._explorer, np.empty(len(rows)), list[Shown]()
         scores = self._scores(candidates, *np.zeros((2, len(rows)))) if request.explain else None
         control_share, had_choice = request.control_share, False
         for slot, weight in enumerate(weights):
@@ -110,7 +129,7 @@ class Market:
         book, places = self.book, self.book.places_of(offers)
         bids = np.array([book.offers[place].highest_bid_micros for place in places], np.int64)
         reasons = np.zeros(len(places), np.uint8)
-        found = Candidates(Request(), None, places, book.account_rows[places], bids, reasons)
+        found = Candidates(Request(), None, places, book.table["account"][places], bids, reasons)
         for apply in (*self._early_filters, *self._late_filters):
             apply(book, found, now_s)
         pairs = zip(self._names(found), reasons.tolist(), strict=True)
@@ -168,6 +187,16 @@ class Market:
             position_weight=weight,
             eligible=in_draw,
         )
+
+    def _shelve(self, first_place: int) -> None:
+        offers = self.book.offers[first_place:]
+        places = range(first_place, len(self.book.ids))
+        self._shelf.put_all(places, [own.id for own in offers], [own.attributes for own in offers])
+
+    def _choose_filters(self) -> None:
+        needed = [own for own in FILTERS if own.is_needed(self.book)]
+        self._early_filters = [own.apply for own in needed if not own.follows_draws]
+        self._late_filters = [own.apply for own in needed if own.follows_draws]
 
     def _position_weights(self, count: int) -> list[float]:
         if count not in self._weights:

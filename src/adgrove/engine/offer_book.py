@@ -1,9 +1,10 @@
 """A placement's offers and their bids, laid out for quick decisions."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,20 @@ from adgrove.budgets.keywords import keyword_key
 from adgrove.errors import AdgroveError, suggest
 from adgrove.runtime.arrays import Ints
 
+_FEW_RETIRED = 100
+_ROW = np.dtype(
+    [
+        ("bid_micros", np.int64),  # The flat bid.
+        ("starts_s", np.float64),
+        ("ends_s", np.float64),
+        ("account", np.int32),  # The advertiser's row in `Accounts.table`, or `HOUSE`.
+        ("paused", np.bool_),
+    ],
+    align=True,
+)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Offer:
     """With no advertiser, a free house offer. A keyword's bid takes the place of the flat bid."""
 
@@ -26,6 +39,7 @@ class Offer:
     paused: bool = False
     starts_s: float = -math.inf
     ends_s: float = math.inf
+    attributes: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         has_bid = self.bid_micros is not None or bool(self.bids_micros)
@@ -48,57 +62,87 @@ class Offer:
         return max([self.bid_micros or 0, *self.bids_micros.values()])
 
 
+class Bidders(NamedTuple):
+    places: Ints
+    accounts: Ints
+    bids_micros: Ints
+
+
 class OfferBook:
-    """An offer's place is its index in `offers`, and in each of the arrays."""
+    """An offer's place is its index in `offers`, `ids` and `table`.
+
+    What stands at a place never changes, so requests on their way stay right. A changed offer gets
+    a new place, and the owner starts a new book once this one `is_mostly_retired`.
+    """
 
     def __init__(
-        self, offers: Sequence[Offer], accounts: Accounts, auction: Auction | None = None
+        self, offers: Iterable[Offer], accounts: Accounts, auction: Auction | None = None
     ) -> None:
-        self.offers, self.accounts, self.auction = offers, accounts, auction or Auction()
-        self.ids = [offer.id for offer in offers]
-        self._places = {name: place for place, name in enumerate(self.ids)}
-        if len(self._places) < len(offers):
-            raise AdgroveError(f"Two offers are named {Counter(self.ids).most_common(1)[0][0]!r}.")
-        self.places: Ints = np.arange(len(offers))
-        rows = [accounts.row(offer.advertiser) if offer.advertiser else HOUSE for offer in offers]
-        self.account_rows = np.array(rows, np.int32)
-        self.paused = np.array([offer.paused for offer in offers], np.bool_)
-        self.starts_s = np.array([offer.starts_s for offer in offers], np.float64)
-        self.ends_s = np.array([offer.ends_s for offer in offers], np.float64)
-        self.has_paid = any(row != HOUSE for row in rows)
-        self.has_dates = bool(np.isfinite([self.starts_s, self.ends_s]).any())
-        self._flat_bids = np.array([offer.bid_micros or 0 for offer in offers], np.int64)
-        self._index_keywords(offers)
+        self.accounts, self.auction = accounts, auction or Auction()
+        self.offers: list[Offer] = []
+        self.ids: list[str] = []
+        self.table = np.zeros(16, _ROW)
+        self.places: dict[str, int] = {}  # Of the offers that are listed now.
+        self.is_paused = False  # As a whole.
+        self.has_paid = self.has_paused = self.has_dates = False  # At any place.
+        self._keywords: dict[str, dict[int, int]] = {}  # Each one's bids, by place.
+        for offer in offers:
+            if offer.id in self:
+                raise AdgroveError(f"Two offers are named {offer.id!r}.")
+            self.put(offer)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self.places
 
-    def _index_keywords(self, offers: Sequence[Offer]) -> None:
-        numbers: dict[str, int] = {}
-        keys = [key for offer in offers for key in offer.bids_micros]
-        keyword = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
-        bids = np.array([bid for offer in offers for bid in offer.bids_micros.values()], np.int64)
-        sizes = np.array([len(offer.bids_micros) for offer in offers], np.int64)
-        order = np.argsort(keyword)
-        self._keywords, self._bids = numbers, bids[order]
-        self._bidders = np.repeat(np.arange(len(offers)), sizes)[order]
-        self._starts = [0, *np.bincount(keyword).cumsum().tolist()]
+    @property
+    def is_mostly_retired(self) -> bool:
+        return len(self.ids) > 2 * len(self.places) + _FEW_RETIRED
 
-    def bids_on(self, key: str | None) -> Ints:
-        """Return each offer's bid on a `keyword_key`, or 0. The caller must not change them."""
-        keyword = self._keywords.get(key) if key else None
-        if keyword is None:
-            return self._flat_bids
-        bids, entries = self._flat_bids.copy(), slice(*self._starts[keyword : keyword + 2])
-        bids[self._bidders[entries]] = self._bids[entries]
-        return bids
+    def put(self, offer: Offer) -> None:
+        """List an offer, in place of any other of its name."""
+        self.remove(offer.id)
+        if (place := len(self.ids)) == len(self.table):
+            self.table = np.concatenate([self.table, np.zeros_like(self.table)])
+        account = self.accounts.row(offer.advertiser) if offer.advertiser else HOUSE
+        flight = (offer.starts_s, offer.ends_s)
+        self.table[place] = (offer.bid_micros or 0, *flight, account, offer.paused)
+        self.offers.append(offer)
+        self.ids.append(offer.id)
+        self.places[offer.id] = place
+        self.has_paid |= account != HOUSE
+        self.has_paused |= offer.paused
+        self.has_dates |= flight != (-math.inf, math.inf)
+        for keyword, bid in offer.bids_micros.items():
+            self._keywords.setdefault(keyword, {})[place] = bid
 
-    def places_of(self, names: Iterable[str]) -> Ints:
-        """Return the distinct places of these offers, in order."""
+    def remove(self, name: str) -> None:
+        vars(self).pop("_everyone", None)
+        if (place := self.places.pop(name, None)) is not None:
+            for keyword in self.offers[place].bids_micros:
+                del self._keywords[keyword][place]
+
+    def places_of(self, names: Sequence[str]) -> Ints:
         if isinstance(names, str):
             raise AdgroveError(f"eligible must be a list of offers, such as [{names!r}].")
         try:
-            return np.array(sorted({self._places[name] for name in names}), np.intp)
+            return np.fromiter(map(self.places.__getitem__, names), np.int64, len(names))
         except KeyError as error:
             name = str(error.args[0])
-            raise AdgroveError(f"There is no offer {name!r}. {suggest(name, self.ids)}") from None
+            raise AdgroveError(
+                f"There is no offer {name!r}. {suggest(name, self.places)}"
+            ) from None
+
+    def bidders(self, places: Ints | None, keyword: str | None) -> Bidders:
+        """Return these offers, or all, with their bids on a keyword. Do not change the arrays."""
+        found = self._everyone if places is None else self._with_flat_bids(places)
+        if not (keyword and (on_keyword := self._keywords.get(keyword))):
+            return found
+        bids = map(on_keyword.get, found.places.tolist(), found.bids_micros.tolist())
+        return found._replace(bids_micros=np.fromiter(bids, np.int64, len(found.places)))
+
+    @cached_property
+    def _everyone(self) -> Bidders:
+        return self._with_flat_bids(np.fromiter(self.places.values(), np.int64, len(self.places)))
+
+    def _with_flat_bids(self, places: Ints) -> Bidders:
+        return Bidders(places, self.table["account"][places], self.table["bid_micros"][places])

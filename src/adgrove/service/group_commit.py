@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 from adgrove.store.backend import Store, StoreUnavailable, Transaction
 from adgrove.store.billing import holds
 from adgrove.store.billing.books import Books
-from adgrove.store.log import decision_log
-from adgrove.store.log.records import DAY_US, Decision, Key, Lineup, to_us
+from adgrove.store.log import lineups
+from adgrove.store.log.lineups import Lineup, Page
+from adgrove.store.log.records import Decision, Key, to_us
 from adgrove.store.refusals import Refusal
 from adgrove.store.rollups import journal
 
@@ -36,7 +37,8 @@ class Outcome(NamedTuple):
 @dataclass
 class Batch:
     decisions: list[Decision] = field(default_factory=list)
-    lineups: dict[Lineup, int] = field(default_factory=dict)
+    lineups: dict[Lineup, int] = field(default_factory=dict)  # The time of each one's last use.
+    pages: list[Page] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
     waiting: list["asyncio.Future[Any]"] = field(default_factory=list)
     entry: journal.Entry = field(default_factory=journal.Entry)
@@ -59,20 +61,20 @@ class Writer:
         self._thread.start()
         self._batch = Batch()
         self._busy = False
-        self._lineups_us: dict[int, int] = {}  # The store keeps each for decisions up to this time.
+        self._failures = 0
         self.is_failing = False
 
     def check_room(self, coming: int = 0) -> None:
         if len(self._batch.decisions) + len(self._batch.outcomes) + coming >= MAX_QUEUED:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
 
-    def add(self, decision: Decision, served: journal.Served, lineup: Lineup) -> None:
+    def add(self, decision: Decision, served: journal.Served, lineup: Lineup | None) -> None:
         """Call `flush` next, before giving way to other tasks."""
         batch = self._batch
         batch.decisions.append(decision)
         batch.entry.served.append(served)
-        if decision.time_us > self._lineups_us.get(lineup.id, 0):
-            batch.lineups[lineup] = (decision.time_us // DAY_US + 1) * DAY_US - 1
+        if lineup:
+            batch.lineups[lineup] = decision.time_us
 
     def flush(self) -> "asyncio.Future[None]":
         """Return a future that ends once everything handed over so far is durable."""
@@ -107,6 +109,9 @@ class Writer:
         batch, self._batch = self._batch, Batch()
         if self._complete:
             self._complete(batch)
+        for lineup, used_us in batch.lineups.items():
+            if page := lineup.next_page(used_us, self._failures):
+                batch.pages.append(page)
         self._batches.put(batch)
 
     def _write_all(self) -> None:
@@ -120,7 +125,8 @@ class Writer:
 
     def _commit(self, batch: Batch) -> list[Any]:
         with self._store.write("books" if batch.outcomes else None, urgent=True) as db:
-            decision_log.add(db, batch.decisions, batch.lineups)
+            db.insert("decisions", batch.decisions)
+            lineups.add(db, batch.pages)
             results = self._book(db, batch) if batch.outcomes else []
             journal.append(db, batch.entry)
             if batch.shared:
@@ -142,12 +148,6 @@ class Writer:
         batch.entry.events = books.events
         return results
 
-    def _note_lineups(self, stored: dict[Lineup, int]) -> None:
-        """Those of earlier days are forgotten, so that they do not pile up."""
-        since_us = min(stored.values())
-        self._lineups_us = {own: us for own, us in self._lineups_us.items() if us >= since_us}
-        self._lineups_us.update((lineup.id, used_us) for lineup, used_us in stored.items())
-
     def _finish(self, batch: Batch, results: list[Any], error: Exception | None) -> None:
         if (error is not None) != self.is_failing:
             work = "Decisions" if self._complete else "Outcomes"
@@ -155,15 +155,13 @@ class Writer:
             logging.getLogger("adgrove").warning(news)
         self.is_failing = error is not None
         if error is None:
-            if batch.lineups:
-                self._note_lineups(batch.lineups)
             for done in batch.waiting:
                 if not done.done():
                     done.set_result(None)
             for outcome, result in zip(batch.outcomes, results, strict=True):
                 settle(outcome.done, result)
         else:
-            self._lineups_us.clear()  # The server that comes back may be a standby that lacks some.
+            self._failures += 1
             for done in [*batch.waiting, *(outcome.done for outcome in batch.outcomes)]:
                 settle(done, StoreUnavailable(str(error)))
         self._busy = False

@@ -9,6 +9,7 @@ from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.store.billing.books import ClickStatus, Status
 from adgrove.store.catalog.nesting import MAX_FIELDS
 from adgrove.store.catalog.settings import Money, Name
+from adgrove.store.log.lineups import Candidate
 
 MAX_AMOUNT = 1_000_000_000
 
@@ -25,7 +26,7 @@ class DecisionRequest(Struct, forbid_unknown_fields=True, gc=False):
     context: Annotated[dict[str, Any], Meta(max_length=MAX_FIELDS)] = {}
     query: Text | None = None
     slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
-    eligible: Annotated[list[str], Meta(max_length=MOST_OFFERS)] | None = None
+    eligible: Annotated[list[Candidate], Meta(max_length=MOST_OFFERS)] | None = None
     visitor: Text | int | None = None
     explain: bool = False
     baseline: Text | int | Annotated[list[Text | int], Meta(max_length=MAX_SLOTS)] | None = None
@@ -54,6 +55,7 @@ class DecisionAnswer(Struct, omit_defaults=True, gc=False):
     offers: list[ShownOffer]
     group: GroupName
     explain: dict[str, Standing] | None = None
+    unknown: list[str] | None = None
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True, gc=False):
@@ -80,7 +82,7 @@ class LoggedOffer(Struct):
     offer: str
     slot: int
     probability: float
-    eligible: list[str]
+    eligible: list[Candidate]
     rate: float
     position_weight: float
     advertiser: str | None

@@ -14,7 +14,7 @@ from adgrove.money import MICROS, to_micros
 from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.decider import Decider
-from adgrove.service.deciding.live_catalog import LiveCatalog
+from adgrove.service.deciding.live_catalog import POLL_S, LiveCatalog
 from adgrove.service.group_commit import Batch, Writer
 from adgrove.service.messages import (
     MAX_AMOUNT,
@@ -35,7 +35,6 @@ from adgrove.store.shared_secrets import secret
 
 Result = TypeVar("Result")
 
-_POLL_S = 0.2
 _REPLAN_S = 3.0
 _SHARE_S = 0.1
 
@@ -73,7 +72,7 @@ class Worker:
         await self._budgets.poll()
 
     def start_chores(self) -> None:
-        chores = [(self.catalog.sync, _POLL_S), (self.exchange, _POLL_S)]
+        chores = [(self.catalog.sync, POLL_S), (self.exchange, POLL_S)]
         chores.append((self._budgets.replan, _REPLAN_S))
         self._chores = [asyncio.create_task(_repeat(*chore)) for chore in chores]
 
@@ -139,7 +138,7 @@ class Worker:
     async def reasons(self, placement: str, offers: list[str]) -> dict[str, Reason]:
         """Say which of these offers the filters rule out now, for a request that tells nothing."""
         await self.catalog.sync()
-        market = self.catalog.placement_for(DecisionRequest(placement)).market
+        market = self.catalog.placement(placement).market
         present = [name for name in offers if name in market.book]
         return market.reasons(present, self.clock())
 
@@ -176,15 +175,11 @@ class Worker:
     async def destination(self, token: str) -> str:
         """Return the stored URL of a token's offer, even if the offer has since been deleted."""
         key, _, offer = self.signer.read(token)
-        if (url := self._url(key.placement, offer)) is None:
-            await self.catalog.sync()
-            if (url := self._url(key.placement, offer)) is None:
-                raise NotFound(f"Offer {offer!r} has no url to go to.")
-        return url
-
-    def _url(self, placement: str, offer: str) -> str | None:
-        live = self.catalog.placements.get(placement)
-        return live.listings[offer].row.settings.url if live and offer in live.listings else None
+        live = self.catalog.placements.get(key.placement)
+        content = live and live.contents.get(offer)
+        if url := (content and content.url) or await self.read(items.url_of, key.placement, offer):
+            return url
+        raise NotFound(f"Offer {offer!r} has no url to go to.")
 
     async def _report(self) -> None:
         self._shared_s = 0.0

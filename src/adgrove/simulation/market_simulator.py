@@ -71,7 +71,7 @@ def simulate_market(
             f"not {len(bids.advertisers):,}."
         )
     policy = Policy(bids.advertisers, model=model, explore=explore, seed=seed)
-    world = _World(bids, _market(bids, policy, auction, pacing), days, slots, click_delay_s, rng)
+    world = _World(bids, policy, auction, pacing, days, slots, click_delay_s, rng)
     optimum_micros = 0
     for day in range(days):
         times_s, keywords = _visits(day, visitors, traffic, len(bids.keywords), rng)
@@ -140,14 +140,17 @@ class _World:
     def __init__(
         self,
         bids: Bids,
-        market: Market,
+        policy: Policy,
+        auction: Auction,
+        pacing: str,
         days: int,
         slots: int,
         click_delay_s: float,
         rng: np.random.Generator,
     ) -> None:
         self.ledger = SimulatedLedger(bids.advertisers, bids.budget_micros, days)
-        self._market, self._accounts, self._slots = market, market.book.accounts, slots
+        self._policy, self._market = policy, _market(bids, policy, auction, pacing)
+        self._accounts, self._slots = self._market.book.accounts, slots
         self._delay_s, self._rng = click_delay_s, rng
         self._queries = list(bids.keywords)
         self._numbers = {name: number for number, name in enumerate(bids.advertisers)}
@@ -190,10 +193,11 @@ class _World:
         closed_s = now_s - _WINDOW_DELAYS * self._delay_s
         if len(self._lessons) >= due and self._lessons[due - 1].time_s <= closed_s:
             lessons = [self._lessons.popleft() for _ in range(due)]
-            self._market.policy.learn(
+            self._policy.learn(
                 pl.DataFrame({QUERY: [lesson.query for lesson in lessons]}),
                 [lesson.offer for lesson in lessons],
                 [int(lesson.clicked) for lesson in lessons],
                 [lesson.probability for lesson in lessons],
             )
+            self._market.use(self._policy, self._policy.explorer)
             self._learned += due

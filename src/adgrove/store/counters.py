@@ -3,14 +3,15 @@
 from adgrove.store.backend import Transaction
 
 
-def counter(db: Transaction, name: str) -> int:
-    row = db.one("SELECT value FROM counters WHERE name = ? AND label = ''", name)
+def counter(db: Transaction, name: str, label: str = "") -> int:
+    row = db.one("SELECT value FROM counters WHERE name = ? AND label = ?", name, label)
     return int(row[0]) if row else 0
 
 
-def count_up(db: Transaction, name: str) -> int:
-    db.insert("counters", [(name, "", 1)], "(name, label) DO UPDATE SET value = counters.value + 1")
-    return counter(db, name)
+def count_up(db: Transaction, name: str, label: str = "", step: int = 1) -> int:
+    added = "(name, label) DO UPDATE SET value = counters.value + excluded.value"
+    db.insert("counters", [(name, label, step)], added)
+    return counter(db, name, label)
 
 
 def by_label(db: Transaction, name: str) -> dict[str, int]:

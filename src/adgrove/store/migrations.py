@@ -176,7 +176,20 @@ CREATE TABLE last_clicks (
     visitor {blob} NOT NULL, placement TEXT NOT NULL, offer TEXT NOT NULL,
     received_us BIGINT NOT NULL, PRIMARY KEY (visitor, placement, offer)
 );
-CREATE INDEX last_clicks_by_time ON last_clicks (received_us)
+CREATE INDEX last_clicks_by_time ON last_clicks (received_us);
+
+-- Candidates. A lineup is stored in pages, and `offers_made` counts at least a placement's offers.
+ALTER TABLE decisions ADD COLUMN candidates TEXT;
+ALTER TABLE lineups RENAME TO old_lineups;
+CREATE TABLE lineups (
+    id BIGINT NOT NULL, first_place BIGINT NOT NULL, offers TEXT NOT NULL, used_us BIGINT NOT NULL,
+    PRIMARY KEY (id, first_place)
+);
+INSERT INTO lineups SELECT id, 0, offers, used_us FROM old_lineups;
+DROP TABLE old_lineups;
+INSERT INTO counters SELECT 'offers_made', placement, count(*) FROM offers GROUP BY placement;
+CREATE INDEX paid_offers ON offers (placement) WHERE deleted = 0 AND advertiser IS NOT NULL;
+CREATE INDEX offers_by_advertiser ON offers (advertiser) WHERE advertiser IS NOT NULL
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 

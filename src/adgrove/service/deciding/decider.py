@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from adgrove.engine.decision import Request
+from adgrove.engine.decision import Request, Values
 from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LiveCatalog
@@ -28,6 +28,7 @@ from adgrove.store.catalog.changes import could_be_id
 from adgrove.store.catalog.nesting import check_nesting
 from adgrove.store.log.records import Group
 
+UNKNOWN = "unknown_candidates"  # A counter, by placement.
 _LARGEST_GROUP = 64  # More would hardly save time, and would keep other work waiting.
 # A context within both of these cannot pass the limits of `check_nesting`.
 _FEW_BRACKETS, _FEW_BYTES = 8, 20_000
@@ -58,7 +59,10 @@ class Decider:
         self.recorder = Recorder(budgets.worker, signer, writer)
 
     def submit(self, body: DecisionRequest, reply: Reply, is_trial: bool = False) -> None:
-        """Call `reply` once the decision is stored, or has failed. A trial is not stored."""
+        """Call `reply` once the decision is stored, or has failed. A trial is not stored.
+
+        A request that is wrong in itself is refused at once, with an error.
+        """
         self._enqueue([Pending(body, reply, is_trial)])
 
     async def decide(self, body: DecisionRequest, is_trial: bool = False) -> DecisionAnswer:
@@ -77,7 +81,9 @@ class Decider:
             self._loop.call_soon(self._start_group)
         current, stale = list[Pending](), list[Pending]()
         for pending in group:
-            is_current = pending.has_synced or self._catalog.is_current_for(pending.body)
+            is_current = pending.has_synced or self._catalog.is_current_for(
+                pending.body.placement, pending.eligible
+            )
             (current if is_current else stale).append(pending)
             pending.has_synced = True
         if stale:
@@ -89,10 +95,13 @@ class Decider:
 
     def _find_candidates(self, pending: Pending, now_s: float) -> None:
         body = pending.body
-        live = pending.live = self._catalog.placement_for(body)
+        live = pending.live = self._catalog.placement(body.placement)
         text = pending.context_json = _encode(body.context)
         if len(text) > _FEW_BYTES or text.count(b"{") + text.count(b"[") > _FEW_BRACKETS:
             check_nesting(body.context, "context")
+        if pending.values:
+            _check_values(pending.values)
+        pending.set_aside_unknown(live.market.book.places)
         settings, visitor, group = live.row.settings, None, Group.PERSONALIZED
         baseline = () if body.baseline is None or settings.paused else _baseline_of(body)
         if not pending.is_trial:
@@ -104,7 +113,8 @@ class Decider:
             context=live.defaults | body.context if live.defaults else body.context,
             query=body.query,
             slots=body.slots,
-            eligible=body.eligible and [name for name in body.eligible if name in live.market.book],
+            eligible=pending.eligible,
+            values=pending.values,
             visitor=visitor,
             control=group is Group.CONTROL,
             control_share=settings.control,
@@ -150,6 +160,8 @@ class Decider:
             if self._writer.is_failing:
                 raise StoreUnavailable
             self._writer.check_room(unlogged)
+            if pending.unknown:
+                self._counters[UNKNOWN, pending.live.row.id] += len(pending.unknown)
         pending.decision = pending.live.market.draw(pending.candidates, now_s, self._rng)
         if pending.is_trial:
             return pending.reply(
@@ -179,6 +191,13 @@ class Decider:
 
         self._waiting.add(task := self._loop.create_task(wait()))
         task.add_done_callback(self._waiting.discard)
+
+
+def _check_values(values: Values) -> None:
+    text = _encode(values)
+    if text.count(b"{") + text.count(b"[") > len(values) + 1:
+        for own in values:
+            check_nesting(own, "eligible")
 
 
 def _baseline_of(body: DecisionRequest) -> list[str]:

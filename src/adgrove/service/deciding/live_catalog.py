@@ -1,10 +1,13 @@
-"""A worker's copy of the catalog, laid out for decisions. Each placement is swapped in whole."""
+"""A worker's copy of the catalog, laid out for decisions. A change costs only its own size."""
 
 import asyncio
 import logging
+import math
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -14,32 +17,37 @@ from adgrove.engine.market import Market
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
+from adgrove.explore import Explorer
 from adgrove.features.request import Drift
 from adgrove.money import to_micros
 from adgrove.service.deciding.groups import Groups
-from adgrove.service.messages import DecisionRequest
-from adgrove.service.tokens import packed
 from adgrove.store import versions
 from adgrove.store.backend import Store
 from adgrove.store.catalog import changes, items
 from adgrove.store.catalog.items import AdvertiserRow, Changes, OfferRow, PlacementRow
 from adgrove.store.catalog.settings import PlacementSettings
-from adgrove.store.log.records import Lineup
+from adgrove.store.log.lineups import Lineup
+
+POLL_S = 0.2
+_OFFERS_AT_ONCE = 300  # Decisions wait while these are put.
 
 
-class Listing(NamedTuple):
-    row: OfferRow
+class Content(NamedTuple):
+    payload: msgspec.Raw | None = None
+    url: str | None = None
+
+
+class _Listing(NamedTuple):
     offer: Offer
-    packed_id: str
-    payload: msgspec.Raw
+    content: Content | None
 
 
 @dataclass(eq=False)
 class LivePlacement:
     row: PlacementRow
-    listings: dict[str, Listing]  # Deleted offers too, whose links still work.
     market: Market
     lineup: Lineup
+    contents: dict[str, Content]  # Of the offers in the market's book that have any.
     model: int
     policy: Policy | None  # As its file has it.
     drift: Drift = field(default_factory=Counter)
@@ -51,7 +59,7 @@ class LivePlacement:
 
 
 class LiveCatalog:
-    """Call it from the event loop. Reading and building go on in other threads."""
+    """Call it from the event loop. Reading and parsing go on in other threads."""
 
     def __init__(self, store: Store, accounts: Accounts, clock: Callable[[], float]) -> None:
         self._store, self._accounts, self._clock = store, accounts, clock
@@ -61,27 +69,29 @@ class LiveCatalog:
         self.revision = 0
         self._lock = asyncio.Lock()
         self._started = self._finished = 0
+        self._looked_s = -math.inf  # When a request with an unknown offer last caused a sync.
 
-    def is_current_for(self, request: DecisionRequest) -> bool:
-        """Say no if the store may hold a change that this request depends on."""
-        live = self.placements.get(request.placement)
-        return (
-            live is not None
-            and not live.row.deleted
-            and self.revision >= self.wanted_revision
-            and bool(live.listings)
-            and (not request.eligible or live.listings.keys() >= set(request.eligible))
-        )
+    def is_current_for(self, placement: str, offers: Sequence[str] | None) -> bool:
+        """Say no if the store may hold a change that a request depends on."""
+        live = self.placements.get(placement)
+        if live is None or live.row.deleted or self.revision < self.wanted_revision:
+            return False
+        places = live.market.book.places
+        if not places:
+            return False
+        # An unknown offer may be new. But some sites name one in every request, so look seldom.
+        if not offers or time.monotonic() < self._looked_s + POLL_S:
+            return True
+        if all(map(places.__contains__, offers)):
+            return True
+        self._looked_s = time.monotonic()
+        return False
 
-    def placement_for(self, request: DecisionRequest) -> LivePlacement:
-        """Return a request's placement, or refuse a name that does not exist."""
-        live = self.placements.get(request.placement)
+    def placement(self, name: str) -> LivePlacement:
+        live = self.placements.get(name)
         if live is None or live.row.deleted:
             known = [name for name, own in self.placements.items() if not own.row.deleted]
-            raise items.unknown("placement", request.placement, known)
-        for name in request.eligible or ():
-            if name not in live.listings:
-                raise items.unknown("offer", name, list(live.listings))
+            raise items.unknown("placement", name, known)
         return live
 
     async def sync(self) -> None:
@@ -98,54 +108,65 @@ class LiveCatalog:
             return items.changes_since(db, self.revision)
 
     async def _apply(self, news: Changes) -> None:
-        now_s = self._clock()
-        rows = {row.id: row for row in news.placements}
-        offers: defaultdict[str, list[OfferRow]] = defaultdict(list)
+        for advertiser in news.advertisers:
+            self._put_advertiser(advertiser)
+        changed: defaultdict[str, list[OfferRow]] = defaultdict(list)
         for offer in news.offers:
-            offers[offer.placement].append(offer)
-        moved = [self._put_advertiser(row, now_s) for row in news.advertisers]
-        for name, live in self.placements.items():
-            if any(moved) or name in offers:
-                rows.setdefault(name, live.row)
-        for name, row in rows.items():
-            self.placements[name] = await asyncio.to_thread(self._build, row, offers[name])
+            changed[offer.placement].append(offer)
+        rows = {row.id: row for row in news.placements}
+        for name in dict.fromkeys([*rows, *changed]):
+            live = await self._with_row(rows[name]) if name in rows else self.placements[name]
+            if name in self.placements:  # A new one waits for its offers.
+                self.placements[name] = live
+            self.placements[name] = await self._with_offers(live, changed[name])
+            self._looked_s = -math.inf
         self.revision = news.revision
 
-    def _put_advertiser(self, row: AdvertiserRow, now_s: float) -> bool:
-        """Return whether its time zone changed, and with it the dates of its offers."""
-        settings, old = row.settings, self.advertisers.get(row.id, row)
+    def _put_advertiser(self, row: AdvertiserRow) -> None:
+        settings = row.settings
         budget = to_micros(settings.daily_budget)
         advertiser = Advertiser(row.id, budget, settings.timezone, settings.pacing, row.last_day)
-        self._accounts.put(advertiser, now_s)
+        self._accounts.put(advertiser, self._clock())
         if row.deleted or settings.paused:
             self._accounts.remove(row.id)
         self.advertisers[row.id] = row
-        return old.settings.timezone != settings.timezone
 
-    def _build(self, row: PlacementRow, changed: list[OfferRow]) -> LivePlacement:
+    async def _with_row(self, row: PlacementRow) -> LivePlacement:
+        """Take up a placement's settings and model."""
         old = self.placements.get(row.id)
-        listings = (old.listings if old else {}) | {offer.id: _listing(offer) for offer in changed}
-        names = sorted(name for name, listing in listings.items() if not listing.row.deleted)
-        offers = [self._scheduled(listings[name], row) for name in names]
-        book = OfferBook(offers, self._accounts, changes.auction_of(row.settings))
-        model, policy = self._model(row, old)
-        # A policy needs an offer, even where the placement has none.
-        market = Market(book, serving_policy(policy, names or [row.id], row.settings))
-        live = LivePlacement(row, listings, market, Lineup.of(names), model, policy)
-        if old and old.model == model:
-            live.drift, live.decisions = old.drift, old.decisions
+        model, policy = await asyncio.to_thread(self._model, row, old)
+        live = replace(old or self._empty(row), row=row, model=model, policy=policy)
+        if old and old.model != model:
+            live.drift, live.decisions = Counter(), 0
+        _configure(live)
         return live
 
-    def _scheduled(self, listing: Listing, placement: PlacementRow) -> Offer:
-        """Add what depends on the offer's placement, and on its advertiser's time zone."""
-        settings = listing.row.settings
-        paused = settings.paused or placement.settings.paused
-        if not (paused or settings.starts or settings.ends):
-            return listing.offer
-        advertiser = self.advertisers.get(settings.advertiser or "")
+    async def _with_offers(self, live: LivePlacement, rows: list[OfferRow]) -> LivePlacement:
+        kept = [row for row in rows if not row.deleted]
+        listings = await asyncio.to_thread(list, map(self._listing, kept)) if kept else []
+        live.market.change(removed=[row.id for row in rows if row.deleted])
+        await _put(live, listings)
+        if not (book := live.market.book).is_mostly_retired:
+            return live
+        fresh = replace(self._empty(live.row), model=live.model, policy=live.policy)
+        _configure(fresh)
+        places = book.places.items()
+        await _put(fresh, [_Listing(book.offers[at], live.contents.get(id)) for id, at in places])
+        fresh.drift, fresh.decisions = live.drift, live.decisions
+        return fresh
+
+    def _empty(self, row: PlacementRow) -> LivePlacement:
+        market = Market(OfferBook([], self._accounts), _untrained())
+        return LivePlacement(row, market, Lineup(market.book.ids), {}, 0, None)
+
+    def _listing(self, row: OfferRow) -> _Listing:
+        settings, advertiser = row.settings, self.advertisers.get(row.settings.advertiser or "")
         timezone = advertiser.settings.timezone if advertiser else "UTC"
-        starts_s, ends_s = items.flight(settings, timezone)
-        return replace(listing.offer, paused=paused, starts_s=starts_s, ends_s=ends_s)
+        offer = changes.offer_of(row.id, settings, timezone)
+        if settings.payload is None and settings.url is None:
+            return _Listing(offer, None)
+        payload = msgspec.Raw(msgspec.json.encode(settings.payload))
+        return _Listing(offer, Content(payload, settings.url))
 
     def _model(self, row: PlacementRow, old: LivePlacement | None) -> tuple[int, Policy | None]:
         if not row.model or row.deleted:
@@ -159,13 +180,32 @@ class LiveCatalog:
         except AdgroveError as error:
             logging.getLogger("adgrove").warning(str(error))
             return (old.model, old.policy) if old else (0, None)
-        policy.estimate_each([{}], Counter())  # So that no request waits for its kernels.
+        policy.shelf().prepare()
         return row.model, policy
 
 
-def _listing(row: OfferRow) -> Listing:
-    payload = msgspec.Raw(msgspec.json.encode(row.settings.payload))
-    return Listing(row, changes.offer_of(row.id, row.settings), packed(row.id), payload)
+async def _put(live: LivePlacement, listings: list[_Listing]) -> None:
+    for start in range(0, len(listings), _OFFERS_AT_ONCE):
+        part = listings[start : start + _OFFERS_AT_ONCE]
+        live.market.change(put=[own.offer for own in part])
+        for offer, content in part:
+            if content:
+                live.contents[offer.id] = content
+            else:
+                live.contents.pop(offer.id, None)
+        await asyncio.sleep(0)
+
+
+def _configure(live: LivePlacement) -> None:
+    settings, book = live.row.settings, live.market.book
+    book.auction, book.is_paused = changes.auction_of(settings), settings.paused
+    live.market.use(live.policy or _untrained(), _explorer(live.policy, settings))
+
+
+@cache
+def _untrained() -> Policy:
+    """A model that knows no offer serves any."""
+    return Policy(["any"], threads=1)
 
 
 def context_defaults(policy: Policy) -> dict[str, int]:
@@ -175,7 +215,11 @@ def context_defaults(policy: Policy) -> dict[str, int]:
 
 def serving_policy(policy: Policy | None, names: list[str], settings: PlacementSettings) -> Policy:
     """Return the model over these offers, exploring as the placement says."""
+    return (policy or _untrained()).with_offers(names, _explorer(policy, settings))
+
+
+def _explorer(policy: Policy | None, settings: PlacementSettings) -> Explorer:
     explorer = changes.explorer_of(settings)
     if policy and policy.explorer.name == explorer.name == "adaptive-softmax":
-        explorer = msgspec.structs.replace(explorer, epsilon=policy.explorer.epsilon)
-    return (policy or Policy(names, threads=1)).with_offers(names, explorer)
+        return msgspec.structs.replace(explorer, epsilon=policy.explorer.epsilon)
+    return explorer

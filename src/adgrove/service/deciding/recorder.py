@@ -1,6 +1,7 @@
 """From a drawn decision to its row in the log, and to its answer."""
 
 from functools import lru_cache
+from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -14,11 +15,15 @@ from adgrove.service.deciding.pending import Pending
 from adgrove.service.group_commit import Writer
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, ShownOffer, Standing
 from adgrove.store.log import records
+from adgrove.store.log.lineups import NO_LINEUP
 from adgrove.store.log.records import OVER_BASELINE, OVER_CONTROL, US, Slot
 from adgrove.store.rollups.journal import Served
 
+_NAME_BITS = 100  # About what a listed name takes.
+
 _encode = msgspec.json.Encoder().encode
 _money = lru_cache(4096)(format_micros)
+_packed = lru_cache(4096)(tokens.packed)
 _id_ending = lru_cache(4096)(tokens.id_ending)
 
 
@@ -39,6 +44,8 @@ class Recorder:
         row, request, time_us = live.row, candidates.request, self.next_us(now_s)
         if candidates.keyword:
             pending.context_json = _encode(with_query(pending.body.context, candidates.keyword))
+        listed = _listed(candidates, live)
+        lineup_size = None if listed else len(live.market.book.ids)
         logged = records.Decision(
             time_us=time_us,
             worker=self._worker,
@@ -49,8 +56,9 @@ class Recorder:
             experiment=row.experiment,
             model=live.model,
             needs_confirming=int(row.settings.confirm_shown),
-            lineup=live.lineup.id,
-            slots=_encode([_slot(ad, candidates, live) for ad in shown]).decode(),
+            lineup=NO_LINEUP if listed else live.lineup.id,
+            candidates=listed,
+            slots=_encode([_slot(ad, candidates, lineup_size) for ad in shown]).decode(),
             context=pending.context_json.decode(),
             rivals=OVER_CONTROL * pending.decision.had_choice
             | OVER_BASELINE * (pending.decision.is_comparable and not request.control),
@@ -68,24 +76,36 @@ class Recorder:
         name = tokens.decision_id(time_us, _id_ending(logged.worker, row.id))
         offers = [self._shown_offer(ad, name, live) for ad in shown]
         standings = standings_of(pending.decision) if request.explain else None
-        pending.answer = DecisionAnswer(name, offers, GROUP_NAMES[pending.group], standings)
-        self._writer.add(logged, served, live.lineup)
+        pending.answer = DecisionAnswer(
+            name, offers, GROUP_NAMES[pending.group], standings, pending.unknown
+        )
+        self._writer.add(logged, served, None if listed else live.lineup)
         live.decisions += 1
         self.has_news = True
 
     def _shown_offer(self, ad: Shown, decision: str, live: LivePlacement) -> ShownOffer:
-        if listing := live.listings.get(ad.offer):
-            packed_id, payload = listing.packed_id, listing.payload
-        else:  # A baseline need not be in the catalog.
-            packed_id, payload = tokens.packed(ad.offer), None
-        token = self._signer.token(decision, ad.slot, packed_id)
+        token = self._signer.token(decision, ad.slot, _packed(ad.offer))
+        content = live.contents.get(ad.offer)
+        payload = content and content.payload
         return ShownOffer(ad.offer, ad.probability, _money(ad.price_micros), token, payload)
 
 
-def _slot(ad: Shown, candidates: Candidates, live: LivePlacement) -> Slot:
+def _listed(candidates: Candidates, live: LivePlacement) -> str | None:
+    """Return the candidates as JSON, unless a mask over the lineup takes less room."""
+    ids = live.market.book.ids
+    if candidates.request.eligible is None and len(candidates.places) * _NAME_BITS >= len(ids):
+        return None
+    if candidates.values and all(candidates.values):
+        return _encode(candidates.values).decode()
+    names = map(ids.__getitem__, candidates.places.tolist())
+    pairs = zip(candidates.values or repeat(None), names, strict=False)
+    return _encode([own or name for own, name in pairs]).decode()
+
+
+def _slot(ad: Shown, candidates: Candidates, lineup_size: int | None) -> Slot:
     eligible = ad.eligible
-    if len(eligible) < len(live.market.book.ids):
-        eligible = np.zeros(len(live.market.book.ids), np.bool_)
+    if lineup_size is not None and len(eligible) < lineup_size:
+        eligible = np.zeros(lineup_size, np.bool_)
         eligible[candidates.places] = ad.eligible
     return Slot(
         offer=ad.offer,
@@ -96,14 +116,9 @@ def _slot(ad: Shown, candidates: Candidates, live: LivePlacement) -> Slot:
         hold_micros=ad.hold_micros,
         rate=ad.rate,
         position_weight=ad.position_weight,
-        eligible=_packed_bits(eligible.tobytes()),
+        eligible=np.packbits(eligible).tobytes(),
         propensity=ad.propensity,
     )
-
-
-@lru_cache(256)
-def _packed_bits(flags: bytes) -> bytes:
-    return np.packbits(np.frombuffer(flags, np.bool_)).tobytes()
 
 
 def standings_of(decision: Decision) -> dict[str, Standing]:

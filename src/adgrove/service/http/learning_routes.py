@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from adgrove.engine.policy import Policy
 from adgrove.money import format_micros
+from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.http.catalog_routes import PLACEMENT
 from adgrove.service.http.endpoints import Route
 from adgrove.service.lift.results import Lift, lift_of, lifts_of
@@ -16,6 +17,7 @@ from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import Money
+from adgrove.store.counters import counter
 from adgrove.store.log.records import iso_time, to_us
 from adgrove.store.refusals import Conflict, NotFound
 from adgrove.store.rollups import summaries
@@ -64,6 +66,7 @@ class Stats(Struct):
     decisions: int
     clicks: int
     invalid: int
+    unknown_candidates: int
     offers: dict[str, Totals]
     lift: Lift
 
@@ -169,7 +172,8 @@ def _stats(db: Transaction, placement: str) -> Stats:
         offer: Totals(*own[:5], format_micros(own.billed_micros), format_micros(own.waived_micros))
         for offer, own in traffic.items()
     }
-    return Stats(total.shown, total.clicks, total.invalid, offers, lift)
+    unknown = counter(db, UNKNOWN, placement)
+    return Stats(total.shown, total.clicks, total.invalid, unknown, offers, lift)
 
 
 ROUTES = [

@@ -13,6 +13,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from adgrove.money import MICROS
+from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.http.endpoints import LATENCY_LABELS
 from adgrove.store import counters
 from adgrove.store.backend import Transaction
@@ -25,6 +26,7 @@ from adgrove.store.rollups import summaries
 _COUNTERS = {
     "clicks": ("status", "Clicks reported."),
     "errors": ("status", "Requests refused."),
+    UNKNOWN: ("placement", "Candidates that requests named and the placement lacked."),
     "fallbacks": ("step", "Groups of requests that failed a step, and were tried one by one."),
 }
 

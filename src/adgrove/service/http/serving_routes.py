@@ -26,8 +26,8 @@ from adgrove.service.messages import (
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable, Transaction
 from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
-from adgrove.store.log import decision_log, erasure
-from adgrove.store.log.records import Group, eligible_offers, iso_time
+from adgrove.store.log import decision_log, erasure, lineups
+from adgrove.store.log.records import Group, iso_time
 
 _COOKIE = "adgrove_click"
 _NOT_KEPT = {"cache-control": "no-store", "x-robots-tag": "noindex"}
@@ -99,15 +99,16 @@ def _logged(db: Transaction, name: str) -> LoggedDecision:
     if not key.placement.isprintable() or (decision := decision_log.find(db, key)) is None:
         raise tokens.no_decision(name)
     lineup, outcomes = (
-        decision_log.lineup(db, decision.lineup),
+        lineups.names_of(db, decision.lineup),
         decision_log.outcomes_of(db, [decision]),
     )
     offers = []
     for place, slot in enumerate(decision.shown):
         outcome = outcomes.get((key.time_us, key.worker, place), decision_log.Outcome())
+        eligible = lineups.eligible_of(slot.eligible, decision.candidates, lineup)
         offers.append(
             LoggedOffer(
-                *(slot.offer, place + 1, slot.probability, eligible_offers(slot.eligible, lineup)),
+                *(slot.offer, place + 1, slot.probability, eligible),
                 *(slot.rate, slot.position_weight, slot.advertiser, slot.date),
                 price=format_micros(slot.price_micros),
                 clicked=outcome.clicked,

@@ -36,6 +36,7 @@ Settings = TypeVar("Settings", bound=msgspec.Struct)
 _SAFE_IN_A_REDIRECT = ":/%#?=@[]!$&'()*+,;"
 MAX_PAYLOAD_BYTES = 64 << 10
 _LONGEST_ID = 200
+_OFFERS_MADE = "offers_made"  # A counter, by placement.
 _PAID_NEEDS_CLICKS = "Paid offers are billed by the click, so they need the goal 'clicks'."
 
 
@@ -56,6 +57,8 @@ def put_advertiser(db: Transaction, name: str, settings: AdvertiserSettings, now
     last_day = None
     for old in items.advertisers(db, "id = ?", name):
         last_day = old.last_day if old.settings.timezone == settings.timezone else old.day(now_s)
+        if old.settings.timezone != settings.timezone:  # It moves the dates of its offers.
+            revise(db, "offers", "deleted = 0", "advertiser = ? AND deleted = 0", name)
     settings = structs.replace(settings, daily_budget=format_micros(budget))
     db.run("DELETE FROM advertisers WHERE id = ?", name)
     db.insert("advertisers", [(name, count_up(db, REVISION), 0, _text(settings), _text(last_day))])
@@ -97,20 +100,18 @@ def put_offer(db: Transaction, placement: str, name: str, settings: OfferSetting
     if offer_name(name) != name:
         raise Refusal(f"Logs read the id {name!r} as {offer_name(name)!r}. Use that.", "id")
     goal, timezone = items.placement(db, placement).settings.goal, "UTC"
-    offer_of(name, settings)
     if settings.advertiser is not None:
         timezone = items.advertiser(db, settings.advertiser).settings.timezone
         if goal != "clicks":
             raise Conflict(_PAID_NEEDS_CLICKS, "advertiser")
-    starts_s, ends_s = items.flight(settings, timezone)
-    if ends_s <= starts_s:
+    offer = offer_of(name, settings, timezone)
+    if offer.ends_s <= offer.starts_s:
         raise Refusal("The offer must end after it starts.", "ends")
     _check_content(settings)
     db.run("DELETE FROM offers WHERE placement = ? AND id = ?", placement, name)
-    if _is_full(db, placement):
-        raise Conflict(f"A placement may have at most {MOST_OFFERS:,} offers.")
     row = (placement, name, count_up(db, REVISION), 0, settings.advertiser, _text(settings))
     db.insert("offers", [row])
+    _check_room(db, placement, 1)
 
 
 def pause_advertiser(db: Transaction, name: str, paused: bool) -> None:
@@ -147,13 +148,23 @@ def delete_offer(db: Transaction, placement: str, name: str) -> None:
     revise(db, "offers", "deleted = 1", "placement = ? AND id = ?", placement, name)
 
 
-def offer_of(name: str, settings: OfferSettings) -> Offer:
+def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
     bid = None if settings.bid is None else _micros(settings.bid, "bid")
     written = settings.bids or {}
+    starts_s, ends_s = items.flight(settings, timezone)
     micros = {text: _micros(text, "bids") for text in set(written.values())}
     with about("advertiser" if settings.advertiser is None else "bids" if written else "bid"):
         bids = {keyword: micros[text] for keyword, text in written.items()}
-        return Offer(name, settings.advertiser, bid, bids)
+        return Offer(
+            id=name,
+            advertiser=settings.advertiser,
+            bid_micros=bid,
+            bids_micros=bids,
+            paused=settings.paused,
+            starts_s=starts_s,
+            ends_s=ends_s,
+            attributes=settings.attributes,
+        )
 
 
 def explorer_of(settings: PlacementSettings) -> Explorer:
@@ -176,11 +187,13 @@ def check_id(name: str) -> None:
         raise Refusal(f"An id is one part of a URL's path, so it cannot be {name!r}.", "id")
 
 
-def _is_full(db: Transaction, placement: str) -> bool:
-    """The first count is quick, since it reads only the index, but it takes in deleted offers."""
-    sql = "SELECT count(*) FROM offers WHERE placement = ?"
-    counts = (db.one(sql + more, placement)[0] for more in ("", " AND deleted = 0"))
-    return all(count >= MOST_OFFERS for count in counts)
+def _check_room(db: Transaction, placement: str, added: int) -> None:
+    """Counting a large catalog is slow, so count only once it may be over the limit."""
+    if (at_most := count_up(db, _OFFERS_MADE, placement, added)) > MOST_OFFERS:
+        sql = "SELECT count(*) FROM offers WHERE placement = ? AND deleted = 0"
+        if (count := db.one(sql, placement)[0]) > MOST_OFFERS:
+            raise Conflict(f"A placement may have at most {MOST_OFFERS:,} offers.")
+        count_up(db, _OFFERS_MADE, placement, count - at_most)
 
 
 def _check_content(settings: OfferSettings) -> None:

@@ -123,6 +123,12 @@ def offer(db: Transaction, placement_id: str, name: str) -> OfferRow:
     raise unknown("offer", name, offer_ids(db, placement_id))
 
 
+def url_of(db: Transaction, placement_id: str, name: str) -> str | None:
+    """A deleted offer's too, since its links still work."""
+    found = offers(db, "placement = ? AND id = ?", placement_id, name)
+    return found[0].settings.url if found else None
+
+
 def has_paid_offers(db: Transaction, placement_id: str) -> bool:
     sql = "SELECT 1 FROM offers WHERE placement = ? AND deleted = 0 AND advertiser IS NOT NULL"
     return db.one(f"{sql} LIMIT 1", placement_id) is not None
@@ -142,7 +148,8 @@ def changes_since(db: Transaction, revision: int) -> Changes:
     if newest == revision:
         return Changes(revision, [], [], [])
     newer = ("revision > ?", revision)
-    return Changes(newest, advertisers(db, *newer), placements(db, *newer), offers(db, *newer))
+    changed = offers(db, *newer) if revision else offers(db, "deleted = 0")
+    return Changes(newest, advertisers(db, *newer), placements(db, *newer), changed)
 
 
 def revise(db: Transaction, table: str, assignments: str, where: str, *values: Any) -> None:

@@ -13,12 +13,10 @@ import polars as pl
 from adgrove.store.backend import Store
 from adgrove.store.counters import counter
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import DAY_US, Decision
+from adgrove.store.log.records import DAY_US
 
 ERASURES = "erasures"
 _PART_DECISIONS = 4_000
-_KINDS = {"placement": pl.String, "visitor": pl.Binary, "slots": pl.String, "context": pl.String}
-_SCHEMA = {name: _KINDS.get(name, pl.Int64) for name in Decision._fields}
 
 
 class _Changed(Exception):
@@ -44,7 +42,7 @@ def _archive_part(store: Store, placement: str, from_us: int, closed_us: int) ->
     if not rows:
         return None
     rows = [row for row in rows if row[0] // DAY_US == rows[0][0] // DAY_US]
-    parquet = parquet_of(pl.DataFrame(rows, _SCHEMA, orient="row"))
+    parquet = parquet_of(pl.DataFrame(rows, decision_log.part_schema(), orient="row"))
     first, last = rows[0][:2], rows[-1][:2]
     sql = f"DELETE FROM decisions WHERE {due} AND (time_us, worker) <= (?, ?)"
     with suppress(_Changed):  # Then they are read again.

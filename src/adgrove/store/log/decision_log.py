@@ -2,14 +2,12 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import msgspec
-
 from adgrove.store.backend import Transaction
-from adgrove.store.log.records import DAY_US, Decision, Key, Lineup, to_us
+from adgrove.store.log.records import DAY_US, Decision, Key, to_us
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,15 +30,6 @@ class Outcome:
 
 
 Outcomes: TypeAlias = dict[tuple[int, int, int], Outcome]  # By time, worker and slot.
-
-
-def add(db: Transaction, decisions: Sequence[Decision], lineups: Mapping[Lineup, int]) -> None:
-    """`lineups` has a time for each, up to which decisions may have it."""
-    db.insert("decisions", decisions)
-    # Last and in order, because other workers wait for these rows.
-    rows = sorted((*lineup, used_us) for lineup, used_us in lineups.items())
-    later = "used_us = excluded.used_us WHERE lineups.used_us < excluded.used_us"
-    db.insert("lineups", rows, f"(id) DO UPDATE SET {later}")
 
 
 def find(db: Transaction, key: Key) -> Decision | None:
@@ -101,11 +90,6 @@ def outcomes_of(db: Transaction, decisions: Sequence[Decision]) -> Outcomes:
     return dict(found)
 
 
-def lineup(db: Transaction, number: int) -> list[str]:
-    (offers,) = db.one("SELECT offers FROM lineups WHERE id = ?", number)
-    return msgspec.json.decode(offers, type=list[str])
-
-
 def parts(db: Transaction, placement: str) -> list[Any]:
     """Return the keys of a placement's archived parts, the oldest first."""
     sql = "SELECT placement, first_us, worker FROM archive WHERE placement = ? ORDER BY first_us"
@@ -116,13 +100,20 @@ def load_part(db: Transaction, part: Sequence[Any]) -> "pl.DataFrame":
     return read_part(db.one(f"SELECT parquet FROM archive WHERE {PART}", *part)[0])
 
 
+def part_schema() -> "pl.Schema":
+    import polars as pl
+
+    kinds = dict.fromkeys(("placement", "slots", "context", "candidates"), pl.String)
+    return pl.Schema({**dict.fromkeys(Decision._fields, pl.Int64), **kinds, "visitor": pl.Binary})
+
+
 def read_part(parquet: bytes, columns: list[str] | None = None) -> "pl.DataFrame":
     import polars as pl
 
     part = pl.scan_parquet(io.BytesIO(parquet))
     if "control" in part.collect_schema():  # It was packed by a store of format 1 or 2.
-        added = {name: pl.lit(own, pl.Int64) for name, own in Decision._field_defaults.items()}
-        part = part.rename({"control": "group_code"}).with_columns(**added)
+        added = {name: pl.lit(own) for name, own in Decision._field_defaults.items()}
+        part = part.rename({"control": "group_code"}).with_columns(**added).cast(part_schema())
     return part.select(columns or Decision._fields).collect()
 
 

@@ -13,6 +13,7 @@ from adgrove.store.log.archive import ERASURES, parquet_of
 from adgrove.store.rollups import tally
 
 _ROWS_AT_ONCE = 2_000
+_PERSONAL = ("visitor", "context", "candidates")
 
 
 def erase_visitor(store: Store, visitor: bytes) -> int:
@@ -40,7 +41,8 @@ def _erase_recent(store: Store, placement: str, visitor: bytes) -> int:
     for start in range(0, len(keys), _ROWS_AT_ONCE):
         with store.write("archive") as db:
             count_up(db, ERASURES)
-            sql = f"UPDATE decisions SET visitor = NULL, context = NULL WHERE {decision_log.KEY}"
+            cleared = ", ".join(f"{name} = NULL" for name in _PERSONAL)
+            sql = f"UPDATE decisions SET {cleared} WHERE {decision_log.KEY}"
             erased += sum(db.run(sql, *key) for key in keys[start : start + _ROWS_AT_ONCE])
     return erased
 
@@ -55,7 +57,7 @@ def _erase_archived(store: Store, part: Sequence[Any], visitor: bytes) -> int:
         if not (row := db.one(sql, *part)):
             return 0
         frame, others = decision_log.read_part(row[0]), pl.col("visitor").ne_missing(visitor)
-        cleared = frame.with_columns(pl.when(others).then(pl.col("visitor", "context")))
+        cleared = frame.with_columns(pl.when(others).then(pl.col(*_PERSONAL)))
         db.run(
             f"UPDATE archive SET parquet = ? WHERE {decision_log.PART}", parquet_of(cleared), *part
         )

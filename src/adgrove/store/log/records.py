@@ -1,13 +1,10 @@
 """The forms in which decisions are logged."""
 
-import hashlib
-from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 US = 1_000_000
 DAY_S = 86_400
@@ -44,7 +41,7 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     hold_micros: int
     rate: float
     position_weight: float
-    eligible: bytes  # One bit for each offer of the lineup, the first in the highest bit.
+    eligible: bytes  # A bit for each candidate, the first in the highest bit. See `lineups`.
     # The probability over the personalized and control groups together. Older formats lack it.
     propensity: float | None = None
 
@@ -68,28 +65,11 @@ class Decision(NamedTuple):
     slots: str  # JSON.
     context: str | None  # JSON, or None once its visitor is erased.
     rivals: int = OVER_CONTROL
+    candidates: str | None = None  # JSON, where there is no lineup. It is erased with the context.
 
     @property
     def shown(self) -> list[Slot]:
         return _SLOTS.decode(self.slots)
-
-
-class Lineup(NamedTuple):
-    """The offers that were live. Its id is a hash of them, so that all workers agree on it."""
-
-    id: int
-    offers: str  # JSON.
-
-    @classmethod
-    def of(cls, offers: Sequence[str]) -> Self:
-        text = msgspec.json.encode(offers)
-        digest = hashlib.blake2b(text, digest_size=8).digest()
-        return cls(int.from_bytes(digest, signed=True), text.decode())
-
-
-def eligible_offers(mask: bytes, lineup: Sequence[str]) -> list[str]:
-    places = np.flatnonzero(np.unpackbits(np.frombuffer(mask, np.uint8)))
-    return [lineup[place] for place in places.tolist()]
 
 
 def iso_time(time_us: int) -> str:
