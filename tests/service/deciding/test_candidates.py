@@ -43,7 +43,7 @@ def test_values_are_logged_and_unknown_candidates_are_listed_and_counted(site):
         ([{"relevance": 1}], "has no 'offer'"),
         (["a", {"offer": "a", "price": 2}], "'a' is listed twice"),
         (["x", "x"], "'x' is listed twice"),
-        ([{"offer": ["a"]}], "offer"),
+        ([{"offer": ["a"]}], "must be text"),
     ],
 )
 def test_bad_candidates_are_refused(site, eligible, message):

@@ -30,7 +30,7 @@ CASES = [
     ("decisions", {"placement": "p", "slots": 0}, 400, "slots"),
     ("decisions", {"placement": "p", "slots": 101}, 400, "100"),
     ("decisions", {"placement": "P"}, 404, "Did you mean 'p'"),
-    ("decisions", {"placement": "p", "eligible": ["zzz"]}, 404, "no offer 'zzz'"),
+    ("decisions", {"placement": "p", "eligible": ["zzz", "zzz"]}, 400, "'zzz' is listed twice"),
     ("clicks", {"token": "é"}, 400, "token"),
     ("clicks", {"token": 5}, 400, "token"),
     ("advertisers/x", {"daily_budget": 5}, 400, "daily_budget"),
@@ -140,5 +140,5 @@ def test_a_full_placement_takes_replacements_and_names_the_nearest_offer(site, m
     site.ok("DELETE", "placements/p/offers/a0-shoes")
     site.ok("PUT", "placements/p/offers/new", {})
     for typed, meant in (("b7-shoe", "B7-shoes"), ("a1-sheos", "a1-shoes"), ("nwe", "new")):
-        answer = site.call("POST", "/v1/decisions", {"placement": "p", "eligible": [typed]})
+        answer = site.call("GET", f"/v1/placements/p/offers/{typed}")
         assert f"Did you mean {meant!r}?" in answer.message

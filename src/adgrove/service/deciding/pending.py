@@ -11,7 +11,7 @@ from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.messages import DecisionAnswer, DecisionRequest
 from adgrove.store.log.lineups import Candidate
 from adgrove.store.log.records import Group
-from adgrove.store.refusals import Refusal, about
+from adgrove.store.refusals import Refusal
 from adgrove.tables import offer_name
 
 Reply: TypeAlias = Callable[[DecisionAnswer | Exception], None]
@@ -52,8 +52,9 @@ def _checked(candidates: list[Candidate]) -> tuple[list[str], Values | None]:
     """Return the candidates' offers, and their values if any has some."""
     names, values = split_candidates(candidates)
     if values and set(map(type, names)) != {str}:
-        with about("eligible"):
-            names = list(map(offer_name, names))
+        if not set(map(type, names)) <= {str, int}:
+            raise Refusal("A candidate's 'offer' must be text or a whole number.", "eligible")
+        names = list(map(offer_name, names))
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
         raise Refusal(f"The candidate {twice[:200]!r} is listed twice.", "eligible")
