@@ -19,7 +19,7 @@ def matched(query, bids, negative=()):
     """Return the keyword that decides, or None."""
     index, keywords = KeywordIndex(), Keywords(bids, negative)
     index.put(3, keywords)
-    return next((keywords.texts[at] for at in index.find(spelling_of(query)).numbers), None)
+    return next((keywords.text(at) for at in index.find(spelling_of(query)).numbers), None)
 
 
 def naive_rank(match, words, query):

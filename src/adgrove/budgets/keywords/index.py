@@ -56,6 +56,9 @@ class Matches(NamedTuple):
     numbers: Ints  # Among the bidder's keywords.
 
 
+NO_MATCHES = Matches(*np.empty((3, 0), np.int64))
+
+
 class KeywordIndex:
     """Call it from one thread."""
 
@@ -104,15 +107,15 @@ class KeywordIndex:
             self._live, self._sizes[bidder] = self._live - size, 0
             self._keywords.pop(bidder, None)
 
-    def find(self, spelling: str) -> Matches:
-        """Match a query, given as its `spelling_of`.
+    def find(self, spelling: str, bidder_count: int = 1 << 31) -> Matches:
+        """Match a query, given as its `spelling_of`, to the first `bidder_count` bidders.
 
         Exact beats phrase, which beats broad. Within a type, the keyword with more words wins,
         then an exact one that is spelled as the query is, and then the higher bid.
         """
         words = words_of(spelling)
         code = spelling_code(spelling, words)
-        return Matches(*_find(self._entries, self._table, encoded(words), code))
+        return Matches(*_find(self._entries, self._table, encoded(words), code, bidder_count))
 
     def _make_room(self, more: int) -> Iterator[None]:
         entries = np.empty(int((self._live + more) * _GROWTH), _ENTRY)
@@ -226,12 +229,14 @@ def _standing(entry: Record, rank: int, spelling: int) -> tuple[bool, int, bool,
 
 @undispatched
 @kernel
-def _find(entries: Array, table: Ints, letters: bytes, spelling: int) -> tuple[Ints, Ints, Ints]:
+def _find(
+    entries: Array, table: Ints, letters: bytes, spelling: int, bidder_count: int
+) -> tuple[Ints, Ints, Ints]:
     words, hits = np.empty(len(letters) + 1, np.int64), []
     for key, rank in _runs(entries, table, words[: hash_words(letters, words)]):
         at = int(table[_cell(entries, table, key)])
         while at != _NONE:
-            if entries[at]["bidder"] != _GONE:
+            if _GONE < entries[at]["bidder"] < bidder_count:
                 hits.append((at, rank))
             at = _next_live(entries, at)
 

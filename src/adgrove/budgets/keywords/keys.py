@@ -6,7 +6,9 @@ adds a word to a run only if the run is some keyword's prefix, so it never tries
 the query. Among a million keywords, about one lookup in 10^13 meets another's key.
 """
 
+from array import array
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from zlib import crc32
 
 import numpy as np
@@ -29,10 +31,10 @@ _NO_PREFIXES: Ints = np.empty(0, np.int64)
 class Keywords:
     """One bidder's keywords, checked and ready for the index. It never changes once it is made.
 
-    A keyword's number is its place in `texts`, which are as they were written, and in `rows`.
+    A keyword's number is its place in `rows`: first the bids, and then the negative keywords.
     """
 
-    __slots__ = ("bid_count", "highest_bid_micros", "prefixes", "rows", "texts")
+    __slots__ = ("_joined", "_starts", "bid_count", "highest_bid_micros", "prefixes", "rows")
 
     def __init__(
         self, bids_micros: Mapping[str, int] | None = None, negative: Sequence[str] = ()
@@ -42,16 +44,26 @@ class Keywords:
             raise AdgroveError(f"negative must be a list of keywords, such as [{negative!r}].")
         if min(bids_micros.values(), default=0) < 0:
             raise AdgroveError("A bid cannot be negative.")
-        self.texts = (*bids_micros, *negative)
         self.bid_count = len(bids_micros)
         self.highest_bid_micros = max(bids_micros.values(), default=0)
         self.rows, self.prefixes = _NO_ROWS, _NO_PREFIXES
-        if self.texts:
-            self._hash([*bids_micros.values(), *[NEGATIVE] * len(negative)])
+        if texts := [*bids_micros, *negative]:
+            self._hash(texts, [*bids_micros.values(), *[NEGATIVE] * len(negative)])
+        # A string for each keyword would take three times the memory.
+        self._joined = "".join(texts)
+        self._starts = array("I", accumulate(map(len, texts), initial=0))
 
-    def _hash(self, bids_micros: list[int]) -> None:
-        words, matches, ends, spellings = bytearray(), bytearray(), [], []
-        for text, bid in zip(self.texts, bids_micros, strict=True):
+    @property
+    def has_negatives(self) -> bool:
+        return len(self.rows) > self.bid_count
+
+    def text(self, number: int) -> str:
+        """Return a keyword as it was written."""
+        return self._joined[self._starts[number] : self._starts[number + 1]]
+
+    def _hash(self, texts: list[str], bids_micros: list[int]) -> None:
+        words, matches, ends, spellings = bytearray(), bytearray(), array("q"), array("I")
+        for text, bid in zip(texts, bids_micros, strict=True):
             keyword = negative_keyword(text) if bid == NEGATIVE else bid_keyword(text)
             own = words_of(keyword.spelling)
             words += encoded(own)
@@ -63,18 +75,21 @@ class Keywords:
         letters, types = np.frombuffer(words, np.uint8), np.frombuffer(matches, np.uint8)
         self.prefixes, repeated = _fill_keys(letters, np.array(ends, np.int64), types, self.rows)
         if len(repeated):
-            self._check_repeats(np.isin(self.rows["key"][: self.bid_count], repeated))
+            self._check_repeats(texts, np.isin(self.rows["key"][: self.bid_count], repeated))
 
-    def _check_repeats(self, shares_a_key: Array) -> None:
+    def _check_repeats(self, texts: list[str], shares_a_key: Array) -> None:
         """`cafe` and `café` may have different bids, but `cafe` and `CAFE` may not."""
         bids: dict[Keyword, int] = {}
         for number in np.flatnonzero(shares_a_key).tolist():
-            keyword, bid = bid_keyword(self.texts[number]), int(self.rows["bid"][number])
+            keyword, bid = bid_keyword(texts[number]), int(self.rows["bid"][number])
             if bids.setdefault(keyword, bid) != bid:
                 raise AdgroveError(
                     f"There are two different bids on {keyword.text[:60]!r}, "
                     f"{format_micros(bids[keyword])} and {format_micros(bid)}."
                 )
+
+
+NO_KEYWORDS = Keywords()
 
 
 def encoded(words: str) -> bytes:
