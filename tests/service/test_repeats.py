@@ -44,7 +44,15 @@ def test_a_visitor_who_reloads_and_clicks_is_billed_and_counted_once(site):
     site.wait(3600)
     with site.store.read() as db:
         assert closed_rows(db, items.placement(db, "p"), site.clock(), 100)["reward"].sum() == 1
-        assert db.rows("SELECT clicks FROM visitors") == [(1,)]
+
+
+def test_the_lift_counts_no_repeat(site):
+    site.place({"second": AD}, control=0.5)  # A decision with one possible offer is in no lift.
+    clicks = Counter(site.click(site.token(visitor="u")) for _ in range(20))
+    assert clicks[REPEAT] >= 18
+    site.ok("GET", "placements/p/stats")
+    with site.store.read() as db:
+        assert set(db.rows("SELECT decisions, clicks FROM visitors")) == {(20, clicks[BILLED])}
 
 
 def test_the_window_runs_from_the_billed_click_and_a_repeat_stays_unbilled(site):

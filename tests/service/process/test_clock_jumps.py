@@ -39,6 +39,22 @@ def set_up(api, timezone="UTC"):
     api.ok("PUT", "placements/p/offers/o", AD)
 
 
+def test_a_worker_recovers_from_a_wrong_time_that_it_followed(site, clock):
+    set_up(site)
+    assert site.click(site.token(visitor="u")) == ("billed", "0.50")
+    site.wait(MONTH_S)
+    stray = site.token()
+    site.click(site.token(visitor="v"))
+    site.advertise("x", "1", timezone="Europe/London")
+    site.wait(-MONTH_S)
+    assert stamp(site) == pytest.approx(clock(), abs=1)
+    assert site.click(stray) == ("expired", "0")
+    assert site.click(site.token(visitor="v")) == ("billed", "0.50")
+    assert (spend(site), site.ok("GET", "advertisers/x")["billed_today"]) == ([], "1.00")
+    site.wait(DAY_S)
+    assert spend(site) == ["0.50", "0.50"]
+
+
 def test_training_goes_on_after_one_in_the_future(site, clock):
     site.place("ab")
     with site.store.write("books") as db:

@@ -45,6 +45,10 @@ class BudgetSync:
         self._is_overdrawn = False
         store.on_ring(self._ring)
 
+    def renumber(self) -> None:
+        """Go on as a new worker. The old number's holds then fade like a dead worker's."""
+        self.worker = secrets.randbits(WORKER_BITS)
+
     def is_behind(self) -> bool:
         return self._is_overdrawn or self._heard != self._bell.value
 

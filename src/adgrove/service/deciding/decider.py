@@ -56,7 +56,7 @@ class Decider:
         self._loop = asyncio.get_running_loop()
         self._arrived: list[Pending] = []
         self._waiting: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
-        self.recorder = Recorder(budgets.worker, signer, writer)
+        self.recorder = Recorder(budgets, signer, writer)
 
     def submit(self, body: DecisionRequest, reply: Reply, is_trial: bool = False) -> None:
         """Call `reply` once the decision is stored, or has failed. A trial is not stored.

@@ -10,10 +10,12 @@ from adgrove.engine.decision import Candidates, Decision, Shown
 from adgrove.engine.market import with_query
 from adgrove.money import format_micros
 from adgrove.service import tokens
+from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.deciding.pending import Pending
 from adgrove.service.group_commit import Writer
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, ShownOffer, Standing
+from adgrove.store.clock import STEP_S
 from adgrove.store.log import records
 from adgrove.store.log.lineups import NO_LINEUP
 from adgrove.store.log.records import OVER_BASELINE, OVER_CONTROL, US, Slot
@@ -28,14 +30,18 @@ _id_ending = lru_cache(4096)(tokens.id_ending)
 
 
 class Recorder:
-    def __init__(self, worker: int, signer: tokens.Signer, writer: Writer) -> None:
-        self._worker, self._signer, self._writer = worker, signer, writer
+    def __init__(self, budgets: BudgetSync, signer: tokens.Signer, writer: Writer) -> None:
+        self._budgets, self._signer, self._writer = budgets, signer, writer
         self._last_us = 0
         self.has_news = False  # Whether there are holds or counts that the store lacks.
 
     def next_us(self, now_s: float) -> int:
         """Return a time that this worker has not used, for a decision's key."""
-        self._last_us = max(int(now_s * US), self._last_us + 1)
+        now_us = int(now_s * US)
+        if self._last_us > now_us + STEP_S * US:  # The clock went far back, and times will recur.
+            self._budgets.renumber()
+            self._last_us = 0
+        self._last_us = max(now_us, self._last_us + 1)
         return self._last_us
 
     def record(self, pending: Pending, now_s: float) -> None:
@@ -48,7 +54,7 @@ class Recorder:
         lineup_size = None if listed else len(live.market.book.ids)
         logged = records.Decision(
             time_us=time_us,
-            worker=self._worker,
+            worker=self._budgets.worker,
             placement=row.id,
             closes_us=int((now_s + row.settings.click_window_s) * US),
             visitor=request.visitor,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from adgrove.budgets.days import SETBACK_S
 from adgrove.money import format_micros
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.billing import ledger
@@ -58,6 +59,11 @@ class _Open(NamedTuple):
         return None
 
 
+def _is_open(decision: Decision, now_us: int) -> bool:
+    """One that a wrong clock stamped far ahead is closed, or it would bill a day to come."""
+    return decision.time_us - SETBACK_S * US <= now_us < decision.closes_us
+
+
 class Books:
     """The outcomes of one `books` transaction, which `save` writes together.
 
@@ -82,7 +88,7 @@ class Books:
         self._open = {
             (key, slot): _Open(decision, decision.shown[slot])
             for key, slot in slots
-            if (decision := decisions.get(key)) and now_us < decision.closes_us
+            if (decision := decisions.get(key)) and _is_open(decision, now_us)
         }
         self._new_clicks: list[tuple[Any, ...]] = []
         self._new_outcomes: list[tuple[Any, ...]] = []
