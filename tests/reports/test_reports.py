@@ -43,7 +43,7 @@ def reported(run, tmp_path):
     def report(*command):
         result = run(*command, "--report", tmp_path / "report.html", "--json").json()
         page = (tmp_path / "report.html").read_text()
-        assert not re.search(r"<(script|img|b|i)\b|https?:|url\(|@import", page)
+        assert not re.search(r"<(script|img|b|i)\b|https?:|url\(|@import|&lt;/?span", page)
         body = page.partition("<header>")[2]
         return result, " ".join(html.unescape(re.sub("<.*?>", " ", body)).split())
 

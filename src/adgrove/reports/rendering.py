@@ -42,7 +42,7 @@ def templates(*packages: str) -> jinja2.Environment:
 
 def _unbroken(rows: Markup) -> Markup:
     """Keep each interval on one line, so that on paper it wraps below its value as a whole."""
-    return Markup(_INTERVAL.sub(r'<span class="interval">\g<0></span>', rows))
+    return Markup(_INTERVAL.sub(r'<span class="interval">\g<0></span>', str(rows)))
 
 
 def _labeled(rows: Markup, header: Sequence[str]) -> Markup:
