@@ -15,6 +15,7 @@ BINS = 256
 _VALUE_BINS = BINS - 1
 _ROWS_FOR_EDGES = 200_000
 _ROWS_AT_ONCE = 256
+_MANY_COLUMNS, _COARSE_BINS = 1_000, 16
 
 
 def rows_for_edges(count: int) -> Ints | slice:
@@ -30,7 +31,18 @@ def fit_edges(numbers: Floats) -> Floats:
     edges = np.full((numbers.shape[1], BINS), np.inf, np.float32)
     for column, column_edges in enumerate(edges):
         _find_edges(np.sort(sample[:, column]), column_edges)
+    if len(edges) > max(len(numbers), _MANY_COLUMNS):
+        _coarsen(edges)
     return edges
+
+
+def _coarsen(edges: Floats) -> None:
+    """Every node pays for every bin, and with more columns than rows fine cuts only fit noise."""
+    for column_edges, count in zip(edges, np.isfinite(edges).sum(axis=1), strict=True):
+        step = 1 + count // _COARSE_BINS
+        kept = column_edges[step // 2 : count : step].copy()
+        column_edges[:] = np.inf
+        column_edges[: len(kept)] = kept
 
 
 def missing_bins(edges: Floats) -> Ints:

@@ -46,21 +46,20 @@ class Ensemble:
         nodes = Tree(*map(np.concatenate, zip(empty, *trees, strict=True)))
         numbers = len(binning.edges)
         first_flag = numbers * TESTS_PER_NUMBER
-        # Shifted by one, so that leaves are counted in the first place.
-        shifted = (nodes.tests >> 1) + 1
-        used = np.flatnonzero(np.bincount(shifted, minlength=1)[1:])
+        is_split = nodes.tests != LEAF
+        used, places = np.unique(nodes.tests[is_split] >> 1, return_inverse=True)
         cuts, flags = used[used < first_flag], used[used >= first_flag] - first_flag
         columns = np.concatenate([cuts // TESTS_PER_NUMBER, numbers + binning.kept_flags[flags]])
-        gains = np.bincount(shifted, nodes.gains)[used + 1]
-        places = np.zeros(first_flag + len(binning.kept_flags), np.int32)
-        places[used] = np.arange(len(used))
+        gains = np.bincount(places, nodes.gains[is_split])
+        node_tests = nodes.tests.copy()
+        node_tests[is_split] = 2 * places + (nodes.tests[is_split] & 1)
         return cls(
             number_count=numbers,
             flag_count=binning.flag_count,
             test_columns=columns.astype(np.int32),
             test_thresholds=np.append(binning.edges.flat[cuts // 2], np.zeros_like(flags, "f4")),
             test_missing=np.append(cuts % 2 == 1, np.zeros_like(flags, bool)),
-            node_tests=_renumbered(nodes.tests, places),
+            node_tests=node_tests,
             node_jumps=nodes.jumps,
             node_values=nodes.values,
             tree_starts=np.cumsum([0, *(len(tree.tests) for tree in trees)]),
