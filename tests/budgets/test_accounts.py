@@ -5,6 +5,7 @@ import pytest
 
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.days import day_at
+from adgrove.budgets.keywords.keys import Keywords
 from adgrove.engine.offer_book import Offer
 from adgrove.errors import AdgroveError
 
@@ -70,7 +71,7 @@ def test_holds_fade_and_expire():
         (lambda: Accounts().day("a", 0), "no advertiser 'a'"),
         (lambda: Offer("o", bid_micros=1), "no advertiser"),
         (lambda: Offer("o", "a"), "no bid"),
-        (lambda: Offer("o", "a", bids_micros={"Hat": 1, " hat": 2}), "two different bids"),
+        (lambda: Keywords({"Hat": 1, " hat": 2}), "two different bids"),
     ],
 )
 def test_bad_settings(attempt, message):

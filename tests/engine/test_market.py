@@ -7,6 +7,7 @@ import pytest
 from adgrove import Allocator, Auction, Policy, read_bids
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.auction import split_charge
+from adgrove.budgets.keywords.keys import Keywords
 from adgrove.engine.decision import Request
 from adgrove.engine.market import Market, warm_up, with_query
 from adgrove.engine.offer_book import Offer, OfferBook
@@ -71,8 +72,8 @@ def test_every_reason_for_losing(rng):
         Offer("weak", "other", DOLLAR),
         Offer("house"),
         Offer("barred"),
-        Offer("elsewhere", "other", bids_micros={"hats": DOLLAR}),
-        Offer("cheap", "other", 9 * DOLLAR, {"Red  Shoes": 10}),
+        Offer("elsewhere", "other", keywords=Keywords({"hats": DOLLAR})),
+        Offer("cheap", "other", 9 * DOLLAR, Keywords({"Red  Shoes": 10})),
         *(Offer(name, name, DOLLAR) for name in ("gone", "spent", "held")),
     ]
     budgets = dict.fromkeys(["rich", "other", "gone", "spent", "held"], 10 * DOLLAR)
@@ -84,7 +85,7 @@ def test_every_reason_for_losing(rng):
     eligible = [offer.id for offer in offers if offer.id != "barred"]
     asked = {"query": " RED shoes", "eligible": eligible, "explain": True, "is_trial": True}
     decision = market.decide(Request({"age": 3}, **asked), NOON, rng)
-    keyword = market.candidates(Request(**asked), NOON).keyword
+    keyword = market.candidates(Request(**asked), NOON).query
     assert with_query({"age": 3}, keyword) == {"age": 3, "query": "red shoes"}
     assert decision.lost == {
         "twin": "advertiser_already_shown",
@@ -97,7 +98,7 @@ def test_every_reason_for_losing(rng):
         "spent": "budget_spent",
         "held": "budget_held",
     }
-    assert decision.scores["best"] == pytest.approx((0.1, 9 * DOLLAR, 0.9, 1), rel=0.01)
+    assert decision.scores["best"] == pytest.approx((0.1, 9 * DOLLAR, 0.9, 1, None), rel=0.01)
     assert market.book.accounts.holds(NOON) == {}
     page = market.decide(Request(slots=5, **asked), NOON, rng).shown
     assert [(ad.offer, ad.price_micros) for ad in page] == [

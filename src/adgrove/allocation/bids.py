@@ -74,8 +74,6 @@ class Bids:
         """Each bid's kind of query."""
         return np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
 
-    keyword = kind
-
     @cached_property
     def by_advertiser(self) -> tuple[Ints, Ints]:
         """The keywords' bids in order of advertiser, and where each advertiser's start."""

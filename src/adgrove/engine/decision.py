@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Struct
 
+from adgrove.budgets.keywords.index import NO_MATCHES, Matches
 from adgrove.runtime.arrays import Bools, Floats, Ints
 
 QUERY = "query"  # The context's name for the query, by which click rates are learned.
@@ -33,12 +34,13 @@ class Candidates(Struct, gc=False):
     """The offers that one request may show. Each array has an entry for each of them."""
 
     request: Request
-    keyword: str | None  # The query's `keyword_key`.
+    query: str | None  # Its `spelling_of`.
     places: Ints  # In the offer book.
     accounts: Ints  # The row of each one's advertiser, or `HOUSE`.
     bids_micros: Ints
     reasons: Ints  # Each one's `Reason`, which filters and draws set.
     values: Values | None = None
+    matches: Matches = NO_MATCHES  # Of the query, for the whole book.
     mean: Floats = np.empty(0)  # The expected reward, once it is estimated.
     spread: Floats = np.empty(0)  # Its uncertainty.
 
@@ -60,6 +62,7 @@ class Shown(NamedTuple):
     rate: float  # The predicted reward, before the position's weight.
     position_weight: float
     eligible: Bools  # Which of the candidates were in this slot's draw.
+    keyword: str | None = None  # The one that gave the bid, as the offer has it.
 
 
 class Score(NamedTuple):
@@ -69,6 +72,7 @@ class Score(NamedTuple):
     bid_micros: int
     score: float  # Rate x bid x budget shade, or the rate for a house offer. 0 if not in the draw.
     probability: float
+    keyword: str | None  # The one that gave the bid, or that ruled the offer out.
 
 
 class Decision(NamedTuple):

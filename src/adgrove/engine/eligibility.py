@@ -12,6 +12,7 @@ import numpy as np
 
 from adgrove.budgets.auction import Record, can_pay, is_ahead
 from adgrove.budgets.delivery import HOUSE, unclaimed_micros
+from adgrove.budgets.keywords.keys import NEGATIVE
 from adgrove.engine.decision import Candidates, Request
 from adgrove.engine.offer_book import OfferBook
 from adgrove.runtime.arrays import Array, Bools, Ints
@@ -26,6 +27,7 @@ class Reason(IntEnum):
     NOT_STARTED = auto()
     ENDED = auto()
     NOT_ELIGIBLE = auto()
+    NEGATIVE_KEYWORD = auto()
     NO_BID = auto()
     BELOW_RESERVE = auto()
     ADVERTISER_INACTIVE = auto()
@@ -45,6 +47,7 @@ WORDS = {
     Reason.NOT_STARTED: "Not started yet",
     Reason.ENDED: "Ended",
     Reason.NOT_ELIGIBLE: "Not eligible",
+    Reason.NEGATIVE_KEYWORD: "The query has one of its negative keywords",
     Reason.NO_BID: "No bid on this query",
     Reason.BELOW_RESERVE: "Its bid is below the reserve",
     Reason.ADVERTISER_INACTIVE: "Its advertiser is paused",
@@ -90,6 +93,10 @@ def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
         _rule_out(candidates, left_out, Reason.NOT_ELIGIBLE)
 
 
+def _negative_keywords(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+    _rule_out(candidates, candidates.bids_micros == NEGATIVE, Reason.NEGATIVE_KEYWORD)
+
+
 def _bids(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     least = book.auction.least_bid_micros
     _check_bids(candidates.accounts, candidates.bids_micros, least, candidates.reasons)
@@ -105,6 +112,7 @@ FILTERS = (
     Filter(_paused, lambda book: book.has_paused or book.is_paused),
     Filter(_dates, lambda book: book.has_dates),
     Filter(_named, lambda book: True),
+    Filter(_negative_keywords, lambda book: book.has_negatives),
     Filter(_bids, lambda book: book.has_paid),
     Filter(_budgets, lambda book: book.has_paid, follows_draws=True),
 )

@@ -13,7 +13,8 @@ import numpy as np
 
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.delivery import HOUSE
-from adgrove.budgets.keywords import keyword_key
+from adgrove.budgets.keywords.keys import Keywords
+from adgrove.budgets.keywords.words import spelling_of
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
 from adgrove.engine import baseline, slots
 from adgrove.engine.decision import QUERY, Candidates, Decision, Request, Score, Shown
@@ -60,17 +61,19 @@ class Market:
 
     def candidates(self, request: Request, now_s: float) -> Candidates:
         """Return the offers worth estimating. With `explain`, those ruled out stay in the list."""
-        book, keyword = self.book, None if request.query is None else keyword_key(request.query)
-        places, values = None, request.values
+        book, query = self.book, None if request.query is None else spelling_of(request.query)
+        places, values, matches = None, request.values, book.matches(query)
         if request.eligible is not None:
             places = book.places_of(named_offers(book, request))
             if request.explain and len(book.places) <= _MOST_EXPLAINED:
-                places = np.append(places, np.setdiff1d(book.bidders(None, None).places, places))
+                places = np.append(places, np.setdiff1d(book.every_place(), places))
             if values and len(values) < len(places):
                 values = [*values, *[NO_VALUES] * (len(places) - len(values))]
-        bidders = book.bidders(places, keyword)
+        elif request.explain:
+            places = book.every_place()
+        bidders = book.bidders(places, matches)
         reasons = np.zeros(len(bidders.places), np.uint8)
-        found = Candidates(request, keyword, *bidders, reasons, values)
+        found = Candidates(request, query, *bidders, reasons, values, matches)
         for apply in self._early_filters:
             apply(book, found, now_s)
         if np.count_nonzero(found.reasons) and not request.explain:
@@ -79,7 +82,7 @@ class Market:
 
     def estimate(self, group: Sequence[Candidates], drift: Drift | None) -> None:
         """Set `mean` and `spread`, for several requests in one call to the model."""
-        contexts = [with_query(own.request.context, own.keyword) for own in group]
+        contexts = [with_query(own.request.context, own.query) for own in group]
         places, values = [own.places for own in group], [own.values for own in group]
         estimates = self._shelf.estimate(contexts, places, values, drift)
         for own, estimate in zip(group, estimates, strict=True):
@@ -93,7 +96,7 @@ class Market:
         if book.has_paid and not request.is_trial and accounts.pacer.count_request():
             # Before the budgets' filter, since a plan must know who would bid if they could pay.
             bidders = slots.bidders(rows, bids, mean, reasons)
-            accounts.pacer.record(now_s, candidates.keyword, *bidders, weights)
+            accounts.pacer.record(now_s, candidates.query, *bidders, weights)
         for apply in self._late_filters:
             apply(book, candidates, now_s)
 
@@ -173,7 +176,7 @@ class Market:
         price, hold = slots.settle(
             table, rows, bids, mean, candidates.reasons, winner, weight, floor
         )
-        offer = book.offers[candidates.places.item(winner)]
+        offer = book.offers[place := candidates.places.item(winner)]
         return Shown(
             offer=offer.id,
             slot=slot,
@@ -186,6 +189,7 @@ class Market:
             rate=mean.item(winner),
             position_weight=weight,
             eligible=in_draw,
+            keyword=book.keyword_of(place, candidates.matches),
         )
 
     def _shelve(self, first_place: int) -> None:
@@ -207,8 +211,10 @@ class Market:
         return [self.book.ids[place] for place in candidates.places.tolist()]
 
     def _scores(self, candidates: Candidates, worth: Floats, chances: Floats) -> dict[str, Score]:
-        columns = (candidates.mean, candidates.bids_micros, candidates.mean * worth, chances)
-        scores = map(Score, *(column.tolist() for column in columns))
+        mean, places = candidates.mean, candidates.places.tolist()
+        columns = (mean, candidates.bids_micros.clip(0), mean * worth, chances)
+        keywords = [self.book.keyword_of(place, candidates.matches) for place in places]
+        scores = map(Score, *(column.tolist() for column in columns), keywords)
         return dict(zip(self._names(candidates), scores, strict=True))
 
     def _lost(self, candidates: Candidates, shown: list[Shown]) -> dict[str, str]:
@@ -223,16 +229,20 @@ class Market:
         }
 
 
-def with_query(context: Mapping[str, Any], keyword: str | None) -> Mapping[str, Any]:
-    return {**context, QUERY: keyword} if keyword else context
+def with_query(context: Mapping[str, Any], query: str | None) -> Mapping[str, Any]:
+    return {**context, QUERY: query} if query else context
 
 
 def warm_up() -> None:
     """Load the kernels of decisions and plans, so that no request waits for them."""
     accounts, rng = Accounts(), np.random.default_rng(0)
     accounts.put(Advertiser("a", 1), 0.0)
-    offers = [Offer("paid", "a", 1), Offer("paused", paused=True)]
+    offers = [
+        Offer("paid", "a", 1, Keywords({"+a": 1})),
+        Offer("picky", keywords=Keywords(negative=["b"])),
+        Offer("paused", paused=True),
+    ]
     market = Market(OfferBook(offers, accounts), Policy([offer.id for offer in offers]))
     for _ in range(FIRST_PLAN_QUERIES):
-        market.decide(Request(), 0.0, rng)
+        market.decide(Request(query="a"), 0.0, rng)
     accounts.replan(1.0)

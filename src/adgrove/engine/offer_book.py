@@ -1,8 +1,9 @@
 """A placement's offers and their bids, laid out for quick decisions."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,9 +12,11 @@ import numpy as np
 from adgrove.budgets.accounts import Accounts
 from adgrove.budgets.auction import Auction
 from adgrove.budgets.delivery import HOUSE
-from adgrove.budgets.keywords import keyword_key
+from adgrove.budgets.keywords.index import NO_MATCHES, KeywordIndex, Matches
+from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
 from adgrove.errors import AdgroveError, suggest
-from adgrove.runtime.arrays import Ints
+from adgrove.runtime.arrays import Array, Ints
+from adgrove.runtime.jit import kernel
 
 _FEW_RETIRED = 100
 _ROW = np.dtype(
@@ -23,6 +26,7 @@ _ROW = np.dtype(
         ("ends_s", np.float64),
         ("account", np.int32),  # The advertiser's row in `Accounts.table`, or `HOUSE`.
         ("paused", np.bool_),
+        ("is_on_any_query", np.bool_),  # It is listed now, as a house offer or with a flat bid.
     ],
     align=True,
 )
@@ -35,31 +39,24 @@ class Offer:
     id: str
     advertiser: str | None = None
     bid_micros: int | None = None
-    bids_micros: Mapping[str, int] = field(default_factory=dict)
+    keywords: Keywords = NO_KEYWORDS
     paused: bool = False
     starts_s: float = -math.inf
     ends_s: float = math.inf
     attributes: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        has_bid = self.bid_micros is not None or bool(self.bids_micros)
+        has_bid = self.bid_micros is not None or self.keywords.bid_count > 0
         if has_bid and self.advertiser is None:
             raise AdgroveError(f"Offer {self.id!r} has a bid but no advertiser to pay it.")
         if not has_bid and self.advertiser is not None:
             raise AdgroveError(f"Offer {self.id!r} has an advertiser but no bid.")
-        if min(self.bid_micros or 0, 0, *self.bids_micros.values()) < 0:
+        if (self.bid_micros or 0) < 0:
             raise AdgroveError(f"Offer {self.id!r} has a negative bid.")
-        folded: dict[str, int] = {}
-        for keyword, bid in self.bids_micros.items():
-            if not (key := keyword_key(keyword)):
-                raise AdgroveError(f"Offer {self.id!r} has a bid on an empty keyword.")
-            if folded.setdefault(key, bid) != bid:
-                raise AdgroveError(f"Offer {self.id!r} has two different bids on {key!r}.")
-        object.__setattr__(self, "bids_micros", folded)
 
     @property
     def highest_bid_micros(self) -> int:
-        return max([self.bid_micros or 0, *self.bids_micros.values()])
+        return max(self.bid_micros or 0, self.keywords.highest_bid_micros)
 
 
 class Bidders(NamedTuple):
@@ -85,7 +82,8 @@ class OfferBook:
         self.places: dict[str, int] = {}  # Of the offers that are listed now.
         self.is_paused = False  # As a whole.
         self.has_paid = self.has_paused = self.has_dates = False  # At any place.
-        self._keywords: dict[str, dict[int, int]] = {}  # Each one's bids, by place.
+        self.has_negatives = False
+        self._index = KeywordIndex()  # Its bidders are places.
         for offer in offers:
             if offer.id in self:
                 raise AdgroveError(f"Two offers are named {offer.id!r}.")
@@ -105,21 +103,30 @@ class OfferBook:
             self.table = np.concatenate([self.table, np.zeros_like(self.table)])
         account = self.accounts.row(offer.advertiser) if offer.advertiser else HOUSE
         flight = (offer.starts_s, offer.ends_s)
-        self.table[place] = (offer.bid_micros or 0, *flight, account, offer.paused)
+        is_on_any_query = account == HOUSE or bool(offer.bid_micros)
+        self.table[place] = (offer.bid_micros or 0, *flight, account, offer.paused, is_on_any_query)
         self.offers.append(offer)
         self.ids.append(offer.id)
         self.places[offer.id] = place
         self.has_paid |= account != HOUSE
         self.has_paused |= offer.paused
         self.has_dates |= flight != (-math.inf, math.inf)
-        for keyword, bid in offer.bids_micros.items():
-            self._keywords.setdefault(keyword, {})[place] = bid
+        self.has_negatives |= offer.keywords.has_negatives
+        self._index.put(place, offer.keywords)
+
+    def index_in_steps(self, offers: Sequence[Offer]) -> Iterator[None]:
+        """Do the slow part of putting these offers next, and yield every few milliseconds."""
+        for place, offer in enumerate(offers, len(self.ids)):
+            yield from self._index.put_in_steps(place, offer.keywords)
 
     def remove(self, name: str) -> None:
-        vars(self).pop("_everyone", None)
+        vars(self).pop("_on_any_query", None)
         if (place := self.places.pop(name, None)) is not None:
-            for keyword in self.offers[place].bids_micros:
-                del self._keywords[keyword][place]
+            self.table["is_on_any_query"][place] = False
+            self._index.remove(place)
+
+    def every_place(self) -> Ints:
+        return np.fromiter(self.places.values(), np.int64, len(self.places))
 
     def places_of(self, names: Sequence[str]) -> Ints:
         if isinstance(names, str):
@@ -132,17 +139,56 @@ class OfferBook:
                 f"There is no offer {name!r}. {suggest(name, self.places)}"
             ) from None
 
-    def bidders(self, places: Ints | None, keyword: str | None) -> Bidders:
-        """Return these offers, or all, with their bids on a keyword. Do not change the arrays."""
-        found = self._everyone if places is None else self._with_flat_bids(places)
-        if not (keyword and (on_keyword := self._keywords.get(keyword))):
-            return found
-        bids = map(on_keyword.get, found.places.tolist(), found.bids_micros.tolist())
-        return found._replace(bids_micros=np.fromiter(bids, np.int64, len(found.places)))
+    def matches(self, query: str | None) -> Matches:
+        """Return the places whose keywords match a query's spelling."""
+        return self._index.find(query, len(self.ids)) if query and self._index else NO_MATCHES
+
+    def keyword_of(self, place: int, matches: Matches) -> str | None:
+        """Return the keyword that gave an offer its bid, or that ruled it out."""
+        at = bisect_left(matches.bidders, place)
+        if at == len(matches.bidders) or matches.bidders.item(at) != place:
+            return None
+        return self.offers[place].keywords.text(matches.numbers.item(at))
+
+    def bidders(self, places: Ints | None, matches: Matches) -> Bidders:
+        """Return these offers with their bids, which are `NEGATIVE` where a keyword forbids one.
+
+        With no places, return the offers that match or need no keyword. Do not change the arrays.
+        """
+        if places is not None:
+            return Bidders(
+                places, *_bids_at(self.table, places, matches.bidders, matches.bids_micros)
+            )
+        if not len(matches.bidders):
+            return self._on_any_query
+        return self.bidders(_union(self._on_any_query.places, matches.bidders), matches)
 
     @cached_property
-    def _everyone(self) -> Bidders:
-        return self._with_flat_bids(np.fromiter(self.places.values(), np.int64, len(self.places)))
+    def _on_any_query(self) -> Bidders:
+        return self.bidders(np.flatnonzero(self.table["is_on_any_query"]), NO_MATCHES)
 
-    def _with_flat_bids(self, places: Ints) -> Bidders:
-        return Bidders(places, self.table["account"][places], self.table["bid_micros"][places])
+
+@kernel
+def _union(places: Ints, others: Ints) -> Ints:
+    """Merge two rising lists."""
+    union, count, at = np.empty(len(places) + len(others), np.int64), 0, 0
+    for other in others:
+        while at < len(places) and places[at] <= other:
+            union[count] = places[at]
+            count, at = count + (places[at] < other), at + 1
+        union[count], count = other, count + 1
+    for place in places[at:]:
+        union[count], count = place, count + 1
+    return union[:count]
+
+
+@kernel
+def _bids_at(table: Array, places: Ints, matched: Ints, matched_bids: Ints) -> tuple[Ints, Ints]:
+    """Return each place's account, and its keyword's bid or else its flat bid."""
+    accounts, bids = np.empty(len(places), np.int32), np.empty(len(places), np.int64)
+    for candidate, place in enumerate(places):
+        at, row = np.searchsorted(matched, place), table[place]
+        is_matched = at < len(matched) and matched[at] == place
+        accounts[candidate] = row["account"]
+        bids[candidate] = matched_bids[at] if is_matched else row["bid_micros"]
+    return accounts, bids

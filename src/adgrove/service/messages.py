@@ -48,6 +48,7 @@ class Standing(Struct):
     bid: Money | None = None
     score: float | None = None
     probability: float = 0.0
+    keyword: str | None = None
 
 
 class DecisionAnswer(Struct, omit_defaults=True, gc=False):
@@ -88,6 +89,7 @@ class LoggedOffer(Struct):
     advertiser: str | None
     date: str | None
     price: Money
+    keyword: str | None
     clicked: bool
     charged: Money
     confirmed: bool

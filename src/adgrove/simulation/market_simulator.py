@@ -14,10 +14,12 @@ import numpy as np
 import polars as pl
 
 from adgrove.allocation.bids import Bids
+from adgrove.allocation.kinds import QueryKinds
 from adgrove.allocation.optimum import upper_bound
 from adgrove.allocation.readers.bid_file import as_bids
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.auction import Auction
+from adgrove.budgets.keywords.syntax import bid_keyword
 from adgrove.engine.decision import QUERY, Request
 from adgrove.engine.market import Market
 from adgrove.engine.offer_book import Offer, OfferBook
@@ -58,7 +60,7 @@ def simulate_market(
     """Serve `visitors` simulated queries a day, spread over 24 hours in proportion to `traffic`.
 
     `bids` gives the daily budgets and the true click rates, and is made up if it is left out.
-    Keywords are asked for by Zipf's law, the first most often.
+    The queries are the keywords' own words, asked for by Zipf's law, the first most often.
     """
     rng, auction = np.random.default_rng(seed), auction or Auction()
     _check(days, visitors, traffic, click_delay_s)
@@ -71,15 +73,18 @@ def simulate_market(
             f"not {len(bids.advertisers):,}."
         )
     policy = Policy(bids.advertisers, model=model, explore=explore, seed=seed)
+    queries = list(dict.fromkeys(bid_keyword(text).spelling for text in bids.keywords))
+    known = QueryKinds(bids)
+    kinds, bids = known.numbered(queries), known.as_bids()
     world = _World(bids, policy, auction, pacing, days, slots, click_delay_s, rng)
     optimum_micros = 0
     for day in range(days):
-        times_s, keywords = _visits(day, visitors, traffic, len(bids.keywords), rng)
-        optimum_micros += upper_bound(bids, keywords, auction, slots).micros
+        times_s, asked = _visits(day, visitors, traffic, len(queries), rng)
+        optimum_micros += upper_bound(bids, kinds[asked], auction, slots).micros
         hours = np.array_split(np.arange(visitors), 24)
         for part in tracked(hours, f"Day {day + 1}", len(hours)):
-            for now_s, keyword in zip(times_s[part].tolist(), keywords[part].tolist(), strict=True):
-                world.visit(now_s, keyword)
+            for now_s, query in zip(times_s[part].tolist(), asked[part].tolist(), strict=True):
+                world.visit(now_s, queries[query], kinds.item(query))
     world.deliver_clicks(math.inf)
     return world.ledger.result(days * visitors, optimum_micros)
 
@@ -109,20 +114,16 @@ def _market(bids: Bids, policy: Policy, auction: Auction, pacing: str) -> Market
     accounts = Accounts()
     for name, budget in zip(bids.advertisers, bids.budget_micros.tolist(), strict=True):
         accounts.put(Advertiser(name, budget, pacing=pacing), 0.0)
-    by_advertiser: list[dict[str, int]] = [{} for _ in bids.advertisers]
-    for text, keyword in bids.keywords.items():
-        for entry in range(bids.starts[keyword], bids.starts[keyword + 1]):
-            by_advertiser[bids.advertiser[entry]][text] = int(bids.bid_micros[entry])
-    named = zip(bids.advertisers, by_advertiser, strict=True)
+    named = zip(bids.advertisers, bids.keywords_by_advertiser(), strict=True)
     offers = [Offer(name, name, 0, own) for name, own in named]
     return Market(OfferBook(offers, accounts, auction), policy)
 
 
 def _visits(
-    day: int, visitors: int, traffic: Sequence[float], keywords: int, rng: np.random.Generator
+    day: int, visitors: int, traffic: Sequence[float], queries: int, rng: np.random.Generator
 ) -> tuple[Floats, Ints]:
     hours = rng.choice(24, visitors, p=np.divide(traffic, sum(traffic))) + rng.random(visitors)
-    return day * DAY_S + np.sort(hours) * HOUR_S, zipf_stream(keywords, visitors, rng)
+    return day * DAY_S + np.sort(hours) * HOUR_S, zipf_stream(queries, visitors, rng)
 
 
 @dataclass(slots=True)
@@ -152,23 +153,21 @@ class _World:
         self._policy, self._market = policy, _market(bids, policy, auction, pacing)
         self._accounts, self._slots = self._market.book.accounts, slots
         self._delay_s, self._rng = click_delay_s, rng
-        self._queries = list(bids.keywords)
         self._numbers = {name: number for number, name in enumerate(bids.advertisers)}
-        pairs = zip(bids.keyword.tolist(), bids.advertiser.tolist(), strict=True)
+        pairs = zip(bids.kind.tolist(), bids.advertiser.tolist(), strict=True)
         self._true_rates = dict(zip(pairs, bids.click_rate.tolist(), strict=True))
         self._clicks: list[tuple[float, float, str, str, int]] = []
         self._lessons: deque[_Lesson] = deque()
         self._learned = self._unplanned = 0
         self._planned_at_s = 0.0
 
-    def visit(self, now_s: float, keyword: int) -> None:
+    def visit(self, now_s: float, query: str, kind: int) -> None:
         self.deliver_clicks(now_s)
         self._keep_up(now_s)
-        query = self._queries[keyword]
         request = Request(query=query, slots=self._slots)
         for ad in self._market.decide(request, now_s, self._rng).shown:
             self.ledger.ads += 1
-            chance = self._true_rates[keyword, self._numbers[ad.offer]] * ad.position_weight
+            chance = self._true_rates[kind, self._numbers[ad.offer]] * ad.position_weight
             if clicked := self._rng.random() < chance:
                 delay_s = self._delay_s * min(self._rng.exponential(), _WINDOW_DELAYS)
                 click = (now_s + delay_s, now_s, ad.offer, ad.date or "", ad.price_micros)

@@ -6,6 +6,7 @@ Times are UTC microseconds since 1970, money is micros, and flags are 0 or 1. A 
 
 from adgrove.errors import AdgroveError
 from adgrove.store.backend import Store, Transaction
+from adgrove.store.catalog.old_keywords import bracket_marked_keywords
 
 _FIRST = """
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -209,6 +210,8 @@ def upgrade(db: Transaction) -> None:
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
         for statement in script.split(";"):
             db.define(statement)
+        if script is _THIRD:
+            bracket_marked_keywords(db)
         db.insert("migrations", [(number,)])
 
 

@@ -187,7 +187,10 @@ class LiveCatalog:
 async def _put(live: LivePlacement, listings: list[_Listing]) -> None:
     for start in range(0, len(listings), _OFFERS_AT_ONCE):
         part = listings[start : start + _OFFERS_AT_ONCE]
-        live.market.change(put=[own.offer for own in part])
+        offers = [own.offer for own in part]
+        for _ in live.market.book.index_in_steps(offers):
+            await asyncio.sleep(0)
+        live.market.change(put=offers)
         for offer, content in part:
             if content:
                 live.contents[offer.id] = content

@@ -48,8 +48,8 @@ class Recorder:
         """Hand a decision to the writer. Its answer must wait for the next `Writer.flush`."""
         live, candidates, shown = pending.live, pending.candidates, pending.decision.shown
         row, request, time_us = live.row, candidates.request, self.next_us(now_s)
-        if candidates.keyword:
-            pending.context_json = _encode(with_query(pending.body.context, candidates.keyword))
+        if candidates.query:
+            pending.context_json = _encode(with_query(pending.body.context, candidates.query))
         listed = _listed(candidates, live)
         lineup_size = None if listed else len(live.market.book.ids)
         logged = records.Decision(
@@ -124,6 +124,7 @@ def _slot(ad: Shown, candidates: Candidates, lineup_size: int | None) -> Slot:
         position_weight=ad.position_weight,
         eligible=np.packbits(eligible).tobytes(),
         propensity=ad.propensity,
+        keyword=ad.keyword,
     )
 
 
@@ -131,7 +132,12 @@ def standings_of(decision: Decision) -> dict[str, Standing]:
     lost = decision.lost or {}
     return {
         offer: Standing(
-            lost.get(offer, "shown"), own.rate, _money(own.bid_micros), own.score, own.probability
+            reason=lost.get(offer, "shown"),
+            rate=own.rate,
+            bid=_money(own.bid_micros),
+            score=own.score,
+            probability=own.probability,
+            keyword=own.keyword,
         )
         for offer, own in (decision.scores or {}).items()
     }

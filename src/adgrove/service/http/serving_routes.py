@@ -111,6 +111,7 @@ def _logged(db: Transaction, name: str) -> LoggedDecision:
                 *(slot.offer, place + 1, slot.probability, eligible),
                 *(slot.rate, slot.position_weight, slot.advertiser, slot.date),
                 price=format_micros(slot.price_micros),
+                keyword=slot.keyword,
                 clicked=outcome.clicked,
                 charged=format_micros(outcome.charged_micros),
                 confirmed=outcome.confirmed,

@@ -10,6 +10,8 @@ from msgspec import structs
 
 from adgrove.budgets.auction import Auction
 from adgrove.budgets.days import zone_named
+from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
+from adgrove.budgets.keywords.syntax import negative_keyword
 from adgrove.engine.offer_book import Offer
 from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.engine.saved import portable
@@ -150,21 +152,30 @@ def delete_offer(db: Transaction, placement: str, name: str) -> None:
 
 def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
     bid = None if settings.bid is None else _micros(settings.bid, "bid")
-    written = settings.bids or {}
+    keywords = _keywords(settings.bids or {}, settings.negative or [])
     starts_s, ends_s = items.flight(settings, timezone)
-    micros = {text: _micros(text, "bids") for text in set(written.values())}
-    with about("advertiser" if settings.advertiser is None else "bids" if written else "bid"):
-        bids = {keyword: micros[text] for keyword, text in written.items()}
+    with about("advertiser" if settings.advertiser is None else "bid"):
         return Offer(
             id=name,
             advertiser=settings.advertiser,
             bid_micros=bid,
-            bids_micros=bids,
+            keywords=keywords,
             paused=settings.paused,
             starts_s=starts_s,
             ends_s=ends_s,
             attributes=settings.attributes,
         )
+
+
+def _keywords(bids: Mapping[str, str], negative: list[str]) -> Keywords:
+    if not (bids or negative):
+        return NO_KEYWORDS
+    with about("negative"):
+        for text in negative:
+            negative_keyword(text)
+    micros = {text: _micros(text, "bids") for text in set(bids.values())}
+    with about("bids"):
+        return Keywords({keyword: micros[text] for keyword, text in bids.items()}, negative)
 
 
 def explorer_of(settings: PlacementSettings) -> Explorer:

@@ -54,3 +54,4 @@ class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
     starts: Moment | None = None
     ends: Moment | None = None
     paused: bool = False
+    negative: Annotated[list[str], Meta(max_length=MAX_KEYWORDS)] | None = None

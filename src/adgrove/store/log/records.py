@@ -46,6 +46,7 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     eligible: bytes  # A bit for each candidate, the first in the highest bit. See `lineups`.
     # The probability over the personalized and control groups together. Older formats lack it.
     propensity: float | None = None
+    keyword: str | None = None  # The one that gave the bid, as it is written in the offer's `bids`.
 
 
 _SLOTS = msgspec.json.Decoder(list[Slot])
