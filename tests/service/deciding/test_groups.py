@@ -1,6 +1,10 @@
 from itertools import combinations
 
+import numpy as np
 import pytest
+
+from adgrove.service.learning.dataset import closed_rows
+from adgrove.store.catalog import items
 
 
 def groups(site, placement="p", count=1000, **fields):
@@ -80,3 +84,23 @@ def test_a_paid_baseline_keeps_to_its_budget_and_then_counts_in_no_group(site):
     assert {bool(own["offers"]) for own in answers if own["group"] == "baseline"} == {False}
     found = site.ok("GET", "placements/p/stats")["lift"]
     assert found["baseline"]["decisions"] == found["personalized_beside_baseline"]["decisions"] == 0
+
+
+def test_learning_takes_the_propensity_over_both_groups_and_no_baseline(site):
+    site.place("abc", control=0.3, holdout=0.2, model="logistic")
+    rng = np.random.default_rng(0)
+    site.visit([{}] * 300, lambda _, offer, __: 0.6 if offer == "a" else 0.05, rng)
+    site.train()
+    request = {"placement": "p", "slots": 2, "baseline": "unlisted"}
+    answers = site.post_all("decisions", [request] * 3000)
+    drawn = [
+        [own["offer"] for own in one["offers"]] for one in answers if one["group"] != "baseline"
+    ]
+    assert site.train()["live"]
+    with site.store.read() as db:
+        rows = closed_rows(db, items.placement(db, "p"), site.clock(), 2 * len(drawn))
+    assert rows["offer"].to_list() == [offer for pair in drawn for offer in pair]
+    chances = rows["propensity"].to_numpy().reshape(-1, 2)
+    assert chances[:, 0].min() >= 0.3 / 3
+    for pair, (first, second) in zip(drawn[:40], chances, strict=False):
+        assert drawn.count(pair) / len(drawn) == pytest.approx(first * second, abs=0.03)

@@ -5,7 +5,7 @@ import pytest
 from adgrove.service.lift.best_offer import best_offer
 
 NAMES = np.array(list("abc"))
-SETS = pl.DataFrame({"set": [0, 1], "eligible": [list("abc"), list("bc")]})
+SETS = ["abc", "bc"]
 TASTES = np.array([[0.3, 0.05, 0.05], [0.1, 0.25, 0.05], [0.1, 0.1, 0.25]])  # By kind of visitor.
 ONE_BEST = np.array([[0.1, 0.05, 0.05], [0.2, 0.1, 0.05], [0.3, 0.1, 0.1]])
 
@@ -47,3 +47,16 @@ def test_it_waits_until_the_control_group_has_seen_the_offers():
     assert best_offer(served(TASTES, 30_000, rng, control=0)[0], SETS) is None
     assert best_offer(served(TASTES, 300, rng)[0], SETS) is None
     assert best_offer(served(TASTES, 300, rng)[0].clear(), SETS) is None
+
+
+@pytest.mark.parametrize("eligible", [None, ["a", {"offer": "b", "stock": 3}]])
+def test_a_model_that_only_found_the_best_offer_is_headed_by_no_gain(site, eligible):
+    site.place("ab", control=0.2, model="logistic")
+    rng, request = np.random.default_rng(0), {"eligible": eligible}
+    for count in (200, 2500):
+        site.visit([request] * count, lambda _, offer, __: {"a": 0.6, "b": 0.02}[offer], rng)
+        site.train()
+    lift = site.ok("GET", "placements/p/stats")["lift"]
+    assert lift["lift_over_control"]["low"] > 0.3
+    assert (lift["headline"], lift["best_offer"]) == ("best_offer", "a")
+    assert lift["lift_over_best_offer"]["low"] < -0.04 < lift["lift_over_best_offer"]["high"] < 0.2

@@ -9,7 +9,7 @@ from adgrove.money import MICROS
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import Decision
+from adgrove.store.log.records import Decision, Group
 
 ORDER = ("time_us", "worker", "slot")
 _MOST_TRAINING_BYTES = 1 << 30
@@ -27,6 +27,10 @@ _COLUMNS = {
     "mask": pl.Binary,
     "visitor": pl.Binary,
     "context": pl.String,
+    "candidates": pl.String,
+    "experiment": pl.Int64,
+    "group_code": pl.Int8,
+    "rivals": pl.Int8,
 }
 _NOTHING = decision_log.Outcome()
 
@@ -55,9 +59,10 @@ def closed_rows(
 
 
 def _rows(db: Transaction, decisions: list[Decision], goal: str) -> pl.DataFrame:
+    """A baseline was not drawn, so it gives no row."""
     outcomes, rows = decision_log.outcomes_of(db, decisions), []
     for decision in decisions:
-        if decision.context is None:
+        if decision.context is None or decision.group_code == Group.BASELINE:
             continue
         for place, slot in enumerate(decision.shown):
             outcome = outcomes.get((decision.time_us, decision.worker, place), _NOTHING)
@@ -67,8 +72,10 @@ def _rows(db: Transaction, decisions: list[Decision], goal: str) -> pl.DataFrame
             rows.append(
                 (
                     *(decision.time_us, decision.worker, place + 1, slot.offer, reward),
-                    *(slot.probability, slot.rate, slot.position_weight, decision.lineup),
-                    *(slot.eligible, decision.visitor, decision.context),
+                    *(slot.propensity or slot.probability, slot.rate, slot.position_weight),
+                    *(decision.lineup, slot.eligible, decision.visitor, decision.context),
+                    *(decision.candidates, decision.experiment, decision.group_code),
+                    decision.rivals,
                 )
             )
     columns = zip(*rows, strict=True) if rows else [()] * len(_COLUMNS)

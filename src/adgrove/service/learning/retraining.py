@@ -19,9 +19,10 @@ from adgrove.service.learning import quality
 from adgrove.service.learning.bursts import without_bursts
 from adgrove.service.learning.contexts import context_table
 from adgrove.service.learning.dataset import closed_rows
+from adgrove.service.lift import best_offer
 from adgrove.store import versions
 from adgrove.store.backend import Store, Transaction
-from adgrove.store.catalog import items
+from adgrove.store.catalog import comparisons, items
 from adgrove.store.log.records import to_us
 from adgrove.store.versions import Report
 
@@ -39,6 +40,7 @@ class _Job:
     attributes: dict[str, dict[str, Any]]  # Of the offers that the model will know.
     rows: pl.DataFrame
     until_us: int  # The time of the newest row read, which may have been dropped.
+    best_offer: comparisons.BestOffer | None
     live: Policy | None = None
     live_version: versions.Version | None = None
 
@@ -58,6 +60,7 @@ def retrain(store: Store, placement: str, now_s: float, is_requested: bool = Tru
         now = items.placement(db, placement)
         if (now.model, now.experiment) != (job.row.model, job.row.experiment):
             return  # Someone uploaded, rolled back or changed the goal meanwhile.
+        comparisons.note_best_offer(db, placement, now.experiment, job.best_offer)
         if file:
             version = versions.add(db, placement, "trained", report, file, to_us(now_s))
             if report.accepted and not now.pinned:
@@ -90,7 +93,8 @@ def _read(db: Transaction, placement: str, now_s: float) -> _Job:
     attributes = _attributes(db, placement, read["offer"])
     rows = without_bursts(read.filter(pl.col("offer").is_in(list(attributes))))
     until_us = read["time_us"][-1] if read.height else 0
-    job = _Job(row, attributes, at_first_position(rows, settings.goal), until_us)
+    best = best_offer.of_placement(db, row, read)
+    job = _Job(row, attributes, at_first_position(rows, settings.goal), until_us, best)
     if not row.model:
         return job
     try:

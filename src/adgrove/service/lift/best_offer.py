@@ -4,12 +4,19 @@ Where that offer was not eligible, the next best takes its place. Rows that happ
 stand in for a group that always gets it, each weighted by the inverse of its propensity.
 """
 
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from heapq import nsmallest
+
 import numpy as np
 import polars as pl
 
 from adgrove.service.lift import interval
+from adgrove.store.backend import Transaction
+from adgrove.store.catalog import items
 from adgrove.store.catalog.comparisons import BestOffer, Estimate
-from adgrove.store.log.records import Group
+from adgrove.store.log import lineups
+from adgrove.store.log.records import OVER_CONTROL, Group
 from adgrove.store.rollups.lift_sums import Cells
 
 # An offer is measured once the control group has seen it this often. Before that, the log says too
@@ -17,11 +24,32 @@ from adgrove.store.rollups.lift_sums import Cells
 _FEWEST_SHOWINGS = 30
 _LEAST_MEASURED = 0.9  # The share of the rows that must show a measured offer.
 _CONTENDERS = 3
+_SET = ("mask", "candidates", "lineup")  # The columns that spell a row's eligible offers.
 
 
-def best_offer(rows: pl.DataFrame, sets: pl.DataFrame) -> BestOffer | None:
-    """`rows` are first slots, with `offer`, `reward`, `propensity`, `group_code`, `visitor` and
-    `set`. `sets` has each `set` with its list of `eligible` offers.
+def of_placement(
+    db: Transaction, placement: items.PlacementRow, rows: pl.DataFrame
+) -> BestOffer | None:
+    """`rows` are those of `dataset`. Budgets would keep one paid offer from going to everyone."""
+    if items.has_paid_offers(db, placement.id):
+        return None
+    counts = (pl.col("rivals") & OVER_CONTROL) > 0
+    rows = rows.filter(counts, slot=1, experiment=placement.experiment)
+    sets = rows.select(_SET).unique().sort("lineup").with_row_index("set")
+    names_of = lru_cache(1)(partial(lineups.names_of, db))
+    eligible = (
+        (
+            own["offer"] if isinstance(own, dict) else own
+            for own in lineups.eligible_of(mask, listed, names_of(lineup))
+        )
+        for mask, listed, lineup in sets.select(_SET).iter_rows()
+    )
+    return best_offer(rows.join(sets, _SET, nulls_equal=True), eligible)
+
+
+def best_offer(rows: pl.DataFrame, eligible: Iterable[Iterable[str]]) -> BestOffer | None:
+    """`rows` have `offer`, `reward`, `propensity`, `group_code`, `visitor` and `set`, which is the
+    place of their offers in `eligible`.
     """
     is_control, weight = pl.col("group_code") == Group.CONTROL.value, 1 / pl.col("propensity")
     offers = (
@@ -33,17 +61,24 @@ def best_offer(rows: pl.DataFrame, sets: pl.DataFrame) -> BestOffer | None:
     if len(offers) < 2 or offers["len"].sum() < _LEAST_MEASURED * len(rows):
         return None
     ranking = offers["offer"].to_list()
-    sets = sets.explode("eligible").filter(pl.col("eligible").is_in(ranking))
+    ranks = {offer: rank for rank, offer in enumerate(ranking)}
+    # Of each set, only the ranks of its best few offers matter.
+    leading = [
+        nsmallest(_CONTENDERS, (ranks[name] for name in own if name in ranks)) for own in eligible
+    ]
+    sets = pl.DataFrame({"ranks": leading}, {"ranks": pl.List(pl.Int64)}).with_row_index("set")
+    sets = sets.filter(pl.col("ranks").list.len() > 0)
     stranger = pl.when(pl.col("visitor").is_null()).then(pl.int_range(pl.len()))
     rows = rows.with_columns(stranger=stranger).join(sets, "set", how="semi")
     personalized = _cells(rows.filter(~is_control), pl.lit(1.0))
     found = {}
-    for offer in ranking[:_CONTENDERS]:
-        rank = pl.col("eligible").replace_strict(
-            {own: (own != offer) * (place + 1) for place, own in enumerate(ranking)}
-        )
-        chosen = sets.group_by("set").agg(offer=pl.col("eligible").get(rank.arg_min()))
-        matching = rows.join(chosen, ["set", "offer"], how="semi")
+    for rank, offer in enumerate(ranking[:_CONTENDERS]):
+        own = pl.col("ranks").list
+        chosen = sets.select(
+            pl.when(own.contains(rank)).then(rank).otherwise(own.first())
+        ).to_series()
+        shown = sets.with_columns(offer=offers["offer"].gather(chosen))
+        matching = rows.join(shown, ["set", "offer"], how="semi")
         # Scaled to the size of an evenly weighted group that would be as precise.
         rival = _cells(matching, weight * weight.sum() / weight.dot(weight))
         sums = interval.capped(personalized, rival)
