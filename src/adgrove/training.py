@@ -6,14 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from adgrove.cluster.distributed_boosting import boosting_across_machines
 from adgrove.cluster.jobs import on_log
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
+from adgrove.evaluation.estimates.profit import profit_of
 from adgrove.evaluation.guards.checks import check_log
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_table
 from adgrove.tables.logs.checked_columns import offers_of
+from adgrove.tables.logs.impressions import Totals
+
+_MOST_SHOWINGS = 1e15  # Of an offer, so that their sum fits 64 bits.
 
 
 def train(
@@ -36,7 +43,7 @@ def train(
     cluster: str | None = None,
     **settings: Any,
 ) -> Policy:
-    """Fit a policy on every row of a log. `settings` are those of `Policy`.
+    """Fit a policy on a log. `settings` are those of `Policy`, such as `cost` and `value`.
 
     A column that seems to be recorded after the outcome is an error, unless it is in `ignore` or
     `keep`. `cluster` is the address of a Dask scheduler.
@@ -72,13 +79,36 @@ def train_from(
 
 def _train_on(log: Log, keep: Sequence[str], **settings: Any) -> Policy:
     threads = thread_count(settings.get("threads", -1))
+    profit_of(log, settings.get("cost") or {}, settings.get("value", 1.0))
     Policy(log.offer_names, **settings)  # Refuses bad settings before the long work.
     checked = check_log(log, keep, settings.get("seed") or 0, threads)
-    log = replace(
-        checked.log if log.totals else log, propensities=checked.traffic.propensities.astype(float)
+    rows, traffic, exposures, contexts = checked.rows, checked.traffic, None, log.contexts
+    rewards = traffic.rewards
+    if log.totals or checked.originals is not None:
+        index = checked.fitted_among(np.arange(len(traffic)))
+        seen, traffic = checked.observations(index), traffic.take(index)
+        rows, rewards, exposures = seen.rows, seen.rewards, seen.exposures
+        if isinstance(contexts, pl.DataFrame) and contexts.width:
+            contexts = pl.DataFrame() if log.totals else contexts[index]
+    fitted = replace(
+        log,
+        contexts=contexts,
+        offers=traffic.offers.astype(np.int32),
+        rewards=rewards.astype(float),
+        propensities=traffic.propensities.astype(float),
     )
     with boosting_across_machines() if settings.get("model") == "boosted" else nullcontext():
-        return Policy.from_log(log, (checked.schema, checked.rows), **settings)
+        policy = Policy.from_log(fitted, (checked.schema, rows), exposures, **settings)
+    return _with_showings(policy, log, log.totals) if log.totals else policy
+
+
+def _with_showings(policy: Policy, log: Log, totals: Totals) -> Policy:
+    """Make the model count each offer's showings, and not the pieces that it was fitted on."""
+    learned = policy.shelf().learned
+    rates = learned.model.rates
+    counts = np.bincount(log.offers, totals.impressions, len(rates.rows))
+    rates = replace(rates, rows=np.minimum(counts, _MOST_SHOWINGS).astype(np.int64))
+    return policy.with_learned(replace(learned, model=replace(learned.model, rates=rates)))
 
 
 def read_attributes(

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adgrove.cli.common_options import AsJson, Cluster, Logs, Seed, Threads
-from adgrove.cli.judging import Keep, Report, save_report
+from adgrove.cli.judging import Cost, Keep, Report, Value, costs_of, input_files, save_report
 from adgrove.cli.output import print_json, print_paragraphs, print_table, print_text
 from adgrove.cli.reading import reads_files
-from adgrove.errors import AdgroveError
 from adgrove.reports.figures import gain_text
 from adgrove.runtime.files import require_writable
 
@@ -33,13 +32,8 @@ def evaluate(
     columns: "LogColumns",
     reading: "ReadOptions",
     keep: Keep = None,
-    cost: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OFFER=AMOUNT", help="What showing an offer costs. May be repeated."),
-    ] = None,
-    value: Annotated[
-        float, typer.Option(metavar="AMOUNT", help="What a unit of reward earns.")
-    ] = 1.0,
+    cost: Cost = None,
+    value: Value = 1.0,
     estimator: Annotated[
         _Estimator, typer.Option(help="Doubly robust, self-normalized or inverse propensity.")
     ] = _Estimator.dr,
@@ -55,11 +49,10 @@ def evaluate(
     """Say whether personalizing would pay on a log."""
     from adgrove.cluster.jobs import on_log
     from adgrove.evaluation.study import evaluate_log
-    from adgrove.tables.formats.folders import each_file
 
     if report:
-        require_writable(report, each_file(log))
-    settings = keep or (), _costs(cost or []), value, estimator.value, seed, threads
+        require_writable(report, input_files(log, columns))
+    settings = keep or (), costs_of(cost), value, estimator.value, seed, threads
     result = on_log(lambda own: evaluate_log(own, *settings), log, columns, reading, cluster)
     if report:
         save_report(result, report, *log)
@@ -67,21 +60,6 @@ def evaluate(
         print_json(result.to_dict())
     else:
         _print_result(result, auc)
-
-
-def _costs(pairs: list[str]) -> dict[str, float]:
-    costs = {}
-    for pair in pairs:
-        name, _, amount = pair.rpartition("=")
-        if name in costs:
-            raise AdgroveError(f"--cost names {name!r} twice.")
-        try:
-            costs[name] = float(amount if name else "")
-        except ValueError:
-            raise AdgroveError(
-                f"--cost takes OFFER=AMOUNT, as in mail=0.15, not {pair!r}."
-            ) from None
-    return costs
 
 
 def _print_result(result: "Evaluation", with_auc: bool) -> None:

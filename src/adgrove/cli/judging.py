@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adgrove.cli.output import say
+from adgrove.errors import AdgroveError
 
 if TYPE_CHECKING:
     from adgrove.reports.pages import Result
+    from adgrove.tables import LogColumns
 
 Keep = Annotated[
     list[str] | None,
@@ -18,9 +20,37 @@ Keep = Annotated[
         rich_help_panel="Columns of the log",
     ),
 ]
+Cost = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OFFER=AMOUNT", help="What showing an offer costs. May be repeated."),
+]
+Value = Annotated[float, typer.Option(metavar="AMOUNT", help="What a unit of reward earns.")]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Also write a self-contained page.")
 ]
+
+
+def costs_of(pairs: list[str] | None) -> dict[str, float]:
+    costs = {}
+    for pair in pairs or ():
+        name, _, amount = pair.rpartition("=")
+        if name in costs:
+            raise AdgroveError(f"--cost names {name!r} twice.")
+        try:
+            costs[name] = float(amount if name else "")
+        except ValueError:
+            raise AdgroveError(
+                f"--cost takes OFFER=AMOUNT, as in mail=0.15, not {pair!r}."
+            ) from None
+    return costs
+
+
+def input_files(log: list[Path], columns: "LogColumns") -> list[Path]:
+    """Return the files that a command reads, and so must not write."""
+    from adgrove.tables.formats.folders import each_file
+
+    outcomes = [columns.outcomes] if isinstance(columns.outcomes, Path) else []
+    return [*each_file(log), *(each_file(outcomes) if outcomes else ())]
 
 
 def save_report(result: "Result", path: Path, *sources: Path) -> None:

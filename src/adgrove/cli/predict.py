@@ -46,19 +46,21 @@ def predict(
         require_writable(output, reading=[model, *each_file(contexts)])
     policy = Policy.load(model, threads)
     scores = predict_files(policy, contexts, reading, cluster)
-    names = [str(offer) for offer in policy.offers]
+    names, costs = [str(offer) for offer in policy.offers], policy.costs
     if output:
-        write_table(score_tables(names, scores), output)
+        write_table(score_tables(names, scores, costs), output)
         say(f"Wrote {len(scores):,} rows to {output}.")
     if as_json:
         result: dict[str, object] = {"rows": len(scores), "offers": names}
         if not output:
-            result.update(best_offer=best_offers(names, scores).to_list(), scores=scores.tolist())
+            result.update(
+                best_offer=best_offers(names, scores, costs).to_list(), scores=scores.tolist()
+            )
         print_json(result)
     elif not output and sys.stdout.isatty():
-        _print_start(score_table(names, scores[:_ROWS_SHOWN]), len(scores))
+        _print_start(score_table(names, scores[:_ROWS_SHOWN], costs), len(scores))
     elif not output:
-        write_csv(score_tables(names, scores), sys.stdout)
+        write_csv(score_tables(names, scores, costs), sys.stdout)
 
 
 def _print_start(table: "pl.DataFrame", height: int) -> None:

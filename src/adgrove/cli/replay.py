@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adgrove.cli.common_options import AsJson, Cluster, Logs, Seed, Threads
-from adgrove.cli.judging import Keep, Report, save_report
+from adgrove.cli.judging import Keep, Report, input_files, save_report
 from adgrove.cli.output import print_json, print_paragraphs, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.reports.figures import lift_text, reward_text
@@ -33,10 +33,9 @@ def replay(
     from adgrove.cluster.jobs import on_log
     from adgrove.evaluation.replaying import replay_log
     from adgrove.reports import replay_report
-    from adgrove.tables.formats.folders import each_file
 
     if report:
-        require_writable(report, each_file(log))
+        require_writable(report, input_files(log, columns))
     settings = runs, keep or (), seed, threads
     result = on_log(lambda own: replay_log(own, *settings), log, columns, reading, cluster)
     if report:

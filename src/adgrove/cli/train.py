@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from adgrove.cli.common_options import AsJson, Cluster, Logs, Threads
-from adgrove.cli.judging import Keep
+from adgrove.cli.judging import Cost, Keep, Value, costs_of, input_files
 from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.runtime.files import require_writable
@@ -24,6 +24,8 @@ def train(
     columns: "LogColumns",
     reading: "ReadOptions",
     keep: Keep = None,
+    cost: Cost = None,
+    value: Value = 1.0,
     model: Annotated[
         str, typer.Option(metavar="NAME", help="auto, rates, logistic, forest or boosted.")
     ] = "auto",
@@ -43,11 +45,11 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model file on a log. The file holds no visitor rows."""
-    from adgrove.tables.formats.folders import each_file
     from adgrove.training import train_from
 
-    require_writable(output, reading=[*each_file(log), attributes])
+    require_writable(output, reading=[*input_files(log, columns), attributes])
     settings: dict[str, Any] = {"model": model, "trees": trees, "seed": seed, "threads": threads}
+    settings |= {"cost": costs_of(cost), "value": value}
     policy = train_from(log, columns, reading, keep or (), cluster, attributes, **settings)
     policy.save(output)
     rows, importance = int(policy.model.rates.rows.sum()), policy.importance
@@ -60,5 +62,6 @@ def train(
     if shares:
         title = "The variables that matter most"
         print_table(title, ["Variable", "Importance"], shares[:_VARIABLES_SHOWN])
-    sizes = f"{rows:,} rows, {len(policy.offers):,} offers and {len(importance):,} variables"
+    noun = "showings" if columns.impressions else "rows"
+    sizes = f"{rows:,} {noun}, {len(policy.offers):,} offers and {len(importance):,} variables"
     print_text(f"\nWrote {output}: the {model} model, from {sizes}.")

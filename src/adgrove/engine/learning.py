@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adgrove.engine.change import still_current
+from adgrove.engine.costs import Costs
 from adgrove.engine.history import Encounters, History
 from adgrove.engine.memory import Memory
 from adgrove.engine.offer_list import NO_VALUES, OfferList
@@ -30,6 +31,7 @@ class Learned:
     outputs: tuple[str, ...]
     attribute_schema: Schema = field(default_factory=Schema)
     value_schema: Schema = field(default_factory=Schema)
+    costs: Costs = field(default_factory=Costs)
 
     @cached_property
     def output_numbers(self) -> dict[str, int]:

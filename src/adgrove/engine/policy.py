@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.engine.batch import Batch
+from adgrove.engine.costs import Costs
 from adgrove.engine.history import History
 from adgrove.engine.learning import Learned, history_of, learn_from
 from adgrove.engine.memory import Memory
@@ -59,6 +60,7 @@ class Policy:
     `epsilon`, `temperature` and `floor` are described in `Explorer`. `attributes` maps an offer to
     a dict that describes it, so that similar offers learn from each other. `learn` keeps the last
     `window` rows, and forgets those from before a clear change in taste. `window=None` keeps all.
+    With a `cost` for each showing of some offers, choices seek `value` x reward - cost.
 
     >>> policy = Policy(["shoes", "hats"], seed=1)
     >>> policy.choose_one({"country": "FR"}).probability
@@ -80,6 +82,8 @@ class Policy:
         floor: float | None = None,
         trees: int | None = None,
         attributes: Mapping[Any, Mapping[str, Any]] | None = None,
+        cost: Mapping[Any, float] | None = None,
+        value: float = 1.0,
         window: int | None = DEFAULT_WINDOW,
         threads: int = -1,
     ) -> None:
@@ -95,13 +99,21 @@ class Policy:
         for offer, own in (attributes or {}).items():
             listed.place(offer)
             self._attributes[offer_name(offer)] = portable(own)
+        costs = Costs.of(cost, value)
+        for offer in costs.by_offer:
+            listed.place(offer)
         fit = learn_from(Memory(), listed, self._attributes, self._settings)
         self._memory: Memory | None = fit.memory
-        self._serve(listed, fit.learned, Explorer(explore, epsilon, temperature, floor), None)
+        explorer = Explorer(explore, epsilon, temperature, floor)
+        self._serve(listed, replace(fit.learned, costs=costs), explorer, None)
 
     @classmethod
     def from_log(
-        cls, log: Log, features: tuple[Schema, AnyRows] | None = None, **settings: Any
+        cls,
+        log: Log,
+        features: tuple[Schema, AnyRows] | None = None,
+        exposures: Floats | None = None,
+        **settings: Any,
     ) -> Self:
         """Fit on every row of a log, whose `features` may be at hand already."""
         policy = cls(log.offer_names, **settings)
@@ -109,8 +121,8 @@ class Policy:
         periods = np.zeros(len(log.rewards), bool)
         contexts = pl.DataFrame() if isinstance(log.contexts, Stack) else log.contexts
         memory = Memory(contexts, log.offer_names, log.offers, log.rewards, known, periods)
-        policy._fit(memory, features)
-        if isinstance(log.contexts, Stack):
+        policy._fit(replace(memory, exposures=exposures), features)
+        if isinstance(log.contexts, Stack) or log.totals:
             policy._memory = None
         return policy
 
@@ -131,6 +143,10 @@ class Policy:
     @property
     def model(self) -> Model:
         return self._serving.shelf.learned.model
+
+    @property
+    def costs(self) -> Costs:
+        return self._serving.shelf.learned.costs
 
     @property
     def explorer(self) -> Explorer:
@@ -231,9 +247,9 @@ class Policy:
             )
         if self._memory is None:
             raise AdgroveError(
-                "This policy was saved without its rows, or trained on a large log or a cluster, "
-                "so learning would replace all that it knows. Save it with include_rows=True, or "
-                "train a new one on the whole log."
+                "This policy was saved without its rows, or trained on totals, a large log or a "
+                "cluster, so learning would replace all that it knows. Save it with "
+                "include_rows=True, or train a new one on the whole log."
             )
         table = read_table(contexts, text=self.schema.text_columns)
         batch = Batch.read(table, offers, rewards, propensities, exposures)
@@ -370,6 +386,7 @@ class Policy:
         learned, memory, history = learn_from(
             memory, self._serving.offers, self._attributes, self._settings, forgetful, features
         )
+        learned = replace(learned, costs=self.costs)
         with self._swapping:  # Other threads may have changed the offers meanwhile.
             now, self._memory = self._serving, memory
             self._serving = now._replace(shelf=Shelf(learned, now.shelf), history=history)

@@ -40,7 +40,8 @@ class Serving(NamedTuple):
         places, values = self._candidates(eligible)
         mean, spread = self.estimate_one(context, places, values, None, self.history)
         untried = self.shelf.owed_even_share(places, len(self.offers))
-        return places, self.explorer.probabilities(mean, spread, None, None, untried)
+        net = self.shelf.net(mean, places)
+        return places, self.explorer.probabilities(net, spread, None, None, untried)
 
     def chances(self, contexts: Source, eligible: Any, threads: int) -> Iterator[Chances]:
         """Yield them for a run of rows at a time, since rows x candidates can be huge."""
@@ -54,7 +55,8 @@ class Serving(NamedTuple):
         untried = self.shelf.owed_even_share(places, len(self.offers))
         for part in _runs(rows, len(places)):
             mean, spread = self._for_all(part, places, values, self.history, threads)
-            probabilities = self.explorer.probabilities(mean, spread, None, None, untried)
+            net = self.shelf.net(mean, places)
+            probabilities = self.explorer.probabilities(net, spread, None, None, untried)
             yield Chances(np.broadcast_to(places, mean.shape), probabilities)
 
     def estimate_one(
@@ -115,6 +117,7 @@ class Serving(NamedTuple):
         named = self.offers.candidates_of_rows(eligible)
         sizes = np.diff(named.starts)
         mean, spread = self._estimate(rows, named, self.history, threads)
+        net = self.shelf.net(mean, named.places)
         untried = self.shelf.owed_even_share(named.places, len(self.offers))
         step = _CELLS_AT_ONCE // sizes.max() + 1
         for start in range(0, len(rows), step):
@@ -123,7 +126,7 @@ class Serving(NamedTuple):
             is_real = columns < sizes[run, None]
             at = named.starts[:-1][run, None] + columns * is_real
             probabilities = self.explorer.probabilities(
-                mean[at], spread[at], None, is_real, untried[at]
+                net[at], spread[at], None, is_real, untried[at]
             )
             yield Chances(named.places[at], probabilities)
 

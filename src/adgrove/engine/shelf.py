@@ -30,10 +30,12 @@ class _Known(NamedTuple):
     is_ready: Bools
     outputs: Ints
     profiles: Floats
+    costs: Floats  # In units of reward.
 
     @classmethod
     def empty(cls, size: int, width: int) -> Self:
-        return cls(np.zeros(size, bool), np.zeros(size, np.int64), np.zeros((size, width), "f4"))
+        profiles = np.zeros((size, width), "f4")
+        return cls(np.zeros(size, bool), np.zeros(size, np.int64), profiles, np.zeros(size))
 
 
 class Shelf:
@@ -75,6 +77,12 @@ class Shelf:
 
     def outputs(self, places: Ints) -> Ints:
         return self._look_up(places).outputs[places]
+
+    def net(self, rewards: Floats, places: Ints) -> Floats:
+        """Return expected rewards less the offers' costs, which is what a choice compares."""
+        if not self.learned.costs.by_offer:
+            return rewards
+        return rewards - self._look_up(places).costs[places]
 
     def untried(self, places: Ints) -> Bools:
         """Mark the offers that the model has no rows for."""
@@ -128,6 +136,8 @@ class Shelf:
             numbers, other = self.learned.output_numbers, len(self.learned.outputs)
             outputs = np.array([numbers.get(self._names[at], other) for at in wanted.tolist()], int)
             known.outputs[wanted] = outputs
+            if (costs := self.learned.costs).by_offer:
+                known.costs[wanted] = [costs.in_rewards(self._names[at]) for at in wanted.tolist()]
             if pairs := self.learned.model.pairs:
                 known.profiles[wanted] = pairs.profiles[outputs]
                 if len(new := wanted[self._has_no_rows[outputs]]):
@@ -144,5 +154,5 @@ class Shelf:
         new = _Known.empty(size + size // 2, old.profiles.shape[1])
         ready = np.flatnonzero(old.is_ready)
         new.outputs[ready], new.profiles[ready] = old.outputs[ready], old.profiles[ready]
-        new.is_ready[ready] = True
+        new.costs[ready], new.is_ready[ready] = old.costs[ready], True
         return new

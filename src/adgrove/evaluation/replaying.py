@@ -4,9 +4,11 @@ The policy draws an offer for each row, and learns from the row only if the log 
 one. Where propensities differ, rows are first thinned by rejection sampling until they are even.
 Its reward is the mean over the rows that match. Each row is counted by its chance of matching,
 which has the same expectation as counting the matches, without the noise of the draw.
+Of a row of totals, a policy learns from the share of the showings that would match.
 """
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -22,6 +24,7 @@ from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.scoreboard import possible_lift, reach_of, sampling_of
 from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.results import Replay, ReplayedPolicy
+from adgrove.evaluation.totals.splitting_rows import keep_share
 from adgrove.evaluation.traffic import Traffic, folds_of, in_parts
 from adgrove.explore import Explorer, draw
 from adgrove.models import Model, ModelSettings, fit_model
@@ -83,9 +86,9 @@ class _Stream:
         traffic, rng = self.traffic, np.random.default_rng(seed)
         explorer = Explorer(POLICIES[name][1], **setting)
         shown, kept = np.zeros(len(traffic)), np.zeros(len(traffic), bool)
-        model = None
+        model, seen = None, deepcopy(traffic) if traffic.weighing else traffic
         for start, stop in pairwise([0, *self.stops]):
-            previous, model = model, self._fit(name, kept, shown, int(rng.integers(2**31)))
+            previous, model = model, self._fit(name, seen, kept, shown, int(rng.integers(2**31)))
             if previous and explorer.name == "adaptive-softmax":
                 rows = self.checked.rows.take(self.order[start : start + _ROWS_TO_ADAPT])
                 explorer = explorer.adapted(previous.predict(rows), model.predict(rows))
@@ -94,15 +97,20 @@ class _Stream:
                 rows = self.checked.rows.take(self.order[part[:1] if is_blind else part])
                 table = traffic.choices(explorer, part, *model.estimate(rows), untried)
                 shown[part] = table[np.arange(len(part)), traffic.offers[part]]
-                survives = rng.random(len(part)) * traffic.propensities[part] <= self.level
-                kept[part] = survives & (draw(table, rng) == traffic.offers[part])
+                if seen.weighing:
+                    shares = shown[part] * np.minimum(self.level / traffic.propensities[part], 1)
+                    kept[part] = keep_share(seen, seen.weighing, part, shares, rng)
+                else:
+                    survives = rng.random(len(part)) * traffic.propensities[part] <= self.level
+                    kept[part] = survives & (draw(table, rng) == traffic.offers[part])
                 if watch:
                     watch(self.order[part], {name: table})
         weights = traffic.relative_sizes * shown / traffic.propensities
-        return _Run(weights, round(traffic.sizes[kept].sum()))
+        return _Run(weights, round(seen.sizes[kept].sum()))
 
-    def _fit(self, name: str, kept: Bools, shown: Floats, seed: int) -> Model:
-        seen = replace(self.checked.observations(self.order[kept]), propensities=shown[kept])
+    def _fit(self, name: str, traffic: Traffic, kept: Bools, shown: Floats, seed: int) -> Model:
+        own = replace(traffic.take(np.flatnonzero(kept)), propensities=shown[kept])
+        seen = self.checked.observations(self.order[kept], own)
         return fit_model(seen, ModelSettings(POLICIES[name][0], seed=seed))
 
     def value(self, weights: Floats) -> float:

@@ -27,7 +27,8 @@ class Observations:
     propensities: Floats | None = None  # NaN where unknown.
     attributes: Rows | None = None  # One row for each offer.
     # How much of a showing each row is: its expected reward is this times the true rate. A low
-    # slot is part of a showing, and so is a row whose outcome may be still to come.
+    # slot is part of a showing, and so is a row whose outcome may be still to come. A row of
+    # totals may be many.
     exposures: Floats | None = None
     values: Rows | None = None  # Those of each row's candidate.
     history: Floats | None = None  # Columns that say what the visitor did with the offer before.
@@ -49,7 +50,7 @@ class Observations:
 
     def tamed(self) -> Self:
         """Cap the few amounts that dwarf all others, as one alone would decide every choice."""
-        if self.are_clicks or len(self) <= _FLUKES:
+        if self.are_clicks or self.has_totals or len(self) <= _FLUKES:
             return self
         cap = _FLUKE_SIZE * np.partition(np.abs(self.rewards), -_FLUKES - 1)[-_FLUKES - 1]
         return replace(self, rewards=np.clip(self.rewards, -cap, cap)) if cap else self
@@ -61,7 +62,8 @@ class Observations:
         nothing are thinned out, at even steps through each offer's rows, which adds little noise.
         """
         exposures, rewards = self.exposure_of_rows, self.rewards
-        if self.are_clicks or np.count_nonzero(rewards) < _MOSTLY_EARNING * self.showings:
+        is_rare = self.are_clicks or np.count_nonzero(rewards) < _MOSTLY_EARNING * self.showings
+        if is_rare and not self.has_totals:
             shares = np.where(rewards, 1.0, exposures * (1 - chances) / (1 - exposures * chances))
         else:  # Exposure may well scale such amounts, and not only their chance.
             shares, rewards = exposures, rewards / exposures
@@ -73,6 +75,10 @@ class Observations:
     @property
     def exposure_of_rows(self) -> Floats:
         return np.ones(len(self)) if self.exposures is None else self.exposures
+
+    @property
+    def has_totals(self) -> bool:
+        return self.exposures is not None and bool((self.exposures > 1).any())
 
     @cached_property
     def showings(self) -> float:

@@ -90,7 +90,7 @@ class FoldPolicies:
         self, checked: CheckedLog, train: Ints, profit: Profit, settings: ModelSettings
     ) -> None:
         self._checked, self._profit, self._threads = checked, profit, settings.threads
-        seen = checked.observations(train)
+        seen = checked.observations(checked.fitted_among(train))
         default = fit_model(seen, settings)
         self.models: dict[str, Model] = {"auto": default}
         for name in MODELS[1:]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Real
 
 import numpy as np
 
+from adgrove.engine.costs import Costs
 from adgrove.errors import AdgroveError, suggest
 from adgrove.runtime.arrays import Floats
-from adgrove.tables import Log, offer_name
-from adgrove.tables.logs.checked_columns import LARGEST_AMOUNT
+from adgrove.tables import Log
 
 
 @dataclass(frozen=True)
@@ -28,20 +27,12 @@ class Profit:
 
 
 def profit_of(log: Log, cost: Mapping[str, float], value: float) -> Profit:
-    most = f"at most {LARGEST_AMOUNT:g} in size"
-    if not (isinstance(value, Real) and 0 < value <= LARGEST_AMOUNT):
-        raise AdgroveError(
-            f"The value of a reward must be a number above 0, {most}, not {value!r}."
-        )
-    costs = np.zeros(len(log.offer_names))
-    for given, amount in cost.items():
-        name = offer_name(given)
+    given, costs = Costs.of(cost, value), np.zeros(len(log.offer_names))
+    for name, amount in given.by_offer.items():
         if name not in log.offer_names:
             hint = suggest(name, log.offer_names)
             raise AdgroveError(
                 f"A cost is given for {name!r}, which {log.name} never shows. {hint}"
             )
-        if not (isinstance(amount, Real) and abs(float(amount)) <= LARGEST_AMOUNT):
-            raise AdgroveError(f"The cost of {name!r} must be a number, {most}, not {amount!r}.")
         costs[log.offer_names.index(name)] = amount
-    return Profit(float(value), costs)
+    return Profit(given.value, costs)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 
+import numpy as np
 import polars as pl
 
 from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.guards.leaks import check_leaks
 from adgrove.evaluation.guards.propensities import check_propensities
 from adgrove.evaluation.guards.regions import Regions
-from adgrove.evaluation.guards.repeats import twins_of
+from adgrove.evaluation.guards.repeats import twins_of, without_copies
 from adgrove.evaluation.guards.shapes import check_shape
 from adgrove.evaluation.guards.visitor_ids import find_visitor_id, visitor_codes
 from adgrove.evaluation.totals.weighing import weigh
@@ -19,7 +20,7 @@ from adgrove.evaluation.traffic import Traffic, strays_of
 from adgrove.features import AnyRows, Schema
 from adgrove.features.streaming import encode_stack
 from adgrove.models import Observations
-from adgrove.runtime.arrays import Ints
+from adgrove.runtime.arrays import Bools, Ints
 from adgrove.tables import Log, Stack, Table, fold_name
 from adgrove.tables.cells import listed
 
@@ -37,11 +38,21 @@ class CheckedLog:
     rows: AnyRows
     traffic: Traffic
     notes: tuple[str, ...]  # Already said on the `adgrove` logger.
+    originals: Bools | None = None  # In a log with copied rows, those to fit on.
 
-    def observations(self, index: Ints) -> Observations:
-        own = self.traffic
-        shown = own.offers[index], own.rewards[index]
-        return Observations(self.rows.take(index), *shown, own.offer_count, own.propensities[index])
+    def fitted_among(self, index: Ints) -> Ints:
+        return index if self.originals is None else index[self.originals[index]]
+
+    def observations(self, index: Ints, traffic: Traffic | None = None) -> Observations:
+        """Return some rows for a model. `traffic` replaces what the log says that they earned."""
+        own = self.traffic.take(index) if traffic is None else traffic
+        rewards, exposures = own.rewards, None
+        if own.weighing and len(index):
+            # Trees take each row as one. So a typical row is the unit, and its rate an amount.
+            exposures = own.weighing.exposures / np.median(own.weighing.exposures)
+            rewards = rewards * exposures
+        shown = own.offers, rewards, own.offer_count, own.propensities
+        return Observations(self.rows.take(index), *shown, exposures=exposures)
 
 
 def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 1) -> CheckedLog:
@@ -67,13 +78,19 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
         log = replace(log, visitors=twins.astype(int))
         doubts.append(
             f"{len(twins) - twins.max() - 1:,} rows repeat another's context, with the same offer "
-            "more often than by chance, so each such group is judged as one visitor. Remove any "
-            "copied rows, which models overfit, or name returning visitors with --visitor."
+            "more often than by chance, so each such group is judged as one visitor."
         )
     traffic, findings = check_propensities(log, schema, rows, regions, seed, threads)
+    if (originals := without_copies(traffic, rows, seed)) is not None:
+        doubts.append(
+            f"Models are fitted on {originals.sum():,} of the {len(originals):,} rows. The others "
+            "repeat a visitor's context and offer, and tell little or nothing more."
+        )
     notes = (*log.notes, *said, *say([*doubts, *findings]))
     # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
-    return CheckedLog(replace(log, contexts=pl.DataFrame()), schema, rows, traffic, notes)
+    return CheckedLog(
+        replace(log, contexts=pl.DataFrame()), schema, rows, traffic, notes, originals
+    )
 
 
 def check_for_comparison(log: Log, keep: Sequence[str], seed: int, threads: int) -> CheckedLog:

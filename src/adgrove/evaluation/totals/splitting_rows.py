@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from adgrove.evaluation.totals.variation import Rows, Variation
-from adgrove.runtime.arrays import Floats, Ints
+from adgrove.evaluation.traffic import Traffic, Weighing
+from adgrove.runtime.arrays import Bools, Floats, Ints
 
 _PIECES_IN_ALL = 4_000
 _FEWEST, _MOST = 10, 400  # For each offer.
 _MOST_LOTS = 1e15
+_LEAST_SHARE = 1e-9
 
 
 class Pieces(NamedTuple):
@@ -40,6 +42,20 @@ def pieces_of(rows: Rows, variation: Variation, seed: int) -> Pieces:
         filled = shares > 0
         found.append((index[filled.nonzero()[0]], shares[filled], earned[filled] / shares[filled]))
     return Pieces(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def keep_share(
+    traffic: Traffic, weighing: Weighing, index: Ints, shares: Floats, rng: np.random.Generator
+) -> Bools:
+    """Cut some rows, in place, to a random share of their showings. Mark those with any left."""
+    rates, exposures = traffic.rewards[index], weighing.exposures[index]
+    lots = rates * exposures if weighing.are_clicks else np.square(rates) / weighing.noise[index]
+    whole = np.clip(np.round(lots), 1, _MOST_LOTS).astype(np.int64)
+    shares = np.clip(shares, _LEAST_SHARE, 1)
+    traffic.rewards[index] *= rng.binomial(whole, shares) / (whole * shares)
+    weighing.exposures[index] *= shares
+    weighing.sizes[index] *= shares
+    return shares > _LEAST_SHARE
 
 
 def _dealt(lots: Floats, count: int, rng: np.random.Generator) -> Floats:

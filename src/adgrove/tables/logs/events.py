@@ -83,7 +83,13 @@ def outcomes_of(
     if not len(keys):
         notes.append(f"{table.name} lists no outcomes.")
         return np.zeros(count)
-    rewards = np.nan_to_num(reward.as_in(table).read(table)) if reward else np.ones(len(keys))
+    rewards = reward.as_in(table).read(table) if reward else np.ones(len(keys))
+    if (empty := np.isnan(rewards)).any():
+        notes.append(
+            f"{empty.sum():,} of {len(empty):,} outcomes have an empty reward, which counts as 0. "
+            f"The first is {table.place(int(empty.argmax()))}."
+        )
+        rewards[empty] = 0
     known = _keys(showings, ids).to_frame("key").with_row_index("showing")
     joined = keys.to_frame("key").join(known, "key", "left", maintain_order="left")
     places = joined["showing"].fill_null(count).to_numpy()
