@@ -99,7 +99,8 @@ def test_occasional_keys_share_a_column_and_are_still_learned(site, tmp_path):
         {f"k{key}": rng.random() for key in rng.choice(80, 12, replace=False)} for _ in range(3000)
     ]
     for row in range(0, 3000, 11):
-        contexts[row] |= {"score": rng.random(), "plan": ["free", "pro"][row % 2], "tags": [1, "x"]}
+        contexts[row] |= {"score": rng.random()}
+        contexts[row - 1] |= {"plan": ["free", "pro"][row % 2], "tags": [1, "x"]}
 
     def chance(request, offer, slot):
         return 0.9 if offer == "a" and request["context"].get("score", 0) > 0.5 else 0.05
