@@ -99,6 +99,8 @@ def test_totals_teach_the_rate_of_a_showing(model, rate):
         "reward": clicks,
     }
     policy = adgrove.train(pl.DataFrame(table), impressions="n", model=model, seed=0)
+    policy = adgrove.Policy.from_bytes(policy.to_bytes())
+    assert policy.model.are_clicks
     expected = rate * np.array([[1, 1.5], [1.5, 1]])
     assert policy.predict([KEEN, COOL]) == pytest.approx(expected, rel=0.06)
     assert policy.model.rates.rows.sum() == shown.sum()

@@ -103,12 +103,16 @@ def _train_on(log: Log, keep: Sequence[str], **settings: Any) -> Policy:
 
 
 def _with_showings(policy: Policy, log: Log, totals: Totals) -> Policy:
-    """Make the model count each offer's showings, and not the pieces that it was fitted on."""
+    """Make a model that was fitted on rows' rates one of single showings, and count those."""
     learned = policy.shelf().learned
     rates = learned.model.rates
     counts = np.bincount(log.offers, totals.impressions, len(rates.rows))
     rates = replace(rates, rows=np.minimum(counts, _MOST_SHOWINGS).astype(np.int64))
-    return policy.with_learned(replace(learned, model=replace(learned.model, rates=rates)))
+    model = replace(learned.model, rates=rates)
+    if totals.are_clicks and not model.are_clicks:
+        rates = replace(rates, mean=rates.mean.clip(0, 1))
+        model = replace(model, rates=rates, are_clicks=True, fitted_on_rates=True)
+    return policy.with_learned(replace(learned, model=model))
 
 
 def read_attributes(

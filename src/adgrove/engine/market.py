@@ -105,6 +105,7 @@ class Market:
         if named and request.held_out:
             return self._show_baseline(candidates, named, table, weights)
         untried = self._shelf.owed_even_share(candidates.places, len(book.places))
+        net = self._shelf.net(mean, candidates.places)
         explorer, worth, shown = self._explorer, np.empty(len(rows)), list[Shown]()
         scores = self._scores(candidates, *np.zeros((2, len(rows)))) if request.explain else None
         control_share, had_choice = request.control_share, False
@@ -113,7 +114,7 @@ class Market:
             if not (count := slots.contenders(table, rows, bids, reasons, in_draw, worth)):
                 break
             had_choice |= count > 1
-            favored = explorer.probabilities(mean, candidates.spread, worth, in_draw, untried)
+            favored = explorer.probabilities(net, candidates.spread, worth, in_draw, untried)
             chances: Floats = in_draw / count if request.control else favored
             if request.explain and not slot:
                 scores = self._scores(candidates, worth * in_draw, chances)

@@ -22,6 +22,7 @@ _IMPORTED_DOUBT = 0.3
 
 class Blend(NamedTuple):
     are_clicks: bool
+    has_log_odds: bool  # Whether the boosted and logistic parts give those, or rewards.
     weights: Floats
     rates: Floats
     rate_spreads: Floats
@@ -93,7 +94,7 @@ def _estimate(
     mean: Floats,
     spread: Floats,
 ) -> None:
-    weights, clicks = blend.weights, blend.are_clicks
+    weights, clicks, odds = blend.weights, blend.are_clicks, blend.has_log_odds
     margins, smooth = np.zeros(len(outputs)), np.zeros(len(outputs))
     if weights[_LOGISTIC]:
         _linear_margins(blend.linear, numbers, flags, outputs, margins)
@@ -107,9 +108,9 @@ def _estimate(
         rate = blend.rates[output]
         total = rate
         if weights[_BOOSTED]:
-            total += weights[_BOOSTED] * (_reward(scores[0] + scores[1 + offer], clicks) - rate)
+            total += weights[_BOOSTED] * (_reward(scores[0] + scores[1 + offer], odds) - rate)
         if weights[_LOGISTIC]:
-            total += weights[_LOGISTIC] * (_reward(margins[offer], clicks) - rate)
+            total += weights[_LOGISTIC] * (_reward(margins[offer], odds) - rate)
         if weights[_FOREST]:
             total += weights[_FOREST] * (scores[len(scores) - len(outputs) + offer] - rate)
         if weights[_SMOOTH]:

@@ -56,6 +56,7 @@ class Model:
     is_imported: bool = False  # If so, the boosted trees alone give the estimates.
     sets: Sets | None = None  # If given, the trees' flags are these, and not the rows' own.
     pairs: Pairs | None = None
+    fitted_on_rates: bool = False  # As for totals. Then no part gives log odds, even of clicks.
 
     def estimate(self, rows: AnyRows, threads: int = 1) -> tuple[Floats, Floats]:
         """Return each offer's expected reward and its uncertainty, both rows x offers."""
@@ -251,6 +252,7 @@ class Model:
         smooth = self.smooth or _NO_SMOOTH
         return Blend(
             self.are_clicks,
+            self.are_clicks and not self.fitted_on_rates,
             self.weights,
             self.rates.mean,
             self.rates.spread,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from adgrove.engine.costs import Costs
 from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
@@ -160,7 +161,7 @@ def _verdict(excess: float, live: versions.Version) -> tuple[bool, str]:
 
 
 def _fitted(job: _Job, rows: pl.DataFrame, contexts: pl.DataFrame) -> Policy:
-    settings = job.row.settings
+    settings, costs = job.row.settings, job.live.costs if job.live else Costs()
     policy = Policy(
         job.attributes,
         settings.model,
@@ -170,6 +171,8 @@ def _fitted(job: _Job, rows: pl.DataFrame, contexts: pl.DataFrame) -> Policy:
         temperature=settings.temperature,
         floor=settings.floor,
         attributes=job.attributes,
+        cost={name: own for name, own in costs.by_offer.items() if name in job.attributes},
+        value=costs.value,
         window=settings.training_window,
         threads=1,
     )
