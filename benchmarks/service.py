@@ -1,6 +1,6 @@
 """Time `adgrove serve` on loopback: beside FastAPI with Vowpal Wabbit, under load, and by route.
 
-Usage: python benchmarks/service.py [peer] [loads] [million] [routes]
+Usage: python benchmarks/service.py [peer] [loads] [keywords] [million] [routes]
 
 It needs Linux, two cores and wrk. All of a server's processes share one core, and wrk has another.
 Visitors are simulated. The store goes in the temporary folder, which must be on a real disk.
@@ -14,6 +14,7 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 from sections import print_table, run_sections
 from service_harness import (
     LOAD_HEADER,
@@ -100,6 +101,41 @@ def around_retraining(server):
     during = server.load(decisions())
     assert len(server.call("GET", "placements/p/models")["versions"]) == 1, "It ended early."
     yield "During retraining", during
+
+
+def keywords(_):
+    """A million keywords of 2 to 4 words. Each query has a keyword's words, and 0 to 2 more."""
+    rng, popularity = np.random.default_rng(0), 1 / np.arange(10, 50_010)
+    drawn = rng.choice(len(popularity), (1_050_000, 6), p=popularity / popularity.sum())
+
+    def words(number, more=0):
+        return [f"w{word}" for word in drawn[number, : 2 + number // 3 % 3 + more].tolist()]
+
+    def written(number):
+        text = " ".join(words(number))
+        return (text, f'"{text}"', f"+{text.replace(' ', ' +')}")[number % 3]
+
+    def offer(n, offers):
+        texts = list(map(written, range(n, len(drawn), offers)))
+        negative = [f"w{word}" for word in rng.integers(1_000, 50_000, 20)]
+        texts += ["word 1"] * (n == 0)  # What `service` asks for at the end.
+        bids = dict.fromkeys(texts, f"{0.3 + n % 10 / 100:.2f}")
+        counts.append(len(bids))
+        return {"bids": bids, "negative": negative}
+
+    bodies = decisions(20_000, query=lambda n: " ".join(words(n * 50, n // 3 % 3)).title())
+    rows = []
+    with service() as plain:
+        for offers, flat in [(10, {"bid": "0.25"}), (1_000, {})]:
+            counts = []
+            with service(offers, lambda n, k=offers, more=flat: offer(n, k) | more) as server:
+                server.call("POST", "decisions", bodies[0])  # It waits for the catalog.
+                more_mb = server.memory_mb() - plain.memory_mb()
+                runs = [(plain.load(decisions(), 2), server.load(bodies, 2)) for _ in range(3)]
+            without, own = map(median, zip(*runs, strict=True))
+            name = f"{sum(counts):,} keywords of {offers:,} offers{', with flat bids' * bool(flat)}"
+            rows.append((name, *own.cells(), f"{own.rate / without.rate:.0%}", f"{more_mb:.0f}"))
+    print_table([*LOAD_HEADER, "Of the plain rate", "More memory, MB"], rows)
 
 
 def million(_):
@@ -213,4 +249,4 @@ def routes(_):
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, peer, loads, million, routes)
+    run_sections(__doc__, peer, loads, keywords, million, routes)

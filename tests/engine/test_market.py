@@ -98,7 +98,8 @@ def test_every_reason_for_losing(rng):
         "spent": "budget_spent",
         "held": "budget_held",
     }
-    assert decision.scores["best"] == pytest.approx((0.1, 9 * DOLLAR, 0.9, 1, None), rel=0.01)
+    assert decision.scores["best"][:4] == pytest.approx((0.1, 9 * DOLLAR, 0.9, 1), rel=0.01)
+    assert [decision.scores[name].keyword for name in ("best", "cheap")] == [None, "Red  Shoes"]
     assert market.book.accounts.holds(NOON) == {}
     page = market.decide(Request(slots=5, **asked), NOON, rng).shown
     assert [(ad.offer, ad.price_micros) for ad in page] == [

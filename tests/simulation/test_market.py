@@ -69,3 +69,18 @@ def test_the_command_reads_bids_as_allocate_does(run, tmp_path):
     result = run("simulate-market", tmp_path / "report.csv", *options, "--pacing", "asap").json()
     assert result["revenue"] == 6
     assert "need a BIDS file" in run("simulate-market", *options).err
+
+
+def test_match_types_and_negative_keywords_reach_the_live_pipeline():
+    def billed(*more):
+        rows = [("a", "red shoes", 0.1), ("b", "+shoes", 0.9), *more]
+        bids = [
+            {"advertiser": name, "keyword": text, "bid": bid, "budget": 900}
+            for name, text, bid in rows
+        ]
+        result = simulate_market(bids, days=1, visitors=3000, pacing="asap")
+        assert 0.9 < result.ratio <= 1
+        return result.billed_micros.sum(axis=(1, 2))
+
+    assert billed()[1] > 0.9 * 3000 * 900_000
+    assert billed(("b", "-red", None))[0] > 1500 * 100_000

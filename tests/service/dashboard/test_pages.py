@@ -116,6 +116,7 @@ def test_forms_from_elsewhere_change_nothing(site, reader):
         ("/placements/p/offers/a", {"advertiser": "acme"}, "bid", "bid"),
         ("/placements/p/offers/a", {"bids": "x = 1\r\ny"}, "bids", "Line 2"),
         ("/placements/p/offers/a", {"bids": "x = 1\nx = 2"}, "bids", "repeats"),
+        ("/placements/p/offers/a", {"negative": "free\r\n\r\n[]"}, "negative", "is empty"),
         ("/placements/p/offers/a", {"url": "javascript:x"}, "url", "http or https"),
         ("/placements/p/offers/a", {"payload": "{"}, "payload", "JSON"),
         ("/placements/p/offers/a", {"ends": "soon"}, "ends", "a date"),
@@ -139,7 +140,7 @@ def test_an_edit_keeps_what_it_does_not_touch(site, reader):
     bids = {f"word {number}": "0.10" for number in range(2500)}
     site.place({"a": {"advertiser": "acme", "bids": bids, "paused": True, "payload": ""}})
     before = site.ok("GET", "placements/p/offers/a")
-    assert "2,500 keyword bids" in reader.words("/placements/p/offers/a")
+    assert "2,500 keywords" in reader.words("/placements/p/offers/a")
     reader.post("/placements/p/offers/a", bid="0.25", payload='""')
     assert site.ok("GET", "placements/p/offers/a") == before | {"bid": "0.25"}
     reader.post("/placements/p/settings", control="7%", training_window="1000")

@@ -1,5 +1,6 @@
 """Stores that released versions wrote."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -16,11 +17,17 @@ CLICKED = "0636ba62394000aaee2b417582cA.0.YWQ.6b28134d1f5ecbad9f539869b79d17bd"
 UNCLICKED = "0636ba62394002aaee2b417582cA.0.YWQ.f40b7dad88524c1e591d84aadd329fe6"
 
 
-def old_store(folder, number, target=None):
+def old_store(folder, number, target=None, bids=None):
     """Open a sample, after moving it if the target is PostgreSQL."""
     folder.mkdir()
     with closing(sqlite3.connect(folder / FILE_NAME)) as database:
         database.executescript(Path(__file__).with_name(f"format_{number}.sql").read_text())
+        if bids:
+            sql = (
+                "UPDATE offers SET settings = json_set(settings, '$.bids', json(?)) WHERE id = 'ad'"
+            )
+            database.execute(sql, [json.dumps(bids)])
+            database.commit()
     if target:
         transfer.move(folder / FILE_NAME, target)
     return closing((target or Location(folder)).open())
@@ -71,6 +78,23 @@ def test_each_format_opens_whole(new_site, clock, tmp_path, location, number, re
         assert log.rows() == [("ad", 1, 1), ("house", 0, 1), ("ad", 1, 2), ("ad", 1, 3)]
         assert site.ok("DELETE", "visitors/u") == {"decisions": 2}
         assert site.shown() == ["house"]
+
+
+def test_stored_keyword_bids_stay_exact(new_site, clock, tmp_path, location, request):
+    target = location.url and Location(tmp_path, request.getfixturevalue("database").create())
+    clock.set("2025-06-05T08:00:00Z")
+    queries = ["red hats", "big hats", "-free", "blue hats", "café", "cafe", "[]", "a b"]
+    keywords = ['"Red Hats"', "big +hats", "-free", "[blue hats]", "Café", "cafe", "[]", "a b"]
+    bids = {keyword: f"0.0{number}" for number, keyword in enumerate(keywords, 1)}
+    with old_store(tmp_path / "old", 2, target, bids) as store:
+        site = new_site(store=store)
+
+        def bid_on(query):
+            return site.decide(query=query, explain=True)["explain"]["ad"]["bid"]
+
+        assert list(map(bid_on, queries)) == list(bids.values())
+        assert set(map(bid_on, ["red hats 9", "hats big", "free"])) == {"0.30"}  # The flat bid.
+        site.ok("PUT", "placements/p/offers/ad", site.ok("GET", "placements/p/offers/ad"))
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -53,20 +53,21 @@ async def edit_advertiser(visit: Visit, advertiser: str | None = None) -> Respon
 async def edit_offer(visit: Visit, placement: str, offer: str | None = None) -> Response:
     def options(db: Transaction) -> tuple[list[str], int]:
         items.placement(db, placement)
-        bids = items.offer(db, placement, offer).settings.bids if offer else None
-        return [row.id for row in items.advertisers(db)], len(bids or {})
+        settings = items.offer(db, placement, offer).settings if offer else OfferSettings()
+        keywords = len(settings.bids or ()) + len(settings.negative or ())
+        return [row.id for row in items.advertisers(db)], keywords
 
-    advertisers, bids = await visit.worker.read(options)
+    advertisers, keywords = await visit.worker.read(options)
     editor = _Editor(
         "offer",
         OfferSettings,
-        fields.of_offer(advertisers, bids),
+        fields.of_offer(advertisers, keywords),
         lambda db, name: items.offer(db, placement, name),
         lambda db, name, settings: changes.put_offer(db, placement, name, settings),
         lambda _: ("placements", placement),
     )
-    note = f"Its {bids:,} keyword bids are too many for a form. They stay, and the API edits them."
-    return await _edit(visit, editor, offer, note * (bids > fields.MOST_BIDS_IN_A_FORM))
+    note = f"Its {keywords:,} keywords are too many for a form. They stay, and the API edits them."
+    return await _edit(visit, editor, offer, note * (keywords > fields.MOST_KEYWORDS_IN_A_FORM))
 
 
 async def pause_placement(visit: Visit, placement: str) -> Response:

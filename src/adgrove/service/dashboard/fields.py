@@ -7,7 +7,7 @@ from adgrove.models.model_settings import MODELS
 from adgrove.service.dashboard import forms
 from adgrove.service.dashboard.forms import CHOICE, JSON, MONEY, NUMBER, PERCENT, Field
 
-MOST_BIDS_IN_A_FORM = 2_000
+MOST_KEYWORDS_IN_A_FORM = 2_000
 
 
 def _plain(names: Iterable[str]) -> dict[str, str]:
@@ -90,15 +90,30 @@ PLACEMENT = [
     ),
 ]
 
+_KEYWORDS = [
+    Field(
+        "bids",
+        "Keyword bids",
+        forms.BIDS,
+        'One a line, such as: rain boots = 0.40. Write "rain boots" for queries with that phrase, '
+        "and +rain +boots for those with both words.",
+    ),
+    Field(
+        "negative",
+        "Negative keywords",
+        forms.KEYWORDS,
+        "One a line. The offer is not shown for a query with all the words of one.",
+    ),
+]
 
-def of_offer(advertisers: Iterable[str], keyword_bids: int) -> list[Field]:
+
+def of_offer(advertisers: Iterable[str], keywords: int) -> list[Field]:
     owners = {"": "None: a free house offer", **_plain(advertisers)}
-    bids = Field("bids", "Keyword bids", forms.BIDS, "One a line, such as: running shoes = 0.40")
     return [
         Field("url", "Link", help="Where a click leads, such as https://shop.example/hats."),
         Field("advertiser", "Advertiser", CHOICE, choices=owners),
         Field("bid", "Bid", MONEY, "The most for a click, on any query without its own bid."),
-        *[bids] * (keyword_bids <= MOST_BIDS_IN_A_FORM),
+        *_KEYWORDS * (keywords <= MOST_KEYWORDS_IN_A_FORM),
         *_advanced(
             Field("starts", "First day", help="Such as 2030-12-01, or 2030-12-01T09:00."),
             Field("ends", "Last day", help="In the advertiser's time zone, or else in UTC."),

@@ -149,3 +149,8 @@ NUMBERS = Kind(
 )
 JSON = Kind("area", _json, lambda value: json.dumps(value, ensure_ascii=False))
 BIDS = Kind("area", _bids, _bid_lines)
+KEYWORDS = Kind(
+    "area",
+    lambda text: [line.strip() for line in text.split("\n") if line.strip()],
+    lambda keywords: "\n".join(" ".join(keyword.split()) for keyword in keywords),
+)
