@@ -75,7 +75,7 @@ def test_match_types_and_negative_keywords_reach_the_live_pipeline():
     def billed(*more):
         rows = [("a", "red shoes", 0.1), ("b", "+shoes", 0.9), *more]
         bids = [
-            {"advertiser": name, "keyword": text, "bid": bid, "budget": 900}
+            {"advertiser": name, "keyword": text, "bid": bid, "budget": 9000}
             for name, text, bid in rows
         ]
         result = simulate_market(bids, days=1, visitors=3000, pacing="asap")
