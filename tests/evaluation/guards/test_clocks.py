@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.standings import standings_of
 from adgrove.evaluation.guards.checks import check_log
@@ -54,6 +55,18 @@ def test_it_shows_along_the_rows_alone(frame, eligible):
     rates, note = judged(frame.with_columns(sets=pl.lit("new|old")), eligible=eligible)
     assert rates == pytest.approx([0.2, 0.25], abs=0.02)
     assert "the rows' order" in note
+
+
+def test_a_stated_split_that_the_rows_belie_is_refused():
+    with pytest.raises(AdgroveError, match="never change, but the offers' shares do"):
+        check_log(read_log(RAMP.with_columns(p=0.5), LogColumns(propensity="p")))
+
+
+def test_visitors_who_keep_their_offer_do_not_blur_the_split():
+    frame = RAMP.with_columns(offer=RAMP["offer"][ROW // 8 * 8], user_id=ROW // 8)
+    truth = np.where((frame["offer"] == "new").to_numpy() == SALE, 0.8, 0.2)
+    found = check_log(read_log(frame)).traffic.propensities
+    assert np.abs(found - truth).mean() < 0.05
 
 
 @pytest.mark.parametrize("by", [["offer"], ["reward"], ["reward", "offer"], ["week", "offer"]])

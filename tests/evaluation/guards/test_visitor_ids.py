@@ -24,6 +24,7 @@ def visits(offer=STICKY, **columns):
     [
         ("user_id", NAMES),
         ("UserID", USER),
+        ("user_pseudo_id", USER + 1e9 + 0.17),
         ("ga", USER + 10**12),
         ("who", np.where(CHANCE < 0.1, np.nan, USER)),
         ("token", np.where(CHANCE < 0.4, "(not set)", NAMES)),

@@ -29,14 +29,18 @@ _LEAST_LONE_RUNS = 0.1
 
 class Clocks(NamedTuple):
     ranks: dict[str, Floats]  # By the clock's name, as a message gives it.
-    drifting: Floats | None  # The ranks of the first along which the shares clearly change.
+    drifting: str | None  # The first along which the shares clearly change.
+
+    @property
+    def periods(self) -> Ints | None:
+        """Each row's period, if the shares drift."""
+        return None if self.drifting is None else _periods(self.ranks[self.drifting], _PERIODS[-1])
 
     def shares(self, blind: Traffic) -> Floats:
         """Return each row's propensity if offers were drawn blindly, at its own period's odds."""
-        if self.drifting is None:
+        if (periods := self.periods) is None:
             return blind.propensities
-        periods, count = _periods(self.drifting, _PERIODS[-1]), blind.offer_count
-        cells = periods * count + blind.offers
+        cells = periods * blind.offer_count + blind.offers
         return np.asarray(np.bincount(cells)[cells] / np.bincount(periods)[periods])
 
 
@@ -46,11 +50,11 @@ def clocks_of(log: Log, schema: Schema, blind: Traffic, chances: Floats | None) 
     `chances` is rows x offers at fixed odds, for a log whose rows have their own eligible offers.
     """
     ranks = dict(_times(log))
-    drifting = [own for own in ranks.values() if _drifts(own, blind, chances)]
+    drifting = [name for name, own in ranks.items() if _drifts(own, blind, chances)]
     for name, counter in _counters(log, schema):
         if _drifts(counter, blind, chances) and _could_be_time(counter, blind, [*ranks.values()]):
             ranks[name] = counter
-            drifting.append(counter)
+            drifting.append(name)
     return Clocks(ranks, next(iter(drifting), None))
 
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.intervals import design_effect, is_shortfall
+from adgrove.evaluation.guards.clocks import clocks_of
 from adgrove.evaluation.guards.regions import Regions
 from adgrove.evaluation.guards.targeting import estimate_targeting, shares_of
-from adgrove.evaluation.traffic import Traffic
+from adgrove.evaluation.traffic import Traffic, are_fixed_shares
 from adgrove.features import AnyRows, Schema
 from adgrove.runtime.arrays import Floats
 from adgrove.tables import Log
@@ -23,6 +24,7 @@ _STANDARD_ERRORS = 5.0
 _MATERIAL_EXCESS = 1.1
 _LEAST_REGION = 0.01
 _WIDEST_WEIGHT = 20  # Times the number of offers. Clipping only lowers a sum, and steadies it.
+_FIX = "Correct them, or leave out --propensity and --ignore their column to have them estimated."
 
 
 class _Excess(NamedTuple):
@@ -41,6 +43,7 @@ def check_propensities(
     if log.propensities is not None:
         if excess := _excess_overall(traffic) or _excess_in_regions(traffic, regions):
             raise AdgroveError(_disagreement(log, excess))
+        _require_steady_split(log, schema, traffic)
         return traffic, _shortfalls(log, traffic)
     traffic = replace(traffic, propensities=shares_of(traffic))
     is_uneven = _excess_in_regions(traffic, regions) is not None
@@ -91,6 +94,17 @@ def _excess_in_regions(traffic: Traffic, regions: Regions) -> _Excess | None:
     return None if found is None else _Excess(found[1], found[2], regions.columns[found[0]])
 
 
+def _require_steady_split(log: Log, schema: Schema, traffic: Traffic) -> None:
+    """Stop if the propensities give one split for the whole log, and the offers show another."""
+    if traffic.eligible is not None or not are_fixed_shares(traffic.offers, traffic.propensities):
+        return
+    if clock := clocks_of(log, schema, traffic, None).drifting:
+        raise AdgroveError(
+            f"{log.name}: the propensities disagree with how often the offers appear. They never "
+            f"change, but the offers' shares do, along {clock}. {_FIX}"
+        )
+
+
 def _clipped_weights(traffic: Traffic) -> Floats:
     return np.minimum(1 / traffic.propensities, _WIDEST_WEIGHT * traffic.offer_count)
 
@@ -113,14 +127,11 @@ def _disagreement(log: Log, excess: _Excess) -> str:
         f"{log.name}: the propensities disagree with how often the offers appear. Offer "
         f"{log.offer_names[excess.offer]!r} appears {excess.ratio:.1f} times as often as they imply"
     )
-    fix = (
-        "Correct them, or leave out --propensity and --ignore their column to have them estimated."
-    )
     if excess.column is None:
-        return f"{found}. {fix}"
+        return f"{found}. {_FIX}"
     return (
         f"{found} for some values of column {excess.column!r}. If that column describes the offer "
-        f"or was recorded after it, use --ignore {excess.column!r}. If not, they are wrong. {fix}"
+        f"or was recorded after it, use --ignore {excess.column!r}. If not, they are wrong. {_FIX}"
     )
 
 

@@ -28,6 +28,7 @@ _AVOIDED = 0.25
 _LEAST_AVOIDED_ROWS = 0.02
 _FEWEST_EXPECTED = 20
 _BALANCING_ROUNDS = 30
+_SELDOM_CHANGED = 0.05
 
 
 @dataclass(frozen=True)
@@ -150,12 +151,24 @@ def _cross_fitted(
         table[fold.test, offer] = np.maximum(share * chances / (1 - (1 - share) * chances), 1e-6)
         return np.asarray(model.importance * shown.sum())
 
-    for fold in random_folds(len(traffic), traffic.visitors, _FOLDS, seed):
+    is_draw = _draws(traffic)
+    for train, test in random_folds(len(traffic), traffic.visitors, _FOLDS, seed):
+        fold = Fold(train[is_draw[train]], test)
         work = partial(fit, fold, rows.take(fold.train), rows.take(fold.test))
         importance += sum(in_threads(work, range(table.shape[1]), threads, "Checking targeting"))
     if traffic.eligible is not None:
         table *= traffic.eligible
     return _balanced(table, traffic), importance
+
+
+def _draws(traffic: Traffic) -> Bools:
+    """Mark the rows whose offer was drawn. Trees would memorize a visitor who keeps theirs."""
+    if traffic.visitors is None:
+        return np.ones(len(traffic), bool)
+    firsts = np.unique(traffic.visitors, return_index=True)[1]
+    is_first = np.isin(np.arange(len(traffic)), firsts)
+    changes = np.sum(traffic.offers != traffic.offers[firsts][traffic.visitors])
+    return is_first | (changes > _SELDOM_CHANGED * np.sum(~is_first))
 
 
 def _thinned(shown: Bools, others: Ints, seed: int) -> tuple[Bools, float]:
@@ -189,5 +202,6 @@ def _require_reach(log: Log, table: Floats, traffic: Traffic, columns: str) -> N
                 f"all but never reaches about {len(avoided) / len(table):.0%} of the visitors, so "
                 "the log cannot say how they would respond to it. Pass --propensity if it was "
                 "logged, --eligible if each row had its own offers, or --ignore for a column that "
-                "describes the offer. Otherwise, serve some of the traffic at random."
+                "describes the offer. Otherwise, keep only the period or the visitors for which "
+                "every offer ran, or serve some of the traffic at random."
             )

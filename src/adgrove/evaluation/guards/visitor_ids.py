@@ -62,7 +62,7 @@ def visitor_codes(log: Log, name: str) -> Ints:
 
 
 def _varied_columns(log: Log) -> list[str]:
-    """Pandas writes whole ids as floats when one is missing, so floats count if they are whole."""
+    """Floats count too: pandas writes whole ids so, and Google Analytics' ids hold a point."""
     contexts, rows = log.contexts, slice(_ROWS_TO_GLANCE_AT)
     start = contexts.table(rows=rows).frame if isinstance(contexts, Stack) else contexts[rows]
     return [
@@ -70,6 +70,7 @@ def _varied_columns(log: Log) -> list[str]:
         for column in start
         if column.dtype.is_integer()
         or column.dtype == pl.String
+        or (column.dtype.is_float() and _VISITOR_NAME.search(fold_name(column.name)))
         or (column.dtype.is_float() and (column == column.floor()).all())
         if column.n_unique() >= _FEWEST_VISITORS
     ]
