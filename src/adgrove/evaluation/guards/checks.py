@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.errors import AdgroveError, suggest
+from adgrove.evaluation.guards.even_split import with_even_split
 from adgrove.evaluation.guards.leaks import check_leaks
 from adgrove.evaluation.guards.propensities import check_propensities
 from adgrove.evaluation.guards.regions import Regions
@@ -38,7 +39,7 @@ class CheckedLog:
     rows: AnyRows
     traffic: Traffic
     notes: tuple[str, ...]  # Already said on the `adgrove` logger.
-    originals: Bools | None = None  # In a log with copied rows, those to fit on.
+    originals: Bools | None = None  # The rows to fit on, in a log with copies or a changed split.
 
     def fitted_among(self, index: Ints) -> Ints:
         return index if self.originals is None else index[self.originals[index]]
@@ -85,6 +86,12 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
         doubts.append(
             f"Models are fitted on {originals.sum():,} of the {len(originals):,} rows. The others "
             "repeat a visitor's context and offer, and tell little or nothing more."
+        )
+    if (even := with_even_split(log, schema, traffic, seed)) is not None:
+        originals = even if originals is None else even & originals
+        doubts.append(
+            f"The offers' shares and the rewards both changed over time, so models are fitted on "
+            f"{originals.sum():,} rows in which every period has the same shares."
         )
     notes = (*log.notes, *said, *say([*doubts, *findings]))
     # The encoded rows stand for the contexts from here on, so a cluster is not sent both.

@@ -23,6 +23,7 @@ from adgrove.tables.types.times import looks_like_time
 _PERIODS = (4, 16)  # Few periods show a slow drift best, and many a short one.
 _FALSE_ALARMS = 1e-4
 _MATERIAL_NATS = 0.001  # A half-and-half split that moves by about 5 points.
+_ROWS_TO_TEST = 500_000
 _FEWEST_RUNS = 5  # For each value.
 _LEAST_LONE_RUNS = 0.1
 
@@ -100,11 +101,14 @@ def _periods(ranks: Floats, count: int) -> Ints:
 
 def _drifts(ranks: Floats, blind: Traffic, chances: Floats | None) -> bool:
     """Whether offers appear more or less often than expected in some periods, by a G-test."""
-    inflation, count = design_effect(blind.visitors), blind.offer_count
+    sample = slice(None, None, 1 + len(ranks) // _ROWS_TO_TEST)
+    ranks, offers, count = ranks[sample], blind.offers[sample], blind.offer_count
+    chances = None if chances is None else chances[sample]
+    inflation = design_effect(None if blind.visitors is None else blind.visitors[sample])
     finest = _periods(ranks, _PERIODS[-1])
     for most in _PERIODS:
         periods = finest * most // _PERIODS[-1]
-        seen = np.bincount(periods * count + blind.offers, minlength=most * count)
+        seen = np.bincount(periods * count + offers, minlength=most * count)
         seen = seen.reshape(most, count)
         expected = _expected(seen, periods, chances)
         nats = float(np.sum(xlogy(seen, seen) - xlogy(seen, expected)))

@@ -168,7 +168,7 @@ def _draws(traffic: Traffic) -> Bools:
     firsts = np.unique(traffic.visitors, return_index=True)[1]
     is_first = np.isin(np.arange(len(traffic)), firsts)
     changes = np.sum(traffic.offers != traffic.offers[firsts][traffic.visitors])
-    return is_first | (changes > _SELDOM_CHANGED * np.sum(~is_first))
+    return is_first | bool(changes > _SELDOM_CHANGED * np.sum(~is_first))
 
 
 def _thinned(shown: Bools, others: Ints, seed: int) -> tuple[Bools, float]:
