@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from adgrove.store.log.records import Group
-from adgrove.store.rollups import lift_sums, tally
+from adgrove.store.rollups import journal, lift_sums, tally
 
 
 def lift(site):
@@ -119,3 +119,16 @@ def test_the_dashboard_leads_with_the_baseline_and_lists_earlier_comparisons(sit
     assert f"The click rate is {value:.0%} above the baseline's." in page("/placements/p")
     assert "2025-06-02 to 2025-06-02" in page("/placements/p")
     assert '"Compared with">baseline<' in page("/")
+
+
+def test_a_negative_amount_subtracts_even_when_it_undoes_a_huge_one(site):
+    site.place("ab", goal="amount", control=0)
+    site.ok("POST", "rewards", {"token": site.token(visitor="u"), "amount": "0.30"})
+    site.decide(visitor="v")
+    visitor = site.worker.signer.visitor("v")
+    for micros in (10**15, 100_000, -(10**15), -100_000):
+        event = journal.Event("p", 1, 0, 1, 0, visitor, "a", amount_micros=micros)
+        with site.store.write() as db:
+            journal.append(db, journal.Entry(events=[event]))
+        found = lift(site)["personalized"]
+    assert found == {"visitors": 2, "decisions": 2, "per_decision": 0.15, "capped": 0}
