@@ -7,6 +7,7 @@ Times are UTC microseconds since 1970, money is micros, and flags are 0 or 1. A 
 from adgrove.errors import AdgroveError
 from adgrove.store.backend import Store, Transaction
 from adgrove.store.catalog.old_keywords import bracket_marked_keywords
+from adgrove.store.visitors import visits
 
 _FIRST = """
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -190,7 +191,19 @@ INSERT INTO lineups SELECT id, 0, offers, used_us FROM old_lineups;
 DROP TABLE old_lineups;
 INSERT INTO counters SELECT 'offers_made', placement, count(*) FROM offers GROUP BY placement;
 CREATE INDEX paid_offers ON offers (placement) WHERE deleted = 0 AND advertiser IS NOT NULL;
-CREATE INDEX offers_by_advertiser ON offers (advertiser) WHERE advertiser IS NOT NULL
+CREATE INDEX offers_by_advertiser ON offers (advertiser) WHERE advertiser IS NOT NULL;
+
+-- By visitor. `store/visitors` explains both tables. `day` counts days since 1970.
+CREATE TABLE visits (
+    day BIGINT NOT NULL, visitor {blob} NOT NULL, time_us BIGINT NOT NULL, worker BIGINT NOT NULL,
+    placement TEXT NOT NULL, offers TEXT NOT NULL,
+    PRIMARY KEY (day, visitor, time_us, worker, placement)
+) {stored_by_key};
+CREATE TABLE history (
+    placement TEXT NOT NULL, visitor {blob} NOT NULL, kind SMALLINT NOT NULL, offer TEXT NOT NULL,
+    time_us BIGINT NOT NULL, worker BIGINT NOT NULL,
+    PRIMARY KEY (placement, visitor, kind, offer, time_us, worker)
+) {stored_by_key}
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 
@@ -212,6 +225,7 @@ def upgrade(db: Transaction) -> None:
             db.define(statement)
         if script is _THIRD:
             bracket_marked_keywords(db)
+            visits.index_log(db)
         db.insert("migrations", [(number,)])
 
 

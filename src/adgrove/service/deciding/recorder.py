@@ -78,6 +78,7 @@ class Recorder:
             request.visitor,
             names,
             logged.rivals,
+            logged.worker,
         )
         name = tokens.decision_id(time_us, _id_ending(logged.worker, row.id))
         offers = [self._shown_offer(ad, name, live) for ad in shown]

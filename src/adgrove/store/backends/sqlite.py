@@ -64,7 +64,7 @@ class _Connection:
         return [name for (name,) in self.rows(sql)]
 
     def define(self, statement: str) -> None:
-        self.run(statement.format(blob="BLOB"))
+        self.run(statement.format(blob="BLOB", stored_by_key="WITHOUT ROWID"))
 
     def ring(self) -> None:
         """There are no other machines."""

@@ -36,12 +36,17 @@ Outcomes: TypeAlias = dict[tuple[int, int, int], Outcome]  # By time, worker and
 def find(db: Transaction, key: Key) -> Decision | None:
     if row := db.one(f"{DECISIONS} WHERE {KEY}", *key):
         return Decision(*row)
-    sql = "SELECT parquet FROM archive WHERE placement = ? AND first_us BETWEEN ? AND ?"
-    same_day = (key.time_us // DAY_US * DAY_US, key.time_us)  # A part never spans two.
-    for (parquet,) in db.rows(f"{sql} AND last_us >= ?", key.placement, *same_day, key.time_us):
-        for row in read_part(parquet).filter(time_us=key.time_us, worker=key.worker).iter_rows():
+    for part in parts_around(db, key):
+        for row in load_part(db, part).filter(time_us=key.time_us, worker=key.worker).iter_rows():
             return Decision(*row)
     return None
+
+
+def parts_around(db: Transaction, key: Key) -> list[Any]:
+    """Return the keys of the archived parts that may have a decision."""
+    sql = "SELECT placement, first_us, worker FROM archive WHERE placement = ? AND last_us >= ?"
+    same_day = (key.time_us // DAY_US * DAY_US, key.time_us)  # A part never spans two.
+    return db.rows(f"{sql} AND first_us BETWEEN ? AND ?", key.placement, key.time_us, *same_day)
 
 
 def settled_us(now_s: float) -> int:

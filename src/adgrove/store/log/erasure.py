@@ -6,11 +6,12 @@ from typing import Any
 import polars as pl
 
 from adgrove.store.backend import Store
-from adgrove.store.catalog import items
 from adgrove.store.counters import count_up
 from adgrove.store.log import decision_log
 from adgrove.store.log.archive import ERASURES, parquet_of
+from adgrove.store.log.records import Key
 from adgrove.store.rollups import tally
+from adgrove.store.visitors import histories, visits
 
 _ROWS_AT_ONCE = 2_000
 _PERSONAL = ("visitor", "context", "candidates")
@@ -19,24 +20,24 @@ _PERSONAL = ("visitor", "context", "candidates")
 def erase_visitor(store: Store, visitor: bytes) -> int:
     """Remove a visitor's hash and contexts from the log. Return the number of decisions."""
     with store.read() as db:
-        placements = items.every_placement_id(db)
-    erased = sum(_erase_recent(store, placement, visitor) for placement in placements)
-    with store.read() as db:
-        parts = [part for placement in placements for part in decision_log.parts(db, placement)]
+        visited = visits.of_visitor(db, visitor)
+    keys = [visit.key for visit in visited]
+    erased = _erase_recent(store, keys)
+    with store.read() as db:  # Only now, since a decision may have been archived meanwhile.
+        parts = {part for key in keys for part in decision_log.parts_around(db, key)}
     erased += sum(_erase_archived(store, part, visitor) for part in parts)
     tally.fold(store)
     with store.write("tally") as db:
         db.run("DELETE FROM visitors WHERE visitor = ?", visitor)
+        visits.remove(db, visitor, visited)
     with store.write("books") as db:
+        histories.erase(db, visitor)
         db.run("DELETE FROM last_clicks WHERE visitor = ?", visitor)
     store.scrub()
     return erased
 
 
-def _erase_recent(store: Store, placement: str, visitor: bytes) -> int:
-    with store.read() as db:
-        sql = "SELECT placement, time_us, worker FROM decisions WHERE placement = ? AND visitor = ?"
-        keys = db.rows(sql, placement, visitor)
+def _erase_recent(store: Store, keys: Sequence[Key]) -> int:
     erased = 0
     for start in range(0, len(keys), _ROWS_AT_ONCE):
         with store.write("archive") as db:
@@ -49,10 +50,6 @@ def _erase_recent(store: Store, placement: str, visitor: bytes) -> int:
 
 def _erase_archived(store: Store, part: Sequence[Any], visitor: bytes) -> int:
     sql = f"SELECT parquet FROM archive WHERE {decision_log.PART}"
-    with store.read() as db:
-        row = db.one(sql, *part)
-    if not row or decision_log.read_part(row[0], ["visitor"]).filter(visitor=visitor).is_empty():
-        return 0
     with store.write("archive") as db:
         if not (row := db.one(sql, *part)):
             return 0

@@ -7,7 +7,7 @@ from adgrove.store.backend import Lock, Store, marks
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
 from adgrove.store.log import archive
-from adgrove.store.log.records import DAY_S, US
+from adgrove.store.log.records import DAY_S, DAY_US, US
 
 _ROWS_AT_ONCE = 2_000
 _CLOCK_SLACK_S = 3600
@@ -37,7 +37,10 @@ def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Itera
     yield from _delete_before(store, "last_clicks", "received_us", stale_us, "TRUE", lock="books")
     if expired_us is not None:
         yield from _forget_visitors(store, expired_us)
+        for placement in placements:  # What points to a decision stays as long as it does.
+            expired_us = _no_decision_before(store, placement, expired_us)
         yield from _forget_lineups(store, expired_us)
+        yield from _forget_visits(store, expired_us // DAY_US)
 
 
 def _end_retention(store: Store, placement: str, before_us: int) -> Iterator[None]:
@@ -60,10 +63,6 @@ def _no_decision_before(store: Store, placement: str, before_us: int) -> int:
 
 def _forget_lineups(store: Store, before_us: int) -> Iterator[None]:
     with store.read() as db:
-        placements = items.every_placement_id(db)
-    for placement in placements:
-        before_us = _no_decision_before(store, placement, before_us)
-    with store.read() as db:
         unused = db.rows("SELECT id FROM lineups WHERE used_us < ?", before_us)
     for (number,) in unused:  # One at a time, or a worker that uses two again could deadlock.
         with store.write("archive") as db:
@@ -83,6 +82,23 @@ def _forget_visitors(store: Store, before_us: int) -> Iterator[None]:
             sql = f"DELETE FROM visitors WHERE visitor IN {marks(len(names))} AND last_us < ?"
             db.run(sql, *names, before_us)
         after = names[-1]
+        yield
+
+
+def _forget_visits(store: Store, before_day: int) -> Iterator[None]:
+    after = (0, b"")
+    while True:
+        with store.read() as db:
+            sql = "SELECT day, visitor FROM visits WHERE (day, visitor) > (?, ?) AND day < ?"
+            keys = db.rows(
+                f"{sql} ORDER BY day, visitor LIMIT ?", *after, before_day, _ROWS_AT_ONCE
+            )
+        if not keys:
+            return
+        with store.write("tally") as db:
+            sql = "DELETE FROM visits WHERE (day, visitor) > (?, ?) AND (day, visitor) <= (?, ?)"
+            db.run(sql, *after, *keys[-1])
+        after = keys[-1]
         yield
 
 

@@ -51,6 +51,7 @@ class Served(msgspec.Struct, array_like=True, gc=False):
     visitor: bytes | None
     offers: list[str]
     rivals: int = OVER_CONTROL
+    worker: int | None = None  # Older formats lack it.
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -58,6 +59,9 @@ class Entry(msgspec.Struct, omit_defaults=True):
     events: list[Event] = []
     counters: list[tuple[str, str, int]] = []  # Rows to add to the table of that name.
     drift: list[tuple[str, int, str, str, int]] = []
+
+
+decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 def append(db: Transaction, entry: Entry) -> None:

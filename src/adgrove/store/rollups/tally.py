@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-import msgspec
-
 from adgrove.money import MICROS
 from adgrove.store.backend import Store, Transaction, marks, storable
 from adgrove.store.log.records import DAY_S, US
+from adgrove.store.rollups import journal
 from adgrove.store.rollups.journal import Entry, Event, Served
 from adgrove.store.rollups.visitor_totals import Gains
+from adgrove.store.visitors import visits
 
 SPANS_S = (10, 3600, DAY_S)
 SPEND_SPAN_S = 60
@@ -20,7 +20,6 @@ TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", "billed_micros",
 
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
-_ENTRIES = msgspec.msgpack.Decoder(Entry)
 _ENTRIES_AT_ONCE = 400
 _VISITORS_AT_ONCE = 300  # Writers wait while these are updated.
 
@@ -41,8 +40,8 @@ def fold(store: Store, pause_s: float = 0.0) -> None:
             return
         tally = _Tally()
         for time_us, nonce, entry in rows:
-            tally.add(time_us, nonce, _ENTRIES.decode(entry))
-            if len(tally.lift) >= _VISITORS_AT_ONCE:
+            tally.add(time_us, nonce, journal.decode(entry))
+            if max(len(tally.lift), len(tally.visits)) >= _VISITORS_AT_ONCE:
                 tally.save(store)
                 tally = _Tally()
                 time.sleep(pause_s)
@@ -58,6 +57,7 @@ class _Tally:
         self.counters: Sums = defaultdict(lambda: [0])
         self.drift: Sums = defaultdict(lambda: [0])
         self.lift = Gains()
+        self.visits: list[Served] = []
 
     def add(self, time_us: int, nonce: int, entry: Entry) -> None:
         self.keys.append((time_us, nonce))
@@ -78,6 +78,7 @@ class _Tally:
         )
         for one in served:
             self.lift.add_served(one)
+        self.visits += (one for one in served if one.visitor)
 
     def _add_event(self, event: Event) -> None:
         amount, money = event.amount_micros / MICROS, (event.billed_micros, event.waived_micros)
@@ -119,6 +120,7 @@ class _Tally:
                 _add_to(db, "counters", "name, label", ("value",), self.counters)
                 _add_to(db, "drift", "placement, model, variable, kind", ("value",), self.drift)
                 self.lift.save(db)
+                visits.add(db, self.visits)
         except _Taken:
             pass
 

@@ -133,8 +133,9 @@ class Session:
         # CREATE SCHEMA IF NOT EXISTS would need a privilege even where the schema exists.
         if not self.one("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):
             self.command(f"CREATE SCHEMA {SCHEMA}")
+        statement = statement.format(blob="BYTEA", stored_by_key="")
         # Text sorts by its bytes, as in SQLite and whatever the database's locale.
-        statement = statement.format(blob="BYTEA").replace(" TEXT", ' TEXT COLLATE "C"')
+        statement = statement.replace(" TEXT", ' TEXT COLLATE "C"')
         is_log = "CREATE TABLE decisions " in statement
         self.command(statement + " PARTITION BY RANGE (time_us)" * is_log)
 

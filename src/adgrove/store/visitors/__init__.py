@@ -1,0 +1,1 @@
+"""What is stored by visitor: the way to their decisions, and the history that rules read."""

@@ -1,0 +1,83 @@
+"""The way from a visitor to their decisions, recent or archived. A visit is one such decision.
+
+An index on the log would make each decision's commit write a page at a random place. So `visits` is
+filled when the journal is folded, and a reader also looks through the entries that still wait. Its
+key starts with the day, so that writes fall in one day's pages and a day is deleted as a range.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from adgrove.store.backend import Transaction, rows_among
+from adgrove.store.log import decision_log
+from adgrove.store.log.records import DAY_US, Decision, Key
+from adgrove.store.rollups import journal
+
+_ROWS_AT_ONCE = 2_000
+_encode = msgspec.json.Encoder().encode
+_OFFERS = msgspec.json.Decoder(tuple[str, ...])
+
+
+class Visit(NamedTuple):
+    key: Key
+    offers: tuple[str, ...]  # By slot.
+
+
+def of_visitor(db: Transaction, visitor: bytes, since_us: int = 0) -> list[Visit]:
+    """Return every committed decision of a visitor from this time on, the newest first."""
+    # The journal comes first. An entry that is folded in between is then found twice, not never.
+    found = {
+        Visit(Key(own.placement, own.time_us, own.worker), tuple(own.offers))
+        for (entry,) in db.rows("SELECT entry FROM journal")
+        if visitor in entry
+        for own in journal.decode(entry).served
+        if own.visitor == visitor and own.worker is not None and own.time_us >= since_us
+    }
+    sql = "SELECT placement, time_us, worker, offers FROM visits WHERE visitor = ? AND time_us >= ?"
+    days = list(_days(db, since_us // DAY_US))
+    for *key, offers in rows_among(db, f"{sql} AND day IN", days, visitor, since_us):
+        found.add(Visit(Key(*key), _OFFERS.decode(offers)))
+    return sorted(found, key=lambda visit: (visit.key.time_us, visit.key), reverse=True)
+
+
+def add(db: Transaction, served: Iterable[journal.Served]) -> None:
+    """An entry of an older format names no worker. `index_log` has added its decisions."""
+    known = (own for own in served if own.visitor and own.worker is not None)
+    _insert(db, [_row(own, own.offers) for own in known])
+
+
+def remove(db: Transaction, visitor: bytes, visits: Iterable[Visit]) -> None:
+    sql = f"DELETE FROM visits WHERE day = ? AND visitor = ? AND {decision_log.KEY}"
+    for visit in visits:
+        db.run(sql, visit.key.time_us // DAY_US, visitor, *visit.key)
+
+
+def index_log(db: Transaction) -> None:
+    """Fill the table from the log of a store of format 1 or 2."""
+    for rows in db.scan("decisions", _ROWS_AT_ONCE):
+        _index(db, rows)
+    for part in db.rows("SELECT placement, first_us, worker FROM archive"):
+        _index(db, decision_log.load_part(db, part).rows())
+
+
+def _index(db: Transaction, rows: Iterable[Sequence[Any]]) -> None:
+    known = (own for own in map(Decision._make, rows) if own.visitor)
+    _insert(db, [_row(own, [slot.offer for slot in own.shown]) for own in known])
+
+
+def _row(own: Decision | journal.Served, offers: list[str]) -> tuple[Any, ...]:
+    key = (own.time_us // DAY_US, own.visitor, own.time_us, own.worker, own.placement)
+    return (*key, _encode(offers).decode())
+
+
+def _insert(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
+    db.insert("visits", sorted(rows))
+
+
+def _days(db: Transaction, first: int) -> Iterator[int]:
+    """Yield the days that have visits, with one look-up for each."""
+    while (day := db.one("SELECT min(day) FROM visits WHERE day >= ?", first)[0]) is not None:
+        yield day
+        first = day + 1

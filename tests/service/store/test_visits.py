@@ -1,0 +1,51 @@
+from adgrove.service import tokens
+from adgrove.store.log import archive, decision_log
+from adgrove.store.maintenance import tidying
+from adgrove.store.rollups import tally
+from adgrove.store.visitors import visits
+
+DAY_S = 86_400
+
+
+def found(site, name, since_us=0):
+    with site.store.read() as db:
+        return visits.of_visitor(db, site.worker.signer.visitor(name), since_us)
+
+
+def test_a_visitors_decisions_are_found_waiting_folded_and_archived(site):
+    site.place("abc")
+    answers = []
+    for _ in range(3):
+        site.wait(DAY_S)
+        tally.fold(site.store)
+        list(tidying.tidy(site.store, site.clock()))
+        answers.insert(0, site.decide(visitor="ann", slots=2))
+        site.decide(visitor="bob"), site.decide()
+    wanted = [
+        (tokens.key_of(own["id"]), tuple(ad["offer"] for ad in own["offers"])) for own in answers
+    ]
+    assert found(site, "ann") == wanted
+    assert found(site, "ann", wanted[1][0].time_us) == wanted[:2]
+    assert found(site, "cy") == []
+
+
+def test_erasing_reads_only_the_parts_that_have_the_visitor(site, monkeypatch):
+    monkeypatch.setattr(archive, "_PART_DECISIONS", 10)
+    site.place("ab")
+    site.post_all("decisions", [{"placement": "p", "visitor": f"v{n}"} for n in range(200)])
+    site.wait(2 * DAY_S)
+    list(tidying.tidy(site.store, site.clock()))
+    reads, read_part = [], decision_log.read_part
+    monkeypatch.setattr(decision_log, "read_part", lambda *a: reads.append(1) or read_part(*a))
+    assert site.ok("DELETE", "visitors/v77") == {"decisions": 1}
+    assert (len(reads), found(site, "v77"), len(found(site, "v78"))) == (1, [], 1)
+
+
+def test_visits_end_with_retention(site):
+    site.place("ab")
+    site.decide(visitor="ann")
+    site.wait(5 * DAY_S)
+    kept = site.decide(visitor="ann")
+    tally.fold(site.store)
+    list(tidying.tidy(site.store, site.clock(), retention_days=3))
+    assert [visit.key for visit in found(site, "ann")] == [tokens.key_of(kept["id"])]
