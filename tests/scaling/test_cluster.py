@@ -67,6 +67,15 @@ def test_evaluation_and_replay_are_the_local_ones(client, address, logs, log, ru
     assert len(workers_that_ran(stream, "play")) == 2
 
 
+def test_workers_find_a_file_of_outcomes(address, log, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log.drop("reward").write_parquet("views.parquet")
+    log.filter(reward=1).select("session").write_csv("clicks.csv")
+    options = {"id": "session", "outcomes": "clicks.csv", "model": "rates", "cluster": address}
+    rates = adgrove.train("views.parquet", **options).model.rates
+    assert rates.mean @ rates.rows == pytest.approx(log["reward"].sum(), rel=0.01)
+
+
 def test_predictions_are_the_local_ones(address, logs, run, tmp_path, monkeypatch):
     adgrove.train(logs, model="logistic").save(model := tmp_path / "model")
     monkeypatch.chdir(logs.parent)

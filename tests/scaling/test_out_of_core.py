@@ -36,6 +36,26 @@ class TestPastMemory:
             )
         assert {driver["variable"] for driver in streamed["drivers"]} == {"age", "country"}
 
+    @pytest.mark.parametrize("shape", ["copies", "gaps", "events", "totals"])
+    def test_other_shapes_give_the_rates_of_the_rows(self, log, tmp_path, shape):
+        gaps = log.with_columns(reward=None)
+        clicks = log.filter(reward=1)
+        totals = log.group_by("offer", "country", "seen").agg(pl.sum("reward"), n=pl.len())
+        rows, options = {
+            "copies": (pl.concat([log] * 3), {}),
+            "gaps": (pl.concat([log, gaps], how="vertical_relaxed"), {"skip_empty": True}),
+            "events": (
+                pl.concat([clicks, log.with_columns(pl.col("reward") * 0)]),
+                {"id": "session"},
+            ),
+            "totals": (totals, {"impressions": "n"}),
+        }[shape]
+        rows.write_parquet(tmp_path / "log.parquet")
+        rates = adgrove.train(tmp_path, model="logistic", **options).model.rates
+        expected = log.group_by("offer").agg(pl.mean("reward")).sort("offer")["reward"]
+        assert rates.rows.sum() == log.height
+        assert rates.mean[:3] == pytest.approx(expected.to_numpy(), abs=0.005)
+
     def test_the_guards_see_every_row(self, log, tmp_path):
         late = pl.int_range(pl.len()) > 6_000
         log.with_columns(paid=late & (pl.col("reward") == 1)).write_parquet(

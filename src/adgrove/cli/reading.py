@@ -95,7 +95,7 @@ def _reading(
         bool, _file("--pad-short-rows", help="Short rows end in empty cells.")
     ] = False,
     skip_bad_rows: Annotated[
-        bool, _file("--skip-bad-rows", help="Leave out rows with too few or too many cells.")
+        bool, _file("--skip-bad-rows", help="Leave out short, long or broken rows.")
     ] = False,
 ) -> "ReadOptions":
     from adgrove.tables import ReadOptions

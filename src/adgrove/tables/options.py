@@ -32,7 +32,7 @@ class ReadOptions:
     pad_short_rows: bool = False
     """Whether a row with too few cells only leaves out empty ones at its end."""
     skip_bad_rows: bool = False
-    """Whether to leave out the rows that have too few or too many cells."""
+    """Whether to leave out rows with too few or too many cells, and broken lines of JSON."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -47,3 +47,12 @@ def test_short_rows_are_padded_or_skipped_as_told(read):
     log = read(text + "A,1,2,3\nB,0,60\n", ReadOptions(skip_bad_rows=True))
     assert log.contexts["age"].to_list() == [20, 40, 50, 60]
     assert "2 short or long rows (lines 3, 6)" in log.notes[0]
+
+
+def test_a_line_of_json_that_was_cut_short_is_skipped_as_told(read, caplog):
+    text = '{"offer": "A", "reward": 1}\n{"offer": "B", "rew\n{"offer": "B", "reward": 0}\n'
+    with pytest.raises(AdgroveError, match=r"line 2.*--skip-bad-rows"):
+        read(text)
+    with caplog.at_level("INFO", "adgrove"):
+        assert read(text, ReadOptions(skip_bad_rows=True)).rewards.tolist() == [1, 0]
+    assert "broken JSON: 2." in caplog.text

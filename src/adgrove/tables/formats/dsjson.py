@@ -36,7 +36,9 @@ def is_dsjson(block: bytes) -> bool:
 def read_dsjson(blocks: Iterable[bytes], name: str, wanted: Wanted, options: ReadOptions) -> Table:
     events, drop_rates, known = [], set(), Actions()
     skipped = 0
-    for line, record in json_lines((_CHECKPOINT.sub(b"{}", block) for block in blocks), name):
+    for line, record in json_lines(
+        (_CHECKPOINT.sub(b"{}", block) for block in blocks), name, options
+    ):
         if not ("c" in record or "_multi" in record) or record.get("_skipLearn"):
             skipped += 1
             continue

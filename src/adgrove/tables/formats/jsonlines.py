@@ -1,6 +1,7 @@
 """JSON Lines, and a JSON array of objects."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.errors import AdgroveError
+from adgrove.tables.cells import listed
 from adgrove.tables.csv.streams import TextBlocks, count_byte
 from adgrove.tables.formats.frames import assemble, flattened, from_records
 from adgrove.tables.options import ReadOptions, Wanted
@@ -29,7 +31,7 @@ def read_json(blocks: TextBlocks, name: str, wanted: Wanted, options: ReadOption
     if frame is not None:
         table = assemble(frame.get_columns(), frame.height, name, wanted, options)
         return replace(table, lines=np.arange(1, frame.height + 1))
-    lines, records = zip(*json_lines(blocks, name), strict=True)
+    lines, records = zip(*json_lines(blocks, name, options), strict=True)
     return replace(from_records(records, name, wanted, options), lines=np.array(lines))
 
 
@@ -51,15 +53,32 @@ def _with_polars(blocks: Iterable[bytes], name: str) -> pl.DataFrame | None:
     return parts.joined()
 
 
-def json_lines(blocks: Iterable[bytes], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_lines(
+    blocks: Iterable[bytes], name: str, options: ReadOptions
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each object with its line number."""
     lines = (line for block in blocks for line in block.splitlines())
+    bad, has_rows = [], False
     for number, line in enumerate(lines, 1):
-        if line.strip():
+        if not line.strip():
+            continue
+        try:
             record = _decode(line, f"{name}, line {number}")
             if not isinstance(record, dict):
                 raise AdgroveError(f"{name}, line {number}: expected a JSON object.")
+        except AdgroveError as error:
+            if not options.skip_bad_rows:
+                raise AdgroveError(
+                    f"{error} To leave out such rows, give --skip-bad-rows."
+                ) from None
+            bad.append(str(number))
+        else:
+            has_rows = True
             yield number, record
+    if bad and not has_rows:
+        raise AdgroveError(f"{name}: no line is a JSON object.")
+    if bad:
+        logging.getLogger("adgrove").info(f"{name}: skipped lines of broken JSON: {listed(bad)}.")
 
 
 def _decode(text: bytes, place: str) -> Any:
