@@ -80,7 +80,10 @@ def test_damaged_files_get_one_clear_error(saved):
             Policy.from_bytes(data)
 
 
-def test_arrays_that_do_not_fit_are_refused(saved):
+@pytest.mark.parametrize("is_catalog", [False, True])
+def test_arrays_that_do_not_fit_are_refused(saved, is_catalog):
+    if is_catalog:
+        saved = Policy.load(Path(__file__).parent / "formats/model-3.zip").to_bytes()
     contents = members(saved)
     for name in contents.keys() - {"model.json"}:
         array = np.load(io.BytesIO(contents[name]))
@@ -112,3 +115,15 @@ def test_format_1_still_opens_whole():
     assert policy.choose(known["contexts"]).offer.tolist() == known["choices"]
     policy.learn(known["contexts"] * 10, known["choices"] * 10, [0] * 10 * len(known["choices"]))
     assert policy.model.rates.rows.sum() == known["rows"] + 10 * len(known["choices"])
+
+
+def test_format_3_still_opens_whole():
+    """The file holds a catalog's model, with values, exposures and rows. Never write it again."""
+    folder = Path(__file__).parent / "formats"
+    known = json.loads((folder / "model-3.json").read_text())
+    policy, contexts = Policy.load(folder / "model-3.zip"), known["contexts"]
+    np.testing.assert_allclose(policy.predict(contexts)[:, -4:], known["predictions"], rtol=1e-4)
+    chances = policy.probabilities(contexts, known["candidates"])[:, -4:]
+    np.testing.assert_allclose(chances, known["probabilities"], atol=1e-3)
+    policy.learn(contexts * 50, known["candidates"][:1] * 200, [1, 0, 0, 0, 0] * 40)
+    assert policy.model.rates.rows.sum() == known["rows"] + 200

@@ -32,7 +32,9 @@ def still_current(data: Observations, predictions: Floats, starts_period: Bools)
     """
     periods = np.cumsum(starts_period, dtype=np.int64)
     firsts, has_fallen = np.zeros(data.offer_count, np.int64), np.zeros(data.offer_count, bool)
-    for offer, index in enumerate(data.by_offer):
+    earnings = np.bincount(data.offers, data.rewards != 0, data.offer_count)
+    for offer in np.flatnonzero(earnings >= 2 * _FEWEST_EVENTS):  # No other can show a step.
+        index = data.by_offer[offer]
         starts = np.flatnonzero(np.diff(periods[index])) + 1
         if len(starts) and (step := _step(data, index, predictions[index], starts)):
             place, has_fallen[offer] = step

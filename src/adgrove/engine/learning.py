@@ -22,6 +22,8 @@ from adgrove.tables import Table
 
 Attributes = Mapping[str, Description]
 
+_ROWS_FOR_VALUE_SCHEMA = 10_000
+
 
 @dataclass(frozen=True)
 class Learned:
@@ -65,7 +67,8 @@ def learn_from(
     listed = offers.names if len(offers) <= FEW_OFFERS else ()
     outputs = tuple(dict.fromkeys([*listed, *memory.offer_names]))
     described = [attributes.get(name, NO_VALUES) for name in outputs] if len(memory) else []
-    attribute_schema, value_schema = schema_of(described), schema_of(memory.values)
+    attribute_schema = schema_of(described)
+    value_schema = schema_of(memory.values, _ROWS_FOR_VALUE_SCHEMA)
     data = Observations(
         rows,
         _output_of_rows(memory, outputs),

@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import islice, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ Label: TypeAlias = str | int
 MOST_OFFERS = 1_000_000
 OFFER = "offer"  # The key that names the offer, in a candidate with values.
 NO_VALUES: Description = {}
+_MOST_SUGGESTED = 5_000  # Comparing a misspelled name with a million would take seconds.
 
 
 class Named(NamedTuple):
@@ -87,7 +89,8 @@ class OfferList:
     def place(self, offer: Any) -> int:
         place = self._places.get(offer) if type(offer) is str else None
         if place is None and (place := self._places.get(name := offer_name(offer))) is None:
-            raise AdgroveError(f"There is no offer {name!r}. {suggest(name, self.names)}")
+            hint = suggest(name, list(islice(self._places, _MOST_SUGGESTED)))
+            raise AdgroveError(f"There is no offer {name!r}. {hint}")
         return place
 
     def candidates(self, eligible: Iterable[Any]) -> tuple[list[int], Sequence[Description] | None]:
@@ -130,10 +133,10 @@ class OfferList:
 def split_candidates(candidates: list[Any]) -> tuple[list[Any], Sequence[Description] | None]:
     """Return the candidates' offers, and each one's dict if any is a dict."""
     kinds = set(map(type, candidates))
-    if not any(issubclass(kind, Mapping) for kind in kinds - {str, int}):
-        return candidates, None
     if kinds == {dict}:
-        offers, values = [own.get(OFFER) for own in candidates], candidates
+        offers, values = list(map(dict.get, candidates, repeat(OFFER))), candidates
+    elif kinds == {str} or not any(issubclass(kind, Mapping) for kind in kinds):
+        return candidates, None
     else:
         offers = [own.get(OFFER) if isinstance(own, Mapping) else own for own in candidates]
         values = [own if isinstance(own, Mapping) else NO_VALUES for own in candidates]

@@ -21,8 +21,9 @@ _MOST_KEYS = 200
 _NUMBERS = {int, float, bool}
 
 
-def schema_of(descriptions: Sequence[Description]) -> Schema:
-    """Learn the variables of dicts of plain values. Only the commonest keys count."""
+def schema_of(descriptions: Sequence[Description], most: int = 250_000) -> Schema:
+    """Learn the variables of up to `most` of these dicts. Only the commonest keys count."""
+    descriptions = descriptions[:: len(descriptions) // most + 1]
     keys = Counter(chain.from_iterable(descriptions))
     if not keys:
         return Schema()
@@ -46,11 +47,8 @@ def _stray_kinds(descriptions: Sequence[Description], key: str) -> set[type]:
 def encode_leniently(schema: Schema, descriptions: Sequence[Description]) -> Rows:
     numbers = _plain_numbers(schema, descriptions)
     if numbers is None:
-        encoded = schema.request_encoder.encode_each(descriptions, Counter())
-        return Rows(*encoded, *schema._owners)
-    return Rows(
-        numbers, np.zeros(len(numbers) + 1, np.int64), np.empty(0, np.int32), *schema._owners
-    )
+        return schema.rows_of(*schema.request_encoder.encode_each(descriptions, Counter()))
+    return schema.rows_of(numbers, np.zeros(len(numbers) + 1, np.int64), np.empty(0, np.int32))
 
 
 def _plain_numbers(schema: Schema, descriptions: Sequence[Description]) -> Floats | None:

@@ -13,7 +13,7 @@ from adgrove.features.occasional import PACKED, Occasional, unpacked
 from adgrove.features.request import RequestEncoder
 from adgrove.features.rows import Rows
 from adgrove.features.variables import Category, Coded, Dense, Sparse, Variable
-from adgrove.runtime.arrays import Ints
+from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.jit import kernel
 from adgrove.tables import ReadOptions, Source, Stack, Table
 from adgrove.tables.cells import listed
@@ -91,7 +91,7 @@ class Schema(Struct, frozen=True, dict=True):
     def encode(self, source: Source | Table) -> Rows:
         """Encode contexts. A table must have every column, and a dict may leave any out."""
         if isinstance(source, list | tuple) and not paths_in(source):
-            return Rows(*self.request_encoder.encode_each(source), *self._owners)
+            return self.rows_of(*self.request_encoder.encode_each(source))
         table = source if isinstance(source, Table) else self.read(source)
         numbers = np.empty((table.frame.height, len(self._dense)), np.float32)
         for position, variable in enumerate(self._dense):
@@ -103,7 +103,10 @@ class Schema(Struct, frozen=True, dict=True):
         flags = np.empty(np.cumsum(starts, out=starts)[-1], np.int32)
         for (rows, codes), first in zip(by_variable, self._first_flags, strict=True):
             _place_flags(rows, codes.astype(np.int32) + first, starts[1:], flags)
-        return Rows(numbers, starts[:-1], flags, *self._owners)
+        return self.rows_of(numbers, starts[:-1], flags)
+
+    def rows_of(self, numbers: Floats, starts: Ints, flags: Ints) -> Rows:
+        return Rows(numbers, starts, flags, *self._owners)
 
     def _flags(self, table: Table) -> Iterator[tuple[Ints, Ints]]:
         """Yield the rows and the codes of each variable's flags."""

@@ -33,11 +33,11 @@ from adgrove.models.rates import evidence_variance
 from adgrove.runtime.arrays import Floats, Ints
 
 # Prior variances before any evidence, in squared margins.
-_OWN_LEVEL, _OWN_TASTE = 0.36, 0.002
-_INTERCEPT, _OF_CONTEXT, _OF_ATTRIBUTE, _OF_PRODUCT, _OF_VALUE = 4.0, 0.025, 0.05, 0.006, 0.3
+_OWN_LEVEL, _OWN_TASTE = 0.36, 0.004
+_INTERCEPT, _OF_CONTEXT, _OF_ATTRIBUTE, _OF_PRODUCT, _OF_VALUE = 4.0, 0.025, 0.12, 0.003, 0.3
 # How many well-determined weights each of those beliefs counts for.
-_OWN_STRENGTH, _GROUP_STRENGTH, _SINGLE_STRENGTH = 5.0, 3.0, 1.0
-_SWEEPS = 5
+_OWN_STRENGTH, _GROUP_STRENGTH, _SINGLE_STRENGTH = 5.0, 6.0, 3.0
+_SWEEPS, _MOMENTUM = 8, 0.6
 _CAUTIONS = (0.4, 0.2, 0.1)  # For the first steps, which start far from the optimum.
 _CAUTION = 0.02
 # An offer's own tastes from fewer rows would teach nothing, and would spell out its visitors.
@@ -49,11 +49,14 @@ def fit_pairs(data: Observations, stands_alone: bool, is_blind: bool) -> tuple[P
     fit = _Fit(data, is_blind)
     for caution in _CAUTIONS:
         fit.move_levels(caution)
-    for _ in range(_SWEEPS):
+    earlier = None
+    for sweep in range(_SWEEPS):
         fit.move_tastes()
         fit.move_levels()
         fit.learn_variances()
         fit.move_levels()
+        if sweep < _SWEEPS - 1:
+            earlier = fit.coast(earlier)
     fit.move_levels()
     rates = np.empty(len(data))
     rates[fit.order] = fit.likelihood.unit * fit.likelihood.rates(fit.margins)
@@ -65,7 +68,7 @@ class _Fit:
         self.order = order = np.argsort(data.offers, kind="stable")
         self.likelihood = Likelihood(data, order)
         self.margins = np.full(len(data), self.likelihood.start, np.float32)
-        self._start = self.likelihood.start
+        self._start = np.array(self.likelihood.start)  # The margin that all rows have in common.
         self._counts = counts = np.bincount(data.offers, minlength=data.offer_count)
         self._starts = np.append(0, np.cumsum(counts))
         self._visitor = cols.fit_visitor_columns(data, is_blind)
@@ -132,6 +135,25 @@ class _Fit:
         move_by_offer(self._starts, x, moves + moved - own, errors, weights, self.margins)
         self._own[column] = moved
 
+    def coast(self, earlier: list[Floats] | None) -> list[Floats]:
+        """Go on the way that the last sweep went, and return where it ended.
+
+        An offer that is shown to one kind of visitor has a level and tastes that are hard to tell
+        apart. Steps of one at a time zigzag along that ridge, and momentum cuts across them.
+        """
+        parts = [
+            self.margins,
+            self._effects,
+            self._own,
+            self._value_effects,
+            self._doubt,
+            self._start,
+        ]
+        now = [part.copy() for part in parts]
+        for part, old in zip(parts, earlier or now, strict=True):
+            part += _MOMENTUM * (part - old)
+        return now
+
     def learn_variances(self) -> None:
         settled = 1 - 1 / (1 + self._own_curves[0] * self._own_level)
         squares = self._own[0] @ self._own[0]
@@ -146,7 +168,8 @@ class _Fit:
         step = doubt - self._doubt
         common = float(step @ self._counts) / len(self.margins)
         self.margins += np.repeat(step - common, self._counts)
-        self._doubt, self._start = doubt, self._start - common
+        self._doubt = doubt
+        self._start -= common
 
     def _left(self) -> Floats:
         """The share of each level's prior variance that its offer's rows leave."""
