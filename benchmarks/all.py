@@ -6,7 +6,17 @@ import sys
 from pathlib import Path
 
 SCRIPTS = [
-    *("learning", "trees", "commands", "corners", "scale", "importing", "intervals", "campaign"),
+    *(
+        "learning",
+        "catalogs",
+        "trees",
+        "commands",
+        "corners",
+        "scale",
+        "importing",
+        "intervals",
+        "campaign",
+    ),
     *("lift", "budgets", "service", "service_stores", "dashboard", "reading"),
 ]
 
