@@ -4,8 +4,6 @@ An offer's weights are M'a + d: the effects M of its attributes a, and its own d
 fit takes the visitor's columns in turn. For one column the rows reduce to two sums for each offer,
 the departures are summed out, and what is left is a small ridge regression over the offers. So a
 sweep costs rows x columns, and never the product of the visitor's and the offer's columns.
-
-Every prior variance is learned from the evidence, by MacKay's update.
 """
 
 from typing import Any
@@ -16,6 +14,7 @@ from scipy import sparse
 from adgrove.features import Rows, Schema
 from adgrove.models.observations import Observations
 from adgrove.models.pairs import columns as cols
+from adgrove.models.pairs import priors
 from adgrove.models.pairs.descent import SparseColumns, move_by_offer, ridge_pass, sum_by_offer
 from adgrove.models.pairs.likelihood import Likelihood
 from adgrove.models.pairs.scoring import (
@@ -30,13 +29,8 @@ from adgrove.models.pairs.scoring import (
     prior_profiles,
 )
 from adgrove.models.rates import evidence_variance
-from adgrove.runtime.arrays import Floats, Ints
+from adgrove.runtime.arrays import Floats
 
-# Prior variances before any evidence, in squared margins.
-_OWN_LEVEL, _OWN_TASTE = 0.36, 0.004
-_INTERCEPT, _OF_CONTEXT, _OF_ATTRIBUTE, _OF_PRODUCT, _OF_VALUE = 4.0, 0.025, 0.12, 0.003, 0.3
-# How many well-determined weights each of those beliefs counts for.
-_OWN_STRENGTH, _GROUP_STRENGTH, _SINGLE_STRENGTH = 5.0, 6.0, 3.0
 _SWEEPS, _MOMENTUM = 8, 0.6
 _CAUTIONS = (0.4, 0.2, 0.1)  # For the first steps, which start far from the optimum.
 _CAUTION = 0.02
@@ -83,12 +77,10 @@ class _Fit:
         self._a = SparseColumns.of(sparse.hstack([sparse.csr_array((len(counts), 1)), described]))
         self._variables = cols.column_variables(self._attributes)
         self._effects, self._curves = np.zeros((2, width, len(self._center)))
-        self._variances = np.full(self._effects.shape, _OF_PRODUCT)
-        self._variances[0], self._variances[:, 0] = _OF_ATTRIBUTE, _OF_CONTEXT
-        self._variances[0, 0] = _INTERCEPT
+        self._variances = priors.usual_effect_variances(width, len(self._center))
 
         self._own, self._own_curves = np.zeros((2, width, len(counts)))
-        self._own_level, self._own_taste = _OWN_LEVEL, _OWN_TASTE
+        self._own_level, self._own_taste = priors.OWN_LEVEL, priors.OWN_TASTE
         self._has_tastes = counts >= _FEWEST_ROWS_FOR_TASTES
         self._doubt = np.zeros(len(counts))  # What each level's variance has added to it.
 
@@ -107,7 +99,7 @@ class _Fit:
         if len(self._f.entries):
             effects = self._value_effects
             center, before = (weights @ self._shown / weights.sum()).astype(float), effects.copy()
-            prior, curves = np.full(len(effects), _OF_VALUE), np.empty(len(effects))
+            prior, curves = np.full(len(effects), priors.OF_VALUE), np.empty(len(effects))
             errors64, weights64 = errors.astype(float), weights.astype(float)
             moves = ridge_pass(self._f, center, errors64, weights64, prior, effects, curves)
             self.margins += moves
@@ -141,7 +133,7 @@ class _Fit:
         An offer that is shown to one kind of visitor has a level and tastes that are hard to tell
         apart. Steps of one at a time zigzag along that ridge, and momentum cuts across them.
         """
-        parts = [
+        parts: list[Floats] = [
             self.margins,
             self._effects,
             self._own,
@@ -157,12 +149,16 @@ class _Fit:
     def learn_variances(self) -> None:
         settled = 1 - 1 / (1 + self._own_curves[0] * self._own_level)
         squares = self._own[0] @ self._own[0]
-        self._own_level = evidence_variance(squares, settled.sum(), _OWN_LEVEL, _OWN_STRENGTH)
+        self._own_level = evidence_variance(
+            squares, settled.sum(), priors.OWN_LEVEL, priors.OWN_STRENGTH
+        )
         settled = 1 - 1 / (1 + self._own_curves[1:, self._has_tastes] * self._own_taste)
         squares = np.sum(self._own[1:] ** 2)
-        self._own_taste = evidence_variance(squares, settled.sum(), _OWN_TASTE, _OWN_STRENGTH)
+        self._own_taste = evidence_variance(
+            squares, settled.sum(), priors.OWN_TASTE, priors.OWN_STRENGTH
+        )
         settled = 1 - 1 / (1 + self._curves * self._variances)
-        _learn_effect_variances(self._effects**2, settled, self._variables, self._variances)
+        priors.learn_effect_variances(self._effects**2, settled, self._variables, self._variances)
         # The likelihood sees each offer's mean rate, which its doubt sets apart from its median.
         doubt = self.likelihood.skew * np.minimum(self._own_level * self._left(), 2.0)
         step = doubt - self._doubt
@@ -228,31 +224,6 @@ class _Fit:
                     wanted / total(likelihood.rates(self.margins - part + usual[offers]))
                 )
         return usual
-
-
-def _learn_effect_variances(
-    squares: Floats, settled: Floats, variables: Ints, variances: Floats
-) -> None:
-    """Update the visitor's columns x attribute columns. The first of each is the constant.
-
-    A product's variance is scaled for its attribute, for its visitor's column, for its attribute
-    column, and last for itself. So a few large effects can stand out from many that are nil.
-    """
-    variances[1:, 0] = evidence_variance(
-        squares[1:, 0].sum(), settled[1:, 0].sum(), _OF_CONTEXT, _GROUP_STRENGTH
-    )
-
-    def by_variable(squares: Floats, settled: Floats, usual: float) -> Any:
-        sums = np.bincount(variables, squares), np.bincount(variables, settled)
-        return evidence_variance(*sums, usual, _GROUP_STRENGTH)[variables]
-
-    variances[0, 1:] = by_variable(squares[0, 1:], settled[0, 1:], _OF_ATTRIBUTE)
-    squares, settled = squares[1:, 1:], settled[1:, 1:]
-    scaled = by_variable(squares.sum(axis=0), settled.sum(axis=0), _OF_PRODUCT)
-    for axis in (1, 0):
-        found, count = (own.sum(axis, keepdims=True) for own in (squares / scaled, settled))
-        scaled = scaled * evidence_variance(found, count, 1.0, _GROUP_STRENGTH)
-    variances[1:, 1:] = evidence_variance(squares, settled, scaled, _SINGLE_STRENGTH)
 
 
 def _no_columns(rows: int) -> Rows:
