@@ -89,7 +89,7 @@ def test_every_reason_for_losing(rng):
     assert with_query({"age": 3}, keyword) == {"age": 3, "query": "red shoes"}
     assert decision.lost == {
         "twin": "advertiser_already_shown",
-        "weak": "outranked",
+        "weak": "outbid",
         "house": "behind_paid_offers",
         "barred": "not_eligible",
         "elsewhere": "no_bid",

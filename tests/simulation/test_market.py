@@ -33,7 +33,7 @@ def test_even_pacing_spreads_a_budget_and_survives_a_fall_in_traffic(rival_budge
 
 
 def test_exploration_does_not_drain_a_small_budget():
-    bids = rows(("A", "x", 1, 100, 0.3), ("B", "x", 5, 10**5, 0.3))
+    bids = rows(("A", "x", 1, 100, 0.3), ("B", "x", 1.1, 10**5, 0.3))
     result = simulate_market(bids, days=1, visitors=4000, model="rates", explore="random")
     assert 35e6 < result.billed_micros[0, 0, :12].sum() < 65e6
 

@@ -22,7 +22,7 @@ class Request(Struct, gc=False):
     eligible: Sequence[str] | None = None  # None means every offer.
     values: Values | None = None  # What holds for each of `eligible` in this request alone.
     visitor: bytes | None = None  # A keyed hash of the visitor's id.
-    control: bool = False  # Draw evenly, whatever the model says.
+    control: bool = False  # Draw evenly, or by the bids alone.
     control_share: float = 0.0  # The chance that `control` was set.
     baseline: Sequence[str] = ()  # What the site's own rule would show, one offer for each slot.
     held_out: bool = False  # Show the baseline.
@@ -70,7 +70,7 @@ class Score(NamedTuple):
 
     rate: float
     bid_micros: int
-    score: float  # Rate x bid x budget shade, or the rate for a house offer. 0 if not in the draw.
+    score: float  # Rate x bid x budget shade, or the rate alone with no bid. 0 if ruled out.
     probability: float
     keyword: str | None  # The one that gave the bid, or that ruled the offer out.
 

@@ -35,6 +35,7 @@ class Reason(IntEnum):
     BUDGET_HELD = auto()
     AHEAD_OF_PACE = auto()
     ADVERTISER_ALREADY_SHOWN = auto()
+    OUTBID = auto()
     BEHIND_PAID_OFFERS = auto()
     HELD_OUT = auto()
     SHOWN = auto()
@@ -55,7 +56,8 @@ WORDS = {
     Reason.BUDGET_HELD: "The rest of the budget is held for late clicks",
     Reason.AHEAD_OF_PACE: "Its spend is ahead of the even pace",
     Reason.ADVERTISER_ALREADY_SHOWN: "Its advertiser already has a slot",
-    Reason.BEHIND_PAID_OFFERS: "Paid offers come first",
+    Reason.OUTBID: "Outbid at any plausible click rate",
+    Reason.BEHIND_PAID_OFFERS: "Offers with a bid or a value come first",
     Reason.HELD_OUT: "The visitor gets the baseline",
     Reason.SHOWN: "Shown",
 }

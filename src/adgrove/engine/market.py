@@ -12,19 +12,18 @@ from typing import Any
 import numpy as np
 
 from adgrove.budgets.accounts import Accounts, Advertiser
-from adgrove.budgets.delivery import HOUSE
 from adgrove.budgets.keywords.keys import Keywords
 from adgrove.budgets.keywords.words import spelling_of
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
 from adgrove.engine import baseline, slots
-from adgrove.engine.decision import QUERY, Candidates, Decision, Request, Score, Shown
+from adgrove.engine.decision import QUERY, Candidates, Decision, Request
 from adgrove.engine.eligibility import FILTERS, IN_THE_RUNNING, Reason, named_offers
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
 from adgrove.engine.policy import Policy
-from adgrove.explore import Explorer, draw_one
+from adgrove.engine.sale import Sale
+from adgrove.explore import Explorer
 from adgrove.features.request import Drift
-from adgrove.runtime.arrays import Array, Bools, Floats
 
 # In a placement up to this size, `explain` also lists the offers that a request left out.
 _MOST_EXPLAINED = 1_000
@@ -89,44 +88,21 @@ class Market:
             own.mean, own.spread = estimate
 
     def draw(self, candidates: Candidates, now_s: float, rng: np.random.Generator) -> Decision:
-        """Fill the request's slots, paid offers first, and hold each ad's expected cost."""
-        request, book, accounts = candidates.request, self.book, self.book.accounts
-        rows, bids, reasons = candidates.accounts, candidates.bids_micros, candidates.reasons
-        mean, weights = candidates.mean, self._position_weights(request.slots)
-        if book.has_paid and not request.is_trial and accounts.pacer.count_request():
+        """Fill the request's slots, and hold each ad's expected cost."""
+        request, book, pacer = candidates.request, self.book, self.book.accounts.pacer
+        weights = self._position_weights(request.slots)
+        if book.has_paid and not request.is_trial and pacer.count_request():
             # Before the budgets' filter, since a plan must know who would bid if they could pay.
-            bidders = slots.bidders(rows, bids, mean, reasons)
-            accounts.pacer.record(now_s, candidates.query, *bidders, weights)
+            bids = (candidates.accounts, candidates.bids_micros, candidates.mean)
+            bidders = slots.bidders(*bids, candidates.reasons, len(weights))
+            pacer.record(now_s, candidates.query, *bidders, weights)
         for apply in self._late_filters:
             apply(book, candidates, now_s)
-
-        table = accounts.table.copy() if request.is_trial else accounts.table
+        sale = Sale(book, self._shelf, self._explorer, candidates, weights)
         named = baseline.find(book, candidates) if request.baseline else None
         if named and request.held_out:
-            return self._show_baseline(candidates, named, table, weights)
-        untried = self._shelf.owed_even_share(candidates.places, len(book.places))
-        net = self._shelf.net(mean, candidates.places)
-        explorer, worth, shown = self._explorer, np.empty(len(rows)), list[Shown]()
-        scores = self._scores(candidates, *np.zeros((2, len(rows)))) if request.explain else None
-        control_share, had_choice = request.control_share, False
-        for slot, weight in enumerate(weights):
-            in_draw = np.empty(len(rows), np.bool_)
-            if not (count := slots.contenders(table, rows, bids, reasons, in_draw, worth)):
-                break
-            had_choice |= count > 1
-            favored = explorer.probabilities(net, candidates.spread, worth, in_draw, untried)
-            chances: Floats = in_draw / count if request.control else favored
-            if request.explain and not slot:
-                scores = self._scores(candidates, worth * in_draw, chances)
-            winner = draw_one(chances, rng)
-            probability = propensity = chances.item(winner)
-            if control_share:
-                propensity = (1 - control_share) * favored.item(winner) + control_share / count
-                control_share /= count * propensity  # By Bayes' rule, given the slots so far.
-            odds = (probability, propensity)
-            shown.append(self._sell(candidates, table, winner, slot, weight, odds, in_draw))
-        lost = self._lost(candidates, shown) if request.explain else None
-        return Decision(shown, lost, scores, had_choice, bool(named and named.is_comparable))
+            return sale.show(named)
+        return sale.draw(rng, bool(named and named.is_comparable))
 
     def reasons(self, offers: Sequence[str], now_s: float) -> dict[str, Reason]:
         """Run the filters alone, with each offer's highest bid. Return why some are ruled out."""
@@ -136,62 +112,8 @@ class Market:
         found = Candidates(Request(), None, places, book.table["account"][places], bids, reasons)
         for apply in (*self._early_filters, *self._late_filters):
             apply(book, found, now_s)
-        pairs = zip(self._names(found), reasons.tolist(), strict=True)
+        pairs = zip(book.names_at(places), reasons.tolist(), strict=True)
         return {name: Reason(reason) for name, reason in pairs if reason != IN_THE_RUNNING}
-
-    def _show_baseline(
-        self, candidates: Candidates, named: baseline.Baseline, table: Array, weights: list[float]
-    ) -> Decision:
-        """A paid offer is priced against the other candidates, as if it had won the draw."""
-        shown, reasons = list[Shown](), candidates.reasons
-        for name, place in named.offers.items():
-            slot, alone = len(shown), np.arange(len(reasons)) == place
-            if place is None:
-                shown.append(
-                    Shown(name, slot, 1.0, 1.0, 0, None, None, 0, 0.0, weights[slot], alone)
-                )
-            else:
-                shown.append(
-                    self._sell(candidates, table, place, slot, weights[slot], (1.0, 1.0), alone)
-                )
-        if not candidates.request.explain:
-            return Decision(shown, is_comparable=named.is_comparable)
-        reasons[reasons == IN_THE_RUNNING] = Reason.HELD_OUT
-        first = shown[0].eligible * 1.0 if shown else np.zeros(len(reasons))
-        lost, scores = self._lost(candidates, shown), self._scores(candidates, first, first)
-        return Decision(shown, lost, scores, is_comparable=named.is_comparable)
-
-    def _sell(
-        self,
-        candidates: Candidates,
-        table: Array,
-        winner: int,
-        slot: int,
-        weight: float,
-        odds: tuple[float, float],
-        in_draw: Bools,
-    ) -> Shown:
-        """Price the winner and hold its cost. `odds` are its probability and its propensity."""
-        book, rows, mean = self.book, candidates.accounts, candidates.mean
-        bids, floor = candidates.bids_micros, book.auction.price_floor
-        price, hold = slots.settle(
-            table, rows, bids, mean, candidates.reasons, winner, weight, floor
-        )
-        offer = book.offers[place := candidates.places.item(winner)]
-        return Shown(
-            offer=offer.id,
-            slot=slot,
-            probability=odds[0],
-            propensity=odds[1],
-            price_micros=price,
-            advertiser=offer.advertiser,
-            date=offer.advertiser and book.accounts.days[rows.item(winner)].date,
-            hold_micros=hold,
-            rate=mean.item(winner),
-            position_weight=weight,
-            eligible=in_draw,
-            keyword=book.keyword_of(place, candidates.matches),
-        )
 
     def _shelve(self, first_place: int) -> None:
         offers = self.book.offers[first_place:]
@@ -207,27 +129,6 @@ class Market:
         if count not in self._weights:
             self._weights[count] = self.book.auction.weights(count)
         return self._weights[count]
-
-    def _names(self, candidates: Candidates) -> list[str]:
-        return [self.book.ids[place] for place in candidates.places.tolist()]
-
-    def _scores(self, candidates: Candidates, worth: Floats, chances: Floats) -> dict[str, Score]:
-        mean, places = candidates.mean, candidates.places.tolist()
-        columns = (mean, candidates.bids_micros.clip(0), mean * worth, chances)
-        keywords = [self.book.keyword_of(place, candidates.matches) for place in places]
-        scores = map(Score, *(column.tolist() for column in columns), keywords)
-        return dict(zip(self._names(candidates), scores, strict=True))
-
-    def _lost(self, candidates: Candidates, shown: list[Shown]) -> dict[str, str]:
-        reasons = candidates.reasons
-        if shown:
-            waiting = (reasons == IN_THE_RUNNING) & (candidates.accounts == HOUSE)
-            reasons[waiting & ~shown[-1].eligible] = Reason.BEHIND_PAID_OFFERS
-        return {
-            name: Reason(reason).name.lower()
-            for name, reason in zip(self._names(candidates), reasons.tolist(), strict=True)
-            if reason != Reason.SHOWN
-        }
 
 
 def with_query(context: Mapping[str, Any], query: str | None) -> Mapping[str, Any]:
@@ -245,5 +146,5 @@ def warm_up() -> None:
     ]
     market = Market(OfferBook(offers, accounts), Policy([offer.id for offer in offers]))
     for _ in range(FIRST_PLAN_QUERIES):
-        market.decide(Request(query="a"), 0.0, rng)
+        market.decide(Request(query="a", slots=2), 0.0, rng)
     accounts.replan(1.0)

@@ -21,7 +21,7 @@ from adgrove.runtime.jit import kernel
 _FEW_RETIRED = 100
 _ROW = np.dtype(
     [
-        ("bid_micros", np.int64),  # The flat bid.
+        ("bid_micros", np.int64),  # The flat bid, or a house offer's value.
         ("starts_s", np.float64),
         ("ends_s", np.float64),
         ("account", np.int32),  # The advertiser's row in `Accounts.table`, or `HOUSE`.
@@ -44,6 +44,7 @@ class Offer:
     starts_s: float = -math.inf
     ends_s: float = math.inf
     attributes: Mapping[str, Any] | None = None
+    value_micros: int = 0  # What a click on a house offer is worth. It competes like a bid.
 
     def __post_init__(self) -> None:
         has_bid = self.bid_micros is not None or self.keywords.bid_count > 0
@@ -53,6 +54,8 @@ class Offer:
             raise AdgroveError(f"Offer {self.id!r} has an advertiser but no bid.")
         if (self.bid_micros or 0) < 0:
             raise AdgroveError(f"Offer {self.id!r} has a negative bid.")
+        if self.value_micros and self.advertiser is not None:
+            raise AdgroveError(f"Offer {self.id!r} has an advertiser, so it cannot have a value.")
 
     @property
     def highest_bid_micros(self) -> int:
@@ -104,7 +107,8 @@ class OfferBook:
         account = self.accounts.row(offer.advertiser) if offer.advertiser else HOUSE
         flight = (offer.starts_s, offer.ends_s)
         is_on_any_query = account == HOUSE or bool(offer.bid_micros)
-        self.table[place] = (offer.bid_micros or 0, *flight, account, offer.paused, is_on_any_query)
+        bid = offer.bid_micros or offer.value_micros
+        self.table[place] = (bid, *flight, account, offer.paused, is_on_any_query)
         self.offers.append(offer)
         self.ids.append(offer.id)
         self.places[offer.id] = place
@@ -127,6 +131,9 @@ class OfferBook:
 
     def every_place(self) -> Ints:
         return np.fromiter(self.places.values(), np.int64, len(self.places))
+
+    def names_at(self, places: Ints) -> list[str]:
+        return list(map(self.ids.__getitem__, places.tolist()))
 
     def places_of(self, names: Sequence[str]) -> Ints:
         if isinstance(names, str):

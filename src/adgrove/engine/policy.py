@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from os import PathLike
@@ -206,14 +206,6 @@ class Policy:
         """Return each offer's expected reward and its uncertainty. `drift` is the encoder's."""
         serving = self._serving
         return serving.estimate_one(context, serving.offers.places, None, drift, None)
-
-    def estimate_each(
-        self, contexts: Sequence[Mapping[str, Any]], drift: Drift | None = None
-    ) -> tuple[Floats, Floats]:
-        """Like `estimate_one`, for a few requests that wait together, as rows x offers."""
-        offers, shelf, *_ = self._serving
-        found = np.array(shelf.estimate(contexts, [offers.places] * len(contexts), None, drift))
-        return found[:, 0], found[:, 1]
 
     def shelf(self, earlier: Shelf | None = None) -> Shelf:
         """Return the model for a caller that keeps its own list of offers.

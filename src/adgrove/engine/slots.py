@@ -16,22 +16,22 @@ from adgrove.runtime.jit import inlined, kernel
 @kernel
 def contenders(
     table: Array, accounts: Ints, bids: Ints, reasons: Ints, in_draw: Bools, worth: Floats
-) -> int:
-    """Mark who is in the draw, with what a click is worth there, and count them.
+) -> tuple[int, bool]:
+    """Mark who is in the draw, with what a click is worth there. Count them, and say if they bid.
 
-    House offers take part only when no paid offer is left.
+    A house offer's value is its bid. Those with none take part only when no bidder is left.
     """
-    has_paid = False
-    for candidate, row in enumerate(accounts):
-        has_paid |= row != HOUSE and reasons[candidate] == IN_THE_RUNNING
+    is_auction = False
+    for candidate, bid in enumerate(bids):
+        is_auction |= bid > 0 and reasons[candidate] == IN_THE_RUNNING
     count = 0
-    for candidate, row in enumerate(accounts):
-        in_draw[candidate] = reasons[candidate] == IN_THE_RUNNING and (row != HOUSE) == has_paid
+    for candidate, bid in enumerate(bids):
+        in_draw[candidate] = reasons[candidate] == IN_THE_RUNNING and (bid > 0) == is_auction
         count += in_draw[candidate]
-        worth[candidate] = 1.0
-        if in_draw[candidate] and has_paid:
-            worth[candidate] = bids[candidate] / MICROS * live_shade(table[row])
-    return count
+        worth[candidate] = in_draw[candidate]
+        if in_draw[candidate] and is_auction:
+            worth[candidate] = bid / MICROS * _shade(table, accounts[candidate])
+    return count, is_auction
 
 
 @kernel
@@ -39,43 +39,69 @@ def settle(
     table: Array,
     accounts: Ints,
     bids: Ints,
-    rates: Floats,
+    ranked_rates: Floats,
     reasons: Ints,
     winner: int,
+    rate: float,
     weight: float,
     price_floor: int,
 ) -> tuple[int, int]:
-    """Take the winner out of the running. Return its price, and the expected cost now held."""
+    """Take the winner out of the running. Return its price, and the expected cost now held.
+
+    The price follows the `ranked_rates`, which include the bonus. The hold follows the `rate`.
+    """
     reasons[winner] = Reason.SHOWN
     if accounts[winner] == HOUSE:
         return 0, 0
     rival_score = 0.0
     for candidate, row in enumerate(accounts):
-        if row == HOUSE or reasons[candidate] != IN_THE_RUNNING:
+        if reasons[candidate] != IN_THE_RUNNING:
             continue
         if row == accounts[winner]:
             reasons[candidate] = Reason.ADVERTISER_ALREADY_SHOWN
         elif price_floor != FIRST_PRICE:
-            score = bids[candidate] * _chance(rates[candidate]) * live_shade(table[row])
+            score = bids[candidate] * ranked_rates[candidate] * _shade(table, row)
             rival_score = max(rival_score, score)
-    account, price, rate = table[accounts[winner]], bids[winner], _chance(rates[winner])
+    account, price, chance = table[accounts[winner]], bids[winner], _chance(rate) * weight
     if price_floor != FIRST_PRICE:
-        price = second_price(price, rate * live_shade(account), rival_score, price_floor)
-    hold = expected_cost(price, rate * weight)
+        shaded_rate = ranked_rates[winner] * live_shade(account)
+        price = second_price(price, shaded_rate, rival_score, price_floor)
+    hold = expected_cost(price, chance)
     account["held"] += hold
-    note_win(account, bids[winner], price, rate * weight)
+    note_win(account, bids[winner], price, chance)
     return price, hold
 
 
 @kernel
-def bidders(accounts: Ints, bids: Ints, rates: Floats, reasons: Ints) -> tuple[Ints, Floats]:
-    """Return the account and the bid x click rate of each paid offer in the running."""
+def bidders(
+    accounts: Ints, bids: Ints, rates: Floats, reasons: Ints, slots: int
+) -> tuple[Ints, Floats]:
+    """Return the account and the bid x click rate of each paid offer in the running.
+
+    Those that house offers would keep out of all the `slots` are left out.
+    """
+    house = np.zeros(slots)  # The best house offers' value x click rate, the lowest first.
+    for candidate, row in enumerate(accounts):
+        if row == HOUSE and reasons[candidate] == IN_THE_RUNNING:
+            _keep_best(house, bids[candidate] * _chance(rates[candidate]))
     rows, worth, count = np.empty(len(accounts), np.int32), np.empty(len(accounts)), 0
     for candidate, row in enumerate(accounts):
         if row != HOUSE and reasons[candidate] == IN_THE_RUNNING:
             rows[count], worth[count] = row, bids[candidate] * _chance(rates[candidate])
-            count += 1
+            count += worth[count] >= house[0]
     return rows[:count], worth[:count]
+
+
+@inlined
+def _keep_best(rising: Floats, score: float) -> None:
+    for at in range(len(rising)):
+        if score > rising[at]:
+            rising[at] = min(score, rising[at + 1]) if at + 1 < len(rising) else score
+
+
+@inlined
+def _shade(table: Array, row: int) -> float:
+    return 1.0 if row == HOUSE else live_shade(table[row])
 
 
 @inlined

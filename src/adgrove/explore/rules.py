@@ -18,9 +18,10 @@ EXPLORERS = (
     "thompson",
 )
 
-# A rule is a vector. It gives shares of traffic to a uniform draw, to softmax and to Thompson
-# sampling, and the rest to the offers with the highest mean plus `optimism` spreads. Softmax
-# runs at a fixed temperature, or at `softness` times the mean spread, or else follows the scores.
+# A rule is a vector. It gives a share of traffic to a uniform draw. Of the rest it gives shares to
+# softmax and to Thompson sampling, and what is left to the offers with the highest mean plus
+# `optimism` spreads. Softmax runs at a fixed temperature, or at `softness` times the mean spread,
+# or else follows the scores.
 UNIFORM, SOFTMAX, THOMPSON, OPTIMISM, TEMPERATURE, SOFTNESS, FLOOR = range(7)
 
 _TIE = 1e-12
@@ -51,7 +52,7 @@ def probabilities_of_row(
     """Each of K eligible offers gets at least floor/K, and an untried one exactly 1/K."""
     result = np.zeros(len(mean))
     rivals = np.empty(len(mean), np.int64)
-    scores, widths, shares = np.empty(len(mean)), np.empty(len(mean)), np.zeros(len(mean))
+    scores, widths = np.empty(len(mean)), np.empty(len(mean))
     eligible_count = count = 0
     for offer in range(len(mean)):
         eligible_count += eligible[offer]
@@ -63,17 +64,28 @@ def probabilities_of_row(
         result[offer] = 1 / eligible_count if eligible[offer] else 0.0
     if count == 0:
         return result
-    scores, widths, shares = scores[:count], widths[:count], shares[:count]
-    _add_best(scores, 1 - rule[UNIFORM] - rule[SOFTMAX] - rule[THOMPSON], shares)
+    even = even_share(rule)
+    for place, share in enumerate(earned_shares(rule, scores[:count], widths[:count])):
+        result[rivals[place]] = min((even + (1 - even) * share * count) / eligible_count, 1.0)
+    return result
+
+
+@inlined
+def even_share(rule: Floats) -> float:
+    """Return the share of traffic that is spread evenly, whatever the scores."""
+    return float(rule[FLOOR] + (1 - rule[FLOOR]) * rule[UNIFORM])
+
+
+@kernel
+def earned_shares(rule: Floats, scores: Floats, widths: Floats) -> Floats:
+    """Share out the rest of the traffic. `widths` are the scores' standard deviations."""
+    shares = np.zeros(len(scores))
+    _add_best(scores, 1 - rule[SOFTMAX] - rule[THOMPSON], shares)
     if rule[SOFTMAX]:
         _add_softmax(scores, _temperature(rule, scores, widths), rule[SOFTMAX], shares)
     if rule[THOMPSON]:
         _add_thompson(scores, widths, rule[THOMPSON], shares)
-    even = rule[FLOOR] + (1 - rule[FLOOR]) * rule[UNIFORM]
-    for place, share in enumerate(shares):
-        scaled = (even + (1 - rule[FLOOR]) * share * count) / eligible_count
-        result[rivals[place]] = min(scaled, 1.0)
-    return result
+    return shares
 
 
 @inlined

@@ -36,6 +36,22 @@ def test_paid_offers_come_first_and_slots_do_not_repeat(site):
     assert reasons(site) == {"x": "shown", "y": "no_bid", "h": "behind_paid_offers"}
 
 
+def test_a_house_offer_with_a_value_beats_a_cheap_ad_and_is_free(site):
+    site.advertise("x", "10")
+    site.place({"x": {"advertiser": "x", "bid": "0.01"}, "own": {"value": "0.50"}, "h": {}})
+    assert reasons(site) == {"x": "outbid", "own": "shown", "h": "behind_paid_offers"}
+    assert site.click(site.token()) == ("free", "0")
+    site.ok("PATCH", "placements/p/offers/x", {"bid": "9"})
+    assert reasons(site) == {"x": "shown", "own": "outbid", "h": "behind_paid_offers"}
+    assert "value" in site.call("PATCH", "/v1/placements/p/offers/x", {"value": "1"}).message
+    assert "value" in site.call("PUT", "/v1/placements/p/offers/h", {"value": "-1"}).message
+    site.ok("DELETE", "placements/p/offers/x")
+    assert "value" in site.call("PATCH", "/v1/placements/p", {"goal": "amount"}).message
+    site.ok("PUT", "placements/p/offers/own", {"payload": {"value": "1"}})
+    site.ok("PATCH", "placements/p", {"goal": "amount"})
+    assert site.call("PUT", "/v1/placements/p/offers/h", {"value": "1"}).status == 409
+
+
 def test_logged_probabilities_match_the_draws(site):
     site.place("abc")
     answers = site.post_all("decisions", [{"placement": "p", "slots": 2}] * 1200)

@@ -95,7 +95,7 @@ class LivePacer:
         trust = _trust(sample)
         adopt_plan(accounts, self._log_shade, np.zeros(len(live)), progress, trust, 0.0)
         accounts["correction"][unplanned] = 1
-        # Exploration and control draws ignore shades, so any budget here can outrun its schedule.
+        # Exploration and control draws heed shades little, so any budget can outrun its schedule.
         accounts["throttled"] = ~unplanned & (trust > TRUSTED)
         return accounts
 

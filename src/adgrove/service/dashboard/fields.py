@@ -115,6 +115,7 @@ def of_offer(advertisers: Iterable[str], keywords: int) -> list[Field]:
         Field("bid", "Bid", MONEY, "The most for a click, on any query without its own bid."),
         *_KEYWORDS * (keywords <= MOST_KEYWORDS_IN_A_FORM),
         *_advanced(
+            Field("value", "Value", MONEY, "Of a click on a house offer, which then rivals bids."),
             Field("starts", "First day", help="Such as 2030-12-01, or 2030-12-01T09:00."),
             Field("ends", "Last day", help="In the advertiser's time zone, or else in UTC."),
             Field("payload", "Payload", JSON, "JSON that comes back with each decision."),

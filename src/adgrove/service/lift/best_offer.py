@@ -30,8 +30,8 @@ _SET = ("mask", "candidates", "lineup")  # The columns that spell a row's eligib
 def of_placement(
     db: Transaction, placement: items.PlacementRow, rows: pl.DataFrame
 ) -> BestOffer | None:
-    """`rows` are those of `dataset`. Budgets would keep one paid offer from going to everyone."""
-    if items.has_paid_offers(db, placement.id):
+    """`rows` are those of `dataset`. An auction has no such rival: it does not aim for clicks."""
+    if items.has_paid_offers(db, placement.id) or items.has_valued_offers(db, placement.id):
         return None
     counts = (pl.col("rivals") & OVER_CONTROL) > 0
     rows = rows.filter(counts, slot=1, experiment=placement.experiment)

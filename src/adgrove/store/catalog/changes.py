@@ -40,6 +40,7 @@ MAX_PAYLOAD_BYTES = 64 << 10
 _LONGEST_ID = 200
 _OFFERS_MADE = "offers_made"  # A counter, by placement.
 _PAID_NEEDS_CLICKS = "Paid offers are billed by the click, so they need the goal 'clicks'."
+_VALUE_NEEDS_CLICKS = "An offer's value is that of a click, so it needs the goal 'clicks'."
 
 
 def from_form(kind: type[Settings], fields: Mapping[str, Any]) -> Settings:
@@ -78,6 +79,8 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
         auction_of(settings)
     if settings.goal == "amount" and items.has_paid_offers(db, name):
         raise Conflict(_PAID_NEEDS_CLICKS, "goal")
+    if settings.goal == "amount" and items.has_valued_offers(db, name):
+        raise Conflict(_VALUE_NEEDS_CLICKS, "goal")
     terms = comparisons.Terms.of(settings)
     experiment, salt, model, pinned, is_fresh = 1, 1, 0, False, True
     for old in items.placements(db, "id = ?", name):
@@ -106,6 +109,8 @@ def put_offer(db: Transaction, placement: str, name: str, settings: OfferSetting
         timezone = items.advertiser(db, settings.advertiser).settings.timezone
         if goal != "clicks":
             raise Conflict(_PAID_NEEDS_CLICKS, "advertiser")
+    if settings.value is not None and goal != "clicks":
+        raise Conflict(_VALUE_NEEDS_CLICKS, "value")
     offer = offer_of(name, settings, timezone)
     if offer.ends_s <= offer.starts_s:
         raise Refusal("The offer must end after it starts.", "ends")
@@ -154,7 +159,8 @@ def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
     bid = None if settings.bid is None else _micros(settings.bid, "bid")
     keywords = _keywords(settings.bids or {}, settings.negative or [])
     starts_s, ends_s = items.flight(settings, timezone)
-    with about("advertiser" if settings.advertiser is None else "bid"):
+    value = 0 if settings.value is None else _micros(settings.value, "value")
+    with about("advertiser" if settings.advertiser is None else "value" if value else "bid"):
         return Offer(
             id=name,
             advertiser=settings.advertiser,
@@ -164,6 +170,7 @@ def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
             starts_s=starts_s,
             ends_s=ends_s,
             attributes=settings.attributes,
+            value_micros=value,
         )
 
 

@@ -134,6 +134,11 @@ def has_paid_offers(db: Transaction, placement_id: str) -> bool:
     return db.one(f"{sql} LIMIT 1", placement_id) is not None
 
 
+def has_valued_offers(db: Transaction, placement_id: str) -> bool:
+    where = "placement = ? AND deleted = 0 AND settings LIKE ?"  # A payload may match too.
+    return any(row.settings.value for row in offers(db, where, placement_id, '%"value":"%'))
+
+
 def unknown(noun: str, name: str, known: list[str]) -> NotFound:
     """Comparing names is slow, and decisions wait for it. So only near ones in order are tried."""
     name, ordered = name[:200], sorted(known, key=str.casefold)

@@ -48,6 +48,7 @@ class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
     advertiser: Name | None = None
     bid: Money | None = None
     bids: Annotated[dict[str, Money], Meta(max_length=MAX_KEYWORDS)] | None = None
+    value: Money | None = None
     url: Url | None = None
     payload: Any = None
     attributes: Annotated[dict[str, Any], Meta(max_length=200)] | None = None

@@ -1,0 +1,128 @@
+"""Filling one request's slots: the probabilities, the draw, the price and the hold."""
+
+import numpy as np
+
+from adgrove.engine import explaining, slots
+from adgrove.engine.baseline import Baseline
+from adgrove.engine.decision import Candidates, Decision, Shown
+from adgrove.engine.eligibility import IN_THE_RUNNING, Reason
+from adgrove.engine.offer_book import OfferBook
+from adgrove.engine.shelf import Shelf
+from adgrove.explore import Explorer, draw_one
+from adgrove.explore.sellers import BLIND, FAVORED, RANKED_RATE, auction_odds
+from adgrove.runtime.arrays import Bools, Floats
+
+
+class Sale:
+    """Make one once the filters have run. Offers with a bid or a value fill the slots first."""
+
+    __slots__ = (
+        *("_book", "_shelf", "_explorer", "_candidates", "_weights", "_table", "_shown"),
+        *("_in_draw", "_worth", "_favored", "_blind", "_ranked_rates"),
+    )
+    # For the slot on sale, by candidate.
+    _in_draw: Bools
+    _worth: Floats  # Of a click, after the budget's shade.
+    _favored: Floats  # The explorer's probabilities.
+    _blind: Floats  # The control group's.
+    _ranked_rates: Floats  # Click rates with their bonus.
+
+    def __init__(
+        self,
+        book: OfferBook,
+        shelf: Shelf,
+        explorer: Explorer,
+        candidates: Candidates,
+        weights: list[float],
+    ) -> None:
+        """`weights` has the position weight of each slot."""
+        self._book, self._shelf, self._explorer = book, shelf, explorer
+        self._candidates, self._weights, table = candidates, weights, book.accounts.table
+        self._table = table.copy() if candidates.request.is_trial else table
+        self._shown: list[Shown] = []
+
+    def draw(self, rng: np.random.Generator, is_comparable: bool) -> Decision:
+        book, candidates, request = self._book, self._candidates, self._candidates.request
+        control_share, had_choice, scores, lost = request.control_share, False, None, None
+        for slot in range(len(self._weights)):
+            count = self._open_slot()
+            chances = self._blind if request.control else self._favored
+            if request.explain and not slot:
+                scores = explaining.scores(book, candidates, self._worth, chances)
+            if not count:
+                break
+            had_choice |= count > 1
+            winner = draw_one(chances, rng)
+            probability = propensity = chances.item(winner)
+            if control_share:
+                as_control = control_share * self._blind.item(winner)
+                propensity = (1 - control_share) * self._favored.item(winner) + as_control
+                control_share = as_control / propensity  # By Bayes' rule, given the slots so far.
+            self._sell(winner, probability, propensity, self._in_draw)
+        if request.explain:
+            lost = explaining.lost(book, candidates, self._shown)
+        return Decision(self._shown, lost, scores, had_choice, is_comparable)
+
+    def show(self, baseline: Baseline) -> Decision:
+        """A paid offer is priced against the other candidates, as if it had won the draw."""
+        book, candidates, shown = self._book, self._candidates, self._shown
+        reasons = candidates.reasons
+        for name, place in baseline.offers.items():
+            slot, alone = len(shown), np.arange(len(reasons)) == place
+            if place is None:
+                weight = self._weights[slot]
+                shown.append(Shown(name, slot, 1.0, 1.0, 0, None, None, 0, 0.0, weight, alone))
+            else:
+                self._open_slot()
+                self._sell(place, 1.0, 1.0, alone)
+        if not candidates.request.explain:
+            return Decision(shown, is_comparable=baseline.is_comparable)
+        reasons[reasons == IN_THE_RUNNING] = Reason.HELD_OUT
+        first = shown[0].eligible * 1.0 if shown else np.zeros(len(reasons))
+        scores = explaining.scores(book, candidates, first, first)
+        lost = explaining.lost(book, candidates, shown)
+        return Decision(shown, lost, scores, is_comparable=baseline.is_comparable)
+
+    def _open_slot(self) -> int:
+        """Work out the next slot's draw, and return how many offers are in it."""
+        candidates, explorer = self._candidates, self._explorer
+        mean = self._shelf.net(candidates.mean, candidates.places)
+        spread, rows = candidates.spread, candidates.accounts
+        in_draw = self._in_draw = np.empty(len(rows), np.bool_)
+        worth = self._worth = np.empty(len(rows))
+        count, is_auction = slots.contenders(
+            self._table, rows, candidates.bids_micros, candidates.reasons, in_draw, worth
+        )
+        if is_auction:
+            odds, count = auction_odds(explorer.rule, mean, spread, worth, rows, in_draw)
+            self._favored, self._blind = odds[FAVORED], odds[BLIND]
+            self._ranked_rates = odds[RANKED_RATE]
+        else:
+            untried = self._shelf.owed_even_share(candidates.places, len(self._book.places))
+            self._favored = explorer.probabilities(mean, spread, worth, in_draw, untried)
+            self._blind, self._ranked_rates = worth / (count or 1), mean
+        return count
+
+    def _sell(self, winner: int, probability: float, propensity: float, in_draw: Bools) -> None:
+        book, candidates, slot = self._book, self._candidates, len(self._shown)
+        rows, rate, weight = candidates.accounts, candidates.mean.item(winner), self._weights[slot]
+        bidders = (rows, candidates.bids_micros, self._ranked_rates, candidates.reasons)
+        price, hold = slots.settle(
+            self._table, *bidders, winner, rate, weight, book.auction.price_floor
+        )
+        offer = book.offers[place := candidates.places.item(winner)]
+        shown = Shown(
+            offer=offer.id,
+            slot=slot,
+            probability=probability,
+            propensity=propensity,
+            price_micros=price,
+            advertiser=offer.advertiser,
+            date=offer.advertiser and book.accounts.days[rows.item(winner)].date,
+            hold_micros=hold,
+            rate=rate,
+            position_weight=weight,
+            eligible=in_draw,
+            keyword=book.keyword_of(place, candidates.matches),
+        )
+        self._shown.append(shown)
