@@ -124,7 +124,7 @@ def test_targeting_that_only_two_columns_together_show_is_caught_by_the_policy()
         frame.with_columns(coin=coin).group_by("device", "coin", maintain_order=True).head(700)
     )
     with pytest.raises(AdgroveError, match=r"picks the logged offer 1\.6 times"):
-        evaluated(balanced.with_columns(p=0.5))
+        evaluated(balanced.sample(fraction=1, shuffle=True, seed=0).with_columns(p=0.5))
 
 
 def test_a_time_split_does_not_learn_from_the_future():

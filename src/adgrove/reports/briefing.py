@@ -96,7 +96,7 @@ def why_the_best_differs(result: Evaluation) -> str:
             f"offer's, since visitors who may not see one get the next. Also, {scoring}. So it "
             f"showed {listed(picks)} of the visitors."
         )
-    start = f"The best single offer's figure may differ from {result.best_offer!r}'s own, since"
+    start = f"The best single offer's figure may differ from that of {result.best_offer!r}, since"
     if result.best_offer_shares.get(result.best_offer, 0) >= _NEARLY_ALL:
         return f"{start} {scoring}. Here it was {result.best_offer!r} every time."
     return f"{start} {scoring}. So it showed {listed(picks)} of the visitors."
