@@ -31,6 +31,9 @@ _COLUMNS = {
     "experiment": pl.Int64,
     "group_code": pl.Int8,
     "rivals": pl.Int8,
+    "advertiser": pl.String,
+    "charge": pl.Float64,
+    "amount": pl.Float64,
 }
 _NOTHING = decision_log.Outcome()
 
@@ -68,14 +71,15 @@ def _rows(db: Transaction, decisions: list[Decision], goal: str) -> pl.DataFrame
             outcome = outcomes.get((decision.time_us, decision.worker, place), _NOTHING)
             if decision.needs_confirming and outcome is _NOTHING:
                 continue
-            reward = outcome.amount_micros / MICROS if goal == "amount" else float(outcome.clicked)
+            amount = outcome.amount_micros / MICROS
+            reward = amount if goal == "amount" else float(outcome.clicked)
             rows.append(
                 (
                     *(decision.time_us, decision.worker, place + 1, slot.offer, reward),
                     *(slot.propensity or slot.probability, slot.rate, slot.position_weight),
                     *(decision.lineup, slot.eligible, decision.visitor, decision.context),
                     *(decision.candidates, decision.experiment, decision.group_code),
-                    decision.rivals,
+                    *(decision.rivals, slot.advertiser, outcome.charged_micros / MICROS, amount),
                 )
             )
     columns = zip(*rows, strict=True) if rows else [()] * len(_COLUMNS)

@@ -7,18 +7,20 @@ from functools import lru_cache
 from os import PathLike
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from adgrove.errors import AdgroveError
 from adgrove.runtime.scratch import Spool, release
+from adgrove.service import tokens
 from adgrove.service.learning.contexts import ContextColumns
 from adgrove.service.learning.dataset import ORDER, closed_batches
+from adgrove.service.messages import GROUP_NAMES
 from adgrove.store.backend import Store
 from adgrove.store.catalog import items
-from adgrove.store.log import decision_log
+from adgrove.store.log import decision_log, lineups
 from adgrove.store.log.archive import parquet_of
-from adgrove.store.log.records import eligible_offers
 from adgrove.tables import write_table
 from adgrove.tables.logs.exports import CONTEXT
 from adgrove.tables.options import users_name
@@ -40,9 +42,9 @@ def export(store: Store, placement: str, path: str | PathLike[str], now_s: float
                 f"({row.settings.click_window_s:,g} s) has closed, so there is nothing to export."
             )
         columns = ContextColumns(rows["context"] for rows in spooled.in_order())
-        lineups = lru_cache(_LINEUPS_KEPT)(lambda number: decision_log.lineup(db, number))
+        names_of = lru_cache(_LINEUPS_KEPT)(lambda number: lineups.names_of(db, number))
         parts = (
-            _exported(part, row.settings.goal, lineups, columns)
+            _exported(part, row, _eligible(part, names_of, spooled.has_values), columns)
             for rows in spooled.in_order()
             for part in rows.iter_slices(_rows_at_once(rows, len(columns)))
         )
@@ -53,25 +55,40 @@ def export(store: Store, placement: str, path: str | PathLike[str], now_s: float
 
 
 def _exported(
-    rows: pl.DataFrame, goal: str, lineups: Lineups, columns: ContextColumns
+    rows: pl.DataFrame, placement: items.PlacementRow, eligible: pl.Series, columns: ContextColumns
 ) -> pl.DataFrame:
     """Turn rows of `dataset` into the rows of the file."""
-    reward = pl.col("reward") if goal == "amount" else pl.col("reward").cast(pl.Int64)
+    reward = pl.col("reward").cast(pl.Float64 if placement.settings.goal == "amount" else pl.Int64)
+    ids = [
+        tokens.decision_id(time_us, tokens.id_ending(worker, placement.id))
+        for time_us, worker in rows.select("time_us", "worker").iter_rows()
+    ]
     own = rows.select(
-        *("offer", reward, "propensity", _eligible(rows, lineups), "slot"),
-        time=pl.col("time_us").cast(pl.Datetime("us", "UTC")),
-        visitor=pl.col("visitor").bin.encode("hex"),
+        *("offer", reward, "propensity", eligible, "slot"),
+        pl.col("time_us").cast(pl.Datetime("us", "UTC")).alias("time"),
+        pl.col("visitor").bin.encode("hex"),
+        pl.Series("id", ids),
+        pl.Series("group", GROUP_NAMES).gather(rows["group_code"]),
+        *("advertiser", "charge", "amount"),
     )
     contexts = columns.table(rows["context"])
     return own.hstack([part.alias(CONTEXT + users_name(part.name)) for part in contexts])
 
 
-def _eligible(rows: pl.DataFrame, lineups: Lineups) -> pl.Series:
-    """Spell each distinct set of offers once."""
-    sets = rows.select("lineup", "mask").unique().sort("lineup")
-    names = [eligible_offers(mask, lineups(number)) for number, mask in sets.iter_rows()]
-    spelled = sets.with_columns(pl.Series("eligible", names, pl.List(pl.String)))
-    joined = rows.select(sets.columns).join(spelled, sets.columns, "left", maintain_order="left")
+def _eligible(rows: pl.DataFrame, names_of: Lineups, as_json: bool) -> pl.Series:
+    """Spell each distinct set once. No list type holds both names and objects, but JSON does."""
+    sets = rows.select("lineup", "mask", "candidates").unique().sort("lineup")
+    found = (
+        lineups.eligible_of(mask, listed, names_of(number))
+        for number, mask, listed in sets.iter_rows()
+    )
+    if as_json:
+        spelled = pl.Series("eligible", [msgspec.json.encode(own).decode() for own in found])
+    else:
+        spelled = pl.Series("eligible", list(found), pl.List(pl.String))
+    joined = rows.select(sets.columns).join(
+        sets.with_columns(spelled), sets.columns, "left", nulls_equal=True, maintain_order="left"
+    )
     return joined["eligible"]
 
 
@@ -92,11 +109,13 @@ class _Spooled:
     def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
         spool, size = Spool(np.uint8), 0
         self.height, self._batches = 0, []
+        self.has_values = False  # Whether any candidate came with values of its own.
         for rows in batches:
             if rows.height:
                 spool.append(np.frombuffer(parquet := parquet_of(rows), np.uint8))
                 self._batches.append(_Batch(rows["time_us"].sort()[0], size, size + len(parquet)))
                 self.height, size = self.height + rows.height, size + len(parquet)
+                self.has_values |= rows["candidates"].str.contains('{"', literal=True).any()
         self._batches.sort()
         self._bytes = spool.mapped()
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from adgrove.store.backend import Transaction
-from adgrove.store.log import lineups
 from adgrove.store.log.records import DAY_US, Decision, Key, to_us
 
 if TYPE_CHECKING:
@@ -94,10 +93,6 @@ def outcomes_of(db: Transaction, decisions: Sequence[Decision]) -> Outcomes:
         outcome.confirmed |= row[3] == "impression"
         outcome.amount_micros += row[4]
     return dict(found)
-
-
-def lineup(db: Transaction, number: int) -> list[str]:
-    return lineups.names_of(db, number)
 
 
 def parts(db: Transaction, placement: str) -> list[Any]:

@@ -1,12 +1,10 @@
 """The forms in which decisions are logged."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from enum import IntEnum
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 US = 1_000_000
 DAY_S = 86_400
@@ -73,11 +71,6 @@ class Decision(NamedTuple):
     @property
     def shown(self) -> list[Slot]:
         return _SLOTS.decode(self.slots)
-
-
-def eligible_offers(mask: bytes, lineup: Sequence[str]) -> list[str]:
-    places = np.flatnonzero(np.unpackbits(np.frombuffer(mask, np.uint8)))
-    return sorted(lineup[place] for place in places.tolist())
 
 
 def iso_time(time_us: int) -> str:

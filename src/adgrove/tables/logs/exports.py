@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from adgrove.tables.options import Wanted, fold_name, literal_name
 
 ROLES = ("offer", "reward", "propensity", "eligible", "visitor", "time")
+# Never context: they tell what came of a decision, and a request cannot have them.
+DETAILS = ("id", "group", "advertiser", "charge", "amount")
 CONTEXT = "context."
 
 
@@ -24,6 +26,6 @@ def context_names(names: Sequence[str], header: Sequence[str], wanted: Wanted) -
     renamed = {name: name for name in names}
     if is_export(header):
         folded = set(map(fold_name, names))
-        shadowed = {role for role in ROLES if CONTEXT + role in folded}
+        shadowed = {own for own in (*ROLES, *DETAILS) if CONTEXT + own in folded}
         renamed = without_prefix([name for name in names if name not in shadowed])
     return {name: own for name, own in renamed.items() if wanted.keeps(own)}

@@ -15,7 +15,7 @@ from adgrove.tables.large.stack import Stack
 from adgrove.tables.logs.checked_columns import offers_of, propensities_of
 from adgrove.tables.logs.eligible_column import eligible_of
 from adgrove.tables.logs.events import Showings, outcomes_of, showings_of
-from adgrove.tables.logs.exports import CONTEXT, ROLES, is_export, without_prefix
+from adgrove.tables.logs.exports import CONTEXT, DETAILS, ROLES, is_export, without_prefix
 from adgrove.tables.logs.gaps import complete_rows
 from adgrove.tables.logs.impressions import Totals, impressions_of, rows_with_impressions, totals_of
 from adgrove.tables.logs.reward_column import RewardColumn
@@ -232,7 +232,8 @@ def _similar_names(table: Table, names: tuple[str, ...]) -> list[str]:
 
 def _contexts(found: Table | Stack, used: set[str | None], exported: bool) -> pl.DataFrame | Stack:
     columns = found if isinstance(found, Stack) else found.frame
-    kept = [name for name in columns.columns if name not in used]
+    details = DETAILS if exported else ()
+    kept = [name for name in columns.columns if name not in used and fold_name(name) not in details]
     names = without_prefix(kept) if exported else {name: name for name in kept}
     return columns.renamed(names) if isinstance(columns, Stack) else renamed(columns, names)
 
