@@ -95,10 +95,6 @@ def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
         _rule_out(candidates, left_out, Reason.NOT_ELIGIBLE)
 
 
-def _negative_keywords(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    _rule_out(candidates, candidates.bids_micros == NEGATIVE, Reason.NEGATIVE_KEYWORD)
-
-
 def _bids(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     least = book.auction.least_bid_micros
     _check_bids(candidates.accounts, candidates.bids_micros, least, candidates.reasons)
@@ -114,8 +110,7 @@ FILTERS = (
     Filter(_paused, lambda book: book.has_paused or book.is_paused),
     Filter(_dates, lambda book: book.has_dates),
     Filter(_named, lambda book: True),
-    Filter(_negative_keywords, lambda book: book.has_negatives),
-    Filter(_bids, lambda book: book.has_paid),
+    Filter(_bids, lambda book: book.has_paid or book.has_negatives),
     Filter(_budgets, lambda book: book.has_paid, follows_draws=True),
 )
 
@@ -134,8 +129,11 @@ def _mark(reasons: Ints, fails: Bools, reason: int) -> None:
 @kernel
 def _check_bids(accounts: Ints, bids: Ints, least_bid: int, reasons: Ints) -> None:
     for candidate, bid in enumerate(bids):
-        is_paid = accounts[candidate] != HOUSE
-        if is_paid and bid < least_bid and reasons[candidate] == IN_THE_RUNNING:
+        if reasons[candidate] != IN_THE_RUNNING:
+            continue
+        if bid == NEGATIVE:
+            reasons[candidate] = Reason.NEGATIVE_KEYWORD
+        elif accounts[candidate] != HOUSE and bid < least_bid:
             reasons[candidate] = Reason.BELOW_RESERVE if bid else Reason.NO_BID
 
 
