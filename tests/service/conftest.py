@@ -23,9 +23,11 @@ import pytest
 
 from adgrove.service.config import Keys
 from adgrove.service.http.asgi import App
+from adgrove.service.learning.following import Follower
 from adgrove.service.learning.retraining import retrain
 from adgrove.service.worker import Worker
 from adgrove.store.opening import Location
+from adgrove.store.rollups import tally
 
 from .database import Database, find_programs
 
@@ -103,6 +105,7 @@ class Site:
         self.store, self.clock, self.run = store, clock, loop.run_until_complete
         self.worker = self.run(self._new_worker(seed))
         self.app = App(self.worker, KEYS)
+        self._follower = Follower(store)
 
     async def _new_worker(self, seed):
         worker = Worker(self.store, self.clock, 1000 + seed)  # Apart from the tests' own draws.
@@ -189,6 +192,13 @@ class Site:
         self.clock.now_s += seconds
         self.run(self.worker.catalog.sync())
         self.run(self.worker.exchange())
+
+    def follow(self, seconds=1):
+        """Move the clock, and bring the offers' levels up to date as the leader does."""
+        self.wait(seconds)
+        tally.fold(self.store)
+        self._follower.follow(self.clock())
+        self.wait(0)
 
     def train(self):
         self.wait(3600)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from adgrove.service.learning.dataset import closed_rows
+from adgrove.service.learning.dataset import newest_rows
 from adgrove.store.catalog import items
 from adgrove.store.maintenance import tidying
 
@@ -43,7 +43,7 @@ def test_a_visitor_who_reloads_and_clicks_is_billed_and_counted_once(site):
     assert (billed(site), stats["clicks"], stats["invalid"]) == ("0.50", 1, 38)
     site.wait(3600)
     with site.store.read() as db:
-        assert closed_rows(db, items.placement(db, "p"), site.clock(), 100)["reward"].sum() == 1
+        assert newest_rows(db, items.placement(db, "p"), site.clock(), 100)["reward"].sum() == 1
 
 
 def test_the_lift_counts_no_repeat(site):

@@ -43,6 +43,7 @@ class Candidates(Struct, gc=False):
     matches: Matches = NO_MATCHES  # Of the query, for the whole book.
     mean: Floats = np.empty(0)  # The expected reward, once it is estimated.
     spread: Floats = np.empty(0)  # Its uncertainty.
+    model_mean: Floats = np.empty(0)  # The mean before the offer's level corrected it.
 
     def keep(self, kept: Bools) -> None:
         self.places, self.accounts = self.places[kept], self.accounts[kept]
@@ -62,6 +63,7 @@ class Shown(NamedTuple):
     rate: float  # The predicted reward, before the position's weight.
     position_weight: float
     eligible: Bools  # Which of the candidates were in this slot's draw.
+    model_rate: float = 0.0  # The rate before the offer's level corrected it.
     keyword: str | None = None  # The one that gave the bid, as the offer has it.
 
 

@@ -18,6 +18,7 @@ from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
 from adgrove.engine import baseline, slots
 from adgrove.engine.decision import QUERY, Candidates, Decision, Request
 from adgrove.engine.eligibility import FILTERS, IN_THE_RUNNING, Reason, named_offers
+from adgrove.engine.levels import Level, Levels
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
 from adgrove.engine.policy import Policy
@@ -33,7 +34,7 @@ class Market:
     """One placement's offers and model. Change its offers through it, and not through the book."""
 
     def __init__(self, book: OfferBook, policy: Policy) -> None:
-        self.book, self._shelf = book, policy.shelf()
+        self.book, self._shelf, self.levels = book, policy.shelf(), Levels()
         self._shelve(0)
         self.use(policy, policy.explorer)
 
@@ -51,6 +52,9 @@ class Market:
             self.book.put(offer)
         self._shelve(first)
         self._choose_filters()
+
+    def put_level(self, offer: str, level: Level) -> None:
+        self.levels.put(offer, self.book.places.get(offer), level)
 
     def decide(self, request: Request, now_s: float, rng: np.random.Generator) -> Decision:
         """Take one request through `candidates`, `estimate` and `draw`."""
@@ -84,8 +88,9 @@ class Market:
         contexts = [with_query(own.request.context, own.query) for own in group]
         places, values = [own.places for own in group], [own.values for own in group]
         estimates = self._shelf.estimate(contexts, places, values, drift)
-        for own, estimate in zip(group, estimates, strict=True):
-            own.mean, own.spread = estimate
+        for own, (mean, spread) in zip(group, estimates, strict=True):
+            own.model_mean = mean
+            own.mean, own.spread = self.levels.updated(own.places, mean, spread)
 
     def draw(self, candidates: Candidates, now_s: float, rng: np.random.Generator) -> Decision:
         """Fill the request's slots, and hold each ad's expected cost."""
@@ -98,7 +103,7 @@ class Market:
             pacer.record(now_s, candidates.query, *bidders, weights)
         for apply in self._late_filters:
             apply(book, candidates, now_s)
-        sale = Sale(book, self._shelf, self._explorer, candidates, weights)
+        sale = Sale(book, self._shelf, self.levels, self._explorer, candidates, weights)
         named = baseline.find(book, candidates) if request.baseline else None
         if named and request.held_out:
             return sale.show(named)
@@ -119,6 +124,7 @@ class Market:
         offers = self.book.offers[first_place:]
         places = range(first_place, len(self.book.ids))
         self._shelf.put_all(places, [own.id for own in offers], [own.attributes for own in offers])
+        self.levels.list_at(places, self.book.ids[first_place:])
 
     def _choose_filters(self) -> None:
         needed = [own for own in FILTERS if own.is_needed(self.book)]
@@ -145,6 +151,7 @@ def warm_up() -> None:
         Offer("paused", paused=True),
     ]
     market = Market(OfferBook(offers, accounts), Policy([offer.id for offer in offers]))
+    market.put_level("paid", Level())
     for _ in range(FIRST_PLAN_QUERIES):
         market.decide(Request(query="a", slots=2), 0.0, rng)
     accounts.replan(1.0)

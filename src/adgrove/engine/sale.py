@@ -6,6 +6,7 @@ from adgrove.engine import explaining, slots
 from adgrove.engine.baseline import Baseline
 from adgrove.engine.decision import Candidates, Decision, Shown
 from adgrove.engine.eligibility import IN_THE_RUNNING, Reason
+from adgrove.engine.levels import Levels
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.shelf import Shelf
 from adgrove.explore import Explorer, draw_one
@@ -17,7 +18,7 @@ class Sale:
     """Make one once the filters have run. Offers with a bid or a value fill the slots first."""
 
     __slots__ = (
-        *("_book", "_shelf", "_explorer", "_candidates", "_weights", "_table", "_shown"),
+        *("_book", "_shelf", "_levels", "_explorer", "_candidates", "_weights", "_table", "_shown"),
         *("_in_draw", "_worth", "_favored", "_blind", "_ranked_rates"),
     )
     # For the slot on sale, by candidate.
@@ -31,12 +32,13 @@ class Sale:
         self,
         book: OfferBook,
         shelf: Shelf,
+        levels: Levels,
         explorer: Explorer,
         candidates: Candidates,
         weights: list[float],
     ) -> None:
         """`weights` has the position weight of each slot."""
-        self._book, self._shelf, self._explorer = book, shelf, explorer
+        self._book, self._shelf, self._levels, self._explorer = book, shelf, levels, explorer
         self._candidates, self._weights, table = candidates, weights, book.accounts.table
         self._table = table.copy() if candidates.request.is_trial else table
         self._shown: list[Shown] = []
@@ -99,6 +101,7 @@ class Sale:
             self._ranked_rates = odds[RANKED_RATE]
         else:
             untried = self._shelf.owed_even_share(candidates.places, len(self._book.places))
+            untried = self._levels.still_untried(candidates.places, candidates.mean, untried)
             self._favored = explorer.probabilities(mean, spread, worth, in_draw, untried)
             self._blind, self._ranked_rates = worth / (count or 1), mean
         return count
@@ -123,6 +126,7 @@ class Sale:
             rate=rate,
             position_weight=weight,
             eligible=in_draw,
+            model_rate=candidates.model_mean.item(winner),
             keyword=book.keyword_of(place, candidates.matches),
         )
         self._shown.append(shown)

@@ -35,6 +35,9 @@ from adgrove.store.shared_secrets import secret
 
 Result = TypeVar("Result")
 
+# Counters, by placement, of the outcomes that came after their window.
+EXPIRED_CLICKS, EXPIRED_REWARDS = "expired_clicks", "expired_rewards"
+
 _REPLAN_S = 3.0
 _SHARE_S = 0.1
 
@@ -148,6 +151,7 @@ class Worker:
         browser = self.signer.visitor(f"\0cookie {cookie}") if cookie else None
         click = await self._outcome_writer.record(Books.click, key, slot, browser=browser)
         self.counters["clicks", click.status] += 1
+        self.counters[EXPIRED_CLICKS, key.placement] += click.status == "expired"
         self._budgets.note(click)
         return click
 
@@ -160,6 +164,7 @@ class Worker:
         key, slot, _ = self.signer.read(request.token)
         micros = _amount_micros(request.amount)
         status = await self._outcome_writer.record(Books.reward, key, slot, request.id, micros)
+        self.counters[EXPIRED_REWARDS, key.placement] += status == "expired"
         live = self.catalog.placements.get(key.placement)
         if live and live.row.settings.goal != "amount":
             note = (

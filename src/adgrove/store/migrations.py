@@ -203,7 +203,21 @@ CREATE TABLE history (
     placement TEXT NOT NULL, visitor {blob} NOT NULL, kind SMALLINT NOT NULL, offer TEXT NOT NULL,
     time_us BIGINT NOT NULL, worker BIGINT NOT NULL,
     PRIMARY KEY (placement, visitor, kind, offer, time_us, worker)
-) {stored_by_key}
+) {stored_by_key};
+
+-- Learning early. Placements that had the old defaults now learn their position weights, and train
+-- on the usual schedule. An outcome's offer is there for its delay.
+ALTER TABLE placements ADD COLUMN learned_weights TEXT NOT NULL DEFAULT '[1.0]';
+UPDATE placements SET settings = replace(replace(settings, '"position_weights":[1.0],',
+    '"position_weights":null,'), '"retrain_interval_s":300,', '"retrain_interval_s":null,');
+ALTER TABLE outcomes ADD COLUMN offer TEXT;
+ALTER TABLE trainings ADD COLUMN events BIGINT NOT NULL DEFAULT 0;
+CREATE TABLE levels (
+    placement TEXT NOT NULL, offer TEXT NOT NULL, model BIGINT NOT NULL,
+    observed DOUBLE PRECISION NOT NULL, expected DOUBLE PRECISION NOT NULL,
+    exposure DOUBLE PRECISION NOT NULL, revision BIGINT NOT NULL, PRIMARY KEY (placement, offer)
+);
+CREATE INDEX levels_by_revision ON levels (revision)
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 

@@ -34,6 +34,7 @@ class Report(msgspec.Struct):
     verdict: str = ""
     rows: int = 0
     until_us: int = 0  # The time of the newest decision that it learned from.
+    read_us: int = 0  # When it read them. It knows of no outcome that came later.
     held_out_rows: int = 0
     auc: float | None = None
     error: float | None = None  # Mean squared.
@@ -55,6 +56,10 @@ class Version(NamedTuple):
     report: Report
     kept: bool  # Whether its file is still there to roll back to.
 
+    @property
+    def read_us(self) -> int:
+        return self.report.read_us or self.report.until_us or self.created_us
+
 
 class Training(NamedTuple):
     time_us: int = 0
@@ -62,6 +67,7 @@ class Training(NamedTuple):
     rows_used: int = 0
     requested: int = 0
     outcome: str = "No model has been trained yet."
+    events: int = 0  # The placement's count of `tally.EVENTS`.
 
 
 def add(

@@ -118,7 +118,7 @@ def test_control_is_sticky_and_of_the_set_size(site):
 
 def test_tokens_expire_and_cannot_be_altered(site):
     site.advertise("acme", "10")
-    site.place({"o": {"advertiser": "acme", "bid": "0.30"}}, click_window_s=60)
+    site.place({"o": {"advertiser": "acme", "bid": "0.30"}}, click_window_s=60, reward_window_s=1)
     early, late = site.token(), site.token()
     site.wait(59)
     assert site.click(early) == ("billed", "0.30")

@@ -8,7 +8,7 @@ import adgrove
 from adgrove.service.learning import exporting
 from adgrove.service.learning.contexts import context_table
 from adgrove.service.learning.retraining import retrain
-from adgrove.service.process.background import is_due
+from adgrove.service.learning.schedule import is_due
 from adgrove.store import versions
 from adgrove.store.catalog import items
 from adgrove.store.maintenance import tidying

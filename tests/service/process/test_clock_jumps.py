@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from adgrove.service.process.background import is_due
+from adgrove.service.learning.schedule import is_due
 from adgrove.store import versions
 from adgrove.store.catalog import items
 from adgrove.store.log.records import DAY_S, to_us

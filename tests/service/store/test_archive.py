@@ -126,7 +126,9 @@ def test_an_erasure_during_archiving_is_not_undone(site, history, monkeypatch):
     monkeypatch.setattr(archive, "parquet_of", erase_then_pack)
     tidy(site)
     with site.store.read() as db:
-        visitors = [own.visitor for part in decision_log.closed(db, "p", 2**60) for own in part]
+        visitors = [
+            own.visitor for part in decision_log.newest_first(db, "p", 2**60) for own in part
+        ]
     assert (len(visitors), visitors.count(None)) == (300, 30)
 
 

@@ -126,7 +126,7 @@ def test_a_lookup_reads_one_day_and_archived_days_are_dropped(site, store):
     tidy()
     assert (days(), site.click(token)) == (["03", "05"], ("free", "0"))
     with store.read() as db:
-        assert sum(map(len, decision_log.closed(db, "p", 2**60))) == 4
+        assert sum(map(len, decision_log.newest_first(db, "p", 2**60))) == 4
 
 
 @on_postgres

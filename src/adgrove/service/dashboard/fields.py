@@ -59,13 +59,24 @@ PLACEMENT = [
         "measured afresh.",
     ),
     Field("click_window_s", "Click window (seconds)", NUMBER, "How long a click still counts."),
+    Field(
+        "reward_window_s",
+        "Reward window (seconds)",
+        NUMBER,
+        "How long an amount still counts. It is never less than the click window.",
+    ),
     *_advanced(
         Field("model", "Model", CHOICE, choices=_plain(MODELS)),
         Field("explore", "Exploration", CHOICE, choices=_plain(EXPLORERS)),
         Field("epsilon", "Epsilon (%)", PERCENT, "For the epsilon rule. Empty for the default."),
         Field("temperature", "Temperature", NUMBER, "For softmax. Empty for the default."),
         Field("floor", "Probability floor (%)", PERCENT, "Traffic that all offers share evenly."),
-        Field("retrain_interval_s", "Time between trainings (seconds)", NUMBER),
+        Field(
+            "retrain_interval_s",
+            "Least time between trainings (seconds)",
+            NUMBER,
+            "Empty to train often at first, and every 5 minutes once the log is large.",
+        ),
         Field("training_window", "Most rows to train on", NUMBER),
         Field(
             "confirm_shown",
@@ -77,7 +88,8 @@ PLACEMENT = [
             "position_weights",
             "Position weights",
             forms.NUMBERS,
-            "Each slot's share of the first slot's click rate, such as 1, 0.6, 0.4.",
+            "Each slot's share of the first slot's click rate, such as 1, 0.6, 0.4. "
+            "Empty to learn them.",
         ),
         Field(
             "repeat_window_s",

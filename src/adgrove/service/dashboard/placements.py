@@ -12,8 +12,8 @@ from adgrove.money import format_rounded, to_micros
 from adgrove.service.dashboard import lift_panel
 from adgrove.service.dashboard import period as recent
 from adgrove.service.dashboard.visit import Visit, moment
+from adgrove.service.learning.schedule import FEWEST_NEW_DECISIONS
 from adgrove.service.lift.results import lift_of
-from adgrove.service.process.background import FEWEST_NEW_DECISIONS
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
@@ -51,13 +51,12 @@ def learning(db: Transaction, row: items.PlacementRow) -> str:
         pinned = " It is pinned, so training will not replace it." if row.pinned else ""
         made = moment(live.created_us / US)
         return f"Model version {row.model} is live, {origin} at {made}.{pinned}"
-    start = "There is no model yet, so every visitor is treated alike."
+    start = (
+        "There is no model yet, so every visitor is treated alike, by each offer's results so far."
+    )
     if (outcome := versions.training(db, row.id).outcome) != _UNTRAINED:
         return f"{start} {outcome}"
-    return (
-        f"{start} The first is trained once {FEWEST_NEW_DECISIONS} decisions are past their "
-        f"click window of {_duration(row.settings.click_window_s)}."
-    )
+    return f"{start} The first is trained after {FEWEST_NEW_DECISIONS} decisions and an outcome."
 
 
 def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
@@ -130,11 +129,6 @@ def _bids(settings: OfferSettings) -> str:
     flat = [format_rounded(to_micros(settings.bid))] if settings.bid else []
     count = len(settings.bids or {})
     return " + ".join(flat + [f"{count:,} keyword{'s' * (count > 1)}"] * bool(count))
-
-
-def _duration(seconds: float) -> str:
-    size, unit = next((u for u in ((3600, "h"), (60, "min")) if seconds >= u[0]), (1, "s"))
-    return f"{seconds / size:.4g} {unit}"
 
 
 def _first_steps(visit: Visit) -> str:

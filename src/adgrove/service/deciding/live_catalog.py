@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.engine.levels import Level, Levels, Prior
 from adgrove.engine.market import Market
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.policy import Policy
@@ -27,6 +28,7 @@ from adgrove.store.catalog import changes, items
 from adgrove.store.catalog.items import AdvertiserRow, Changes, OfferRow, PlacementRow
 from adgrove.store.catalog.settings import PlacementSettings
 from adgrove.store.log.lineups import Lineup
+from adgrove.store.rollups import stored_levels
 
 POLL_S = 0.2
 _OFFERS_AT_ONCE = 300  # Decisions wait while these are put.
@@ -66,7 +68,7 @@ class LiveCatalog:
         self.placements: dict[str, LivePlacement] = {}
         self.advertisers: dict[str, AdvertiserRow] = {}
         self.wanted_revision = 0  # This worker's own last change, which its next decision must see.
-        self.revision = 0
+        self.revision = self._levels_revision = 0
         self._lock = asyncio.Lock()
         self._started = self._finished = 0
         self._looked_s = -math.inf  # When a request with an unknown offer last caused a sync.
@@ -100,12 +102,16 @@ class LiveCatalog:
         async with self._lock:
             if self._finished < needed:
                 self._started += 1
-                await self._apply(await asyncio.to_thread(self._read))
+                news, (revision, levels) = await asyncio.to_thread(self._read)
+                await self._apply(news)
+                await self._put_levels(levels)
+                self._levels_revision = revision
                 self._finished = self._started
 
-    def _read(self) -> Changes:
+    def _read(self) -> tuple[Changes, tuple[int, list[stored_levels.Row]]]:
         with self._store.read() as db:
-            return items.changes_since(db, self.revision)
+            news = items.changes_since(db, self.revision)
+            return news, stored_levels.since(db, self._levels_revision)
 
     async def _apply(self, news: Changes) -> None:
         for advertiser in news.advertisers:
@@ -122,6 +128,16 @@ class LiveCatalog:
             self._looked_s = -math.inf
         self.revision = news.revision
 
+    async def _put_levels(self, rows: list[stored_levels.Row]) -> None:
+        for count, row in enumerate(rows, 1):
+            live = self.placements.get(row.placement)
+            if live and live.model == row.model and row.offer == stored_levels.POOLED:
+                live.market.levels.prior = Prior(row.observed, row.expected)
+            elif live and live.model == row.model:
+                live.market.put_level(row.offer, Level(row.observed, row.expected, row.exposure))
+            if not count % _OFFERS_AT_ONCE:
+                await asyncio.sleep(0)
+
     def _put_advertiser(self, row: AdvertiserRow) -> None:
         settings = row.settings
         budget = to_micros(settings.daily_budget)
@@ -136,8 +152,8 @@ class LiveCatalog:
         old = self.placements.get(row.id)
         model, policy = await asyncio.to_thread(self._model, row, old)
         live = replace(old or self._empty(row), row=row, model=model, policy=policy)
-        if old and old.model != model:
-            live.drift, live.decisions = Counter(), 0
+        if old and (old.model, old.row.settings.goal) != (model, row.settings.goal):
+            live.drift, live.decisions, live.market.levels = Counter(), 0, Levels()
         _configure(live)
         return live
 
@@ -149,6 +165,7 @@ class LiveCatalog:
         if not (book := live.market.book).is_mostly_retired:
             return live
         fresh = replace(self._empty(live.row), model=live.model, policy=live.policy)
+        fresh.market.levels = live.market.levels.without_places()
         _configure(fresh)
         places = book.places.items()
         await _put(fresh, [_Listing(book.offers[at], live.contents.get(id)) for id, at in places])
@@ -201,7 +218,11 @@ async def _put(live: LivePlacement, listings: list[_Listing]) -> None:
 
 def _configure(live: LivePlacement) -> None:
     settings, book = live.row.settings, live.market.book
-    book.auction, book.is_paused = changes.auction_of(settings), settings.paused
+    book.auction, book.is_paused = (
+        changes.auction_of(settings, live.row.position_weights),
+        settings.paused,
+    )
+    live.market.levels.ceiling = 1.0 if settings.goal == "clicks" else math.inf
     live.market.use(live.policy or _untrained(), _explorer(live.policy, settings))
 
 

@@ -125,6 +125,7 @@ def _slot(ad: Shown, candidates: Candidates, lineup_size: int | None) -> Slot:
         position_weight=ad.position_weight,
         eligible=np.packbits(eligible).tobytes(),
         propensity=ad.propensity,
+        model_rate=ad.model_rate,
         keyword=ad.keyword,
     )
 

@@ -12,7 +12,7 @@ from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.http.catalog_routes import PLACEMENT
 from adgrove.service.http.endpoints import Route
 from adgrove.service.lift.results import Lift, lift_of, lifts_of
-from adgrove.service.worker import Worker
+from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS, Worker
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
@@ -67,6 +67,9 @@ class Stats(Struct):
     clicks: int
     invalid: int
     unknown_candidates: int
+    expired_clicks: int
+    expired_rewards: int
+    position_weights: tuple[float, ...]  # Those in use, whether set or learned.
     offers: dict[str, Totals]
     lift: Lift
 
@@ -172,8 +175,20 @@ def _stats(db: Transaction, placement: str) -> Stats:
         offer: Totals(*own[:5], format_micros(own.billed_micros), format_micros(own.waived_micros))
         for offer, own in traffic.items()
     }
-    unknown = counter(db, UNKNOWN, placement)
-    return Stats(total.shown, total.clicks, total.invalid, unknown, offers, lift)
+    counts = [counter(db, name, placement) for name in (UNKNOWN, EXPIRED_CLICKS, EXPIRED_REWARDS)]
+    unknown, late_clicks, late_rewards = counts
+    weights = items.placement(db, placement).position_weights
+    return Stats(
+        total.shown,
+        total.clicks,
+        total.invalid,
+        unknown,
+        late_clicks,
+        late_rewards,
+        weights,
+        offers,
+        lift,
+    )
 
 
 ROUTES = [

@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 from adgrove.money import MICROS
 from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.http.endpoints import LATENCY_LABELS
+from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS
 from adgrove.store import counters
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
@@ -25,6 +26,8 @@ from adgrove.store.rollups import summaries
 # The label and the meaning of each of `Worker.counters`.
 _COUNTERS = {
     "clicks": ("status", "Clicks reported."),
+    EXPIRED_CLICKS: ("placement", "Clicks that came after the click window."),
+    EXPIRED_REWARDS: ("placement", "Rewards that came after the reward window."),
     "errors": ("status", "Requests refused."),
     UNKNOWN: ("placement", "Candidates that requests named and the placement lacked."),
     "fallbacks": ("step", "Groups of requests that failed a step, and were tried one by one."),

@@ -100,7 +100,7 @@ def _logged(db: Transaction, name: str) -> LoggedDecision:
         raise tokens.no_decision(name)
     lineup, outcomes = (
         lineups.names_of(db, decision.lineup),
-        decision_log.outcomes_of(db, [decision]),
+        decision_log.outcomes_of(db, key.placement, key.time_us, key.time_us),
     )
     offers = []
     for place, slot in enumerate(decision.shown):

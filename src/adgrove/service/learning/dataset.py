@@ -1,86 +1,118 @@
-"""A placement's closed decisions as a table with one row for each offer shown."""
+"""A placement's decisions as a table with one row for each offer shown."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import msgspec
 import polars as pl
 
+from adgrove.engine.offer_list import OFFER
 from adgrove.money import MICROS
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import Decision, Group
+from adgrove.store.log.lineups import Candidate
+from adgrove.store.log.records import Decision, Group, to_us
 
 ORDER = ("time_us", "worker", "slot")
 _MOST_TRAINING_BYTES = 1 << 30
 _MOST_READ = 20  # Decisions for each row wanted, since empty and unconfirmed ones give none.
-_COLUMNS = {
-    "time_us": pl.Int64,
-    "worker": pl.Int64,
+_SLOT_COLUMNS = {
     "slot": pl.Int64,
     "offer": pl.String,
-    "reward": pl.Float64,
     "propensity": pl.Float64,
-    "rate": pl.Float64,
-    "position_weight": pl.Float64,
-    "lineup": pl.Int64,
+    "model_rate": pl.Float64,
     "mask": pl.Binary,
-    "visitor": pl.Binary,
-    "context": pl.String,
-    "candidates": pl.String,
-    "experiment": pl.Int64,
-    "group_code": pl.Int8,
-    "rivals": pl.Int8,
     "advertiser": pl.String,
-    "charge": pl.Float64,
-    "amount": pl.Float64,
+    # Whether this and each earlier slot was drawn blind, from offers of the first slot's draw.
+    "is_shuffled": pl.Boolean,
 }
-_NOTHING = decision_log.Outcome()
+_OUTCOME_COLUMNS = {
+    **dict.fromkeys(ORDER, pl.Int64),
+    **dict.fromkeys(("reward", "charge", "amount"), pl.Float64),
+    "earned_us": pl.Int64,  # When the reward came.
+}
 
 
 def closed_batches(
-    db: Transaction, placement: items.PlacementRow, now_s: float, most_decisions: float = math.inf
+    db: Transaction, placement: items.PlacementRow, now_s: float
 ) -> Iterator[pl.DataFrame]:
-    """Yield the rows in batches, roughly the newest first."""
-    for decisions in decision_log.closed(db, placement.id, decision_log.settled_us(now_s)):
-        yield _rows(db, decisions, placement.settings.goal)
-        if (most_decisions := most_decisions - len(decisions)) < 0:
-            return
+    """Yield the rows whose click window has closed, roughly the newest first."""
+    settled_us = decision_log.settled_us(now_s)
+    for decisions in decision_log.newest_first(db, placement.id, settled_us):
+        closed = [own for own in decisions if own.closes_us <= settled_us]
+        yield with_rewards(db, placement, shown_rows(closed))
 
 
-def closed_rows(
-    db: Transaction, placement: items.PlacementRow, now_s: float, newest: int
+def newest_rows(
+    db: Transaction, placement: items.PlacementRow, until_s: float, count: int
 ) -> pl.DataFrame:
-    """Return the `newest` so many rows, in order of time."""
-    parts, count, size = [pl.DataFrame(schema=_COLUMNS)], 0, 0.0
-    for rows in closed_batches(db, placement, now_s, _MOST_READ * newest):
-        parts.append(rows)
-        count, size = count + rows.height, size + rows.estimated_size()
-        if count >= newest or size > _MOST_TRAINING_BYTES:
+    """Return so many rows up to a time, in order of time, with the rewards that they have now."""
+    parts = [with_rewards(db, placement, shown_rows([]))]
+    found, size, read = 0, 0.0, 0
+    for decisions in decision_log.newest_first(db, placement.id, to_us(until_s)):
+        parts.append(rows := with_rewards(db, placement, shown_rows(decisions)))
+        found, size, read = found + rows.height, size + rows.estimated_size(), read + len(decisions)
+        if found >= count or size > _MOST_TRAINING_BYTES or read > _MOST_READ * count:
             break
-    return pl.concat(parts).sort(ORDER).tail(newest)
+    return pl.concat(parts).sort(ORDER).tail(count)
 
 
-def _rows(db: Transaction, decisions: list[Decision], goal: str) -> pl.DataFrame:
-    """A baseline was not drawn, so it gives no row."""
-    outcomes, rows = decision_log.outcomes_of(db, decisions), []
-    for decision in decisions:
-        if decision.context is None or decision.group_code == Group.BASELINE:
-            continue
-        for place, slot in enumerate(decision.shown):
-            outcome = outcomes.get((decision.time_us, decision.worker, place), _NOTHING)
-            if decision.needs_confirming and outcome is _NOTHING:
-                continue
-            amount = outcome.amount_micros / MICROS
-            reward = amount if goal == "amount" else float(outcome.clicked)
-            rows.append(
+def shown_rows(decisions: list[Decision]) -> pl.DataFrame:
+    """Give each slot its decision's columns too. A baseline was not drawn, so it gives no row."""
+    drawn = [
+        own for own in decisions if own.context is not None and own.group_code != Group.BASELINE
+    ]
+    owners, slots = [], []
+    for owner, decision in enumerate(drawn):
+        is_shuffled, is_control, pool = True, decision.group_code == Group.CONTROL, -1
+        for place, slot in enumerate(decision.shown, 1):
+            mask, propensity = int.from_bytes(slot.eligible), slot.propensity or slot.probability
+            is_blind = is_control or abs(slot.probability * mask.bit_count() - 1) < 1e-9
+            is_shuffled, pool = is_shuffled and is_blind and not mask & ~pool, mask
+            owners.append(owner)
+            slots.append(
                 (
-                    *(decision.time_us, decision.worker, place + 1, slot.offer, reward),
-                    *(slot.propensity or slot.probability, slot.rate, slot.position_weight),
-                    *(decision.lineup, slot.eligible, decision.visitor, decision.context),
-                    *(decision.candidates, decision.experiment, decision.group_code),
-                    *(decision.rivals, slot.advertiser, outcome.charged_micros / MICROS, amount),
+                    *(place, slot.offer, propensity, slot.model_rate),
+                    *(slot.eligible, slot.advertiser, is_shuffled),
                 )
             )
-    columns = zip(*rows, strict=True) if rows else [()] * len(_COLUMNS)
-    return pl.DataFrame(dict(zip(_COLUMNS, map(list, columns), strict=True)), _COLUMNS)
+    shared = _table(drawn, decision_log.part_schema()).drop("placement", "slots")
+    return shared.select(pl.all().gather(owners)).hstack(_table(slots, pl.Schema(_SLOT_COLUMNS)))
+
+
+def with_rewards(
+    db: Transaction, placement: items.PlacementRow, rows: pl.DataFrame
+) -> pl.DataFrame:
+    """Add the outcomes so far, and drop the rows that still need confirming."""
+    times, earned = rows["time_us"].sort(), []
+    outcomes = decision_log.outcomes_of(db, placement.id, times[0], times[-1]) if len(rows) else {}
+    for (time_us, worker, place), own in outcomes.items():
+        amount, charge = own.amount_micros / MICROS, own.charged_micros / MICROS
+        reward, earned_us = float(own.clicked), own.clicked_us
+        if placement.settings.goal == "amount":
+            reward, earned_us = amount, own.rewarded_us
+        earned.append((time_us, worker, place + 1, reward, charge, amount, earned_us))
+    return (
+        rows.join(_table(earned, pl.Schema(_OUTCOME_COLUMNS)), ORDER, "left", maintain_order="left")
+        .filter((pl.col("needs_confirming") == 0) | pl.col("reward").is_not_null())
+        .with_columns(pl.col("reward", "charge", "amount", "earned_us").fill_null(0))
+    )
+
+
+def shown_candidates(rows: pl.DataFrame) -> list[Candidate]:
+    """Return each row's offer, with the values that its request gave it."""
+    shown: list[Candidate] = rows["offer"].to_list()
+    has_values = rows["candidates"].str.contains("{", literal=True)
+    for row, listed in zip(
+        has_values.arg_true(), rows["candidates"].filter(has_values), strict=True
+    ):
+        name = shown[row]
+        described = (own for own in msgspec.json.decode(listed) if isinstance(own, dict))
+        shown[row] = next((own for own in described if str(own[OFFER]) == name), name)
+    return shown
+
+
+def _table(rows: Sequence[tuple[Any, ...]], schema: pl.Schema) -> pl.DataFrame:
+    columns = zip(*rows, strict=True) if rows else [()] * len(schema)
+    return pl.DataFrame(dict(zip(schema, map(list, columns), strict=True)), schema)

@@ -1,7 +1,7 @@
 """How good a model is on logged rows, scored by the same path that serves."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 import numpy as np
@@ -10,9 +10,11 @@ import polars as pl
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.accuracy import auc
+from adgrove.features.descriptions import Description
 from adgrove.features.request import Drift
 from adgrove.runtime.arrays import Floats
 from adgrove.service.deciding.live_catalog import context_defaults
+from adgrove.service.learning.dataset import shown_candidates
 from adgrove.store.versions import CalibrationBin, Report, Segment
 
 _BINS = 10
@@ -27,14 +29,20 @@ def estimates(policy: Policy, rows: pl.DataFrame) -> Iterator[Floats]:
         yield policy.estimate_one(defaults | msgspec.json.decode(text), drift)[0]
 
 
-def predictions(policy: Policy, rows: pl.DataFrame) -> Floats:
-    """Predict the reward of each row's own offer."""
-    places = {offer: place for place, offer in enumerate(policy.offers)}
-    pairs = zip(estimates(policy, rows), rows["offer"], strict=True)
-    predicted = np.array([means[places[offer]] for means, offer in pairs])
+def predictions(
+    policy: Policy, rows: pl.DataFrame, attributes: Mapping[str, Description]
+) -> Floats:
+    """Predict the reward that each row's own candidate has earned by now."""
+    names, places = np.unique(rows["offer"].to_numpy(), return_inverse=True)
+    shelf, defaults = policy.shelf(), context_defaults(policy)
+    shelf.put_all(range(len(names)), names, map(attributes.get, names))
+    contexts = [defaults | msgspec.json.decode(text) for text in rows["context"]]
+    values = [[own] if isinstance(own, dict) else None for own in shown_candidates(rows)]
+    found = shelf.estimate(contexts, list(places[:, None]), values, Counter())
+    predicted = np.concatenate([mean for mean, _ in found]) * rows["exposure"].to_numpy()
     if not np.isfinite(predicted).all():
         raise AdgroveError("The model predicts values that are not numbers.")
-    return predicted
+    return np.asarray(predicted)
 
 
 def measured(predicted: Floats, rewards: Floats, goal: str) -> Report:

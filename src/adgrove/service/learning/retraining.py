@@ -2,29 +2,38 @@
 
 A candidate is fitted without some of the rows that came since the live model, and compared with it
 on those. If it passes, that very model goes live. The next training learns those rows too.
+
+A row counts as its exposure: its slot's weight, times the share of its outcomes that have had time
+to arrive.
 """
 
 import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from adgrove.engine.costs import Costs
-from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
+from adgrove.models.fitting import FEW_OFFERS
 from adgrove.service.deciding.live_catalog import serving_policy
 from adgrove.service.learning import quality
 from adgrove.service.learning.bursts import without_bursts
 from adgrove.service.learning.contexts import context_table
-from adgrove.service.learning.dataset import closed_rows
+from adgrove.service.learning.dataset import newest_rows, shown_candidates
+from adgrove.service.learning.delays import Delays
+from adgrove.service.learning.positions import learned_weights, weights_of
 from adgrove.service.lift import best_offer
 from adgrove.store import versions
-from adgrove.store.backend import Store, Transaction
+from adgrove.store.backend import Store, Transaction, rows_among
 from adgrove.store.catalog import comparisons, items
+from adgrove.store.catalog.settings import OfferSettings
+from adgrove.store.counters import counter
 from adgrove.store.log.records import to_us
+from adgrove.store.rollups.tally import EVENTS
 from adgrove.store.versions import Report
 
 _FEWEST_ROWS = 20
@@ -33,6 +42,8 @@ _MOST_HELD_OUT = 20_000
 _WORSE_ERRORS = 2.0  # In standard errors. A candidate this much worse is turned down.
 _BETTER_ERRORS = 1.0  # An upload is replaced only by a candidate this much better.
 _ROWS_TO_ADAPT = 500
+_LEAST_ARRIVED = 0.02  # A younger row would weigh too much if its outcome came.
+_MOST_UNSHOWN = 1_000  # Offers that a model's file lists, though it has no rows for them.
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,8 @@ class _Job:
     attributes: dict[str, dict[str, Any]]  # Of the offers that the model will know.
     rows: pl.DataFrame
     until_us: int  # The time of the newest row read, which may have been dropped.
+    read_us: int
+    weights: tuple[float, ...]  # The learned position weights.
     best_offer: comparisons.BestOffer | None
     live: Policy | None = None
     live_version: versions.Version | None = None
@@ -52,50 +65,49 @@ def retrain(store: Store, placement: str, now_s: float, is_requested: bool = Tru
     """
     with store.read() as db:
         job, last = _read(db, placement, now_s), versions.training(db, placement)
-    file, report = None, Report(verdict="Too few decisions have a closed click window to train on.")
-    if last.rows_used and not (is_requested or job.until_us > last.until_us):
-        return
-    if job.rows.height >= _FEWEST_ROWS:
+        events = counter(db, EVENTS, placement)
+    file, outcome = None, "There are too few decisions to train on."
+    if last.rows_used and not (
+        is_requested or job.until_us > last.until_us or events > last.events
+    ):
+        outcome = last.outcome
+    elif not (is_requested or (job.rows["reward"] != 0).any()):
+        outcome = "No decision has earned anything yet, so there is nothing to train on."
+    elif job.rows.height >= _FEWEST_ROWS:
         file, report = _train(job)
+        outcome = report.verdict
     with store.write("books") as db:
         now = items.placement(db, placement)
         if (now.model, now.experiment) != (job.row.model, job.row.experiment):
             return  # Someone uploaded, rolled back or changed the goal meanwhile.
         comparisons.note_best_offer(db, placement, now.experiment, job.best_offer)
+        if job.weights != now.learned_weights:
+            weights = msgspec.json.encode(job.weights).decode()
+            items.revise(db, "placements", "learned_weights = ?", "id = ?", weights, placement)
         if file:
-            version = versions.add(db, placement, "trained", report, file, to_us(now_s))
+            version = versions.add(db, placement, "trained", report, file, job.read_us)
             if report.accepted and not now.pinned:
                 versions.make_live(db, placement, version, pinned=False)
         state = versions.training(db, placement)._replace(
-            time_us=to_us(now_s), until_us=report.until_us, rows_used=report.rows
+            time_us=job.read_us, until_us=job.read_us, rows_used=job.rows.height, events=events
         )
-        versions.note_training(db, placement, state._replace(outcome=report.verdict))
-
-
-def at_first_position(rows: pl.DataFrame, goal: str) -> pl.DataFrame:
-    """Return rows whose mean reward is what the first slot would have earned.
-
-    An amount is divided by its slot's weight. Clicks must stay 0 or 1, so there some of the rows
-    without a click go instead: as many as the slot's weight accounts for.
-    """
-    weight, rate = pl.col("position_weight"), pl.col("rate").clip(0, 0.99)
-    if goal == "amount":
-        return rows.with_columns(pl.col("reward") / weight)
-    # A hash, so that each training keeps the same rows.
-    draw = pl.struct("time_us", "worker", "slot").hash() / 2.0**64
-    kept = weight * (1 - rate) / (1 - weight * rate)
-    return rows.filter((pl.col("reward") > 0) | (draw <= kept))
+        versions.note_training(db, placement, state._replace(outcome=outcome))
 
 
 def _read(db: Transaction, placement: str, now_s: float) -> _Job:
     row = items.placement(db, placement)
-    settings = row.settings
-    read = closed_rows(db, row, now_s, settings.training_window)
-    attributes = _attributes(db, placement, read["offer"])
-    rows = without_bursts(read.filter(pl.col("offer").is_in(list(attributes))))
+    delays = Delays.read(db, row, now_s)
+    read = _window(db, row, now_s, delays.settled_s)
+    rows = without_bursts(read)
+    row = row._replace(learned_weights=learned_weights(rows, row.learned_weights))
+    arrived = pl.Series(delays.share(rows, now_s))
+    rows = rows.with_columns(exposure=arrived * weights_of(rows, row.position_weights))
+    rows = rows.filter(arrived >= _LEAST_ARRIVED)
     until_us = read["time_us"][-1] if read.height else 0
-    best = best_offer.of_placement(db, row, read)
-    job = _Job(row, attributes, at_first_position(rows, settings.goal), until_us, best)
+    settled = read.filter(pl.col("time_us") <= to_us(now_s - delays.settled_s))
+    best = best_offer.of_placement(db, row, settled)
+    attributes = _attributes(db, placement, rows["offer"].unique().sort().to_list())
+    job = _Job(row, attributes, rows, until_us, to_us(now_s), row.learned_weights, best)
     if not row.model:
         return job
     try:
@@ -106,13 +118,25 @@ def _read(db: Transaction, placement: str, now_s: float) -> _Job:
     return replace(job, live=live, live_version=versions.find(db, placement, row.model))
 
 
-def _attributes(db: Transaction, placement: str, shown: pl.Series) -> dict[str, dict[str, Any]]:
-    """Describe each offer, and as many deleted ones as a policy has room for, the latest shown."""
-    offers = items.offers(db, "placement = ?", placement)
-    deleted = [offer.id for offer in offers if offer.deleted]
-    latest_first = shown.filter(shown.is_in(deleted)).reverse().unique(maintain_order=True)
-    kept = set(latest_first.head(MOST_OFFERS - len(offers) + len(deleted)))
-    return {o.id: o.settings.attributes or {} for o in offers if not o.deleted or o.id in kept}
+def _window(
+    db: Transaction, row: items.PlacementRow, now_s: float, settled_s: float
+) -> pl.DataFrame:
+    """Read the newest rows. If most are too young for the slow outcomes, half are older ones."""
+    most, settled_us = row.settings.training_window, to_us(now_s - settled_s)
+    rows = newest_rows(db, row, now_s, most)
+    if rows.height < most or rows["time_us"][most // 2] <= settled_us:
+        return rows
+    older = newest_rows(db, row, now_s - settled_s, most // 2)
+    return pl.concat([older, rows.filter(pl.col("time_us") > settled_us).tail(most - len(older))])
+
+
+def _attributes(db: Transaction, placement: str, shown: list[str]) -> dict[str, dict[str, Any]]:
+    """Describe the offers that were shown, deleted ones too, and some of the others."""
+    sql = "SELECT id, settings FROM offers WHERE placement = ? AND"
+    found = dict(db.rows(f"{sql} deleted = 0 ORDER BY id LIMIT ?", placement, _MOST_UNSHOWN))
+    found.update(rows_among(db, f"{sql} id IN", shown, placement))
+    decode = msgspec.json.Decoder(OfferSettings).decode
+    return {name: decode(settings).attributes or {} for name, settings in sorted(found.items())}
 
 
 def _held_out(rows: pl.DataFrame, learned_until_us: int) -> pl.Series:
@@ -129,25 +153,28 @@ def _held_out(rows: pl.DataFrame, learned_until_us: int) -> pl.Series:
 
 
 def _train(job: _Job) -> tuple[bytes, Report]:
-    rows, names = job.rows, list(job.attributes)
+    rows = job.rows
     contexts, notes = context_table(rows["context"])
     is_held = _held_out(rows, job.live_version.report.until_us if job.live_version else 0)
     test = rows.filter(is_held)
     policy = _fitted(job, rows.filter(~is_held), contexts.filter(~is_held))
     file = _adapted(job, policy, test.tail(_ROWS_TO_ADAPT)).to_bytes()
     policy = Policy.from_bytes(file, 1)  # What is checked is what workers will load.
-    predicted, rewards = quality.predictions(policy, test), test["reward"].to_numpy()
+    predicted, rewards = (
+        quality.predictions(policy, test, job.attributes),
+        test["reward"].to_numpy(),
+    )
     report = quality.measured(predicted, rewards, job.row.settings.goal)
     report.verdict = "The first model passed its check."
     if job.live and job.live_version:
-        previous = quality.predictions(serving_policy(job.live, names, job.row.settings), test)
+        previous = quality.predictions(job.live, test, job.attributes)
         report.previous_error = float(np.mean((previous - rewards) ** 2))
         excess = quality.excess_error(predicted, previous, rewards)
         report.accepted, report.verdict = _verdict(excess, job.live_version)
     report.model, report.predicts_clicks = job.row.settings.model, policy.model.are_clicks
-    report.rows, report.until_us = len(rows), job.until_us
+    report.rows, report.until_us, report.read_us = len(rows), job.until_us, job.read_us
     report.importance, report.notes = policy.importance, [*notes, *policy.schema.notes]
-    report.segments = quality.segments(policy, contexts)
+    report.segments = quality.segments(policy.with_offers(_most_shown(job)), contexts)
     return file, report
 
 
@@ -176,15 +203,22 @@ def _fitted(job: _Job, rows: pl.DataFrame, contexts: pl.DataFrame) -> Policy:
         window=settings.training_window,
         threads=1,
     )
-    policy.learn(contexts, rows["offer"], rows["reward"], rows["propensity"], in_order=True)
+    columns = (shown_candidates(rows), rows["reward"], rows["propensity"])
+    policy.learn(contexts, *columns, in_order=True, exposures=rows["exposure"])
     return policy
+
+
+def _most_shown(job: _Job) -> list[str]:
+    """Name the offers to compare across visitors, which a whole catalog would make slow."""
+    counts = job.rows.group_by("offer").len().sort("len", "offer", descending=True)
+    return sorted(counts["offer"].head(FEW_OFFERS))
 
 
 def _adapted(job: _Job, policy: Policy, rows: pl.DataFrame) -> Policy:
     """Move adaptive-softmax on from the live model, by how far the estimates have moved."""
     if job.live is None or policy.explorer.name != "adaptive-softmax":
         return policy
-    live = serving_policy(job.live, list(job.attributes), job.row.settings)
-    old, new = (quality.estimates(own, rows) for own in (live, policy))
+    live = serving_policy(job.live, names := _most_shown(job), job.row.settings)
+    old, new = (quality.estimates(own, rows) for own in (live, policy.with_offers(names)))
     explorer = live.explorer.adapted(np.array(list(old)), np.array(list(new)))
     return policy.with_offers(policy.offers, explorer)

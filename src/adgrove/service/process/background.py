@@ -1,4 +1,4 @@
-"""Background work: updating the reports, scheduling training, and archiving.
+"""Background work: updating the reports and the levels, scheduling training, and archiving.
 
 To fold is to add the journal's new entries to the rollups, the totals that reports read. To tidy is
 to archive old decisions and delete expired ones. The leader is the one node that does this work.
@@ -13,21 +13,24 @@ import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from typing import TYPE_CHECKING
 
 from adgrove.service.config import Config
+from adgrove.service.learning.schedule import is_due, last_training
 from adgrove.service.process.children import CONTEXT, become_child
 from adgrove.store import versions
-from adgrove.store.backend import Store, StoreUnavailable, Transaction
+from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.catalog import items
-from adgrove.store.log import decision_log
-from adgrove.store.log.records import US, to_us
+from adgrove.store.log.records import to_us
 from adgrove.store.maintenance import proven_time
 from adgrove.store.opening import Location
 from adgrove.store.rollups import tally
 
-FEWEST_NEW_DECISIONS = 50
+if TYPE_CHECKING:
+    from adgrove.service.learning.following import Follower
+
 FOLD_PAUSE_S = 0.002  # Between two steps of folding, so that decisions get the write lock.
-_NEW_SHARE = 0.01  # Training waits until the log has grown by this share.
+_FOLLOWING_SHARE, _LONGEST_REST_S = 0.05, 4.0  # Of one core.
 _STEP_S = 0.5
 _TIDY_S = 600
 _FIRST_TIDY_S = 10
@@ -42,11 +45,13 @@ class Background:
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._trainer: tuple[BaseProcess, Connection] | None = None
+        self._follower: Follower | None = None
         self._leads = False
         self._last_tidy_s = time.monotonic()
 
     def start(self) -> None:
         chores = [(self._fold, _STEP_S), (self._train, _STEP_S), (self._tidy, _FIRST_TIDY_S)]
+        chores.append((self._follow, _STEP_S))
         self._threads = [threading.Thread(target=self._repeat, args=chore) for chore in chores]
         for thread in self._threads:
             thread.start()
@@ -80,6 +85,17 @@ class Background:
         if self._leads:
             tally.fold(self._store, FOLD_PAUSE_S)
 
+    def _follow(self) -> None:
+        if not self._leads:
+            self._follower = None  # Another node now writes the levels.
+            return
+        from adgrove.service.learning.following import Follower  # Late, because it imports Polars.
+
+        self._follower, started_s = self._follower or Follower(self._store), time.thread_time()
+        self._follower.follow(self._store.now())
+        rest_s = (time.thread_time() - started_s) / _FOLLOWING_SHARE
+        self._stopping.wait(min(rest_s, _LONGEST_REST_S))
+
     def _tidy(self) -> None:
         started = time.monotonic()
         ran_s, self._last_tidy_s = started - self._last_tidy_s, started
@@ -104,7 +120,7 @@ class Background:
             if not self._store.leads():
                 return
             with self._store.write("books") as db:
-                started = _last_training(db, placement, now())._replace(time_us=to_us(now()))
+                started = last_training(db, placement, now())._replace(time_us=to_us(now()))
                 versions.note_training(db, placement, started._replace(requested=0))
             failure = self._run_trainer(placement, bool(started.requested))
             if self._stopping.is_set():
@@ -144,23 +160,6 @@ class Background:
         with self._store.write("books") as db:
             state = versions.training(db, placement)._replace(outcome=outcome)
             versions.note_training(db, placement, state)
-
-
-def _last_training(db: Transaction, placement: str, now_s: float) -> versions.Training:
-    """Forget the rows of one whose clock ran ahead, or no later row would count as new."""
-    last = versions.training(db, placement)
-    return last._replace(until_us=0, rows_used=0) if last.until_us > to_us(now_s) else last
-
-
-def is_due(db: Transaction, row: items.PlacementRow, now_s: float) -> bool:
-    last = _last_training(db, row.id, now_s)
-    if last.requested:
-        return True
-    if row.pinned or abs(now_s - last.time_us / US) < row.settings.retrain_interval_s:
-        return False
-    needed = max(FEWEST_NEW_DECISIONS, int(_NEW_SHARE * last.rows_used))
-    closed_us = decision_log.settled_us(now_s - row.settings.click_window_s)
-    return decision_log.count_between(db, row.id, last.until_us, closed_us, needed) >= needed
 
 
 def _serve_training(location: Location, pipe: Connection) -> None:

@@ -10,7 +10,9 @@ from adgrove.money import format_micros
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.billing import ledger
 from adgrove.store.billing.repeats import Clicker, LastClicks
-from adgrove.store.log.records import US, Decision, Key, Slot
+from adgrove.store.catalog import items
+from adgrove.store.log import decision_log
+from adgrove.store.log.records import US, Decision, Key, Slot, to_us
 from adgrove.store.refusals import Conflict
 from adgrove.store.rollups.journal import Event
 
@@ -41,7 +43,7 @@ class _ClickRow(NamedTuple):
 
 
 class _Open(NamedTuple):
-    """A slot whose click window is open."""
+    """A slot whose window is open."""
 
     decision: Decision
     shown: Slot
@@ -59,9 +61,10 @@ class _Open(NamedTuple):
         return None
 
 
-def _is_open(decision: Decision, now_us: int) -> bool:
+def _is_open(decision: Decision, now_us: int, window_us: int = 0) -> bool:
     """One that a wrong clock stamped far ahead is closed, or it would bill a day to come."""
-    return decision.time_us - SETBACK_S * US <= now_us < decision.closes_us
+    closes_us = max(decision.closes_us, decision.time_us + window_us)
+    return decision.time_us - SETBACK_S * US <= now_us < closes_us
 
 
 class Books:
@@ -84,11 +87,12 @@ class Books:
         for key, _ in slots:
             self._times[key.placement].add(key.time_us)
         found = map(Decision._make, self._read("decisions", ", ".join(Decision._fields)))
-        decisions = {(own.placement, own.time_us, own.worker): own for own in found}
+        self._decisions = {Key(own.placement, own.time_us, own.worker): own for own in found}
+        self._windows_us: dict[str, int] = {}  # For amounts, by placement.
         self._open = {
             (key, slot): _Open(decision, decision.shown[slot])
             for key, slot in slots
-            if (decision := decisions.get(key)) and _is_open(decision, now_us)
+            if (decision := self._decisions.get(key)) and _is_open(decision, now_us)
         }
         self._new_clicks: list[tuple[Any, ...]] = []
         self._new_outcomes: list[tuple[Any, ...]] = []
@@ -98,13 +102,13 @@ class Books:
     def click(self, key: Key, slot: int) -> Click:
         if (*key, slot) in self._clicked or (*key, slot, "repeat", "") in self._amounts:
             return Click("duplicate")
-        if (event := self._new_event(key, slot)) is None:
+        if (opened := self._open.get((key, slot))) is None:
             return Click("expired")
-        opened = self._open[key, slot]
+        event = self._new_event(opened)
         if clicker := opened.clicker(self._browsers.get((key, slot))):
             if self._last_clicks.is_repeat(clicker):
                 event.invalid = 1
-                self._add_outcome((*key, slot, "repeat", ""), 0)  # So that no retry is billed.
+                self._add_outcome((*key, slot, "repeat", ""), event)  # So that no retry is billed.
                 return Click("repeat")
             self._last_clicks.count(clicker)
         event.clicks, result, shown = 1, self._charge(opened, event), opened.shown
@@ -123,8 +127,8 @@ class Books:
 
     def invalid_click(self, key: Key, slot: int) -> None:
         """Count a visit by a robot. The visitor's own click can still follow."""
-        if event := self._new_event(key, slot):
-            event.invalid = 1
+        if opened := self._open.get((key, slot)):
+            self._new_event(opened).invalid = 1
 
     def reward(self, key: Key, slot: int, name: str, micros: int) -> Status:
         """`name` tells several rewards for one offer apart, such as two orders."""
@@ -167,22 +171,34 @@ class Books:
                     "id",
                 )
             return "duplicate"
-        if (event := self._new_event(key, slot)) is None:
+        opened = self._open.get((key, slot))
+        if opened is None and kind == "reward":
+            opened = self._open_for_amounts(key, slot)
+        if opened is None:
             return "expired"
+        event = self._new_event(opened)
         event.amount_micros, event.confirmed = micros, int(kind == "impression")
-        self._add_outcome(which, micros)
+        self._add_outcome(which, event)
         return "recorded"
 
-    def _add_outcome(self, which: tuple[Any, ...], micros: int) -> None:
-        self._amounts[which] = micros
-        self._new_outcomes.append((*which, micros, self._now_us))
-
-    def _new_event(self, key: Key, slot: int) -> Event | None:
-        """Return None if the click window has closed."""
-        if (key, slot) not in self._open:
+    def _open_for_amounts(self, key: Key, slot: int) -> _Open | None:
+        """The reward window is the placement's present one. It outlasts the move to the archive."""
+        if key.placement not in self._windows_us:
+            settings = items.placement(self._db, key.placement, even_deleted=True).settings
+            self._windows_us[key.placement] = to_us(settings.amount_window_s)
+        if self._now_us >= key.time_us + (window_us := self._windows_us[key.placement]):
             return None
-        decision, shown = self._open[key, slot]
-        self.events.append(Event.of(decision, shown.offer))
+        decision = self._decisions.get(key) or decision_log.find(self._db, key)
+        if decision and _is_open(decision, self._now_us, window_us):
+            return _Open(decision, decision.shown[slot])
+        return None
+
+    def _add_outcome(self, which: tuple[Any, ...], event: Event) -> None:
+        self._amounts[which] = event.amount_micros
+        self._new_outcomes.append((*which, event.amount_micros, self._now_us, event.offer))
+
+    def _new_event(self, opened: _Open) -> Event:
+        self.events.append(Event.of(opened.decision, opened.shown.offer))
         return self.events[-1]
 
     @cached_property

@@ -74,28 +74,30 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
         ModelSettings(settings.model)
     with about("explore"):
         explorer_of(settings)
-    reserve = _micros(settings.reserve, "reserve")
+    reserve, weights = _micros(settings.reserve, "reserve"), settings.position_weights
     with about("position_weights"):
-        auction_of(settings)
+        auction_of(settings, (1.0,) if weights is None else weights)
     if settings.goal == "amount" and items.has_paid_offers(db, name):
         raise Conflict(_PAID_NEEDS_CLICKS, "goal")
     if settings.goal == "amount" and items.has_valued_offers(db, name):
         raise Conflict(_VALUE_NEEDS_CLICKS, "goal")
     terms = comparisons.Terms.of(settings)
     experiment, salt, model, pinned, is_fresh = 1, 1, 0, False, True
+    learned: tuple[float, ...] = (1.0,)
     for old in items.placements(db, "id = ?", name):
         continues = not old.deleted and old.settings.goal == settings.goal
         is_fresh = not continues or comparisons.Terms.of(old.settings) != terms
         experiment = old.experiment + is_fresh
         # A step of a roll-out moves only the visitors who leave the holdout.
         salt = old.salt if continues and old.settings.control == settings.control else experiment
+        learned = learned if old.deleted else old.learned_weights
         model, pinned = (old.model, old.pinned) if continues else (0, False)
         if not continues or old.settings.model != settings.model:
             db.run("DELETE FROM trainings WHERE placement = ?", name)  # So that it trains anew.
     text = _text(structs.replace(settings, reserve=format_micros(reserve)))
     db.run("DELETE FROM placements WHERE id = ?", name)
     row = (name, count_up(db, REVISION), 0, text, experiment, model, int(pinned), salt)
-    db.insert("placements", [row])
+    db.insert("placements", [(*row, msgspec.json.encode(learned).decode())])
     if is_fresh:
         comparisons.begin(db, name, experiment, terms)
 
@@ -189,8 +191,8 @@ def explorer_of(settings: PlacementSettings) -> Explorer:
     return Explorer(settings.explore, settings.epsilon, settings.temperature, settings.floor)
 
 
-def auction_of(settings: PlacementSettings) -> Auction:
-    return Auction(settings.position_weights, settings.pricing, to_micros(settings.reserve))
+def auction_of(settings: PlacementSettings, position_weights: tuple[float, ...]) -> Auction:
+    return Auction(position_weights, settings.pricing, to_micros(settings.reserve))
 
 
 def could_be_id(name: str) -> bool:

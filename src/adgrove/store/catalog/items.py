@@ -35,6 +35,11 @@ class PlacementRow(NamedTuple):
     model: int  # The live version, or 0 before the first.
     pinned: bool
     salt: int  # The control group is drawn again when this changes.
+    learned_weights: tuple[float, ...]  # Of the slots, as of the last training.
+
+    @property
+    def position_weights(self) -> tuple[float, ...]:
+        return self.settings.position_weights or self.learned_weights
 
 
 class OfferRow(NamedTuple):
@@ -65,7 +70,7 @@ def advertisers(db: Transaction, where: str = "deleted = 0", *values: Any) -> li
 
 
 def placements(db: Transaction, where: str = "deleted = 0", *values: Any) -> list[PlacementRow]:
-    columns = "id, deleted, settings, experiment, model, pinned, salt"
+    columns = "id, deleted, settings, experiment, model, pinned, salt, learned_weights"
     rows = db.rows(f"SELECT {columns} FROM placements WHERE {where} ORDER BY id", *values)
     return [
         PlacementRow(
@@ -76,8 +81,9 @@ def placements(db: Transaction, where: str = "deleted = 0", *values: Any) -> lis
             model,
             bool(pinned),
             salt,
+            json.decode(weights, type=tuple[float, ...]),
         )
-        for name, deleted, settings, experiment, model, pinned, salt in rows
+        for name, deleted, settings, experiment, model, pinned, salt, weights in rows
     ]
 
 

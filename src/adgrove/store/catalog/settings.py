@@ -34,14 +34,20 @@ class PlacementSettings(Struct, frozen=True, forbid_unknown_fields=True):
     control: Share = 0.05
     holdout: Share = 0.1
     click_window_s: Annotated[float, Meta(gt=0, le=90 * DAY_S)] = 1800
+    reward_window_s: Annotated[float, Meta(gt=0, le=90 * DAY_S)] = 7 * DAY_S
     repeat_window_s: Annotated[float, Meta(ge=0, le=LONGEST_REPEAT_WINDOW_S)] = 1800
-    retrain_interval_s: Annotated[float, Meta(gt=0, le=365 * DAY_S)] = 300
+    retrain_interval_s: Annotated[float, Meta(gt=0, le=365 * DAY_S)] | None = None
     training_window: Annotated[int, Meta(ge=100, le=100_000_000)] = 250_000
     confirm_shown: bool = False
-    position_weights: Annotated[tuple[float, ...], Meta(max_length=100)] = (1.0,)
+    position_weights: Annotated[tuple[float, ...], Meta(max_length=100)] | None = None
     pricing: Literal["bid", "second"] = "bid"
     reserve: Money = "0.00"
     paused: bool = False
+
+    @property
+    def amount_window_s(self) -> float:
+        """How long amounts are taken, which is never less than clicks are."""
+        return max(self.reward_window_s, self.click_window_s)
 
 
 class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -27,6 +27,8 @@ class Outcome:
     confirmed: bool = False
     charged_micros: int = 0
     amount_micros: int = 0
+    clicked_us: int = 0
+    rewarded_us: int = 0  # When the last amount came, other than a refund.
 
 
 Outcomes: TypeAlias = dict[tuple[int, int, int], Outcome]  # By time, worker and slot.
@@ -53,20 +55,32 @@ def settled_us(now_s: float) -> int:
     return to_us(now_s - _COMMIT_S)
 
 
-def closed(db: Transaction, placement: str, now_us: int) -> Iterator[list[Decision]]:
-    """Yield batches of the decisions whose click window has closed, the newest first."""
+def newest_first(
+    db: Transaction, placement: str, until_us: int, after_us: int = 0
+) -> Iterator[list[Decision]]:
+    """Yield batches of the decisions in a span of time."""
     before = (END_OF_TIME_US, 0)
     sql = (
         f"{DECISIONS} WHERE placement = ? AND (time_us, worker) < (?, ?) AND time_us <= ? "
-        "AND closes_us <= ? ORDER BY time_us DESC, worker DESC LIMIT ?"
+        "AND time_us > ? ORDER BY time_us DESC, worker DESC LIMIT ?"
     )
     while rows := db.rows(
-        sql, placement, *before, min(before[0], now_us), now_us, _DECISIONS_AT_ONCE
+        sql, placement, *before, min(before[0], until_us), after_us, _DECISIONS_AT_ONCE
     ):
         yield list(map(Decision._make, rows))
         before = rows[-1][:2]
-    for part in reversed(parts(db, placement)):
-        yield list(map(Decision._make, load_part(db, part).reverse().iter_rows()))
+    sql = (
+        "SELECT placement, first_us, worker FROM archive WHERE placement = ? "
+        "AND first_us BETWEEN ? AND ? AND last_us > ? ORDER BY first_us DESC"
+    )
+    for part in db.rows(sql, placement, after_us - DAY_US, until_us, after_us):
+        decisions = map(Decision._make, load_part(db, part).reverse().iter_rows())
+        yield [own for own in decisions if after_us < own.time_us <= until_us]
+
+
+def newest_us(db: Transaction, placement: str) -> int:
+    """Return the time of the newest decision that is not archived, or 0."""
+    return int(db.one("SELECT max(time_us) FROM decisions WHERE placement = ?", placement)[0] or 0)
 
 
 def count_between(db: Transaction, placement: str, after_us: int, until_us: int, most: int) -> int:
@@ -78,20 +92,21 @@ def count_between(db: Transaction, placement: str, after_us: int, until_us: int,
     return int(recent + db.one(sql, placement, after_us)[0])
 
 
-def outcomes_of(db: Transaction, decisions: Sequence[Decision]) -> Outcomes:
-    """The decisions must be of one placement."""
-    times = [decision.time_us for decision in decisions]
-    span = (decisions[0].placement, min(times), max(times))
+def outcomes_of(db: Transaction, placement: str, first_us: int, last_us: int) -> Outcomes:
+    """Return those of the decisions in this span of time."""
+    span = (placement, first_us, last_us)
     where = "WHERE placement = ? AND time_us BETWEEN ? AND ?"
     found: Outcomes = defaultdict(Outcome)
-    sql = f"SELECT time_us, worker, slot, charged_micros FROM clicks {where}"
+    sql = f"SELECT time_us, worker, slot, charged_micros, received_us FROM clicks {where}"
     for row in db.rows(sql, *span):
-        found[row[:3]] = Outcome(clicked=True, charged_micros=row[3])
-    sql = f"SELECT time_us, worker, slot, kind, amount_micros FROM outcomes {where}"
+        found[row[:3]] = Outcome(clicked=True, charged_micros=row[3], clicked_us=row[4])
+    sql = f"SELECT time_us, worker, slot, kind, amount_micros, received_us FROM outcomes {where}"
     for row in db.rows(sql, *span):
         outcome = found[row[:3]]
         outcome.confirmed |= row[3] == "impression"
         outcome.amount_micros += row[4]
+        if row[4] > 0:
+            outcome.rewarded_us = max(outcome.rewarded_us, row[5])
     return dict(found)
 
 

@@ -45,6 +45,7 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     # The probability over the personalized and control groups together. Older formats lack it.
     propensity: float | None = None
     keyword: str | None = None  # The one that gave the bid, as it is written in the offer's `bids`.
+    model_rate: float | None = None  # The rate before the offer's level corrected it.
 
 
 _SLOTS = msgspec.json.Decoder(list[Slot])

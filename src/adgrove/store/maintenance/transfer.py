@@ -112,6 +112,6 @@ def _cleaned(table: str, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
             counts[placement, model, storable(variable), kind] += value
         yield [(*key, value) for key, value in counts.items()]
     elif table == "trainings":
-        yield from ([(*row[:-1], storable(row[-1])) for row in rows] for rows in batches)
+        yield from ([(*row[:-2], storable(row[-2]), row[-1]) for row in rows] for rows in batches)
     else:
         yield from batches

@@ -15,6 +15,7 @@ from adgrove.store.visitors import visits
 
 SPANS_S = (10, 3600, DAY_S)
 SPEND_SPAN_S = 60
+EVENTS = "events"  # A counter of each placement's clicks and amounts.
 ALL_OFFERS = ""  # In `traffic`, this offer's `shown` counts decisions, and the rest sum all offers.
 TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", "billed_micros", "waived_micros")
 
@@ -88,6 +89,8 @@ class _Tally:
         if event.advertiser is not None:
             start_s = event.received_us // US // SPEND_SPAN_S * SPEND_SPAN_S
             _add(self.spend[event.advertiser, event.date, start_s], (1, *money))
+        if event.clicks or event.amount_micros:
+            self.counters[EVENTS, event.placement][0] += 1
         self.lift.add_event(event)
 
     def _add_traffic(

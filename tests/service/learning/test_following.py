@@ -1,0 +1,162 @@
+"""The service at its defaults, on simulated visitors and the test's clock."""
+
+import heapq
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from adgrove.service.learning.retraining import retrain
+from adgrove.service.learning.schedule import is_due
+from adgrove.store.catalog import items
+
+FOUR = {"a": 0.03, "b": 0.03, "best": 0.11, "c": 0.03}
+
+
+class Traffic:
+    """`outcome(offer, slot, rng)` gives a delay and an amount (0 for a click), or nothing."""
+
+    def __init__(self, site, outcome, trains=True, seed=0):
+        self.site, self.outcome, self.trains = site, outcome, trains
+        self.rng, self.coming = np.random.default_rng(seed), []
+
+    def run(self, steps, step_s, visitors, **request):
+        """Return each offer's share of the first slot."""
+        site, shown = self.site, Counter()
+        for _ in range(steps):
+            for answer in site.post_all("decisions", [{"placement": "p", **request}] * visitors):
+                shown[answer["offers"][0]["offer"]] += 1
+                for slot, offer in enumerate(answer["offers"]):
+                    if found := self.outcome(offer["offer"], slot, self.rng):
+                        due_s = site.clock() + found[0]
+                        heapq.heappush(self.coming, (due_s, offer["token"], found[1]))
+            self._pass(step_s)
+        return Counter({offer: count / shown.total() for offer, count in shown.items()})
+
+    def _pass(self, seconds):
+        site, end_s = self.site, self.site.clock() + seconds
+        while self.coming and self.coming[0][0] < end_s:
+            site.clock.now_s, due = self.coming[0][0], []
+            while self.coming and self.coming[0][0] <= site.clock():
+                due.append(heapq.heappop(self.coming))
+            site.post_all("clicks", [{"token": token} for _, token, paid in due if not paid])
+            site.post_all("rewards", [{"token": t, "amount": paid} for _, t, paid in due if paid])
+        site.follow(end_s - site.clock())
+        with site.store.read() as db:
+            is_time = self.trains and is_due(db, items.placement(db, "p"), site.clock())
+        if is_time:
+            retrain(site.store, "p", site.clock(), is_requested=False)
+            site.follow(0)
+
+
+def clicks(rates, weights=(1,)):
+    return lambda offer, slot, rng: rng.random() < rates[offer] * weights[slot] and (1, 0)
+
+
+def rates_of(site):
+    return {offer: own["rate"] for offer, own in site.decide(explain=True)["explain"].items()}
+
+
+@pytest.mark.parametrize("trains", [True, False], ids=["with models", "by levels alone"])
+def test_the_best_of_four_wins_within_a_minute_and_a_new_dud_fades(site, trains):
+    site.place(list(FOUR))
+    traffic = Traffic(site, clicks(FOUR | {"dud": 0.005}), trains)
+    traffic.run(12, 4, 200)
+    assert traffic.run(2, 4, 200)["best"] > 0.8
+    assert rates_of(site)["best"] == pytest.approx(0.11, abs=0.02)
+    site.ok("PUT", "placements/p/offers/dud", {})
+    assert traffic.run(1, 2, 100)["dud"] > 0.1
+    traffic.run(4, 4, 200)
+    assert traffic.run(2, 4, 200)["dud"] < 0.06
+    assert bool(site.ok("GET", "placements/p/models")["live"]) == trains
+
+
+def test_an_offer_that_stops_working_is_dropped_on_every_worker_with_no_training(site, new_site):
+    site.place("ab")
+    rates = {"a": 0.4, "b": 0.1}
+    traffic = Traffic(site, clicks(rates), trains=False)
+    traffic.run(1, 10, 2000)
+    site.train()
+    assert traffic.run(1, 4, 200)["a"] > 0.9
+    rates["a"] = 0
+    traffic.run(5, 4, 200)
+    for worker in (site, new_site(1)):
+        assert worker.decide(explain=True)["explain"]["b"]["probability"] > 0.9
+
+
+def test_what_the_model_has_learned_is_not_counted_again(site):
+    site.place("ab")
+    Traffic(site, clicks({"a": 0.3, "b": 0.1}), trains=False).run(1, 10, 400)
+    site.train()
+    learned = rates_of(site)
+    site.follow()
+    assert rates_of(site) == pytest.approx(learned, rel=0.01)
+
+
+def test_a_level_outlasts_a_change_to_its_offer(site):
+    site.place("ab")
+    Traffic(site, clicks({"a": 0.3, "b": 0.05}), trains=False).run(1, 10, 400)
+    before = rates_of(site)
+    assert before["a"] > 3 * before["b"]
+    for turn in range(110):  # So many that the worker starts a new book.
+        site.ok("PUT", "placements/p/offers/a", {"payload": turn})
+        assert rates_of(site) == before
+
+
+@pytest.mark.parametrize("visitor", ["eager", None])
+def test_one_visitor_does_not_move_a_level(site, visitor):
+    site.place("ab")
+    rng = np.random.default_rng(0)
+    requests = [{"visitor": f"v{n}", "context": {"n": n % 7}} for n in range(600)]
+    site.visit(requests, lambda _, offer, slot: {"a": 0.15, "b": 0.03}[offer], rng)
+    site.follow()
+    site.visit([{"visitor": visitor, "eligible": ["b"]}] * 200, lambda *_: 1, rng)
+    site.follow()
+    rates = rates_of(site)
+    assert rates["b"] < 0.07 < rates["a"]
+
+
+def sofa(delay_s):
+    def outcome(offer, slot, rng):
+        if offer == "sofa":
+            return rng.random() < 0.05 and (delay_s(rng), 400)
+        return rng.random() < 0.2 and (0.5, 10)
+
+    return outcome
+
+
+def test_the_sofa_wins_though_its_orders_come_late(site):
+    site.place(["sofa", "impulse"], goal="amount", click_window_s=5)
+    traffic = Traffic(site, sofa(lambda rng: 20))
+    traffic.run(15, 4, 200)
+    assert traffic.run(5, 4, 200)["sofa"] > 0.9
+    assert rates_of(site) == pytest.approx({"sofa": 20, "impulse": 2}, rel=0.3)
+
+
+def test_the_sofa_wins_over_days_with_delays_of_hours(site):
+    site.place(["sofa", "impulse"], goal="amount")
+    traffic = Traffic(site, sofa(lambda rng: 6 * 3600 * rng.lognormal(0, 0.7)))
+    traffic.run(18, 2 * 3600, 150)
+    assert traffic.run(6, 2 * 3600, 150)["sofa"] > 0.9
+    assert rates_of(site)["sofa"] == pytest.approx(20, rel=0.25)
+
+
+def test_heavy_traffic_does_not_crowd_slow_orders_out_of_training(site):
+    site.place(["sofa", "impulse"], goal="amount", explore="random", training_window=1000)
+    Traffic(site, sofa(lambda rng: 3600), trains=False).run(8, 900, 400)
+    retrain(site.store, "p", site.clock())
+    site.wait(0)
+    assert rates_of(site)["sofa"] == pytest.approx(20, rel=0.5)
+
+
+def test_three_slots_are_learned_with_their_weights(site):
+    rates, weights = {"a": 0.2, "b": 0.17, "c": 0.14}, (1, 0.5, 0.35)
+    site.place(list(rates), control=0.5)
+    Traffic(site, clicks(rates, weights)).run(4, 60, 1500, slots=3)
+    learned = site.ok("GET", "placements/p/stats")["position_weights"]
+    assert learned == pytest.approx(weights, abs=0.06)
+    assert rates_of(site) == pytest.approx(rates, abs=0.025)
+    logged = site.ok("GET", f"decisions/{site.decide(slots=3)['id']}")["offers"]
+    assert [offer["position_weight"] for offer in logged] == learned
+    site.place(list(rates), position_weights=[1])
+    assert site.ok("GET", "placements/p/stats")["position_weights"] == [1]
