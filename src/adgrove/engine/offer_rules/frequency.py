@@ -1,9 +1,9 @@
 """How often one visitor may see an offer: its cap, and what stops it for good."""
 
-from collections import defaultdict
 from typing import Literal, NamedTuple, TypeAlias
 
 StopCause: TypeAlias = Literal["click", "purchase"]
+Showing: TypeAlias = tuple[int, int]  # Its time, and the worker that made it.
 
 
 class Cap(NamedTuple):
@@ -12,19 +12,22 @@ class Cap(NamedTuple):
     most: int
     per_us: int
 
-    def is_reached(self, showings: "Showings", now_us: int) -> bool:
+    def is_reached(self, showings: set[Showing], now_us: int) -> bool:
         # `abs`, so that a showing stamped by a clock that ran ahead does not count for ever.
         return len(showings) >= self.most and self.most <= sum(
             abs(now_us - time_us) < self.per_us for time_us, _ in showings
         )
 
 
-Showings: TypeAlias = set[tuple[int, int]]  # The time of each, and the worker that made it.
-
-
 class History:
     """What a placement's rules need to know of one visitor."""
 
     def __init__(self) -> None:
-        self.showings: defaultdict[str, Showings] = defaultdict(set)  # Of capped offers.
+        self.showings: dict[str, set[Showing]] = {}  # By capped offer.
         self.stops: set[tuple[str, StopCause]] = set()  # Each offer, and what the visitor did.
+
+    def add(self, offer: str, showing: Showing, cap: Cap) -> None:
+        showings = self.showings.setdefault(offer, set())
+        if len(showings) > 2 * cap.most:  # Only the latest can matter.
+            showings.difference_update(sorted(showings)[: -cap.most])
+        showings.add(showing)

@@ -1,40 +1,98 @@
-"""Each visitor's history in a placement: only what its rules need to know of them."""
+"""Each visitor's history in a placement: only what its rules need to know of them.
+
+`showings` has each time that a capped offer was shown, and `sticky_decisions` the decision that is
+being repeated. Both are written in the decision's own commit. A showing is a row of its own, so
+workers never overwrite each other's. `stops` has the clicks and purchases that ended an offer.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import msgspec
-
-from adgrove.store.backend import Transaction, rows_among
+from adgrove.engine.offer_rules.frequency import StopCause
+from adgrove.store.backend import Store, Transaction, rows_among
 from adgrove.store.catalog import items
+from adgrove.store.catalog.rule_terms import IN_FORCE
+from adgrove.store.log import decision_log
+from adgrove.store.log.records import Decision, Key, to_us
 from adgrove.store.visitors.visits import Visit
 
-_SHOWN, _STICKY, _CLICK, _PURCHASE = range(4)  # A row's `kind`.
+_TABLES = ("showings", "stops", "sticky_decisions")
+_ROWS_AT_ONCE = 2_000
+_LAST_VISITOR = b"\xff" * 17  # After every hash.
 
 
-class _Stopping(msgspec.Struct):
-    """The one field of an offer's settings that matters here."""
+class Needs(NamedTuple):
+    """Which tables a placement's rules read."""
 
-    stop_after: str | None = None
+    showings: bool
+    stops: bool
+    sticky: bool
 
 
-def note_stops(
-    db: Transaction, cause: Literal["click", "purchase"], acts: Iterable[tuple[str, bytes, str]]
-) -> None:
+class Sticky(NamedTuple):
+    decision: Decision
+    slots: int  # As many as were asked for.
+
+
+class Stored(NamedTuple):
+    showings: list[tuple[bytes, str, int, int]]  # The visitor, the offer, the time and the worker.
+    stops: list[tuple[bytes, str, StopCause]]
+    sticky: list[Sticky]
+
+
+@dataclass
+class News:
+    """What some decisions add to their visitors' histories."""
+
+    showings: list[tuple[Any, ...]] = field(default_factory=list)
+    sticky: dict[tuple[str, bytes | None], Sticky] = field(default_factory=dict)
+    closes_us: dict[Key, int] = field(default_factory=dict)  # Of decisions that were repeated.
+
+    def save(self, db: Transaction) -> None:
+        """Rows that two workers may both change go in order, so that they cannot deadlock."""
+        db.insert("showings", self.showings)
+        rows = [
+            (*whose, own.decision.time_us, own.decision.worker, own.slots)
+            for whose, own in self.sticky.items()
+        ]
+        replaced = "time_us = excluded.time_us, worker = excluded.worker, slots = excluded.slots"
+        db.insert("sticky_decisions", sorted(rows), f"(placement, visitor) DO UPDATE SET {replaced}")
+        sql = f"UPDATE decisions SET closes_us = ? WHERE {decision_log.KEY} AND closes_us < ?"
+        for key, closes_us in sorted(self.closes_us.items()):
+            db.run(sql, closes_us, *key, closes_us)
+
+
+def read(db: Transaction, placement: str, visitors: Sequence[bytes], needs: Needs) -> Stored:
+    def rows(columns: str, table: str, is_needed: bool) -> list[Any]:
+        sql = f"SELECT {columns} FROM {table} WHERE placement = ? AND visitor IN"
+        return list(rows_among(db, sql, visitors, placement)) if is_needed else []
+
+    sticky = rows("time_us, worker, slots", "sticky_decisions", needs.sticky)
+    slots = {(time_us, worker): count for time_us, worker, count in sticky}
+    sql = f"{decision_log.DECISIONS} WHERE placement = ? AND time_us IN"
+    logged = map(Decision._make, rows_among(db, sql, [time_us for time_us, _ in slots], placement))
+    return Stored(
+        rows("visitor, offer, time_us, worker", "showings", needs.showings),
+        rows("visitor, offer, cause", "stops", needs.stops),
+        [Sticky(own, count) for own in logged if (count := slots.get((own.time_us, own.worker)))],
+    )
+
+
+def note_stops(db: Transaction, cause: StopCause, acts: Iterable[tuple[str, bytes, str]]) -> None:
     """Each act is a placement, a visitor and an offer. Only those that stop the offer are kept."""
     visitors: defaultdict[str, defaultdict[str, set[bytes]]] = defaultdict(lambda: defaultdict(set))
     for placement, visitor, offer in acts:
         visitors[placement][offer].add(visitor)
-    sql = "SELECT id, settings FROM offers WHERE placement = ? AND deleted = 0 AND id IN"
+    sql = f"SELECT offer FROM {IN_FORCE} AND placement = ? AND stop_after = ? AND offer IN"
     rows = [
-        (placement, visitor, _CLICK if cause == "click" else _PURCHASE, offer, 0, 0)
+        (placement, visitor, offer, cause)
         for placement, by_offer in visitors.items()
-        for offer, settings in rows_among(db, sql, list(by_offer), placement)
-        if msgspec.json.decode(settings, type=_Stopping).stop_after == cause
+        for (offer,) in rows_among(db, sql, list(by_offer), placement, cause)
         for visitor in by_offer[offer]
     ]
-    db.insert("history", rows, "DO NOTHING")
+    db.insert("stops", rows, "DO NOTHING")
 
 
 def note_purchase(
@@ -50,4 +108,30 @@ def note_purchase(
 
 def erase(db: Transaction, visitor: bytes) -> None:
     for placement in items.every_placement_id(db):
-        db.run("DELETE FROM history WHERE placement = ? AND visitor = ?", placement, visitor)
+        for table in _TABLES:
+            db.run(f"DELETE FROM {table} WHERE placement = ? AND visitor = ?", placement, visitor)
+
+
+def prune(store: Store, placement: items.PlacementRow, now_us: int) -> Iterator[None]:
+    """Delete what none of the placement's present rules needs, and yield after each step."""
+    rule = f"NOT EXISTS (SELECT 1 FROM {IN_FORCE} AND placement = own.placement AND offer = own.offer"
+    sticky_us = 0 if placement.deleted else to_us(placement.settings.sticky_s)
+    unneeded = [
+        (f"{rule} AND own.time_us + cap_us > ?)", now_us),
+        (f"{rule} AND stop_after = own.cause)",),
+        ("time_us < ?", now_us - sticky_us),
+    ]
+    for table, (test, *values) in zip(_TABLES, unneeded, strict=True):
+        span = f"FROM {table} AS own WHERE placement = ? AND visitor > ? AND visitor <= ?"
+        after = b""
+        while after < _LAST_VISITOR:
+            with store.read() as db:
+                sql = f"SELECT visitor {span} ORDER BY visitor LIMIT 1 OFFSET {_ROWS_AT_ONCE}"
+                (last,) = db.one(sql, placement.id, after, _LAST_VISITOR) or (_LAST_VISITOR,)
+                step = (placement.id, after, last, *values)
+                is_due = db.one(f"SELECT 1 {span} AND {test} LIMIT 1", *step)
+            if is_due:
+                with store.write("archive") as db:
+                    db.run(f"DELETE {span} AND {test}", *step)
+            after = last
+            yield

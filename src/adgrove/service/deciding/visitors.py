@@ -1,0 +1,71 @@
+"""The visitors whose requests are on their way through this worker, with their histories.
+
+A request holds its `Visitor` from before the store is read until its decision is committed, and
+requests that overlap hold the same one. So each of this worker's showings is either in that object
+or was committed before the read, and caps are exact. Between requests, nothing is kept in memory.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from adgrove.engine.offer_rules.frequency import History
+from adgrove.service.deciding.live_catalog import LivePlacement
+from adgrove.store.backend import Store
+from adgrove.store.visitors import histories
+from adgrove.store.visitors.histories import Needs, Sticky, Stored
+
+
+@dataclass
+class Repeatable:
+    sticky: Sticky
+    is_lost: bool = False  # Its commit failed.
+
+
+class Visitor(History):
+    last: Repeatable | None = None  # In a placement with `sticky_s`.
+
+
+class Visitors:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._held: WeakValueDictionary[tuple[str, bytes], Visitor] = WeakValueDictionary()
+
+    def hold(self, placement: str, hashed: bytes) -> Visitor:
+        return self._held.setdefault((placement, hashed), Visitor())
+
+    async def read(self, held: Iterable[tuple[LivePlacement, bytes, Visitor]]) -> None:
+        """Add what the store has to these visitors' histories, with one query for each table."""
+        groups: defaultdict[LivePlacement, dict[bytes, Visitor]] = defaultdict(dict)
+        for live, hashed, visitor in held:
+            groups[live][hashed] = visitor
+        wanted = [(live.row.id, list(own), needs_of(live)) for live, own in groups.items()]
+        if self._store.has_one_writer:  # A local file answers sooner than a thread would start.
+            found = self._read(wanted)
+        else:
+            found = await asyncio.to_thread(self._read, wanted)
+        for visitors, stored in zip(groups.values(), found, strict=True):
+            _merge(visitors, stored)
+
+    def _read(self, wanted: list[tuple[str, list[bytes], Needs]]) -> list[Stored]:
+        with self._store.read() as db:
+            return [histories.read(db, *own) for own in wanted]
+
+
+def needs_of(live: LivePlacement) -> Needs:
+    book = live.market.book
+    return Needs(book.has_caps, book.has_stops, live.row.settings.sticky_s > 0)
+
+
+def _merge(visitors: dict[bytes, Visitor], stored: Stored) -> None:
+    for hashed, offer, time_us, worker in stored.showings:
+        visitors[hashed].showings.setdefault(offer, set()).add((time_us, worker))
+    for hashed, offer, cause in stored.stops:
+        visitors[hashed].stops.add((offer, cause))
+    for sticky in stored.sticky:
+        if visitor := visitors.get(sticky.decision.visitor or b""):  # Unless it is being erased.
+            last = visitor.last
+            if not last or last.is_lost or last.sticky.decision.time_us < sticky.decision.time_us:
+                visitor.last = Repeatable(sticky)
