@@ -8,9 +8,11 @@ import numpy as np
 from msgspec import Struct
 
 from adgrove.budgets.keywords.index import NO_MATCHES, Matches
+from adgrove.engine.offer_rules.frequency import History
 from adgrove.runtime.arrays import Bools, Floats, Ints
 
 QUERY = "query"  # The context's name for the query, by which click rates are learned.
+NO_TESTS = np.empty(0, np.int32)
 
 Values: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -22,6 +24,7 @@ class Request(Struct, gc=False):
     eligible: Sequence[str] | None = None  # None means every offer.
     values: Values | None = None  # What holds for each of `eligible` in this request alone.
     visitor: bytes | None = None  # A keyed hash of the visitor's id.
+    history: History | None = None  # The visitor's, where a rule needs it.
     control: bool = False  # Draw evenly, or by the bids alone.
     control_share: float = 0.0  # The chance that `control` was set.
     baseline: Sequence[str] = ()  # What the site's own rule would show, one offer for each slot.
@@ -41,6 +44,7 @@ class Candidates(Struct, gc=False):
     reasons: Ints  # Each one's `Reason`, which filters and draws set.
     values: Values | None = None
     matches: Matches = NO_MATCHES  # Of the query, for the whole book.
+    passed_tests: Ints = NO_TESTS  # Of the book's conditions, those that the context passes.
     mean: Floats = np.empty(0)  # The expected reward, once it is estimated.
     spread: Floats = np.empty(0)  # Its uncertainty.
     model_mean: Floats = np.empty(0)  # The mean before the offer's level corrected it.

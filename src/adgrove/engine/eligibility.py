@@ -27,6 +27,11 @@ class Reason(IntEnum):
     NOT_STARTED = auto()
     ENDED = auto()
     NOT_ELIGIBLE = auto()
+    CONDITION_NOT_MET = auto()
+    NO_VISITOR_ID = auto()
+    STOPPED_AFTER_CLICK = auto()
+    STOPPED_AFTER_PURCHASE = auto()
+    CAP_REACHED = auto()
     NEGATIVE_KEYWORD = auto()
     NO_BID = auto()
     BELOW_RESERVE = auto()
@@ -38,6 +43,7 @@ class Reason(IntEnum):
     OUTBID = auto()
     BEHIND_PAID_OFFERS = auto()
     HELD_OUT = auto()
+    STICKY = auto()
     SHOWN = auto()
 
 
@@ -48,6 +54,11 @@ WORDS = {
     Reason.NOT_STARTED: "Not started yet",
     Reason.ENDED: "Ended",
     Reason.NOT_ELIGIBLE: "Not eligible",
+    Reason.CONDITION_NOT_MET: "The context does not meet its condition",
+    Reason.NO_VISITOR_ID: "Its cap or stop needs a visitor id",
+    Reason.STOPPED_AFTER_CLICK: "The visitor has clicked it",
+    Reason.STOPPED_AFTER_PURCHASE: "The visitor has made a purchase",
+    Reason.CAP_REACHED: "The visitor has seen it as often as its cap allows",
     Reason.NEGATIVE_KEYWORD: "The query has one of its negative keywords",
     Reason.NO_BID: "No bid on this query",
     Reason.BELOW_RESERVE: "Its bid is below the reserve",
@@ -59,8 +70,10 @@ WORDS = {
     Reason.OUTBID: "Outbid at any plausible click rate",
     Reason.BEHIND_PAID_OFFERS: "Offers with a bid or a value come first",
     Reason.HELD_OUT: "The visitor gets the baseline",
+    Reason.STICKY: "The visitor's last offer is repeated",
     Reason.SHOWN: "Shown",
 }
+_STOPPED = {"click": Reason.STOPPED_AFTER_CLICK, "purchase": Reason.STOPPED_AFTER_PURCHASE}
 
 
 class Filter(NamedTuple):
@@ -69,6 +82,7 @@ class Filter(NamedTuple):
     # Whether the draw just before may change its answer. If not, it runs ahead of the model, which
     # then skips whatever it ruled out.
     follows_draws: bool = False
+    is_personal: bool = False  # Whether it says nothing of an offer until there is a visitor.
 
 
 def named_offers(book: OfferBook, request: Request) -> Sequence[str]:
@@ -95,6 +109,25 @@ def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
         _rule_out(candidates, left_out, Reason.NOT_ELIGIBLE)
 
 
+def _conditions(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+    fails = book.conditions.fails(candidates.passed_tests, book.table, candidates.places)
+    _rule_out(candidates, fails, Reason.CONDITION_NOT_MET)
+
+
+def _history(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+    """It takes time for each offer in the visitor's history, and not for each capped one."""
+    if (history := candidates.request.history) is None:
+        _rule_out(candidates, book.table["needs_visitor"][candidates.places], Reason.NO_VISITOR_ID)
+        return
+    for name, cause in history.stops:
+        if (place := book.places.get(name)) is not None and book.offers[place].stop_after == cause:
+            _rule_out(candidates, candidates.places == place, _STOPPED[cause])
+    for name, showings in history.showings.items():
+        cap = None if (place := book.places.get(name)) is None else book.offers[place].cap
+        if cap and cap.is_reached(showings, now_s):
+            _rule_out(candidates, candidates.places == place, Reason.CAP_REACHED)
+
+
 def _bids(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     least = book.auction.least_bid_micros
     _check_bids(candidates.accounts, candidates.bids_micros, least, candidates.reasons)
@@ -110,6 +143,10 @@ FILTERS = (
     Filter(_paused, lambda book: book.has_paused or book.is_paused),
     Filter(_dates, lambda book: book.has_dates),
     Filter(_named, lambda book: True),
+    Filter(_conditions, lambda book: book.has_conditions, is_personal=True),
+    Filter(_history, lambda book: book.has_caps or book.has_stops, is_personal=True),
+    # Again, since the draw just before may have been for the same visitor.
+    Filter(_history, lambda book: book.has_caps, follows_draws=True, is_personal=True),
     Filter(_bids, lambda book: book.has_paid or book.has_negatives),
     Filter(_budgets, lambda book: book.has_paid, follows_draws=True),
 )

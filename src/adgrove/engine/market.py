@@ -10,17 +10,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from adgrove.budgets.accounts import Accounts, Advertiser
 from adgrove.budgets.keywords.keys import Keywords
 from adgrove.budgets.keywords.words import spelling_of
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
 from adgrove.engine import baseline, slots
-from adgrove.engine.decision import QUERY, Candidates, Decision, Request
+from adgrove.engine.decision import NO_TESTS, QUERY, Candidates, Decision, Request
 from adgrove.engine.eligibility import FILTERS, IN_THE_RUNNING, Reason, named_offers
 from adgrove.engine.levels import Level, Levels
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
+from adgrove.engine.offer_rules import conditions, sticky
 from adgrove.engine.policy import Policy
 from adgrove.engine.sale import Sale
 from adgrove.explore import Explorer
@@ -74,9 +76,10 @@ class Market:
                 values = [*values, *[NO_VALUES] * (len(places) - len(values))]
         elif request.explain:
             places = book.every_place()
-        bidders = book.bidders(places, matches)
+        passed = book.conditions.passed_tests(request.context) if book.has_conditions else NO_TESTS
+        bidders = book.bidders(places, matches, passed)
         reasons = np.zeros(len(bidders.places), np.uint8)
-        found = Candidates(request, query, *bidders, reasons, values, matches)
+        found = Candidates(request, query, *bidders, reasons, values, matches, passed)
         for apply in self._early_filters:
             apply(book, found, now_s)
         if np.count_nonzero(found.reasons) and not request.explain:
@@ -109,14 +112,24 @@ class Market:
             return sale.show(named)
         return sale.draw(rng, bool(named and named.is_comparable))
 
+    def repeat(
+        self, candidates: Candidates, earlier: Sequence[sticky.Earlier], now_s: float
+    ) -> Decision | None:
+        """Return None unless all of a visitor's last offers may be shown again. Then `draw`."""
+        own = structs.replace(candidates, reasons=candidates.reasons.copy())
+        for apply in self._late_filters:
+            apply(self.book, own, now_s)
+        return sticky.repeat(self.book, own, earlier)
+
     def reasons(self, offers: Sequence[str], now_s: float) -> dict[str, Reason]:
         """Run the filters alone, with each offer's highest bid. Return why some are ruled out."""
         book, places = self.book, self.book.places_of(offers)
         bids = np.array([book.offers[place].highest_bid_micros for place in places], np.int64)
         reasons = np.zeros(len(places), np.uint8)
         found = Candidates(Request(), None, places, book.table["account"][places], bids, reasons)
-        for apply in (*self._early_filters, *self._late_filters):
-            apply(book, found, now_s)
+        for own in FILTERS:
+            if own.is_needed(book) and not own.is_personal:
+                own.apply(book, found, now_s)
         pairs = zip(book.names_at(places), reasons.tolist(), strict=True)
         return {name: Reason(reason) for name, reason in pairs if reason != IN_THE_RUNNING}
 
@@ -149,9 +162,11 @@ def warm_up() -> None:
         Offer("paid", "a", 1, Keywords({"+a": 1})),
         Offer("picky", keywords=Keywords(negative=["b"])),
         Offer("paused", paused=True),
+        Offer("owed", when=conditions.parse({"a": None}), min_share=0.1),
     ]
     market = Market(OfferBook(offers, accounts), Policy([offer.id for offer in offers]))
     market.put_level("paid", Level())
     for _ in range(FIRST_PLAN_QUERIES):
         market.decide(Request(query="a", slots=2), 0.0, rng)
     accounts.replan(1.0)
+    market.book.conditions.gated_places(NO_TESTS)

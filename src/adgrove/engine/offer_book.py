@@ -14,6 +14,10 @@ from adgrove.budgets.auction import Auction
 from adgrove.budgets.delivery import HOUSE
 from adgrove.budgets.keywords.index import NO_MATCHES, KeywordIndex, Matches
 from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
+from adgrove.engine.decision import NO_TESTS
+from adgrove.engine.offer_rules.condition_index import HOLDS, ConditionIndex
+from adgrove.engine.offer_rules.conditions import Condition
+from adgrove.engine.offer_rules.frequency import Cap, StopCause
 from adgrove.errors import AdgroveError, suggest
 from adgrove.runtime.arrays import Array, Ints
 from adgrove.runtime.jit import kernel
@@ -27,6 +31,10 @@ _ROW = np.dtype(
         ("account", np.int32),  # The advertiser's row in `Accounts.table`, or `HOUSE`.
         ("paused", np.bool_),
         ("is_on_any_query", np.bool_),  # It is listed now, as a house offer or with a flat bid.
+        ("is_gated", np.bool_),  # Only `ConditionIndex.gated_places` makes it a candidate.
+        ("needs_visitor", np.bool_),
+        ("first_step", np.int32),  # Of its condition, in the `ConditionIndex`.
+        ("min_share", np.float64),
     ],
     align=True,
 )
@@ -45,6 +53,10 @@ class Offer:
     ends_s: float = math.inf
     attributes: Mapping[str, Any] | None = None
     value_micros: int = 0  # What a click on a house offer is worth. It competes like a bid.
+    when: Condition | None = None
+    cap: Cap | None = None
+    stop_after: StopCause | None = None
+    min_share: float = 0.0
 
     def __post_init__(self) -> None:
         has_bid = self.bid_micros is not None or self.keywords.bid_count > 0
@@ -85,7 +97,9 @@ class OfferBook:
         self.places: dict[str, int] = {}  # Of the offers that are listed now.
         self.is_paused = False  # As a whole.
         self.has_paid = self.has_paused = self.has_dates = False  # At any place.
-        self.has_negatives = False
+        self.has_negatives = self.has_conditions = self.has_min_shares = False
+        self.has_caps = self.has_stops = False
+        self.conditions = ConditionIndex()
         self._index = KeywordIndex()  # Its bidders are places.
         for offer in offers:
             if offer.id in self:
@@ -108,7 +122,9 @@ class OfferBook:
         flight = (offer.starts_s, offer.ends_s)
         is_on_any_query = account == HOUSE or bool(offer.bid_micros)
         bid = offer.bid_micros or offer.value_micros
-        self.table[place] = (bid, *flight, account, offer.paused, is_on_any_query)
+        step, is_gated = self.conditions.put(place, offer.when) if offer.when else (HOLDS, False)
+        rules = (is_gated, bool(offer.cap or offer.stop_after), step, offer.min_share)
+        self.table[place] = (bid, *flight, account, offer.paused, is_on_any_query, *rules)
         self.offers.append(offer)
         self.ids.append(offer.id)
         self.places[offer.id] = place
@@ -116,6 +132,10 @@ class OfferBook:
         self.has_paused |= offer.paused
         self.has_dates |= flight != (-math.inf, math.inf)
         self.has_negatives |= offer.keywords.has_negatives
+        self.has_conditions |= step != HOLDS
+        self.has_caps |= offer.cap is not None
+        self.has_stops |= offer.stop_after is not None
+        self.has_min_shares |= offer.min_share > 0
         self._index.put(place, offer.keywords)
 
     def index_in_steps(self, offers: Sequence[Offer]) -> Iterator[None]:
@@ -128,6 +148,9 @@ class OfferBook:
         if (place := self.places.pop(name, None)) is not None:
             self.table["is_on_any_query"][place] = False
             self._index.remove(place)
+
+    def get(self, name: str) -> Offer | None:
+        return None if (place := self.places.get(name)) is None else self.offers[place]
 
     def every_place(self) -> Ints:
         return np.fromiter(self.places.values(), np.int64, len(self.places))
@@ -157,29 +180,37 @@ class OfferBook:
             return None
         return self.offers[place].keywords.text(matches.numbers.item(at))
 
-    def bidders(self, places: Ints | None, matches: Matches) -> Bidders:
+    def bidders(self, places: Ints | None, matches: Matches, passed: Ints = NO_TESTS) -> Bidders:
         """Return these offers with their bids, which are `NEGATIVE` where a keyword forbids one.
 
-        With no places, return the offers that match or need no keyword. Do not change the arrays.
+        With no places, return the offers that match or need no keyword, less most of those whose
+        conditions cannot hold with these `passed` tests. Do not change the arrays.
         """
         if places is not None:
             return Bidders(
                 places, *_bids_at(self.table, places, matches.bidders, matches.bids_micros)
             )
-        if not len(matches.bidders):
+        found = matches.bidders
+        if len(passed) and self.conditions.has_gates:
+            gated = self.conditions.gated_places(passed)
+            found = np.sort(np.append(found, gated[self.table["is_on_any_query"][gated]]))
+        if not len(found):
             return self._on_any_query
-        return self.bidders(_union(self._on_any_query.places, matches.bidders), matches)
+        return self.bidders(_union(self._on_any_query.places, found), matches)
 
     @cached_property
     def _on_any_query(self) -> Bidders:
-        return self.bidders(np.flatnonzero(self.table["is_on_any_query"]), NO_MATCHES)
+        is_always = self.table["is_on_any_query"] & ~self.table["is_gated"]
+        return self.bidders(np.flatnonzero(is_always), NO_MATCHES)
 
 
 @kernel
 def _union(places: Ints, others: Ints) -> Ints:
-    """Merge two rising lists."""
+    """Merge two rising lists, of which the second may have a place twice."""
     union, count, at = np.empty(len(places) + len(others), np.int64), 0, 0
     for other in others:
+        if count and union[count - 1] == other:
+            continue
         while at < len(places) and places[at] <= other:
             union[count] = places[at]
             count, at = count + (places[at] < other), at + 1

@@ -8,6 +8,7 @@ from adgrove.engine.decision import Candidates, Decision, Shown
 from adgrove.engine.eligibility import IN_THE_RUNNING, Reason
 from adgrove.engine.levels import Levels
 from adgrove.engine.offer_book import OfferBook
+from adgrove.engine.offer_rules.min_shares import raised
 from adgrove.engine.shelf import Shelf
 from adgrove.explore import Explorer, draw_one
 from adgrove.explore.sellers import BLIND, FAVORED, RANKED_RATE, auction_odds
@@ -104,7 +105,18 @@ class Sale:
             untried = self._levels.still_untried(candidates.places, candidates.mean, untried)
             self._favored = explorer.probabilities(mean, spread, worth, in_draw, untried)
             self._blind, self._ranked_rates = worth / (count or 1), mean
-        return count
+        return self._give_min_shares(count) if self._book.has_min_shares else count
+
+    def _give_min_shares(self, count: int) -> int:
+        """Both groups owe them, even to an offer that is outbid or has no bid."""
+        candidates = self._candidates
+        least = self._book.table["min_share"][candidates.places]
+        least[candidates.reasons != IN_THE_RUNNING] = 0.0
+        if not np.count_nonzero(least):
+            return count
+        self._favored, self._blind = raised(self._favored, least), raised(self._blind, least)
+        self._in_draw = self._favored + self._blind > 0
+        return int(np.count_nonzero(self._in_draw))
 
     def _sell(self, winner: int, probability: float, propensity: float, in_draw: Bools) -> None:
         book, candidates, slot = self._book, self._candidates, len(self._shown)

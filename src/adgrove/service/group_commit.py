@@ -16,6 +16,7 @@ from adgrove.store.log.lineups import Lineup, Page
 from adgrove.store.log.records import Decision, Key, to_us
 from adgrove.store.refusals import Refusal
 from adgrove.store.rollups import journal
+from adgrove.store.visitors import histories
 
 Result = TypeVar("Result")
 
@@ -43,6 +44,7 @@ class Batch:
     waiting: list["asyncio.Future[Any]"] = field(default_factory=list)
     entry: journal.Entry = field(default_factory=journal.Entry)
     shared: holds.Shared | None = None
+    history: histories.News = field(default_factory=histories.News)
 
 
 class Writer:
@@ -65,7 +67,9 @@ class Writer:
         self.is_failing = False
 
     def check_room(self, coming: int = 0) -> None:
-        if len(self._batch.decisions) + len(self._batch.outcomes) + coming >= MAX_QUEUED:
+        batch = self._batch
+        queued = len(batch.decisions) + len(batch.entry.repeated) + len(batch.outcomes)
+        if queued + coming >= MAX_QUEUED:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
 
     def add(self, decision: Decision, served: journal.Served, lineup: Lineup | None) -> None:
@@ -75,6 +79,15 @@ class Writer:
         batch.entry.served.append(served)
         if lineup:
             batch.lineups[lineup] = decision.time_us
+
+    @property
+    def history(self) -> histories.News:
+        """What is added to it commits with the decisions that are added at the same time."""
+        return self._batch.history
+
+    def add_repeat(self, key: Key, closes_us: int, served: journal.Served) -> None:
+        self._batch.history.closes_us[key] = closes_us
+        self._batch.entry.repeated.append(served)
 
     def flush(self) -> "asyncio.Future[None]":
         """Return a future that ends once everything handed over so far is durable."""
@@ -127,6 +140,7 @@ class Writer:
         with self._store.write("books" if batch.outcomes else None, urgent=True) as db:
             db.insert("decisions", batch.decisions)
             lineups.add(db, batch.pages)
+            batch.history.save(db)
             results = self._book(db, batch) if batch.outcomes else []
             journal.append(db, batch.entry)
             if batch.shared:

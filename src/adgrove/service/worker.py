@@ -15,6 +15,7 @@ from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.decider import Decider
 from adgrove.service.deciding.live_catalog import POLL_S, LiveCatalog
+from adgrove.service.deciding.visitors import Visitors
 from adgrove.service.group_commit import Batch, Writer
 from adgrove.service.messages import (
     MAX_AMOUNT,
@@ -63,7 +64,14 @@ class Worker:
         bell = c_int64() if bell is None else bell
         self._budgets = BudgetSync(store, self.accounts, clock, bell, self._report)
         self.decider = Decider(
-            self.catalog, self._budgets, self.signer, self.writer, self.counters, clock, seed
+            self.catalog,
+            self._budgets,
+            Visitors(store),
+            self.signer,
+            self.writer,
+            self.counters,
+            clock,
+            seed,
         )
         self._shared_s = 0.0
         self._long_work, self._folding = asyncio.Lock(), asyncio.Lock()

@@ -193,16 +193,27 @@ INSERT INTO counters SELECT 'offers_made', placement, count(*) FROM offers GROUP
 CREATE INDEX paid_offers ON offers (placement) WHERE deleted = 0 AND advertiser IS NOT NULL;
 CREATE INDEX offers_by_advertiser ON offers (advertiser) WHERE advertiser IS NOT NULL;
 
--- By visitor. `store/visitors` explains both tables. `day` counts days since 1970.
+-- By visitor. `store/visitors` explains these tables. `day` counts days since 1970.
 CREATE TABLE visits (
     day BIGINT NOT NULL, visitor {blob} NOT NULL, time_us BIGINT NOT NULL, worker BIGINT NOT NULL,
     placement TEXT NOT NULL, offers TEXT NOT NULL,
     PRIMARY KEY (day, visitor, time_us, worker, placement)
 ) {stored_by_key};
-CREATE TABLE history (
-    placement TEXT NOT NULL, visitor {blob} NOT NULL, kind SMALLINT NOT NULL, offer TEXT NOT NULL,
-    time_us BIGINT NOT NULL, worker BIGINT NOT NULL,
-    PRIMARY KEY (placement, visitor, kind, offer, time_us, worker)
+CREATE TABLE showings (
+    placement TEXT NOT NULL, visitor {blob} NOT NULL, offer TEXT NOT NULL, time_us BIGINT NOT NULL,
+    worker BIGINT NOT NULL, PRIMARY KEY (placement, visitor, offer, time_us, worker)
+) {stored_by_key};
+CREATE TABLE stops (
+    placement TEXT NOT NULL, visitor {blob} NOT NULL, offer TEXT NOT NULL, cause TEXT NOT NULL,
+    PRIMARY KEY (placement, visitor, offer, cause)
+) {stored_by_key};
+CREATE TABLE sticky_decisions (
+    placement TEXT NOT NULL, visitor {blob} NOT NULL, time_us BIGINT NOT NULL,
+    worker BIGINT NOT NULL, slots SMALLINT NOT NULL, PRIMARY KEY (placement, visitor)
+) {stored_by_key};
+CREATE TABLE rule_terms (
+    placement TEXT NOT NULL, offer TEXT NOT NULL, cap_us BIGINT, stop_after TEXT,
+    min_share DOUBLE PRECISION NOT NULL, PRIMARY KEY (placement, offer)
 ) {stored_by_key};
 
 -- Learning early. Placements that had the old defaults now learn their position weights, and train

@@ -12,10 +12,10 @@ class Cap(NamedTuple):
     most: int
     per_us: int
 
-    def is_reached(self, showings: set[Showing], now_us: int) -> bool:
+    def is_reached(self, showings: set[Showing], now_s: float) -> bool:
         # `abs`, so that a showing stamped by a clock that ran ahead does not count for ever.
         return len(showings) >= self.most and self.most <= sum(
-            abs(now_us - time_us) < self.per_us for time_us, _ in showings
+            abs(now_s * 1e6 - time_us) < self.per_us for time_us, _ in showings
         )
 
 

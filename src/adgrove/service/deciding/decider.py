@@ -16,17 +16,19 @@ import msgspec
 import numpy as np
 
 from adgrove.engine.decision import Request, Values
+from adgrove.engine.offer_rules.frequency import History
 from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.deciding.pending import Pending, Reply
 from adgrove.service.deciding.recorder import Recorder, standings_of
+from adgrove.service.deciding.visitors import Visitor, Visitors
 from adgrove.service.group_commit import Writer, settle
 from adgrove.service.messages import DecisionAnswer, DecisionRequest
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.catalog.changes import could_be_id
 from adgrove.store.catalog.nesting import check_nesting
-from adgrove.store.log.records import Group
+from adgrove.store.log.records import US, Group
 
 UNKNOWN = "unknown_candidates"  # A counter, by placement.
 _LARGEST_GROUP = 64  # More would hardly save time, and would keep other work waiting.
@@ -43,6 +45,7 @@ class Decider:
         self,
         catalog: LiveCatalog,
         budgets: BudgetSync,
+        visitors: Visitors,
         signer: tokens.Signer,
         writer: Writer,
         counters: Counter[tuple[str, str]],
@@ -50,7 +53,7 @@ class Decider:
         seed: int | None,
     ) -> None:
         self._catalog, self._budgets, self._signer, self._writer = catalog, budgets, signer, writer
-        self._counters, self._clock = counters, clock
+        self._visitors, self._counters, self._clock = visitors, counters, clock
         self._rng = np.random.default_rng(seed)
         self._group_draws = random.Random(seed)  # For visitors with no id.
         self._loop = asyncio.get_running_loop()
@@ -88,25 +91,41 @@ class Decider:
             pending.has_synced = True
         if stale:
             self._after(self._catalog.sync(), self._enqueue, stale)
+        current = _each(self._identify, current)
+        if known := [pending for pending in current if pending.visitor]:
+            held = [
+                (one.live, one.hashed, one.visitor) for one in known if one.hashed and one.visitor
+            ]
+            self._after(self._visitors.read(held), self._decide, known)
+            current = [pending for pending in current if not pending.visitor]
+        self._decide(current)
+
+    def _identify(self, pending: Pending) -> None:
+        body, pending.hashed = pending.body, None
+        live = pending.live = self._catalog.placement(body.placement)
+        if body.visitor not in (None, "") and not pending.is_trial:
+            pending.hashed = self._signer.visitor(str(body.visitor))
+            book = live.market.book
+            if book.has_caps or book.has_stops or live.row.settings.sticky_s:
+                pending.visitor = self._visitors.hold(live.row.id, pending.hashed)
+
+    def _decide(self, group: list[Pending]) -> None:
         by_placement = defaultdict(list)
-        for pending in _each(self._find_candidates, current, self._clock()):
+        for pending in _each(self._find_candidates, group, self._clock()):
             by_placement[pending.live].append(pending)
         self._finish([one for own in by_placement.values() for one in self._estimated(own)], False)
 
     def _find_candidates(self, pending: Pending, now_s: float) -> None:
-        body = pending.body
-        live = pending.live = self._catalog.placement(body.placement)
+        body, live = pending.body, pending.live
         text = pending.context_json = _encode(body.context)
         if len(text) > _FEW_BYTES or text.count(b"{") + text.count(b"[") > _FEW_BRACKETS:
             check_nesting(body.context, "context")
         if pending.values:
             _check_values(pending.values)
         pending.set_aside_unknown(live.market.book.places)
-        settings, visitor, group = live.row.settings, None, Group.PERSONALIZED
+        settings, visitor, group = live.row.settings, pending.hashed, Group.PERSONALIZED
         baseline = () if body.baseline is None or settings.paused else _baseline_of(body)
         if not pending.is_trial:
-            if body.visitor not in (None, ""):
-                visitor = self._signer.visitor(str(body.visitor))
             group = live.groups.of(visitor, bool(baseline), self._group_draws)
         pending.group = group
         request = Request(
@@ -116,6 +135,7 @@ class Decider:
             eligible=pending.eligible,
             values=pending.values,
             visitor=visitor,
+            history=History() if pending.is_trial else pending.visitor,  # A trial is a first visit.
             control=group is Group.CONTROL,
             control_share=settings.control,
             baseline=baseline,
@@ -152,7 +172,9 @@ class Decider:
                 self._after(self._budgets.catch_up(), self._finish, group[place:])
                 break
             drawn += _each(self._draw, (pending,), now_s, len(drawn))
-        if logged := _each(self.recorder.record, [one for one in drawn if not one.is_trial], now_s):
+        unlogged = [one for one in drawn if not (one.is_trial or one.visitor)]
+        logged = [one for one in drawn if one.visitor]
+        if logged := logged + _each(self.recorder.record, unlogged, now_s):
             self._writer.flush().add_done_callback(partial(_reply_once_stored, logged))
 
     def _draw(self, pending: Pending, now_s: float, unlogged: int) -> None:
@@ -162,6 +184,8 @@ class Decider:
             self._writer.check_room(unlogged)
             if pending.unknown:
                 self._counters[UNKNOWN, pending.live.row.id] += len(pending.unknown)
+        if pending.visitor and self._repeats(pending, pending.visitor, now_s):
+            return None
         pending.decision = pending.live.market.draw(pending.candidates, now_s, self._rng)
         if pending.is_trial:
             return pending.reply(
@@ -170,7 +194,26 @@ class Decider:
         for ad in pending.decision.shown:
             if ad.advertiser is not None:
                 self._budgets.note_hold(ad.advertiser, ad.hold_micros, ad.price_micros)
+        if pending.visitor:  # At once, since the next draw may be for the same visitor.
+            self.recorder.record(pending, now_s)
         return None
+
+    def _repeats(self, pending: Pending, visitor: Visitor, now_s: float) -> bool:
+        """Answer with the visitor's sticky decision, if it still stands."""
+        if (last := visitor.last) is None or last.is_lost:
+            return False
+        row, earlier = pending.live.row, last.sticky.decision
+        is_due = (
+            abs(now_s - earlier.time_us / US) < row.settings.sticky_s
+            and last.sticky.slots == pending.body.slots
+            and (earlier.experiment, earlier.group_code) == (row.experiment, pending.group)
+        )
+        market = pending.live.market
+        if not is_due or not (again := market.repeat(pending.candidates, earlier.shown, now_s)):
+            return False
+        pending.decision = again
+        self.recorder.record_repeat(pending, visitor, last, now_s)
+        return True
 
     def _after(
         self,
@@ -221,4 +264,9 @@ def _each(step: Callable[..., None], group: Iterable[Pending], *more: Any) -> li
 def _reply_once_stored(group: list[Pending], stored: "asyncio.Future[None]") -> None:
     error = stored.exception()
     for pending in group:
+        if sticky := pending.repeatable:  # A repeat may be in a later commit than its decision.
+            sticky.is_lost |= error is not None
+            if sticky.is_lost:
+                pending.reply(StoreUnavailable(str(error or "The decision was not stored.")))
+                continue
         pending.reply(error if isinstance(error, Exception) else pending.answer)

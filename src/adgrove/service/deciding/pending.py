@@ -8,6 +8,7 @@ from typing import TypeAlias
 from adgrove.engine.decision import Candidates, Decision, Values
 from adgrove.engine.offer_list import split_candidates
 from adgrove.service.deciding.live_catalog import LivePlacement
+from adgrove.service.deciding.visitors import Repeatable, Visitor
 from adgrove.service.messages import DecisionAnswer, DecisionRequest
 from adgrove.store.log.lineups import Candidate
 from adgrove.store.log.records import Group
@@ -23,10 +24,12 @@ class Pending:
     __slots__ = (
         *("body", "reply", "is_trial", "has_synced", "eligible", "values", "unknown"),
         *("live", "group", "context_json", "candidates", "decision", "answer"),
+        *("hashed", "visitor", "repeatable"),
     )
     eligible: list[str] | None
     values: Values | None
     live: LivePlacement
+    hashed: bytes | None  # The visitor's id.
     group: Group
     context_json: bytes
     candidates: Candidates
@@ -40,6 +43,8 @@ class Pending:
         if body.eligible is not None:
             self.eligible, self.values = _checked(body.eligible)
         self.has_synced = False  # Whether the catalog was read again for this request.
+        self.visitor: Visitor | None = None  # Only where a rule needs their history.
+        self.repeatable: Repeatable | None = None  # The sticky decision that it made or repeats.
 
     def set_aside_unknown(self, known: Container[str]) -> None:
         if self.eligible and not all(is_known := list(map(known.__contains__, self.eligible))):

@@ -1,5 +1,6 @@
 """From a drawn decision to its row in the log, and to its answer."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import repeat
 
@@ -13,13 +14,15 @@ from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.deciding.pending import Pending
+from adgrove.service.deciding.visitors import Repeatable, Visitor
 from adgrove.service.group_commit import Writer
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, ShownOffer, Standing
 from adgrove.store.clock import STEP_S
 from adgrove.store.log import records
 from adgrove.store.log.lineups import NO_LINEUP
-from adgrove.store.log.records import OVER_BASELINE, OVER_CONTROL, US, Slot
+from adgrove.store.log.records import OVER_BASELINE, OVER_CONTROL, US, Key, Slot
 from adgrove.store.rollups.journal import Served
+from adgrove.store.visitors.histories import Sticky
 
 _NAME_BITS = 100  # About what a listed name takes.
 
@@ -80,18 +83,53 @@ class Recorder:
             logged.rivals,
             logged.worker,
         )
-        name = tokens.decision_id(time_us, _id_ending(logged.worker, row.id))
-        offers = [self._shown_offer(ad, name, live) for ad in shown]
-        standings = standings_of(pending.decision) if request.explain else None
-        pending.answer = DecisionAnswer(
-            name, offers, GROUP_NAMES[pending.group], standings, pending.unknown
-        )
+        pending.answer = self._answer(pending, logged, shown)
         self._writer.add(logged, served, None if listed else live.lineup)
         live.decisions += 1
         self.has_news = True
+        if visitor := pending.visitor:
+            self._count_showings(pending, visitor, names, time_us)
+            if row.settings.sticky_s and shown:
+                visitor.last = pending.repeatable = Repeatable(Sticky(logged, request.slots))
+                self._writer.history.sticky[row.id, request.visitor] = visitor.last.sticky
 
-    def _shown_offer(self, ad: Shown, decision: str, live: LivePlacement) -> ShownOffer:
-        token = self._signer.token(decision, ad.slot, _packed(ad.offer))
+    def record_repeat(
+        self, pending: Pending, visitor: Visitor, last: Repeatable, now_s: float
+    ) -> None:
+        """Answer with an earlier decision's id and tokens. Its click window starts again."""
+        logged, row, time_us = last.sticky.decision, pending.live.row, self.next_us(now_s)
+        names = [slot.offer for slot in logged.shown]
+        pending.answer, pending.repeatable = self._answer(pending, logged, logged.shown), last
+        served = Served(
+            *(row.id, time_us, logged.experiment, logged.group_code, logged.visitor),
+            offers=names,
+            rivals=logged.rivals,
+        )
+        closes_us = int((now_s + row.settings.click_window_s) * US)
+        self._writer.add_repeat(Key(row.id, logged.time_us, logged.worker), closes_us, served)
+        self._count_showings(pending, visitor, names, time_us)
+
+    def _count_showings(
+        self, pending: Pending, visitor: Visitor, names: list[str], time_us: int
+    ) -> None:
+        live, showing = pending.live, (time_us, self._budgets.worker)
+        for name in names:
+            if (offer := live.market.book.get(name)) and offer.cap:
+                visitor.add(name, showing, offer.cap)
+                self._writer.history.showings.append((live.row.id, pending.hashed, name, *showing))
+
+    def _answer(
+        self, pending: Pending, logged: records.Decision, shown: Sequence[Shown | Slot]
+    ) -> DecisionAnswer:
+        name = tokens.decision_id(logged.time_us, _id_ending(logged.worker, logged.placement))
+        offers = [self._shown_offer(ad, slot, name, pending.live) for slot, ad in enumerate(shown)]
+        standings = standings_of(pending.decision) if pending.body.explain else None
+        return DecisionAnswer(name, offers, GROUP_NAMES[pending.group], standings, pending.unknown)
+
+    def _shown_offer(
+        self, ad: Shown | Slot, slot: int, decision: str, live: LivePlacement
+    ) -> ShownOffer:
+        token = self._signer.token(decision, slot, _packed(ad.offer))
         content = live.contents.get(ad.offer)
         payload = content and content.payload
         return ShownOffer(ad.offer, ad.probability, _money(ad.price_micros), token, payload)

@@ -14,13 +14,15 @@ from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
 from adgrove.budgets.keywords.syntax import negative_keyword
 from adgrove.engine.offer_book import Offer
 from adgrove.engine.offer_list import MOST_OFFERS
+from adgrove.engine.offer_rules import conditions
+from adgrove.engine.offer_rules.frequency import Cap
 from adgrove.engine.saved import portable
 from adgrove.explore import Explorer
 from adgrove.models import ModelSettings
 from adgrove.money import format_micros, to_micros
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
-from adgrove.store.catalog import comparisons, items
+from adgrove.store.catalog import comparisons, items, rule_terms
 from adgrove.store.catalog.items import REVISION, revise
 from adgrove.store.catalog.nesting import check_nesting
 from adgrove.store.catalog.settings import (
@@ -30,6 +32,7 @@ from adgrove.store.catalog.settings import (
     PlacementSettings,
 )
 from adgrove.store.counters import count_up
+from adgrove.store.log.records import to_us
 from adgrove.store.refusals import Conflict, Refusal, about
 from adgrove.tables import offer_name
 
@@ -121,6 +124,9 @@ def put_offer(db: Transaction, placement: str, name: str, settings: OfferSetting
     row = (placement, name, count_up(db, REVISION), 0, settings.advertiser, _text(settings))
     db.insert("offers", [row])
     _check_room(db, placement, 1)
+    rule_terms.put(db, placement, name, settings)
+    if settings.min_share:
+        rule_terms.check_shares(db, placement)
 
 
 def pause_advertiser(db: Transaction, name: str, paused: bool) -> None:
@@ -162,6 +168,8 @@ def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
     keywords = _keywords(settings.bids or {}, settings.negative or [])
     starts_s, ends_s = items.flight(settings, timezone)
     value = 0 if settings.value is None else _micros(settings.value, "value")
+    with about("when"):
+        when = conditions.parse(settings.when) if settings.when else None
     with about("advertiser" if settings.advertiser is None else "value" if value else "bid"):
         return Offer(
             id=name,
@@ -173,6 +181,10 @@ def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
             ends_s=ends_s,
             attributes=settings.attributes,
             value_micros=value,
+            when=when,
+            cap=Cap(settings.cap.count, to_us(settings.cap.per_s)) if settings.cap else None,
+            stop_after=settings.stop_after,
+            min_share=settings.min_share or 0.0,
         )
 
 

@@ -43,11 +43,19 @@ class PlacementSettings(Struct, frozen=True, forbid_unknown_fields=True):
     pricing: Literal["bid", "second"] = "bid"
     reserve: Money = "0.00"
     paused: bool = False
+    sticky_s: Annotated[float, Meta(ge=0, le=90 * DAY_S)] = 0
 
     @property
     def amount_window_s(self) -> float:
         """How long amounts are taken, which is never less than clicks are."""
         return max(self.reward_window_s, self.click_window_s)
+
+
+class CapSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """One visitor is shown the offer at most `count` times in any `per_s` seconds."""
+
+    count: Annotated[int, Meta(ge=1)]
+    per_s: Annotated[float, Meta(gt=0, le=3650 * DAY_S)]
 
 
 class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -62,3 +70,7 @@ class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
     ends: Moment | None = None
     paused: bool = False
     negative: Annotated[list[str], Meta(max_length=MAX_KEYWORDS)] | None = None
+    when: dict[str, Any] | None = None
+    cap: CapSettings | None = None
+    stop_after: Literal["click", "purchase"] | None = None
+    min_share: Share | None = None

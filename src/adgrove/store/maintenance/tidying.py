@@ -8,6 +8,7 @@ from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
 from adgrove.store.log import archive
 from adgrove.store.log.records import DAY_S, DAY_US, US
+from adgrove.store.visitors import histories
 
 _ROWS_AT_ONCE = 2_000
 _CLOCK_SLACK_S = 3600
@@ -23,7 +24,11 @@ def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Itera
     with store.read() as db:
         placements = items.every_placement_id(db)
     for placement in placements:
-        yield from archive.pack(store, placement, settled_s * US)
+        with store.read() as db:
+            row = items.placement(db, placement, even_deleted=True)
+        yield from histories.prune(store, row, settled_s * US)
+        # A decision that may still be repeated is not closed for good.
+        yield from archive.pack(store, placement, (settled_s - int(row.settings.sticky_s)) * US)
         for span_s, kept_s in _KEPT_S.items():
             old = ("placement = ? AND span_s = ?", placement, span_s)
             limit_s = settled_s - kept_s

@@ -56,6 +56,7 @@ class Served(msgspec.Struct, array_like=True, gc=False):
 
 class Entry(msgspec.Struct, omit_defaults=True):
     served: list[Served] = []
+    repeated: list[Served] = []  # Sticky decisions that were shown again. Only lifts count them.
     events: list[Event] = []
     counters: list[tuple[str, str, int]] = []  # Rows to add to the table of that name.
     drift: list[tuple[str, int, str, str, int]] = []
@@ -65,6 +66,6 @@ decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 def append(db: Transaction, entry: Entry) -> None:
-    if entry.served or entry.events or entry.counters or entry.drift:
+    if entry.served or entry.repeated or entry.events or entry.counters or entry.drift:
         row = (time.time_ns() // 1000, secrets.randbits(63), msgspec.msgpack.encode(entry))
         db.insert("journal", [row])

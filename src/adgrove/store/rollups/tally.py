@@ -63,6 +63,9 @@ class _Tally:
     def add(self, time_us: int, nonce: int, entry: Entry) -> None:
         self.keys.append((time_us, nonce))
         self._add_served(entry.served)
+        # Or a group whose offers repeat more often would seem to earn more for each decision.
+        for repeat in entry.repeated:
+            self.lift.add_served(repeat)
         for event in entry.events:
             self._add_event(event)
         for name, label, value in entry.counters:

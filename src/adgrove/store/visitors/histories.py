@@ -58,7 +58,9 @@ class News:
             for whose, own in self.sticky.items()
         ]
         replaced = "time_us = excluded.time_us, worker = excluded.worker, slots = excluded.slots"
-        db.insert("sticky_decisions", sorted(rows), f"(placement, visitor) DO UPDATE SET {replaced}")
+        db.insert(
+            "sticky_decisions", sorted(rows), f"(placement, visitor) DO UPDATE SET {replaced}"
+        )
         sql = f"UPDATE decisions SET closes_us = ? WHERE {decision_log.KEY} AND closes_us < ?"
         for key, closes_us in sorted(self.closes_us.items()):
             db.run(sql, closes_us, *key, closes_us)
@@ -114,7 +116,9 @@ def erase(db: Transaction, visitor: bytes) -> None:
 
 def prune(store: Store, placement: items.PlacementRow, now_us: int) -> Iterator[None]:
     """Delete what none of the placement's present rules needs, and yield after each step."""
-    rule = f"NOT EXISTS (SELECT 1 FROM {IN_FORCE} AND placement = own.placement AND offer = own.offer"
+    rule = (
+        f"NOT EXISTS (SELECT 1 FROM {IN_FORCE} AND placement = own.placement AND offer = own.offer"
+    )
     sticky_us = 0 if placement.deleted else to_us(placement.settings.sticky_s)
     unneeded = [
         (f"{rule} AND own.time_us + cap_us > ?)", now_us),
