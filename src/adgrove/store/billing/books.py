@@ -15,6 +15,7 @@ from adgrove.store.log import decision_log
 from adgrove.store.log.records import US, Decision, Key, Slot, to_us
 from adgrove.store.refusals import Conflict
 from adgrove.store.rollups.journal import Event
+from adgrove.store.visitors import histories
 
 ClickStatus = Literal["billed", "free", "over_budget", "repeat", "duplicate", "expired"]
 Status = Literal["recorded", "duplicate", "expired"]
@@ -143,6 +144,11 @@ class Books:
             self._last_clicks.save()
             self._db.insert("clicks", self._new_clicks)
         self._db.insert("outcomes", self._new_outcomes)
+        acts = [
+            (own, (own.placement, own.visitor, own.offer)) for own in self.events if own.visitor
+        ]
+        histories.note_stops(self._db, "click", [act for own, act in acts if own.clicks])
+        histories.note_stops(self._db, "purchase", [act for own, act in acts if own.amount_micros])
         if self._is_budget_ending:  # Other machines must not wait for their next poll.
             self._db.ring()
 
