@@ -17,7 +17,16 @@ SCRIPTS = [
         "intervals",
         "campaign",
     ),
-    *("lift", "budgets", "service", "service_stores", "dashboard", "reading"),
+    *(
+        "lift",
+        "budgets",
+        "sponsored",
+        "service",
+        "service_catalog",
+        "service_stores",
+        "dashboard",
+        "reading",
+    ),
 ]
 
 if __name__ == "__main__":

@@ -203,7 +203,7 @@ def call_every_route(http, names, context):
     for route, more in (("clicks", {}), ("impressions", {}), ("rewards", {"amount": "1"})):
         call("An outcome", "POST", route, {"token": first, **more})
     call("An outcome", "GET", f"go/{second}", status=302)
-    decide("Refusing an unknown offer", 404, eligible=[names[0][::-1]])
+    decide("A decision with an unknown candidate", eligible=[names[0][::-1]])
     decide("Refusing what is past a limit", 400, context=dict.fromkeys(range(50_000)))
     decide("Refusing what is past a limit", 413, query="x" * 2_000_000)
     call("Reading a decision", "GET", f"decisions/{answer['id']}")

@@ -22,7 +22,7 @@ import adgrove
 
 KEY = "benchmark"
 SECONDS, CONNECTIONS = 4, 32
-LOAD_HEADER = ["", "Requests a second", "p50, ms", "p99, ms"]
+LOAD_HEADER = ["", "Requests a second", "p50, ms", "p99, ms", "Server CPU for each, µs"]
 TRAINING_ROWS = 20_000
 SERVER_CORE, LOAD_CORE = map(str, sorted(os.sched_getaffinity(0))[:2])
 LUA = """
@@ -44,9 +44,10 @@ class Load(NamedTuple):
     p50_ms: float
     p99_ms: float
     requests: int
+    cpu_us: float
 
     def cells(self):
-        return f"{self.rate:,.0f}", f"{self.p50_ms:.1f}", f"{self.p99_ms:.1f}"
+        return f"{self.rate:,.0f}", f"{self.p50_ms:.1f}", f"{self.p99_ms:.1f}", f"{self.cpu_us:.0f}"
 
 
 def contexts(count, seed, fields=20):
@@ -92,12 +93,15 @@ class Server:
 
     def start(self):
         keys = {"ADGROVE_API_KEY": f"{KEY}-api", "ADGROVE_ADMIN_KEY": KEY, "ADGROVE_DB": ""}
+        started_s = time.perf_counter()
         self.process = subprocess.Popen(
             self.command, env=os.environ | keys, stderr=subprocess.DEVNULL
         )
         while self.process.poll() is None:
             with suppress(httpx.TransportError):
-                return self.http.get("/healthz")
+                self.http.get("/healthz")
+                self.start_s = time.perf_counter() - started_s
+                return
             time.sleep(0.05)
         raise SystemExit(f"The server did not start: {self.command}")
 
@@ -116,13 +120,24 @@ class Server:
     def memory_mb(self):
         return sum(own.memory_full_info().pss for own in self.processes()) / 1e6
 
+    def peak_mib(self):
+        """Return the most memory that any one process has had resident."""
+        texts = (Path(f"/proc/{own.pid}/status").read_text() for own in self.processes())
+        return max(int(re.search(r"VmHWM:\s+(\d+)", text)[1]) for text in texts) / 1024
+
+    def cpu_s(self):
+        times = [own.cpu_times() for own in self.processes()]
+        return sum(own.user + own.system for own in times)
+
     def load(self, bodies, seconds=SECONDS, route="decisions"):
         (self.folder / "bodies").write_text("\n".join(map(json.dumps, bodies)))
         (self.folder / "load.lua").write_text(LUA % (self.folder / "bodies"))
         command = ["taskset", "-c", LOAD_CORE, "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s"]
         command += ["-H", f"Authorization: Bearer {KEY}", "-H", "Content-Type: application/json"]
         command += ["--latency", "-s", str(self.folder / "load.lua"), f"{self.url}/v1/{route}"]
+        before_s = self.cpu_s()
         text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        cpu_s = self.cpu_s() - before_s
         if "Non-2xx" in text or "Socket errors" in text:
             raise SystemExit(f"Some requests failed:\n{text}")
         found = (
@@ -130,7 +145,8 @@ class Server:
         )
         p50, p99 = (float(own[1]) * {"us": 1e-3, "ms": 1, "s": 1e3}[own[2]] for own in found)
         rate = float(re.search(r"Requests/sec:\s+(\S+)", text)[1])
-        return Load(rate, p50, p99, int(re.search(r"(\d+) requests", text)[1]))
+        requests = int(re.search(r"(\d+) requests", text)[1])
+        return Load(rate, p50, p99, requests, 1e6 * cpu_s / requests)
 
 
 @contextmanager

@@ -58,15 +58,15 @@ def build(events, is_tuned):
         (pick,) = random.choices(range(len(offers)), chances)
         return Answer(offer=offers[pick], probability=chances[pick])
 
-    gc.collect()
-    gc.freeze()
     return app
 
 
-if __name__ == "__main__":
+def run(app, port):
+    gc.collect()
+    gc.freeze()
     uvicorn.run(
-        build(json.loads(Path(sys.argv[2]).read_text()), sys.argv[3] == "tuned"),
-        port=int(sys.argv[1]),
+        app,
+        port=int(port),
         loop="uvloop",
         http="httptools",
         access_log=False,
@@ -75,3 +75,7 @@ if __name__ == "__main__":
         date_header=False,
         log_level="warning",
     )
+
+
+if __name__ == "__main__":
+    run(build(json.loads(Path(sys.argv[2]).read_text()), sys.argv[3] == "tuned"), sys.argv[1])
