@@ -46,7 +46,9 @@ def visit(server, rng):
             for slot, offer in enumerate(offers):
                 if found := outcome(offer["offer"], slot, rng):
                     delay_s, route, more = found
-                    heapq.heappush(coming, (time.monotonic() + delay_s, offer["token"], route, more))
+                    heapq.heappush(
+                        coming, (time.monotonic() + delay_s, offer["token"], route, more)
+                    )
         while coming and coming[0][0] <= time.monotonic():
             _, token, route, more = heapq.heappop(coming)
             server.call("POST", route, {"token": token, **more})

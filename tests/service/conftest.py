@@ -202,6 +202,7 @@ class Site:
 
     def train(self):
         self.wait(3600)
+        tally.fold(self.store)
         retrain(self.store, "p", self.clock())
         self.wait(0)
         return self.ok("GET", "placements/p/models")

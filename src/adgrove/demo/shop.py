@@ -51,7 +51,7 @@ def catalog(visitors: int, now_s: float) -> Iterator[tuple[str, dict[str, Any]]]
     for name, budget in _BUDGETS_PER_1000_VISITORS.items():
         amount = f"{max(budget * visitors // 1000, 1)}.00"
         yield f"advertisers/{name}", {"daily_budget": amount, "timezone": zone, "pacing": "asap"}
-    # A real site would keep the defaults, and learn over hours instead of seconds.
+    # So that a tour of a few minutes has a lift to show and a log to export.
     brisk = {"control": 0.2, "click_window_s": CLICK_WINDOW_S, "retrain_interval_s": 5}
     for placement in (HOME, SEARCH):
         yield f"placements/{placement}", brisk

@@ -12,6 +12,7 @@ from adgrove.service.learning.schedule import is_due
 from adgrove.store import versions
 from adgrove.store.catalog import items
 from adgrove.store.maintenance import tidying
+from adgrove.store.rollups import tally
 from adgrove.tables import read_log
 
 
@@ -72,23 +73,54 @@ def test_keywords_with_opposite_best_ads_are_learned_and_a_new_ad_is_explored(si
     assert explained(site, "probability", query="hats")["c"] > 0.25
 
 
-def test_only_closed_windows_are_learned_from(site, rng):
-    site.place("ab", click_window_s=7200, retrain_interval_s=1)
+def is_training_due(site):
+    tally.fold(site.store)
+    with site.store.read() as db:
+        return is_due(db, items.placement(db, "p"), site.clock())
 
-    def due():
-        with site.store.read() as db:
-            return is_due(db, items.placement(db, "p"), site.clock())
 
-    site.visit(by_country(300, rng), taste, rng)
-    assert site.train()["live"] == 0
-    site.wait(3500)
-    assert not due()
-    site.visit(by_country(100, rng), taste, rng)
-    site.wait(200)
-    assert due()
-    assert site.train()["versions"][0]["report"]["rows"] == 300
-    site.wait(10)
-    assert not due()
+def test_training_starts_at_once_and_pauses_longer_as_the_log_grows(site, rng):
+    site.place("ab", model="rates")
+    pauses = []
+    for count in (60, 5000):
+        site.visit(by_country(count, rng), taste, rng)
+        site.wait(5)
+        assert is_training_due(site)
+        retrain(site.store, "p", started := site.clock(), is_requested=False)
+        site.visit(by_country(100, rng), taste, rng)
+        while not is_training_due(site):
+            site.wait(1)
+        pauses.append(site.clock() - started)
+    assert pauses == [3, 11]
+    assert site.ok("GET", "placements/p/models")["live"] == 2
+    site.place("ab", model="rates", retrain_interval_s=60)
+    assert not is_training_due(site)
+
+
+def test_late_outcomes_alone_bring_on_the_first_model(site):
+    site.place("ab", goal="amount")
+    answers = site.post_all("decisions", [{"placement": "p"}] * 100)
+    for status, orders in (("nothing to train on", 0), ("first model", 10)):
+        site.wait(7200)
+        assert is_training_due(site) == (not orders)
+        tokens = [own["offers"][0]["token"] for own in answers[:orders]]
+        site.post_all("rewards", [{"token": token, "amount": 5} for token in tokens])
+        assert is_training_due(site)
+        retrain(site.store, "p", site.clock(), is_requested=False)
+        assert status in site.ok("GET", "placements/p/models")["training"]
+
+
+def test_candidates_values_are_learned(site, rng):
+    def listed(a, b):
+        return {"eligible": [{"offer": "a", "relevance": a}, {"offer": 7, "relevance": b}]}
+
+    site.place(["a", "7"])
+    requests = [listed(*rng.random(2).round(2).tolist()) for _ in range(1500)]
+    site.visit(requests, lambda r, offer, _: r["eligible"][offer == "7"]["relevance"] / 2, rng)
+    assert site.train()["versions"][0]["report"]["auc"] > 0.65
+    for a, b in ((0.9, 0.1), (0.1, 0.9)):
+        rates = explained(site, "rate", **listed(a, b))
+        assert rates == pytest.approx({"a": a / 2, "7": b / 2}, abs=0.08)
 
 
 def test_a_quiet_site_learns_from_its_archived_days(site, rng):

@@ -14,10 +14,12 @@ from adgrove.service.dashboard import period as recent
 from adgrove.service.dashboard.visit import Visit, moment
 from adgrove.service.learning.schedule import FEWEST_NEW_DECISIONS
 from adgrove.service.lift.results import lift_of
+from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import OfferSettings
+from adgrove.store.counters import counter
 from adgrove.store.log.records import US
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.tally import ALL_OFFERS
@@ -59,6 +61,16 @@ def learning(db: Transaction, row: items.PlacementRow) -> str:
     return f"{start} The first is trained after {FEWEST_NEW_DECISIONS} decisions and an outcome."
 
 
+def _too_late(db: Transaction, placement: str) -> str:
+    clicks, rewards = (counter(db, name, placement) for name in (EXPIRED_CLICKS, EXPIRED_REWARDS))
+    if not (clicks or rewards):
+        return ""
+    return (
+        f"Too late to count: {clicks:,} after the click window, and {rewards:,} after the reward "
+        "window. You can lengthen either in the settings."
+    )
+
+
 def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
     paged = visit.paged(items.placements(db), lambda row: row.id)
     lifts = {row.id: lift_of(db, row.id) for row in paged.items}
@@ -82,6 +94,7 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
         "row": row,
         "is_paid": is_paid,
         "standing": learning(db, row),
+        "too_late": _too_late(db, placement),
         **lift_panel.values(db, row, is_paid),
         "periods": periods,
         "period": period,

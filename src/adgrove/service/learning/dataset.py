@@ -8,6 +8,7 @@ import polars as pl
 
 from adgrove.engine.offer_list import OFFER
 from adgrove.money import MICROS
+from adgrove.service.learning.delays import Delays
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
@@ -37,9 +38,14 @@ _OUTCOME_COLUMNS = {
 def closed_batches(
     db: Transaction, placement: items.PlacementRow, now_s: float
 ) -> Iterator[pl.DataFrame]:
-    """Yield the rows whose click window has closed, roughly the newest first."""
-    settled_us = decision_log.settled_us(now_s)
-    for decisions in decision_log.newest_first(db, placement.id, settled_us):
+    """Yield the rows whose click window has closed, roughly the newest first.
+
+    Where amounts are the goal, they must also be old enough for most of theirs to have come.
+    """
+    until_us = settled_us = decision_log.settled_us(now_s)
+    if placement.settings.goal == "amount":
+        until_us = decision_log.settled_us(now_s - Delays.read(db, placement, now_s).settled_s)
+    for decisions in decision_log.newest_first(db, placement.id, until_us):
         closed = [own for own in decisions if own.closes_us <= settled_us]
         yield with_rewards(db, placement, shown_rows(closed))
 

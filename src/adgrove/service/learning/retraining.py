@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.engine.costs import Costs
+from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.models.fitting import FEW_OFFERS
@@ -102,11 +103,11 @@ def _read(db: Transaction, placement: str, now_s: float) -> _Job:
     row = row._replace(learned_weights=learned_weights(rows, row.learned_weights))
     arrived = pl.Series(delays.share(rows, now_s))
     rows = rows.with_columns(exposure=arrived * weights_of(rows, row.position_weights))
-    rows = rows.filter(arrived >= _LEAST_ARRIVED)
+    attributes = _attributes(db, placement, rows["offer"])
+    rows = rows.filter(arrived >= _LEAST_ARRIVED, pl.col("offer").is_in(list(attributes)))
     until_us = read["time_us"][-1] if read.height else 0
     settled = read.filter(pl.col("time_us") <= to_us(now_s - delays.settled_s))
     best = best_offer.of_placement(db, row, settled)
-    attributes = _attributes(db, placement, rows["offer"].unique().sort().to_list())
     job = _Job(row, attributes, rows, until_us, to_us(now_s), row.learned_weights, best)
     if not row.model:
         return job
@@ -130,11 +131,13 @@ def _window(
     return pl.concat([older, rows.filter(pl.col("time_us") > settled_us).tail(most - len(older))])
 
 
-def _attributes(db: Transaction, placement: str, shown: list[str]) -> dict[str, dict[str, Any]]:
+def _attributes(db: Transaction, placement: str, shown: pl.Series) -> dict[str, dict[str, Any]]:
     """Describe the offers that were shown, deleted ones too, and some of the others."""
+    latest = shown.reverse().unique(maintain_order=True).head(MOST_OFFERS).to_list()
+    room = min(_MOST_UNSHOWN, MOST_OFFERS - len(latest))
     sql = "SELECT id, settings FROM offers WHERE placement = ? AND"
-    found = dict(db.rows(f"{sql} deleted = 0 ORDER BY id LIMIT ?", placement, _MOST_UNSHOWN))
-    found.update(rows_among(db, f"{sql} id IN", shown, placement))
+    found = dict(db.rows(f"{sql} deleted = 0 ORDER BY id LIMIT ?", placement, room))
+    found.update(rows_among(db, f"{sql} id IN", latest, placement))
     decode = msgspec.json.Decoder(OfferSettings).decode
     return {name: decode(settings).attributes or {} for name, settings in sorted(found.items())}
 
