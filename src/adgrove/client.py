@@ -54,6 +54,21 @@ class Click(msgspec.Struct, frozen=True):
     charged: Decimal = Decimal(0)
 
 
+class Credited(msgspec.Struct, frozen=True):
+    placement: str
+    offer: str
+    decision: str
+    slot: int
+    by: str  # "click" or "view".
+    amount: Decimal
+
+
+class Purchase(msgspec.Struct, frozen=True):
+    status: str
+    credited: list[Credited]
+    note: str | None = None
+
+
 class _Outcome(msgspec.Struct):
     status: str
 
@@ -137,6 +152,23 @@ class Client:
     def reward(self, token: str | None, amount: str | float | Decimal, id: str = "") -> str:
         """Report an amount, and return its status. Rewards with different ids add up."""
         return self._report("rewards", token, amount=amount, id=id)
+
+    def purchase(
+        self,
+        visitor: str | int,
+        id: str | int,
+        amount: str | float | Decimal,
+        *,
+        time: datetime | str | float | None = None,
+        offers: Sequence[str] | None = None,
+        corrects: str | int | None = None,
+    ) -> Purchase:
+        """Report a purchase, and return what was credited. A refund has its own id and is negative.
+
+        `offers` is what was bought, and `corrects` the id of the purchase that this one changes.
+        """
+        body = {"visitor": visitor, "id": id, "amount": amount, "time": time}
+        return self._post("purchases", body | {"offers": offers, "corrects": corrects}, Purchase)
 
     def confirm(self, token: str | None) -> str:
         """Confirm that an offer was really shown, and return the status."""

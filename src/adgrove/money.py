@@ -14,7 +14,7 @@ MAX_UNITS = 9_000_000_000
 Amount: TypeAlias = str | int | float | Decimal
 
 
-def to_micros(amount: Amount, name: str = "The amount") -> int:
+def to_micros(amount: Amount, name: str = "The amount", signed: bool = False) -> int:
     """Convert an amount such as `"0.30"`. A float counts as the decimal that it prints as."""
     try:
         exact = Decimal(f"{amount:.15g}" if isinstance(amount, float) else str(amount))
@@ -22,8 +22,8 @@ def to_micros(amount: Amount, name: str = "The amount") -> int:
         exact = Decimal("NaN")
     if not exact.is_finite():
         raise AdgroveError(f"{name} must be a number such as 0.30, not {amount!r}.")
-    if not 0 <= exact <= MAX_UNITS:
-        raise AdgroveError(f"{name} must be between 0 and {MAX_UNITS:,}, not {amount}.")
+    if not (least := -MAX_UNITS * signed) <= exact <= MAX_UNITS:
+        raise AdgroveError(f"{name} must be between {least:,} and {MAX_UNITS:,}, not {amount}.")
     rounded = round(exact, PLACES)
     if rounded != exact:
         raise AdgroveError(f"{name} has more than {PLACES} decimal places: {amount}.")

@@ -35,16 +35,28 @@ class Outcome(NamedTuple):
     browser: bytes | None  # The hashed cookie that came with a click.
 
 
+class Job(NamedTuple):
+    """Work under the lock `books` that names no slot. It is given the time, and may refuse too."""
+
+    work: Callable[[Transaction, int], Any]
+    done: "asyncio.Future[Any]"
+
+
 @dataclass
 class Batch:
     decisions: list[Decision] = field(default_factory=list)
     lineups: dict[Lineup, int] = field(default_factory=dict)  # The time of each one's last use.
     pages: list[Page] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
     waiting: list["asyncio.Future[Any]"] = field(default_factory=list)
     entry: journal.Entry = field(default_factory=journal.Entry)
     shared: holds.Shared | None = None
     history: histories.News = field(default_factory=histories.News)
+
+    @property
+    def booked(self) -> list[Outcome | Job]:
+        return [*self.outcomes, *self.jobs]
 
 
 class Writer:
@@ -68,7 +80,9 @@ class Writer:
 
     def check_room(self, coming: int = 0) -> None:
         batch = self._batch
-        queued = len(batch.decisions) + len(batch.entry.repeated) + len(batch.outcomes)
+        queued = (
+            len(batch.decisions) + len(batch.entry.repeated) + len(batch.outcomes) + len(batch.jobs)
+        )
         if queued + coming >= MAX_QUEUED:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
 
@@ -109,6 +123,13 @@ class Writer:
         self._wake()
         return done
 
+    def perform(self, work: Callable[[Transaction, int], Result]) -> "asyncio.Future[Result]":
+        self.check_room()
+        done: asyncio.Future[Result] = self._loop.create_future()
+        self._batch.jobs.append(Job(work, done))
+        self._wake()
+        return done
+
     def close(self) -> None:
         self._batches.put(None)
         self._thread.join()
@@ -137,11 +158,12 @@ class Writer:
                 self._loop.call_soon_threadsafe(self._finish, batch, results, None)
 
     def _commit(self, batch: Batch) -> list[Any]:
-        with self._store.write("books" if batch.outcomes else None, urgent=True) as db:
+        with self._store.write("books" if batch.booked else None, urgent=True) as db:
             db.insert("decisions", batch.decisions)
             lineups.add(db, batch.pages)
             batch.history.save(db)
             results = self._book(db, batch) if batch.outcomes else []
+            results += [_or_refusal(job.work, db, to_us(self._clock())) for job in batch.jobs]
             journal.append(db, batch.entry)
             if batch.shared:
                 holds.share(db, batch.shared)
@@ -152,12 +174,9 @@ class Writer:
         # Reversed, since of two clicks on one slot it is the first that counts.
         browsers = {own.slot: own.browser for own in reversed(batch.outcomes) if own.browser}
         books = Books(db, to_us(self._clock()), slots, browsers)
-        results = []
-        for outcome in batch.outcomes:
-            try:
-                results.append(outcome.method(books, *outcome.slot, *outcome.details))
-            except Refusal as refusal:
-                results.append(refusal)
+        results = [
+            _or_refusal(own.method, books, *own.slot, *own.details) for own in batch.outcomes
+        ]
         books.save()
         batch.entry.events = books.events
         return results
@@ -172,15 +191,22 @@ class Writer:
             for done in batch.waiting:
                 if not done.done():
                     done.set_result(None)
-            for outcome, result in zip(batch.outcomes, results, strict=True):
+            for outcome, result in zip(batch.booked, results, strict=True):
                 settle(outcome.done, result)
         else:
             self._failures += 1
-            for done in [*batch.waiting, *(outcome.done for outcome in batch.outcomes)]:
+            for done in [*batch.waiting, *(outcome.done for outcome in batch.booked)]:
                 settle(done, StoreUnavailable(str(error)))
         self._busy = False
-        if self._batch.waiting or self._batch.outcomes:
+        if self._batch.waiting or self._batch.booked:
             self._wake()
+
+
+def _or_refusal(work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except Refusal as refusal:
+        return refusal
 
 
 def settle(done: "asyncio.Future[Any]", result: Any) -> None:

@@ -6,10 +6,12 @@ from msgspec import Meta, Struct
 
 from adgrove.budgets.auction import MAX_SLOTS
 from adgrove.engine.offer_list import MOST_OFFERS
+from adgrove.money import MICROS, to_micros
 from adgrove.store.billing.books import ClickStatus, Status
 from adgrove.store.catalog.nesting import MAX_FIELDS
 from adgrove.store.catalog.settings import Money, Name
 from adgrove.store.log.lineups import Candidate
+from adgrove.store.refusals import Refusal, about
 
 MAX_AMOUNT = 1_000_000_000
 
@@ -107,3 +109,12 @@ class LoggedDecision(Struct):
     model_version: int
     context: dict[str, Any] | None
     offers: list[LoggedOffer]
+
+
+def amount_micros(amount: str | int | float, signed: bool = False) -> int:
+    with about("amount"):
+        exact = round(amount, 6) if isinstance(amount, float) else amount
+        micros = to_micros(exact, "amount", signed)
+    if abs(micros) > MAX_AMOUNT * MICROS:
+        raise Refusal(f"amount may be at most {MAX_AMOUNT:,}.", "amount")
+    return micros

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from adgrove.budgets.accounts import Accounts
 from adgrove.engine.eligibility import Reason
-from adgrove.money import MICROS, to_micros
 from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.decider import Decider
@@ -18,18 +17,19 @@ from adgrove.service.deciding.live_catalog import POLL_S, LiveCatalog
 from adgrove.service.deciding.visitors import Visitors
 from adgrove.service.group_commit import Batch, Writer
 from adgrove.service.messages import (
-    MAX_AMOUNT,
     DecisionAnswer,
     DecisionRequest,
     OutcomeAnswer,
     RewardRequest,
     Standing,
+    amount_micros,
 )
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.billing.books import Books, Click
 from adgrove.store.catalog import items
 from adgrove.store.counters import counter
-from adgrove.store.refusals import NotFound, Refusal, about
+from adgrove.store.purchases import attribution, register
+from adgrove.store.refusals import NotFound
 from adgrove.store.rollups import tally
 from adgrove.store.rollups.summaries import DECISIONS
 from adgrove.store.shared_secrets import secret
@@ -75,6 +75,7 @@ class Worker:
         )
         self._shared_s = 0.0
         self._long_work, self._folding = asyncio.Lock(), asyncio.Lock()
+        self._attributing = asyncio.Semaphore(2)  # So that a backlog leaves threads for decisions.
         self._chores: list[asyncio.Task[None]] = []
 
     async def load(self) -> None:
@@ -170,7 +171,7 @@ class Worker:
 
     async def reward(self, request: RewardRequest) -> OutcomeAnswer:
         key, slot, _ = self.signer.read(request.token)
-        micros = _amount_micros(request.amount)
+        micros = amount_micros(request.amount)
         status = await self._outcome_writer.record(Books.reward, key, slot, request.id, micros)
         self.counters[EXPIRED_REWARDS, key.placement] += status == "expired"
         live = self.catalog.placements.get(key.placement)
@@ -180,6 +181,17 @@ class Worker:
             )
             return OutcomeAnswer(status, note)
         return OutcomeAnswer(status)
+
+    async def purchase(self, purchase: attribution.Purchase) -> register.Receipt:
+        """The visitor's decisions are read first, since every node waits for the write."""
+        async with self._attributing:
+            found = await self.read(attribution.find, purchase)
+        receipt = await self._outcome_writer.perform(
+            lambda db, now_us: register.record(db, now_us, purchase, found)
+        )
+        if receipt.status == "recorded":
+            self.counters.update((EXPIRED_REWARDS, placement) for placement in found.too_late)
+        return receipt
 
     async def impression(self, token: str) -> OutcomeAnswer:
         key, slot, _ = self.signer.read(token)
@@ -213,14 +225,6 @@ class Worker:
                 batch.entry.drift += [(name, live.model, *key, count) for key, count in counts]
                 live.decisions = 0
                 live.drift.clear()
-
-
-def _amount_micros(amount: str | int | float) -> int:
-    with about("amount"):
-        micros = to_micros(round(amount, 6) if isinstance(amount, float) else amount, "amount")
-    if micros > MAX_AMOUNT * MICROS:
-        raise Refusal(f"amount may be at most {MAX_AMOUNT:,}.", "amount")
-    return micros
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], interval_s: float) -> None:

@@ -196,7 +196,8 @@ CREATE INDEX offers_by_advertiser ON offers (advertiser) WHERE advertiser IS NOT
 -- By visitor. `store/visitors` explains these tables. `day` counts days since 1970.
 CREATE TABLE visits (
     day BIGINT NOT NULL, visitor {blob} NOT NULL, time_us BIGINT NOT NULL, worker BIGINT NOT NULL,
-    placement TEXT NOT NULL, offers TEXT NOT NULL,
+    placement TEXT NOT NULL, offers TEXT NOT NULL, experiment BIGINT NOT NULL,
+    group_code SMALLINT NOT NULL, rivals SMALLINT NOT NULL,
     PRIMARY KEY (day, visitor, time_us, worker, placement)
 ) {stored_by_key};
 CREATE TABLE showings (
@@ -228,7 +229,18 @@ CREATE TABLE levels (
     observed DOUBLE PRECISION NOT NULL, expected DOUBLE PRECISION NOT NULL,
     exposure DOUBLE PRECISION NOT NULL, revision BIGINT NOT NULL, PRIMARY KEY (placement, offer)
 );
-CREATE INDEX levels_by_revision ON levels (revision)
+CREATE INDEX levels_by_revision ON levels (revision);
+
+-- Purchases and their corrections. See `store/purchases`. What an offer is credited is an outcome.
+CREATE TABLE purchases (
+    id TEXT PRIMARY KEY, visitor {blob}, time_us BIGINT NOT NULL, received_us BIGINT NOT NULL,
+    amount_micros BIGINT NOT NULL, is_correction SMALLINT NOT NULL, open_micros BIGINT NOT NULL,
+    offers TEXT NOT NULL, attribution TEXT NOT NULL
+);
+CREATE INDEX purchases_by_visitor ON purchases (visitor, time_us);
+CREATE INDEX purchases_by_arrival ON purchases (received_us);
+ALTER TABLE traffic ADD COLUMN purchases BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE traffic ADD COLUMN sales_micros BIGINT NOT NULL DEFAULT 0
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 

@@ -9,7 +9,10 @@ DAY_S = 86_400
 
 def found(site, name, since_us=0):
     with site.store.read() as db:
-        return visits.of_visitor(db, site.worker.signer.visitor(name), since_us)
+        return [
+            (own.key, own.offers)
+            for own in visits.of_visitor(db, site.worker.signer.visitor(name), since_us)
+        ]
 
 
 def test_a_visitors_decisions_are_found_waiting_folded_and_archived(site):

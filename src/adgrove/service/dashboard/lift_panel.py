@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from adgrove.reports import charts
 from adgrove.reports.figures import lift_text
-from adgrove.service.lift.results import Lift, lift_of, lifts_of
+from adgrove.service.lift.results import Lift, lift_of, lifts_of, sales_lift_of
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 
@@ -18,6 +18,8 @@ _EARLIER_SHOWN = 10
 def values(db: Transaction, row: items.PlacementRow, is_paid: bool) -> dict[str, Any]:
     current, *earlier = lifts_of(db, row.id, most=1 + _EARLIER_SHOWN)
     lifts = [lift_of(db, row.id, row.settings.goal), current] if is_paid else [current]
+    if row.settings.goal != "amount" and (sales := sales_lift_of(db, row.id)):
+        lifts.append(sales)
     return {
         "proof": _proof(current, row),
         "lifts": lifts,

@@ -15,7 +15,14 @@ from starlette.types import Receive, Scope, Send
 
 from adgrove.service.config import Keys
 from adgrove.service.dashboard.routes import Dashboard
-from adgrove.service.http import catalog_routes, learning_routes, metrics, openapi, serving_routes
+from adgrove.service.http import (
+    catalog_routes,
+    learning_routes,
+    metrics,
+    openapi,
+    purchase_routes,
+    serving_routes,
+)
 from adgrove.service.http.endpoints import Endpoint, Route, problem
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
@@ -51,6 +58,7 @@ async def get_docs(worker: Worker) -> Response:
 
 ROUTES = [
     *serving_routes.ROUTES,
+    *purchase_routes.ROUTES,
     *catalog_routes.ROUTES,
     *learning_routes.ROUTES,
     Route("GET", "/healthz", get_health, "anyone"),

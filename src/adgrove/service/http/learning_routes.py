@@ -11,7 +11,7 @@ from adgrove.money import format_micros
 from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.http.catalog_routes import PLACEMENT
 from adgrove.service.http.endpoints import Route
-from adgrove.service.lift.results import Lift, lift_of, lifts_of
+from adgrove.service.lift.results import Lift, lift_of, lifts_of, sales_lift_of
 from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS, Worker
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
@@ -21,6 +21,7 @@ from adgrove.store.counters import counter
 from adgrove.store.log.records import iso_time, to_us
 from adgrove.store.refusals import Conflict, NotFound
 from adgrove.store.rollups import summaries
+from adgrove.store.rollups.lift_sums import Measure
 from adgrove.store.rollups.tally import ALL_OFFERS
 from adgrove.tables import offer_name
 
@@ -60,6 +61,8 @@ class Totals(Struct):
     amount: float
     billed: Money
     waived: Money
+    purchases: int
+    sales: Money
 
 
 class Stats(Struct):
@@ -72,6 +75,11 @@ class Stats(Struct):
     position_weights: tuple[float, ...]  # Those in use, whether set or learned.
     offers: dict[str, Totals]
     lift: Lift
+    sales_lift: Lift | None  # By amount, where there are amounts and `lift` has another measure.
+
+
+class Measured(Struct):
+    measure: Measure | None = None
 
 
 class Comparisons(Struct):
@@ -130,10 +138,10 @@ async def get_stats(worker: Worker, placement: str) -> Stats:
     return await worker.read(_stats, placement)
 
 
-async def list_comparisons(worker: Worker, placement: str) -> Comparisons:
+async def list_comparisons(worker: Worker, placement: str, query: Measured) -> Comparisons:
     """Read the lift in the current comparison and in earlier ones, with their dates and shares."""
     await worker.update_rollups()
-    return Comparisons(await worker.read(lifts_of, placement))
+    return Comparisons(await worker.read(lifts_of, placement, query.measure))
 
 
 def _checked(file: bytes, offers: list[str]) -> tuple[bytes, versions.Report]:
@@ -172,7 +180,13 @@ def _stats(db: Transaction, placement: str) -> Stats:
     lift, traffic = lift_of(db, placement), summaries.traffic_by_offer(db, placement)
     total = traffic.pop(ALL_OFFERS)
     offers = {
-        offer: Totals(*own[:5], format_micros(own.billed_micros), format_micros(own.waived_micros))
+        offer: Totals(
+            *own[:5],
+            billed=format_micros(own.billed_micros),
+            waived=format_micros(own.waived_micros),
+            purchases=own.purchases,
+            sales=format_micros(own.sales_micros),
+        )
         for offer, own in traffic.items()
     }
     counts = [counter(db, name, placement) for name in (UNKNOWN, EXPIRED_CLICKS, EXPIRED_REWARDS)]
@@ -188,6 +202,7 @@ def _stats(db: Transaction, placement: str) -> Stats:
         weights,
         offers,
         lift,
+        sales_lift_of(db, placement) if lift.measure != "amount" else None,
     )
 
 

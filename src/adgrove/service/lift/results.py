@@ -72,6 +72,13 @@ def lift_of(db: Transaction, placement: str, measure: Measure | None = None) -> 
     return lifts_of(db, placement, measure, most=1)[0]
 
 
+def sales_lift_of(db: Transaction, placement: str) -> Lift | None:
+    """Return the lift in amount, whatever the goal, once a visitor of any group has one."""
+    lift = lift_of(db, placement, "amount")
+    groups = (lift.personalized, lift.control, lift.personalized_beside_baseline, lift.baseline)
+    return lift if any(own.per_decision for own in groups) else None
+
+
 def lifts_of(
     db: Transaction, placement: str, measure: Measure | None = None, most: int = MOST_COMPARISONS
 ) -> list[Lift]:

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from adgrove.store.log.records import DAY_S
 
 MAX_KEYWORDS = 1_000_000
+LONGEST_WINDOW_S = 90 * DAY_S
 LONGEST_REPEAT_WINDOW_S = DAY_S
 MAX_URL = 8000
 
@@ -33,8 +34,8 @@ class PlacementSettings(Struct, frozen=True, forbid_unknown_fields=True):
     floor: Share | None = None
     control: Share = 0.05
     holdout: Share = 0.1
-    click_window_s: Annotated[float, Meta(gt=0, le=90 * DAY_S)] = 1800
-    reward_window_s: Annotated[float, Meta(gt=0, le=90 * DAY_S)] = 7 * DAY_S
+    click_window_s: Annotated[float, Meta(gt=0, le=LONGEST_WINDOW_S)] = 1800
+    reward_window_s: Annotated[float, Meta(gt=0, le=LONGEST_WINDOW_S)] = 7 * DAY_S
     repeat_window_s: Annotated[float, Meta(ge=0, le=LONGEST_REPEAT_WINDOW_S)] = 1800
     retrain_interval_s: Annotated[float, Meta(gt=0, le=365 * DAY_S)] | None = None
     training_window: Annotated[int, Meta(ge=100, le=100_000_000)] = 250_000

@@ -10,6 +10,7 @@ from adgrove.store.counters import count_up
 from adgrove.store.log import decision_log
 from adgrove.store.log.archive import ERASURES, parquet_of
 from adgrove.store.log.records import Key
+from adgrove.store.purchases import register
 from adgrove.store.rollups import tally
 from adgrove.store.visitors import histories, visits
 
@@ -32,6 +33,7 @@ def erase_visitor(store: Store, visitor: bytes) -> int:
         visits.remove(db, visitor, visited)
     with store.write("books") as db:
         histories.erase(db, visitor)
+        register.erase(db, visitor)
         db.run("DELETE FROM last_clicks WHERE visitor = ?", visitor)
     store.scrub()
     return erased

@@ -42,6 +42,9 @@ def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Itera
     yield from _delete_before(store, "last_clicks", "received_us", stale_us, "TRUE", lock="books")
     if expired_us is not None:
         yield from _forget_visitors(store, expired_us)
+        yield from _delete_before(
+            store, "purchases", "received_us", expired_us, "TRUE", lock="books"
+        )
         for placement in placements:  # What points to a decision stays as long as it does.
             expired_us = _no_decision_before(store, placement, expired_us)
         yield from _forget_lineups(store, expired_us)

@@ -26,7 +26,8 @@ _SUMS = {
     "ledger": ("billed_micros", "waived_micros", "clicks"),
     "model_files": ("length(file)",),
     "outcomes": ("amount_micros",),
-    "traffic": ("shown", "clicks", "billed_micros"),
+    "purchases": ("amount_micros", "open_micros"),
+    "traffic": ("shown", "clicks", "billed_micros", "sales_micros"),
 }
 
 

@@ -33,6 +33,8 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     date: str | None = None
     received_us: int = 0
     rivals: int = OVER_CONTROL
+    purchases: int = 0
+    sales_micros: int = 0  # The part of the amount that was reported by visitor, less refunds.
 
     @classmethod
     def of(cls, decision: Decision, offer: str) -> "Event":
@@ -58,6 +60,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     served: list[Served] = []
     repeated: list[Served] = []  # Sticky decisions that were shown again. Only lifts count them.
     events: list[Event] = []
+    lifts: list[Event] = []  # Purchases, as they count for a group and for no offer.
     counters: list[tuple[str, str, int]] = []  # Rows to add to the table of that name.
     drift: list[tuple[str, int, str, str, int]] = []
 
@@ -66,6 +69,6 @@ decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 def append(db: Transaction, entry: Entry) -> None:
-    if entry.served or entry.repeated or entry.events or entry.counters or entry.drift:
+    if any(msgspec.structs.astuple(entry)):
         row = (time.time_ns() // 1000, secrets.randbits(63), msgspec.msgpack.encode(entry))
         db.insert("journal", [row])

@@ -21,6 +21,8 @@ class Traffic(NamedTuple):
     amount: float = 0.0
     billed_micros: int = 0
     waived_micros: int = 0
+    purchases: int = 0
+    sales_micros: int = 0
 
 
 class TrafficPoint(NamedTuple):

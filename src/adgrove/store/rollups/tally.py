@@ -17,7 +17,8 @@ SPANS_S = (10, 3600, DAY_S)
 SPEND_SPAN_S = 60
 EVENTS = "events"  # A counter of each placement's clicks and amounts.
 ALL_OFFERS = ""  # In `traffic`, this offer's `shown` counts decisions, and the rest sum all offers.
-TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", "billed_micros", "waived_micros")
+_MONEY, _SOLD = ("billed_micros", "waived_micros"), ("purchases", "sales_micros")
+TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", *_MONEY, *_SOLD)
 
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
@@ -68,6 +69,8 @@ class _Tally:
             self.lift.add_served(repeat)
         for event in entry.events:
             self._add_event(event)
+        for event in entry.lifts:
+            self.lift.add_event(event)
         for name, label, value in entry.counters:
             self.counters[name, label][0] += value
         for placement, model, variable, kind, value in entry.drift:
@@ -86,7 +89,8 @@ class _Tally:
 
     def _add_event(self, event: Event) -> None:
         amount, money = event.amount_micros / MICROS, (event.billed_micros, event.waived_micros)
-        values = (0, event.confirmed, event.clicks, event.invalid, amount, *money)
+        sold = (event.purchases, event.sales_micros)
+        values = (0, event.confirmed, event.clicks, event.invalid, amount, *money, *sold)
         for offer in (ALL_OFFERS, event.offer):
             self._add_traffic(event.placement, event.time_us // US, offer, event.group_code, values)
         if event.advertiser is not None:
@@ -120,9 +124,7 @@ class _Tally:
                     TRAFFIC,
                     self.traffic,
                 )
-                _add_to(
-                    db, "spend", "advertiser, date, start_s", ("clicks", *TRAFFIC[-2:]), self.spend
-                )
+                _add_to(db, "spend", "advertiser, date, start_s", ("clicks", *_MONEY), self.spend)
                 _add_to(db, "counters", "name, label", ("value",), self.counters)
                 _add_to(db, "drift", "placement, model, variable, kind", ("value",), self.drift)
                 self.lift.save(db)

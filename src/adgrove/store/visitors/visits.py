@@ -5,7 +5,7 @@ filled when the journal is folded, and a reader also looks through the entries t
 key starts with the day, so that writes fall in one day's pages and a day is deleted as a range.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,22 +23,28 @@ _OFFERS = msgspec.json.Decoder(tuple[str, ...])
 class Visit(NamedTuple):
     key: Key
     offers: tuple[str, ...]  # By slot.
+    experiment: int
+    group_code: int
+    rivals: int
 
 
 def of_visitor(db: Transaction, visitor: bytes, since_us: int = 0) -> list[Visit]:
     """Return every committed decision of a visitor from this time on, the newest first."""
     # The journal comes first. An entry that is folded in between is then found twice, not never.
     found = {
-        Visit(Key(own.placement, own.time_us, own.worker), tuple(own.offers))
+        Visit(Key(own.placement, own.time_us, own.worker), tuple(own.offers), *_standing(own))
         for (entry,) in db.rows("SELECT entry FROM journal")
         if visitor in entry
         for own in journal.decode(entry).served
         if own.visitor == visitor and own.worker is not None and own.time_us >= since_us
     }
-    sql = "SELECT placement, time_us, worker, offers FROM visits WHERE visitor = ? AND time_us >= ?"
-    days = list(_days(db, since_us // DAY_US))
-    for *key, offers in rows_among(db, f"{sql} AND day IN", days, visitor, since_us):
-        found.add(Visit(Key(*key), _OFFERS.decode(offers)))
+    sql = (
+        f"SELECT {', '.join((*Key._fields, *Visit._fields[1:]))} FROM visits "
+        "WHERE visitor = ? AND time_us >= ? AND day IN"
+    )
+    rows = rows_among(db, sql, _days(db, since_us // DAY_US), visitor, since_us)
+    for placement, time_us, worker, offers, *standing in rows:
+        found.add(Visit(Key(placement, time_us, worker), _OFFERS.decode(offers), *standing))
     return sorted(found, key=lambda visit: (visit.key.time_us, visit.key), reverse=True)
 
 
@@ -69,15 +75,19 @@ def _index(db: Transaction, rows: Iterable[Sequence[Any]]) -> None:
 
 def _row(own: Decision | journal.Served, offers: list[str]) -> tuple[Any, ...]:
     key = (own.time_us // DAY_US, own.visitor, own.time_us, own.worker, own.placement)
-    return (*key, _encode(offers).decode())
+    return (*key, _encode(offers).decode(), *_standing(own))
+
+
+def _standing(own: Decision | journal.Served) -> tuple[int, int, int]:
+    return own.experiment, own.group_code, own.rivals
 
 
 def _insert(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
     db.insert("visits", sorted(rows))
 
 
-def _days(db: Transaction, first: int) -> Iterator[int]:
-    """Yield the days that have visits, with one look-up for each."""
-    while (day := db.one("SELECT min(day) FROM visits WHERE day >= ?", first)[0]) is not None:
-        yield day
-        first = day + 1
+def _days(db: Transaction, earliest: int) -> range:
+    """Return the days from the first with a visit to the last."""
+    sql = "SELECT (SELECT min(day) FROM visits WHERE day >= ?), (SELECT max(day) FROM visits)"
+    first, last = db.one(sql, earliest)
+    return range(0) if first is None else range(first, last + 1)
