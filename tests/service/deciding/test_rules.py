@@ -2,6 +2,14 @@
 
 from collections import Counter
 
+import numpy as np
+import polars as pl
+import pytest
+
+import adgrove
+from adgrove.service.learning import exporting
+from adgrove.store.backend import StoreUnavailable
+from adgrove.store.maintenance import tidying
 from adgrove.store.visitors import histories
 
 DAY_S = 86_400
@@ -53,3 +61,18 @@ def test_a_cap_is_exact_for_requests_that_overlap_and_on_another_worker(new_site
     assert answers[-1]["offers"][0]["probability"] == 1
     assert new_site(1).shown(visitor="ann", slots=3) == ["c"]
     assert not site.worker.decider._visitors._held
+
+
+def test_a_click_or_a_reward_stops_an_offer_for_that_visitor(new_site):
+    site, other = new_site(), new_site(1)
+    site.place({"c": {"stop_after": "click"}, "p": {"stop_after": "purchase"}, "free": {}})
+    ann, bob = (site.decide(visitor=name, slots=3)["offers"] for name in ("ann", "bob"))
+    site.post_all("clicks", [{"token": ad["token"]} for ad in ann])
+    site.post_all("rewards", [{"token": ad["token"], "amount": "5"} for ad in bob])
+    site.wait(400 * DAY_S)
+    list(tidying.tidy(site.store, site.clock(), retention_days=30))
+    everything = dict.fromkeys(("c", "p", "free"), "shown")
+    assert reasons(other, visitor="ann", slots=3) == everything | {"c": "stopped_after_click"}
+    assert reasons(other, visitor="bob", slots=3) == everything | {"p": "stopped_after_purchase"}
+    assert reasons(other, visitor="cy", slots=3) == everything
+    assert (site.shown(slots=3), rows(site)) == (["free"], [0, 2, 0])
