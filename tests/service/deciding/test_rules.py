@@ -2,13 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
-import polars as pl
-import pytest
-
-import adgrove
-from adgrove.service.learning import exporting
-from adgrove.store.backend import StoreUnavailable
 from adgrove.store.maintenance import tidying
 from adgrove.store.visitors import histories
 

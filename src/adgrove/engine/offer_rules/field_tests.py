@@ -7,7 +7,9 @@ of their bounds, so a context's value finds its tests with one look-up or one bi
 import math
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from functools import reduce
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +20,8 @@ from adgrove.runtime.arrays import Ints
 Numbers: TypeAlias = "array[int]"  # Of tests.
 
 _INT32 = np.dtype(np.int32)
-_SEVERAL = b"several"  # The key of a field that has more than one number.
+_LIST = b"list"  # The key of a field that holds one.
+_MOST_IGNORED = 1_000
 _LARGEST = 1e15  # Numbers within this are floats without rounding.
 _FINEST_LEVEL = -30
 
@@ -36,14 +39,13 @@ class _Comparisons:
         self._numbers.insert(at := bisect_left(self._bounds, bound), number)
         self._bounds.insert(at, bound)
 
-    def passed(self, values: list[Any]) -> Numbers:
-        if self._is_above:
-            return self._numbers[: self._split(self._bounds, max(values))]
-        return self._numbers[self._split(self._bounds, min(values)) :]
+    def passed(self, value: Any) -> Numbers:
+        at = self._split(self._bounds, value)
+        return self._numbers[:at] if self._is_above else self._numbers[at:]
 
 
 class _Field:
-    __slots__ = ("by_key", "inner", "levels", "of_numbers", "of_text")
+    __slots__ = ("_ignored", "by_key", "inner", "levels", "of_numbers", "of_text")
 
     def __init__(self) -> None:
         self.inner: dict[str, _Field] = {}  # By the next part of a dotted name.
@@ -51,33 +53,49 @@ class _Field:
         self.of_numbers: dict[str, _Comparisons] = {}  # By operator.
         self.of_text: dict[str, _Comparisons] = {}
         self.levels: set[int] = set()  # See `FieldTests.around`.
+        self._ignored: set[str] = set()  # Keys, as contexts spell them, that no test names.
+
+    def inside(self, name: str) -> "_Field":
+        """Return the field of this name, which is added if it is new."""
+        self._ignored.clear()
+        return self.inner.get(name) or self.inner.setdefault(name, _Field())
 
     def note(self, value: Any, passed: Numbers) -> None:
         """Add the tests of this field, and of those inside it, that its value passes."""
-        if self.by_key or self.of_numbers or self.of_text:
-            keys = [key_of(value), PRESENT]
-            if type(value) is list:
-                keys += set(map(key_of, value))
-            if self.of_numbers and (numbers := [own for own in keys if type(own) in (int, float)]):
-                for comparisons in self.of_numbers.values():
-                    passed += comparisons.passed(numbers)
-                if self.levels:
-                    keys += self._cells(numbers)
-            if self.of_text and (texts := [own for own in keys if type(own) is str]):
-                for comparisons in self.of_text.values():
-                    passed += comparisons.passed(texts)
-            for tests in filter(None, map(self.by_key.get, keys)):
-                passed += tests
-        if self.inner and type(value) is dict:
+        if (kind := type(value)) is float or kind is int:
+            for comparisons in self.of_numbers.values():
+                passed += comparisons.passed(value)
+            if self.levels and abs(value) <= _LARGEST:
+                self._note_keys([_cell(value, level) for level in self.levels], passed)
+        elif kind is str:
+            for comparisons in self.of_text.values():
+                passed += comparisons.passed(key_of(value))
+        elif kind is dict:
             self.note_inside(value, passed)
-        elif self.inner and type(value) is list:
-            self._note_items(value, passed)
+        elif kind is list:
+            self._note_list(value, passed)
+        if self.by_key:
+            self._note_keys((key_of(value), PRESENT), passed)
 
     def note_inside(self, values: Mapping[str, Any], passed: Numbers) -> None:
-        inner = self.inner
-        for name, path in zip(values, map(path_of, values), strict=True):
-            if path[0] in inner and (field := self._at(path)):
+        for name in values.keys() - self._ignored:
+            if field := self._at(name):
                 field.note(values[name], passed)
+
+    def _note_keys(self, keys: Iterable[Hashable], passed: Numbers) -> None:
+        for key in keys:
+            if key in self.by_key:
+                passed += self.by_key[key]
+
+    def _note_list(self, items: list[Any], passed: Numbers) -> None:
+        keys = set(map(key_of, items))
+        self._note_keys([*keys, _LIST], passed)
+        for by_operator, kinds in ((self.of_numbers, (int, float)), (self.of_text, (str,))):
+            if values := [key for key in keys if isinstance(key, kinds)]:
+                for comparisons, end in product(by_operator.values(), {min(values), max(values)}):
+                    passed += comparisons.passed(end)
+        if self.inner:
+            self._note_items(items, passed)
 
     def _note_items(self, items: list[Any], passed: Numbers) -> None:
         """`cart.0` is a list's first item, and `cart.sku` is the `sku` of any item."""
@@ -88,21 +106,17 @@ class _Field:
                 self.note_inside(item, passed)
                 for name in self.inner.keys() - {path_of(name)[0] for name in item}:
                     if not name.isdecimal():
-                        passed += self.inner[name].by_key.get(None, array("i"))
+                        self.inner[name]._note_keys([None], passed)
 
-    def _at(self, path: Path) -> "_Field | None":
+    def _at(self, name: str) -> "_Field | None":
         field = self
-        for name in path:
-            if name not in field.inner:
+        for part in path_of(name):
+            if part not in field.inner:
+                if len(self._ignored) < _MOST_IGNORED:
+                    self._ignored.add(name)
                 return None
-            field = field.inner[name]
+            field = field.inner[part]
         return field
-
-    def _cells(self, numbers: list[Any]) -> Iterator[Hashable]:
-        if len(numbers) > 1:
-            yield _SEVERAL
-        elif abs(numbers[0]) <= _LARGEST:
-            yield from (_cell(numbers[0], level) for level in self.levels)
 
 
 class FieldTests:
@@ -135,7 +149,7 @@ class FieldTests:
             return None
         level = max(math.frexp(high - low)[1], _FINEST_LEVEL)
         self._field(path).levels.add(level)
-        return Among(path, frozenset([_cell(low, level), _cell(high, level), _SEVERAL]))
+        return Among(path, frozenset([_cell(low, level), _cell(high, level), _LIST]))
 
     def passed(self, context: Mapping[str, Any]) -> Ints:
         """Return the numbers of the tests that a context passes. Some may come twice."""
@@ -143,10 +157,7 @@ class FieldTests:
         return np.frombuffer(passed, _INT32)
 
     def _field(self, path: Path) -> _Field:
-        field = self._context
-        for name in path:
-            field = field.inner.get(name) or field.inner.setdefault(name, _Field())
-        return field
+        return reduce(_Field.inside, path, self._context)
 
 
 def _cell(number: float, level: int) -> Hashable:

@@ -164,18 +164,25 @@ class Decider:
 
     def _finish(self, group: list[Pending], has_caught_up: bool = True) -> None:
         """Draw and log. Do not await in here, or many requests would draw on one stale budget."""
-        now_s, drawn = self._clock(), list[Pending]()
+        now_s, drawn, logged = self._clock(), list[Pending](), list[Pending]()
+        unlogged_visitors: set[Visitor] = set()
         for place, pending in enumerate(group):
             # Check before each draw: a worker may hold only so much of a budget before it reads
             # the other workers' holds. After it has, one request always goes on.
             if self._budgets.is_behind() and (place or not has_caught_up):
                 self._after(self._budgets.catch_up(), self._finish, group[place:])
                 break
+            if pending.visitor:
+                if pending.visitor in unlogged_visitors:  # Their history must have the last draw.
+                    logged += self._log(drawn, now_s)
+                    drawn, unlogged_visitors = [], set()
+                unlogged_visitors.add(pending.visitor)
             drawn += _each(self._draw, (pending,), now_s, len(drawn))
-        unlogged = [one for one in drawn if not (one.is_trial or one.visitor)]
-        logged = [one for one in drawn if one.visitor]
-        if logged := logged + _each(self.recorder.record, unlogged, now_s):
+        if logged := logged + self._log(drawn, now_s):
             self._writer.flush().add_done_callback(partial(_reply_once_stored, logged))
+
+    def _log(self, drawn: list[Pending], now_s: float) -> list[Pending]:
+        return _each(self.recorder.record, [one for one in drawn if not one.is_trial], now_s)
 
     def _draw(self, pending: Pending, now_s: float, unlogged: int) -> None:
         if not pending.is_trial:  # Check first, or ads that nobody sees would hold budget.
@@ -194,12 +201,10 @@ class Decider:
         for ad in pending.decision.shown:
             if ad.advertiser is not None:
                 self._budgets.note_hold(ad.advertiser, ad.hold_micros, ad.price_micros)
-        if pending.visitor:  # At once, since the next draw may be for the same visitor.
-            self.recorder.record(pending, now_s)
         return None
 
     def _repeats(self, pending: Pending, visitor: Visitor, now_s: float) -> bool:
-        """Answer with the visitor's sticky decision, if it still stands."""
+        """Take the visitor's sticky decision in place of a draw, if it still stands."""
         if (last := visitor.last) is None or last.is_lost:
             return False
         row, earlier = pending.live.row, last.sticky.decision
@@ -211,8 +216,7 @@ class Decider:
         market = pending.live.market
         if not is_due or not (again := market.repeat(pending.candidates, earlier.shown, now_s)):
             return False
-        pending.decision = again
-        self.recorder.record_repeat(pending, visitor, last, now_s)
+        pending.decision, pending.repeatable = again, last
         return True
 
     def _after(

@@ -49,6 +49,12 @@ class Recorder:
 
     def record(self, pending: Pending, now_s: float) -> None:
         """Hand a decision to the writer. Its answer must wait for the next `Writer.flush`."""
+        if pending.visitor and pending.repeatable:
+            self._record_repeat(pending, pending.visitor, pending.repeatable.sticky.decision, now_s)
+        else:
+            self._record_draw(pending, now_s)
+
+    def _record_draw(self, pending: Pending, now_s: float) -> None:
         live, candidates, shown = pending.live, pending.candidates, pending.decision.shown
         row, request, time_us = live.row, candidates.request, self.next_us(now_s)
         if candidates.query:
@@ -93,13 +99,13 @@ class Recorder:
                 visitor.last = pending.repeatable = Repeatable(Sticky(logged, request.slots))
                 self._writer.history.sticky[row.id, request.visitor] = visitor.last.sticky
 
-    def record_repeat(
-        self, pending: Pending, visitor: Visitor, last: Repeatable, now_s: float
+    def _record_repeat(
+        self, pending: Pending, visitor: Visitor, logged: records.Decision, now_s: float
     ) -> None:
         """Answer with an earlier decision's id and tokens. Its click window starts again."""
-        logged, row, time_us = last.sticky.decision, pending.live.row, self.next_us(now_s)
+        row, time_us = pending.live.row, self.next_us(now_s)
         names = [slot.offer for slot in logged.shown]
-        pending.answer, pending.repeatable = self._answer(pending, logged, logged.shown), last
+        pending.answer = self._answer(pending, logged, logged.shown)
         served = Served(
             *(row.id, time_us, logged.experiment, logged.group_code, logged.visitor),
             offers=names,
