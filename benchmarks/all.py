@@ -18,6 +18,7 @@ SCRIPTS = [
         "campaign",
     ),
     *(
+        "reaction",
         "lift",
         "budgets",
         "sponsored",

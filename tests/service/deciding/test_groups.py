@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from adgrove.service.learning.dataset import closed_rows
+from adgrove.service.learning.dataset import newest_rows
 from adgrove.store.catalog import items
 
 
@@ -98,7 +98,7 @@ def test_learning_takes_the_propensity_over_both_groups_and_no_baseline(site):
     ]
     assert site.train()["live"]
     with site.store.read() as db:
-        rows = closed_rows(db, items.placement(db, "p"), site.clock(), 2 * len(drawn))
+        rows = newest_rows(db, items.placement(db, "p"), site.clock(), 2 * len(drawn))
     assert rows["offer"].to_list() == [offer for pair in drawn for offer in pair]
     chances = rows["propensity"].to_numpy().reshape(-1, 2)
     assert chances[:, 0].min() >= 0.3 / 3
