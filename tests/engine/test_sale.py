@@ -74,7 +74,7 @@ def test_a_poor_ad_with_a_like_bid_stays_in_the_draw():
     market = rich(offers, seen({"good": (4000, 400), "poor": (4000, 20)}))
     assert trial(market).lost == {"poor": "outranked"}
     assert chances(market)["poor"] == pytest.approx(0.001)
-    assert chances(market, control=True)["poor"] == pytest.approx(0.9**4 / (1 + 0.9**4))
+    assert chances(market, control=True)["poor"] == pytest.approx(0.9**8 / (1 + 0.9**8))
 
 
 def test_propensities_are_those_of_both_groups_together():

@@ -130,10 +130,10 @@ class Accounts:
     def holds(self, now_s: float) -> dict[tuple[str, str], int]:
         """Return this worker's holds in micros, by advertiser and date."""
         self.advance(now_s)
-        held = self.table["held"]
+        rows = np.flatnonzero(held := self.table["held"])
         return {
-            (self._advertisers[row].id, self.days[row].date): round(held[row])
-            for row in np.flatnonzero(held).tolist()
+            (self._advertisers[row].id, self.days[row].date): round(micros)
+            for row, micros in zip(rows.tolist(), held[rows].tolist(), strict=True)
         }
 
     def set_held_elsewhere(self, holds: Mapping[tuple[str, str], int], now_s: float) -> None:

@@ -22,6 +22,7 @@ class Request(Struct, gc=False):
     query: str | None = None
     slots: int = 1
     eligible: Sequence[str] | None = None  # None means every offer.
+    places: Sequence[int] | None = None  # Of `eligible` in the book, if the caller has them.
     values: Values | None = None  # What holds for each of `eligible` in this request alone.
     visitor: bytes | None = None  # A keyed hash of the visitor's id.
     history: History | None = None  # The visitor's, where a rule needs it.

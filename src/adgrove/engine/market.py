@@ -69,7 +69,11 @@ class Market:
         book, query = self.book, None if request.query is None else spelling_of(request.query)
         places, values, matches = None, request.values, book.matches(query)
         if request.eligible is not None:
-            places = book.places_of(named_offers(book, request))
+            named = named_offers(book, request)
+            if request.places and len(request.places) == len(named):
+                places = np.fromiter(request.places, np.int64, len(named))
+            else:
+                places = book.places_of(named)
             if request.explain and len(book.places) <= _MOST_EXPLAINED:
                 places = np.append(places, np.setdiff1d(book.every_place(), places))
             if values and len(values) < len(places):

@@ -95,6 +95,7 @@ class OfferBook:
         self.ids: list[str] = []
         self.table = np.zeros(16, _ROW)
         self.places: dict[str, int] = {}  # Of the offers that are listed now.
+        self.change_count = 0
         self.is_paused = False  # As a whole.
         self.has_paid = self.has_paused = self.has_dates = False  # At any place.
         self.has_negatives = self.has_conditions = self.has_min_shares = False
@@ -144,6 +145,7 @@ class OfferBook:
             yield from self._index.put_in_steps(place, offer.keywords)
 
     def remove(self, name: str) -> None:
+        self.change_count += 1
         vars(self).pop("_on_any_query", None)
         if (place := self.places.pop(name, None)) is not None:
             self.table["is_on_any_query"][place] = False

@@ -22,9 +22,9 @@ FAVORED, BLIND, RANKED_RATE = range(3)
 # An offer's rate may be this many spreads above its mean. In case tastes have changed since it was
 # last shown, it may also be this many times the leader's.
 _PLAUSIBLE_SPREADS, _PLAUSIBLE_LEAD = 3.0, 2.0
-# The control group's shares follow this power of the worth. They are the chances of winning if
-# click rates were unknown, and differed at random by about a third.
-_BLIND_POWER = 4
+# The control group ignores click rates. Its shares follow this power of the worth, so that like
+# bids share traffic and the group earns about what the highest bid would.
+_BLIND_POWER = 8
 _MOST_PRIOR_CLICKS = 4.0  # Knowledge of an offer beyond this is taken to come from showing it.
 _NONE, _TINY = -1, 1e-18
 

@@ -84,9 +84,7 @@ class Decider:
             self._loop.call_soon(self._start_group)
         current, stale = list[Pending](), list[Pending]()
         for pending in group:
-            is_current = pending.has_synced or self._catalog.is_current_for(
-                pending.body.placement, pending.eligible
-            )
+            is_current = pending.has_synced or self._is_current(pending)
             (current if is_current else stale).append(pending)
             pending.has_synced = True
         if stale:
@@ -99,6 +97,14 @@ class Decider:
             self._after(self._visitors.read(held), self._decide, known)
             current = [pending for pending in current if not pending.visitor]
         self._decide(current)
+
+    def _is_current(self, pending: Pending) -> bool:
+        catalog, name = self._catalog, pending.body.placement
+        if not catalog.is_current_for(name):
+            return False
+        if not pending.eligible or pending.look_up(catalog.placements[name].market.book):
+            return True
+        return not catalog.should_look_for_unknown()
 
     def _identify(self, pending: Pending) -> None:
         body, pending.hashed = pending.body, None
@@ -121,8 +127,9 @@ class Decider:
         if len(text) > _FEW_BYTES or text.count(b"{") + text.count(b"[") > _FEW_BRACKETS:
             check_nesting(body.context, "context")
         if pending.values:
-            _check_values(pending.values)
-        pending.set_aside_unknown(live.market.book.places)
+            pending.values_json = _checked_json(pending.values)
+        if pending.eligible and not pending.look_up(live.market.book):
+            pending.set_aside_unknown()
         settings, visitor, group = live.row.settings, pending.hashed, Group.PERSONALIZED
         baseline = () if body.baseline is None or settings.paused else _baseline_of(body)
         if not pending.is_trial:
@@ -133,6 +140,7 @@ class Decider:
             query=body.query,
             slots=body.slots,
             eligible=pending.eligible,
+            places=pending.places,
             values=pending.values,
             visitor=visitor,
             history=History() if pending.is_trial else pending.visitor,  # A trial is a first visit.
@@ -240,11 +248,12 @@ class Decider:
         task.add_done_callback(self._waiting.discard)
 
 
-def _check_values(values: Values) -> None:
+def _checked_json(values: Values) -> bytes:
     text = _encode(values)
     if text.count(b"{") + text.count(b"[") > len(values) + 1:
         for own in values:
             check_nesting(own, "eligible")
+    return text
 
 
 def _baseline_of(body: DecisionRequest) -> list[str]:

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
@@ -73,21 +73,18 @@ class LiveCatalog:
         self._started = self._finished = 0
         self._looked_s = -math.inf  # When a request with an unknown offer last caused a sync.
 
-    def is_current_for(self, placement: str, offers: Sequence[str] | None) -> bool:
+    def is_current_for(self, placement: str) -> bool:
         """Say no if the store may hold a change that a request depends on."""
         live = self.placements.get(placement)
         if live is None or live.row.deleted or self.revision < self.wanted_revision:
             return False
-        places = live.market.book.places
-        if not places:
-            return False
-        # An unknown offer may be new. But some sites name one in every request, so look seldom.
-        if not offers or time.monotonic() < self._looked_s + POLL_S:
-            return True
-        if all(map(places.__contains__, offers)):
-            return True
-        self._looked_s = time.monotonic()
-        return False
+        return bool(live.market.book.places)
+
+    def should_look_for_unknown(self) -> bool:
+        """An unknown offer may be new. But some sites name one in every request, so look seldom."""
+        if is_due := time.monotonic() >= self._looked_s + POLL_S:
+            self._looked_s = time.monotonic()
+        return is_due
 
     def placement(self, name: str) -> LivePlacement:
         live = self.placements.get(name)

@@ -1,11 +1,12 @@
 """A request on its way through the decider."""
 
 from collections import Counter
-from collections.abc import Callable, Container
-from itertools import compress
+from collections.abc import Callable
+from itertools import compress, repeat
 from typing import TypeAlias
 
 from adgrove.engine.decision import Candidates, Decision, Values
+from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.offer_list import split_candidates
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.deciding.visitors import Repeatable, Visitor
@@ -17,12 +18,15 @@ from adgrove.tables import offer_name
 
 Reply: TypeAlias = Callable[[DecisionAnswer | Exception], None]
 
+_UNKNOWN = -1  # In place of a place.
+
 
 class Pending:
     """Each step sets the next fields."""
 
     __slots__ = (
         *("body", "reply", "is_trial", "has_synced", "eligible", "values", "unknown"),
+        *("places", "_looked_in", "_are_known", "values_json"),
         *("live", "group", "context_json", "candidates", "decision", "answer"),
         *("hashed", "visitor", "repeatable"),
     )
@@ -40,17 +44,32 @@ class Pending:
         self.body, self.reply, self.is_trial = body, reply, is_trial
         self.eligible, self.values = None, None
         self.unknown: list[str] | None = None  # The candidates that the placement lacks.
+        self.places: list[int] | None = None  # Those of `eligible`, in the placement's book.
+        self._looked_in: tuple[OfferBook, int] | None = None
+        self.values_json: bytes | None = None
         if body.eligible is not None:
             self.eligible, self.values = _checked(body.eligible)
         self.has_synced = False  # Whether the catalog was read again for this request.
         self.visitor: Visitor | None = None  # Only where a rule needs their history.
         self.repeatable: Repeatable | None = None  # The sticky decision that it made or repeats.
 
-    def set_aside_unknown(self, known: Container[str]) -> None:
-        if self.eligible and not all(is_known := list(map(known.__contains__, self.eligible))):
-            self.unknown = [name for name in self.eligible if name not in known]
-            self.eligible = list(compress(self.eligible, is_known))
-            self.values = self.values and list(compress(self.values, is_known))
+    def look_up(self, book: OfferBook) -> bool:
+        """Find the candidates' places, and say whether all have one.
+
+        In a large catalog each name costs several trips to memory, so it is done only once.
+        """
+        if self._looked_in != (book, book.change_count):
+            self._looked_in = (book, book.change_count)
+            self.places = list(map(book.places.get, self.eligible or (), repeat(_UNKNOWN)))
+            self._are_known = _UNKNOWN not in self.places
+        return self._are_known
+
+    def set_aside_unknown(self) -> None:
+        names, places = self.eligible or [], self.places or []
+        is_known = [place != _UNKNOWN for place in places]
+        self.unknown = [name for name, known in zip(names, is_known, strict=True) if not known]
+        self.eligible, self.places = [*compress(names, is_known)], [*compress(places, is_known)]
+        self.values, self.values_json = self.values and [*compress(self.values, is_known)], None
 
 
 def _checked(candidates: list[Candidate]) -> tuple[list[str], Values | None]:

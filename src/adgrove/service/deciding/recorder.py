@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -59,7 +58,7 @@ class Recorder:
         row, request, time_us = live.row, candidates.request, self.next_us(now_s)
         if candidates.query:
             pending.context_json = _encode(with_query(pending.body.context, candidates.query))
-        listed = _listed(candidates, live)
+        listed = _listed(pending)
         lineup_size = None if listed else len(live.market.book.ids)
         logged = records.Decision(
             time_us=time_us,
@@ -141,15 +140,18 @@ class Recorder:
         return ShownOffer(ad.offer, ad.probability, _money(ad.price_micros), token, payload)
 
 
-def _listed(candidates: Candidates, live: LivePlacement) -> str | None:
+def _listed(pending: Pending) -> str | None:
     """Return the candidates as JSON, unless a mask over the lineup takes less room."""
-    ids = live.market.book.ids
-    if candidates.request.eligible is None and len(candidates.places) * _NAME_BITS >= len(ids):
+    candidates, book = pending.candidates, pending.live.market.book
+    if candidates.request.eligible is None and len(candidates.places) * _NAME_BITS >= len(book.ids):
         return None
     if candidates.values and all(candidates.values):
-        return _encode(candidates.values).decode()
-    names = map(ids.__getitem__, candidates.places.tolist())
-    pairs = zip(candidates.values or repeat(None), names, strict=False)
+        text = pending.values_json if candidates.values is pending.values else None
+        return (text or _encode(candidates.values)).decode()
+    names = book.names_at(candidates.places)
+    if not candidates.values:
+        return _encode(names).decode()
+    pairs = zip(candidates.values, names, strict=True)
     return _encode([own or name for own, name in pairs]).decode()
 
 
