@@ -26,6 +26,7 @@ from adgrove.service.http.asgi import App
 from adgrove.service.learning.following import Follower
 from adgrove.service.learning.retraining import retrain
 from adgrove.service.worker import Worker
+from adgrove.store import key_hashes
 from adgrove.store.opening import Location
 from adgrove.store.rollups import tally
 
@@ -103,6 +104,10 @@ class Answer(NamedTuple):
 class Site:
     def __init__(self, store, clock, loop, seed=0):
         self.store, self.clock, self.run = store, clock, loop.run_until_complete
+        with store.write("books") as db:
+            for name, key in zip(key_hashes.BUILT_IN, (KEYS.api, KEYS.admin), strict=True):
+                if not key_hashes.is_known(db, key):
+                    key_hashes.replace_built_in(db, name, key, 0)
         self.worker = self.run(self._new_worker(seed))
         self.app = App(self.worker, KEYS)
         self._follower = Follower(store)

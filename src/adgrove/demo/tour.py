@@ -25,6 +25,7 @@ from adgrove.service.config import Config
 from adgrove.service.dashboard.sessions import Sessions
 from adgrove.service.http.learning_routes import Models, Stats
 from adgrove.service.process.supervisor import Service, running
+from adgrove.store import key_hashes
 from adgrove.store.backend import Store
 from adgrove.store.billing import holds
 from adgrove.store.catalog.comparisons import Estimate
@@ -159,7 +160,9 @@ def started(port: int, seed: int) -> Iterator[Demo]:
         _expect_quick_clicks(store)
         service = stack.enter_context(running(Config(location, port=port, seed=seed)))
         compiling.join()
-        ticket = Sessions(store).new(time.time(), "ticket")
+        with store.read() as db:
+            (key,) = (own for own in key_hashes.keys(db) if own.role == "admin")
+        ticket = Sessions(store).new(key.id, time.time(), "ticket")
         headers = {"authorization": f"Bearer {service.keys.admin}"}
         admin = httpx.Client(headers=headers, timeout=_TIMEOUT_S, trust_env=False)
         yield Demo(service, stack.enter_context(admin), ticket, seed)

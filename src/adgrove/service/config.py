@@ -1,13 +1,9 @@
-"""How the service is run, and the keys that callers need."""
+"""How the service is run, and its two built-in keys."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
 
-from adgrove.store.key_hashes import hash_of
 from adgrove.store.opening import Location
-
-Access: TypeAlias = Literal["anyone", "api", "admin"]
 
 
 @dataclass(frozen=True)
@@ -24,18 +20,8 @@ class Config:
 
 @dataclass(frozen=True)
 class Keys:
-    """Callers are checked by hash. `api` and `admin` are empty where only the hash is known."""
+    """`api` and `admin` are empty where only the hash is known."""
 
     api: str = field(repr=False)
     admin: str = field(repr=False)
     file: Path | None = None  # The `keys.env` that holds one or both.
-    roles: dict[str, Access] = field(default_factory=dict, repr=False)  # By each key's hash.
-
-    def __post_init__(self) -> None:
-        if self.api:
-            self.roles[hash_of(self.api.encode())] = "api"
-        if self.admin:
-            self.roles[hash_of(self.admin.encode())] = "admin"
-
-    def access(self, key: bytes) -> Access:
-        return self.roles.get(hash_of(key), "anyone")

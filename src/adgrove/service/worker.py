@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 from adgrove.budgets.accounts import Accounts
 from adgrove.engine.eligibility import Reason
 from adgrove.service import tokens
+from adgrove.service.access.authors import AUTHOR
+from adgrove.service.access.keyring import Keyring
+from adgrove.service.access.rates import Rates
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.decider import Decider
 from adgrove.service.deciding.live_catalog import POLL_S, LiveCatalog
@@ -24,12 +27,14 @@ from adgrove.service.messages import (
     Standing,
     amount_micros,
 )
+from adgrove.store import change_log, key_hashes
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.billing.books import Books, Click
 from adgrove.store.catalog import items
 from adgrove.store.counters import counter
+from adgrove.store.log.records import to_us
 from adgrove.store.purchases import attribution, register
-from adgrove.store.refusals import NotFound
+from adgrove.store.refusals import NotFound, Unauthorized
 from adgrove.store.rollups import tally
 from adgrove.store.rollups.summaries import DECISIONS
 from adgrove.store.shared_secrets import secret
@@ -55,6 +60,7 @@ class Worker:
     ) -> None:
         self.store, self.clock = store, clock
         self.signer = tokens.Signer(secret(store, "signing"))
+        self.keyring, self.rates = Keyring(store), Rates(clock)
         self.accounts = Accounts()
         self.catalog = LiveCatalog(store, self.accounts, clock)
         self.writer = Writer(store, clock, self._complete)
@@ -76,15 +82,17 @@ class Worker:
         self._shared_s = 0.0
         self._long_work, self._folding = asyncio.Lock(), asyncio.Lock()
         self._attributing = asyncio.Semaphore(2)  # So that a backlog leaves threads for decisions.
+        self._changing = asyncio.Lock()
         self._chores: list[asyncio.Task[None]] = []
 
     async def load(self) -> None:
+        await self.keyring.sync()
         await self.catalog.sync()
         await self._budgets.restore()
         await self._budgets.poll()
 
     def start_chores(self) -> None:
-        chores = [(self.catalog.sync, POLL_S), (self.exchange, POLL_S)]
+        chores = [(self.catalog.sync, POLL_S), (self.exchange, POLL_S), (self.keyring.sync, POLL_S)]
         chores.append((self._budgets.replan, _REPLAN_S))
         self._chores = [asyncio.create_task(_repeat(*chore)) for chore in chores]
 
@@ -118,14 +126,27 @@ class Worker:
         return await asyncio.to_thread(run)
 
     async def change(self, change: Callable[..., Result], *arguments: Any) -> Result:
-        """Run `change(db, *arguments)` as one transaction. This worker's next decision sees it."""
+        """Run `change(db, *arguments)` as one transaction. This worker's next decision sees it.
 
-        def run() -> tuple[Result, int]:
-            with self.store.write("books") as db:
-                return change(db, *arguments), counter(db, items.REVISION)
+        If an admin's request is behind it, the same transaction adds it to the log of changes.
+        """
+        author = AUTHOR.get()
 
-        result, revision = await asyncio.to_thread(run)
+        def run() -> tuple[Result, int, int]:
+            # Both connections are taken first, so that none is waited for with the lock held.
+            with self.store.read() as before, self.store.write("books") as db:
+                if author and not key_hashes.keys(db, "id = ? AND deleted = 0", author.key.id):
+                    raise Unauthorized("This key has been revoked.")
+                result = change(db, *arguments)
+                if author:
+                    change_log.record(db, before, author, to_us(self.clock()))
+                return result, counter(db, items.REVISION), key_hashes.last_revision(db)
+
+        async with self._changing:  # In turn, or many could each hold one connection of the two.
+            result, revision, keys_revision = await asyncio.to_thread(run)
         self.catalog.wanted_revision = max(self.catalog.wanted_revision, revision)
+        if keys_revision != self.keyring.revision:
+            await self.keyring.sync()
         return result
 
     async def run_long(self, work: Callable[..., Result], *arguments: Any) -> Result:

@@ -62,7 +62,7 @@ class Store(Protocol):
         """Return the time on the one clock that all nodes go by."""
 
     def read(self) -> AbstractContextManager[Transaction]:
-        """Open a snapshot."""
+        """Open a snapshot, whose moment is that of its first query."""
 
     def write(
         self, lock: Lock | None = None, *, urgent: bool = False

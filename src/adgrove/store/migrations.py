@@ -128,9 +128,17 @@ UPDATE lineups SET used_us = (SELECT coalesce(max(newest_us), 0) FROM (
 ) AS ends)
 """
 _THIRD = """
+-- Keys, and what they changed. A change's `items` are JSON.
 CREATE TABLE keys (
-    hash TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, revoked SMALLINT NOT NULL
+    hash TEXT PRIMARY KEY, id TEXT NOT NULL UNIQUE, revision BIGINT NOT NULL,
+    deleted SMALLINT NOT NULL, created_us BIGINT NOT NULL, settings TEXT NOT NULL
 );
+CREATE INDEX keys_by_revision ON keys (revision);
+CREATE TABLE changes (
+    number BIGINT PRIMARY KEY, time_us BIGINT NOT NULL, key_id TEXT NOT NULL,
+    key_name TEXT NOT NULL, action TEXT NOT NULL, items TEXT NOT NULL, omitted BIGINT NOT NULL
+);
+CREATE INDEX changes_by_key ON changes (key_id, number);
 
 -- The lift. A decision's `group_code` is a `records.Group`, and `rivals` says which lifts count it.
 ALTER TABLE decisions RENAME COLUMN control TO group_code;

@@ -16,6 +16,14 @@ class Refusal(AdgroveError):
         self.field = field
 
 
+class Unauthorized(Refusal):
+    status, code = 401, "unauthorized"
+
+
+class Forbidden(Refusal):
+    status, code = 403, "forbidden"
+
+
 class NotFound(Refusal):
     status, code = 404, "not_found"
 

@@ -27,7 +27,7 @@ def page(browser, server):
         page, requests = context.new_page(), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto("/")
-        expect(page.get_by_label("Admin key")).to_be_focused()
+        expect(page.get_by_label("Key")).to_be_focused()
         page.keyboard.type(f"{server.keys.admin}\n")
         expect(page.get_by_role("heading", name="Placements")).to_be_visible()
         yield page
@@ -93,7 +93,7 @@ def test_the_first_visit_leads_to_a_decision_and_to_a_paid_offer(page, server):
 
     press(page, "Sign out")
     page.goto("/advertisers")
-    expect(page.get_by_label("Admin key")).to_be_visible()
+    expect(page.get_by_label("Key")).to_be_visible()
 
 
 def test_rolling_back_changes_what_is_served(page, server):

@@ -103,11 +103,11 @@ def test_every_route_is_described_and_needs_its_key(site):
         path = route.path.replace(":path", "")
         assert route.method.lower() in described[path]
         assert f"{route.method} {path}" in page
-        if path not in ("/healthz", "/docs", "/openapi.json", "/v1/go/{token}"):
+        if path not in ("/healthz", "/docs", "/openapi.json", "/v1/go/{token}", "/adgrove.js"):
             assert site.call(route.method, path, key="wrong").status == 401
             if site.call(route.method, path, key="api-key-for-tests").status != 403:
                 open_to_api.add(path.removeprefix("/v1/"))
-    assert open_to_api == {"decisions", "clicks", "rewards", "impressions"}
+    assert open_to_api == {"decisions", "clicks", "rewards", "impressions", "purchases"}
 
 
 def test_form_values_are_converted_and_errors_name_their_field():

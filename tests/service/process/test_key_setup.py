@@ -9,6 +9,7 @@ import pytest
 from adgrove.errors import AdgroveError
 from adgrove.service.config import Keys
 from adgrove.service.process.key_setup import settle_keys
+from adgrove.store import key_hashes
 
 
 @pytest.fixture
@@ -21,8 +22,14 @@ def start(store, tmp_path, monkeypatch):
     return settle
 
 
-def roles(keys, *tried):
-    return [keys.access(key.encode()) for key in tried]
+@pytest.fixture
+def roles(store):
+    def of(*tried):
+        with store.read() as db:
+            known = {key.hash: key.role for key in key_hashes.keys(db)}
+        return [known.get(key_hashes.hash_of(key.encode())) for key in tried]
+
+    return of
 
 
 def edit(keys, old, new):
@@ -35,23 +42,26 @@ def as_a_shell_reads(file, name):
 
 
 @pytest.mark.parametrize("typed", ["new#1", "'new $1' # Mine.", '"new 1"  ', "new\r"])
-def test_an_edited_key_is_used_and_stays(start, typed):
+def test_an_edited_key_is_used_and_stays(start, roles, typed):
     first = start()
     edit(first, first.admin, f"{typed}\nexport OTHER=kept")
     for _ in range(2):
-        keys, new = start(), as_a_shell_reads(first.file, "ADGROVE_ADMIN_KEY")
+        start()
+        new = as_a_shell_reads(first.file, "ADGROVE_ADMIN_KEY")
         assert new.startswith("new") and as_a_shell_reads(first.file, "OTHER") == "kept"
-        assert roles(keys, new, first.admin, first.api, "") == ["admin", "anyone", "api", "anyone"]
+        assert roles(new, first.admin, first.api, "") == ["admin", None, "decide", None]
 
 
 @pytest.mark.parametrize("has_heading", [True, False])
-def test_a_replaced_key_never_comes_back_from_any_node_s_file(start, store, has_heading, caplog):
+def test_a_replaced_key_never_comes_back_from_any_node_s_file(
+    start, store, roles, has_heading, caplog
+):
     first, stale = start(), start("other")
     if not has_heading:  # As 0.1.0 wrote it.
         stale.file.write_text(stale.file.read_text().partition("\n")[2])
     start(admin="chosen")
     for keys in (start(), start("other"), start("new")):
-        assert roles(keys, "chosen", first.admin, first.api) == ["admin", "anyone", "api"]
+        assert roles("chosen", first.admin, first.api) == ["admin", None, "decide"]
         assert re.findall(r"=(\w+)", keys.file.read_text()) == [first.api]
     assert caplog.text.count("has been replaced") == 2
     with store.read() as db:
@@ -59,21 +69,23 @@ def test_a_replaced_key_never_comes_back_from_any_node_s_file(start, store, has_
     assert "chosen" not in stored and first.admin not in stored + caplog.text
 
 
-def test_keys_from_an_older_store_keep_working(start, store):
+def test_keys_from_an_older_store_keep_working(start, store, roles):
     with store.write() as db:
         db.insert("secrets", [("ADGROVE_API_KEY", "one"), ("ADGROVE_ADMIN_KEY", "two")])
-    assert roles(start(), "one", "two") == ["api", "admin"]
+    start()
+    assert roles("one", "two") == ["decide", "admin"]
     keys = start(api="one", admin="two")  # As after `source keys.env`.
     assert re.findall(r"=(\w+)", keys.file.read_text()) == ["one", "two"]
 
 
-def test_another_store_s_file_replaces_no_key(start):
+def test_another_store_s_file_replaces_no_key(start, roles):
     first = start()
     first.file.write_text("# The keys of store 0123abcd\nexport ADGROVE_ADMIN_KEY=foreign\n")
-    assert roles(start(), first.admin, "foreign") == ["admin", "anyone"]
+    start()
+    assert roles(first.admin, "foreign") == ["admin", None]
 
 
-def test_a_refusal_names_the_cause_and_changes_nothing(start):
+def test_a_refusal_names_the_cause_and_changes_nothing(start, roles):
     first = start()
     original = first.file.read_text()
     for typed, environment, cause in [
@@ -89,7 +101,7 @@ def test_a_refusal_names_the_cause_and_changes_nothing(start):
         with pytest.raises(AdgroveError, match=cause):
             start(**environment)
         assert first.file.read_text() == text
-    assert start("other").roles == first.roles
+    assert roles(first.api, first.admin, "same", "new") == ["decide", "admin", None, None]
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)

@@ -26,6 +26,11 @@ class _Editor:
     page_of: Callable[[str | None], tuple[str, ...]]  # Where saving, or canceling, leads.
 
 
+class _BadFields(Exception):
+    def __init__(self, errors: dict[str, str]) -> None:
+        self.errors = errors  # By field.
+
+
 async def edit_placement(visit: Visit, placement: str | None = None) -> Response:
     editor = _Editor(
         "placement",
@@ -92,12 +97,14 @@ async def _pause(visit: Visit, change: Callable[..., None], *names: str) -> str:
 async def _edit(visit: Visit, editor: _Editor, name: str | None, note: str = "") -> Response:
     asked = editor.fields if name else [fields.ID, *editor.fields]
     texts = forms.written(asked, await visit.worker.read(_values, editor, name))
-    errors, fingerprints = {}, forms.fingerprints(texts)
+    errors, fingerprints = dict[str, str](), forms.fingerprints(texts)
     if visit.request.method == "POST":
         texts |= (edited := forms.edited(visit.form))
         try:
-            if not (errors := await visit.worker.change(_save, editor, name, asked, edited)):
-                return done("saved", *editor.page_of(name or visit.form["id"].strip()))
+            await visit.worker.change(_save, editor, name, asked, edited)
+            return done("saved", *editor.page_of(name or visit.form["id"].strip()))
+        except _BadFields as bad:
+            errors = bad.errors
         except StoreUnavailable:
             errors = {"": "The store cannot be written, so nothing was saved. Try again."}
         except AdgroveError as error:
@@ -128,15 +135,14 @@ def _save(
     name: str | None,
     asked: Sequence[forms.Field],
     form: dict[str, str],
-) -> dict[str, str]:
+) -> None:
     values, errors = forms.read(asked, form, _values(db, editor, name))
     if errors:
-        return errors
+        raise _BadFields(errors)
     if name is None:
         changes.check_id(name := values.pop("id"))
         _require_new(db, editor, name)
     editor.put(db, name, changes.from_form(editor.kind, values))
-    return {}
 
 
 def _require_new(db: Transaction, editor: _Editor, name: str) -> None:

@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from adgrove.reports.rendering import templates
 from adgrove.service.config import Keys
 from adgrove.service.worker import Worker
+from adgrove.store.key_hashes import NamedKey
 
 Item = TypeVar("Item")
 
@@ -32,8 +33,18 @@ class Visit:
     worker: Worker
     keys: Keys
     request: Request
-    form_token: str = ""  # Empty until signed in.
+    key: NamedKey | None = None  # Like `form_token`, it is set once signed in.
+    form_token: str = ""
     form: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def seller(self) -> str | None:
+        """The advertiser to whom the pages are limited. An admin has none."""
+        return self.key.advertiser if self.key else None
+
+    @property
+    def home(self) -> str:
+        return "/" if self.seller is None else link("advertisers", self.seller)
 
     @property
     def is_https(self) -> bool:

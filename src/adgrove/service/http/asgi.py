@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from adgrove.service.access import key_routes
 from adgrove.service.config import Keys
 from adgrove.service.dashboard.routes import Dashboard
 from adgrove.service.http import (
@@ -61,6 +62,7 @@ ROUTES = [
     *purchase_routes.ROUTES,
     *catalog_routes.ROUTES,
     *learning_routes.ROUTES,
+    *key_routes.ROUTES,
     Route("GET", "/healthz", get_health, "anyone"),
     Route("GET", "/metrics", get_metrics, media_type="text/plain"),
     Route("GET", "/openapi.json", get_openapi, "anyone"),
@@ -75,14 +77,11 @@ class App:
         by_path = defaultdict(list)
         for route in ROUTES:
             by_path[route.path].append(route)
-        endpoints = {path: Endpoint(routes, worker, keys) for path, routes in by_path.items()}
+        endpoints = {path: Endpoint(routes, worker) for path, routes in by_path.items()}
         self._direct = {
-            route.path: endpoints[route.path] for route in ROUTES if route.access == "api"
+            route.path: endpoints[route.path] for route in ROUTES if route.access == "decide"
         }
-        routed = [
-            routing.Route(path, endpoints[path], methods=[route.method for route in routes])
-            for path, routes in by_path.items()
-        ]
+        routed = [routing.Route(path, own, methods=own.methods) for path, own in endpoints.items()]
         self._rest = Starlette(
             routes=[*routed, *Dashboard(worker, keys).routes],
             exception_handlers={HTTPException: _no_route},

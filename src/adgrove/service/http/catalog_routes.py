@@ -26,11 +26,14 @@ from adgrove.store.catalog import changes, items
 MAX_OFFER_BYTES = 32 << 20
 
 
-async def list_advertisers(worker: Worker) -> Advertisers:
+async def list_advertisers(worker: Worker, seller: str | None) -> Advertisers:
     """List the advertisers."""
-    return Advertisers(
-        await worker.read(lambda db: _billed(db, items.advertisers(db), worker.clock()))
-    )
+
+    def listed(db: Transaction) -> list[Advertiser]:
+        rows = items.advertisers(db) if seller is None else [items.advertiser(db, seller)]
+        return _billed(db, rows, worker.clock())
+
+    return Advertisers(await worker.read(listed))
 
 
 async def get_advertiser(worker: Worker, advertiser: str) -> Advertiser:
@@ -191,14 +194,14 @@ _ADVERTISER = "/v1/advertisers/{advertiser}"
 PLACEMENT = "/v1/placements/{placement}"
 _OFFER = PLACEMENT + "/offers/{offer}"
 ROUTES = [
-    Route("GET", "/v1/advertisers", list_advertisers),
+    Route("GET", "/v1/advertisers", list_advertisers, sellers="by_handler"),
     Route("PUT", _ADVERTISER, put_advertiser, body=ADVERTISER_EDITS.put),
     Route("PATCH", _ADVERTISER, patch_advertiser, body=ADVERTISER_EDITS.patch),
-    Route("GET", _ADVERTISER, get_advertiser),
+    Route("GET", _ADVERTISER, get_advertiser, sellers="by_path"),
     Route("DELETE", _ADVERTISER, delete_advertiser),
     Route("POST", f"{_ADVERTISER}/pause", pause_advertiser),
     Route("POST", f"{_ADVERTISER}/resume", resume_advertiser),
-    Route("GET", f"{_ADVERTISER}/statement", get_statement),
+    Route("GET", f"{_ADVERTISER}/statement", get_statement, sellers="by_path"),
     Route("GET", "/v1/placements", list_placements),
     Route("PUT", PLACEMENT, put_placement, body=PLACEMENT_EDITS.put),
     Route("PATCH", PLACEMENT, patch_placement, body=PLACEMENT_EDITS.patch),

@@ -11,7 +11,13 @@ from starlette.responses import Response
 
 from adgrove.service.http.endpoints import ErrorAnswer, Route
 
-_KEYS = {"anyone": "Needs no key.", "api": "Needs either key.", "admin": "Needs the admin key."}
+_KEYS = {
+    "anyone": "Needs no key.",
+    "decide": "Needs a decide or an admin key.",
+    "admin": "Needs an admin key.",
+}
+_FOR_BROWSERS = " A browser key may call it too, and its answer leaves out all about money."
+_FOR_SELLERS = " An advertiser's key may read what is that advertiser's."
 _STYLE = (
     "body{font:16px/1.5 system-ui;max-width:60rem;margin:2rem auto;padding:0 1rem}"
     "td,th{text-align:left;padding:.15rem 1rem .15rem 0;vertical-align:top}h3{margin:2rem 0 0}"
@@ -53,7 +59,9 @@ def _operation(route: Route, hints: dict[str, Any], schemas: dict[Any, Any]) -> 
     operation: dict[str, Any] = {
         "operationId": route.handler.__name__,
         "summary": route.handler.__doc__,
-        "description": _KEYS[route.access],
+        "description": _KEYS[route.access]
+        + _FOR_BROWSERS * bool(route.for_browsers)
+        + _FOR_SELLERS * (route.sellers != "closed"),
         "security": [] if route.access == "anyone" else [{"key": []}],
         "parameters": [
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}

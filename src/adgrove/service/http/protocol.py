@@ -1,6 +1,6 @@
 """Uvicorn's HTTP protocol, extended to hand plain decisions straight to the `Lane`.
 
-A plain decision is an HTTP/1.1 POST to /v1/decisions with a valid key and a small body of stated
+A plain decision is an HTTP/1.1 POST to /v1/decisions with a server's key and a small body of stated
 length, on a connection that stays open and owes no other answer. It skips ASGI, which would cost
 a task and several dictionaries. Uvicorn serves every other request.
 """
@@ -12,11 +12,12 @@ import httptools
 from starlette.responses import Response
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from adgrove.service.config import Keys
+from adgrove.service.access.keyring import Keyring, bearer
 from adgrove.service.http.connection import HttpConnection
-from adgrove.service.http.endpoints import access_of, problem
+from adgrove.service.http.endpoints import problem
 from adgrove.service.http.lane import Lane
 from adgrove.service.worker import Worker
+from adgrove.store.key_hashes import hash_of
 
 MAX_HEAD_BYTES = 64 << 10  # The head is a request's first line and its headers.
 _SMALL_BODY_BYTES = 64 << 10
@@ -52,7 +53,7 @@ class _Exchange:
 
 class _Protocol(HttpConnection):
     lane: Lane
-    keys: Keys
+    keyring: Keyring
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -129,6 +130,7 @@ class _Protocol(HttpConnection):
 
     def _is_plain(self) -> bool:
         headers, parser = dict(self.headers), self.parser
+        key = self.keyring.by_hash.get(hash_of(bearer(headers.get(b"authorization", b""))))
         return (
             parser.get_method() == b"POST"
             and parser.should_keep_alive()
@@ -137,7 +139,8 @@ class _Protocol(HttpConnection):
             and (self.cycle is None or self.cycle.response_complete)
             and not self.flow.write_paused
             and 0 < int(headers.get(b"content-length", 0)) <= _SMALL_BODY_BYTES
-            and access_of(self.keys, headers.get(b"authorization", b"")) in ("api", "admin")
+            and key is not None
+            and key.role in ("decide", "admin")
         )
 
     def _without_upgrade(self) -> bytes:
@@ -155,6 +158,6 @@ class _Protocol(HttpConnection):
         self.hang_up(self.encoded(problem(status, code, message), keep_alive=False))
 
 
-def protocol_for(worker: Worker, keys: Keys, most_connections: int) -> type[HttpToolsProtocol]:
-    shared = {"lane": Lane(worker), "keys": keys, "most_connections": most_connections}
+def protocol_for(worker: Worker, most_connections: int) -> type[HttpToolsProtocol]:
+    shared = {"lane": Lane(worker), "keyring": worker.keyring, "most_connections": most_connections}
     return type("Protocol", (_Protocol,), shared)

@@ -113,4 +113,4 @@ def _credited_offer(credited: Credited) -> CreditedOffer:
     )
 
 
-ROUTES = [Route("POST", "/v1/purchases", purchase, "api")]
+ROUTES = [Route("POST", "/v1/purchases", purchase, "decide")]

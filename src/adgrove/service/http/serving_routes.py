@@ -1,7 +1,5 @@
 """Decisions and their outcomes."""
 
-import secrets
-
 import msgspec
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
@@ -10,6 +8,7 @@ from starlette.types import Scope
 from adgrove import robots
 from adgrove.money import format_micros
 from adgrove.service import tokens
+from adgrove.service.browser import page_handlers
 from adgrove.service.group_commit import Overloaded
 from adgrove.service.http.endpoints import Route, error_response, problem
 from adgrove.service.messages import (
@@ -25,11 +24,9 @@ from adgrove.service.messages import (
 )
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable, Transaction
-from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
 from adgrove.store.log import decision_log, erasure, lineups
 from adgrove.store.log.records import Group, iso_time
 
-_COOKIE = "adgrove_click"
 _NOT_KEPT = {"cache-control": "no-store", "x-robots-tag": "noindex"}
 
 
@@ -68,12 +65,9 @@ async def go(worker: Worker, token: str, scope: Scope) -> Response:
         return problem(503, "prefetch", "A click link is followed only on a click.", _NOT_KEPT)
     try:
         if robots.is_click(scope["method"], request.headers):
-            cookie = request.cookies.get(_COOKIE, "")[:32] or secrets.token_hex(16)
+            cookie = page_handlers.click_cookie(request)
             if (await worker.click(token, cookie)).needs_cookie:
-                # With no path it goes only to click links, under whatever prefix a proxy adds.
-                redirect.set_cookie(
-                    _COOKIE, cookie, LONGEST_REPEAT_WINDOW_S, path=None, httponly=True
-                )
+                page_handlers.set_click_cookie(redirect, cookie)
         else:
             await worker.invalid_click(token)
     except (StoreUnavailable, Overloaded) as error:
@@ -91,6 +85,7 @@ async def get_decision(worker: Worker, decision: str) -> LoggedDecision:
 async def erase_visitor(worker: Worker, visitor: str) -> Erased:
     """Erase a visitor's hash and contexts from the log. Bills stay."""
     hashed = worker.signer.visitor(visitor)
+    await worker.change(lambda db: None)  # For the log of changes. Erasing takes many transactions.
     return Erased(await worker.run_long(erasure.erase_visitor, worker.store, hashed))
 
 
@@ -130,10 +125,11 @@ def _logged(db: Transaction, name: str) -> LoggedDecision:
 
 
 ROUTES = [
-    Route("POST", "/v1/decisions", decide, "api"),
-    Route("POST", "/v1/clicks", click, "api"),
-    Route("POST", "/v1/rewards", reward, "api"),
-    Route("POST", "/v1/impressions", impression, "api"),
+    Route("POST", "/v1/decisions", decide, "decide", for_browsers=page_handlers.decide),
+    Route("POST", "/v1/clicks", click, "decide", for_browsers=page_handlers.click),
+    Route("POST", "/v1/rewards", reward, "decide"),
+    Route("POST", "/v1/impressions", impression, "decide", for_browsers=page_handlers.impression),
+    Route("GET", "/adgrove.js", page_handlers.get_script, "anyone", media_type="text/javascript"),
     Route("GET", "/v1/go/{token}", go, "anyone", status=302),
     Route("GET", "/v1/decisions/{decision}", get_decision),
     Route("DELETE", "/v1/visitors/{visitor:path}", erase_visitor),

@@ -8,53 +8,47 @@ replaced, so that every node can write it to its own `keys.env`.
 import logging
 import os
 from pathlib import Path
-from typing import cast
 
 from adgrove.errors import AdgroveError
-from adgrove.service.config import Access, Keys
-from adgrove.service.dashboard.sessions import end_all_sessions
+from adgrove.service.config import Keys
 from adgrove.service.process.keys_file import KeysFile
 from adgrove.store import key_hashes, shared_secrets
 from adgrove.store.backend import Store, Transaction
-from adgrove.store.key_hashes import hash_of
-
-_API, _ADMIN = "ADGROVE_API_KEY", "ADGROVE_ADMIN_KEY"
-_ROLES: dict[str, Access] = {_API: "api", _ADMIN: "admin"}
+from adgrove.store.key_hashes import ADMIN_KEY, API_KEY, BUILT_IN, hash_of
+from adgrove.store.log.records import to_us
 
 
 def settle_keys(store: Store, folder: Path) -> Keys:
     """If it refuses, neither the store nor the file has changed."""
     file = KeysFile(folder, hash_of(shared_secrets.secret(store, "signing").encode())[:8])
+    now_us = to_us(store.now())
     with store.write("books") as db:
-        for name, role in _ROLES.items():
-            if not key_hashes.in_force(db, name):  # The store is new, or of format 1 or 2.
+        for name in BUILT_IN:
+            if not _in_force(db, name):  # The store is new, or of format 1 or 2.
                 made = shared_secrets.find(db, name) or shared_secrets.make(db, name)
-                key_hashes.replace(db, name, role, made)
-        chosen = {name: _chosen(db, name, file) for name in _ROLES}
-        hashes = {name: _hash(key) or key_hashes.in_force(db, name) for name, key in chosen.items()}
-        if hashes[_API] == hashes[_ADMIN]:
+                key_hashes.replace_built_in(db, name, made, now_us)
+        chosen = {name: _chosen(db, name, file) for name in BUILT_IN}
+        hashes = {name: _hash(key) or _in_force(db, name) for name, key in chosen.items()}
+        if hashes[API_KEY] == hashes[ADMIN_KEY]:
             raise AdgroveError(
-                f"{_API} and {_ADMIN} must differ, or whoever may decide could do everything."
+                f"{API_KEY} and {ADMIN_KEY} must differ, or whoever may decide could do everything."
             )
-        for name in [name for name in _ROLES if hashes[name] != key_hashes.in_force(db, name)]:
-            key_hashes.replace(db, name, _ROLES[name], chosen[name])
+        for name in [name for name in BUILT_IN if hashes[name] != _in_force(db, name)]:
+            key_hashes.replace_built_in(db, name, chosen[name], now_us)
             shared_secrets.forget(db, name)
-            if name == _ADMIN:
-                end_all_sessions(db)
         written = {
             name: key
-            for name in _ROLES
+            for name in BUILT_IN
             if _hash(key := shared_secrets.find(db, name) or file.keys.get(name, ""))
             == hashes[name]
         }
-        roles = cast("dict[str, Access]", key_hashes.roles(db))
     for name, key in file.keys.items():
         if key and key != written.get(name):
             news = f"The {name} in {file.path} has been replaced, so it is taken out of that file."
             logging.getLogger("adgrove").warning(news)
     file.write(written)
-    api, admin = (chosen[name] or written.get(name, "") for name in _ROLES)
-    return Keys(api, admin, file.path if written else None, roles)
+    api, admin = (chosen[name] or written.get(name, "") for name in BUILT_IN)
+    return Keys(api, admin, file.path if written else None)
 
 
 def _chosen(db: Transaction, name: str, file: KeysFile) -> str:
@@ -62,8 +56,8 @@ def _chosen(db: Transaction, name: str, file: KeysFile) -> str:
     given, edited = os.environ.get(name, "").strip(), file.keys.get(name, "")
     if not all(key.isascii() and key.isprintable() for key in (given, edited)):
         raise AdgroveError(f"{name} must be printable ASCII, since it goes in a header.")
-    other = _ADMIN if name == _API else _API
-    if key_hashes.is_known(db, edited) and _hash(edited) != key_hashes.in_force(db, other):
+    other = ADMIN_KEY if name == API_KEY else API_KEY
+    if key_hashes.is_known(db, edited) and _hash(edited) != _in_force(db, other):
         edited = ""  # It is the key in force, or one that was replaced since the file was written.
     if given and edited and given != edited:
         raise AdgroveError(
@@ -71,6 +65,11 @@ def _chosen(db: Transaction, name: str, file: KeysFile) -> str:
             "Unset the variable, or make the two agree."
         )
     return given or edited
+
+
+def _in_force(db: Transaction, name: str) -> str | None:
+    key = key_hashes.built_in(db, name)
+    return key.hash if key else None
 
 
 def _hash(key: str) -> str | None:

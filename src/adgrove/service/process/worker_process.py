@@ -61,7 +61,7 @@ async def _serve(
         worker = Worker(store, store.now, config.seed, bell)
         await worker.load()
         worker.start_chores()
-        protocol = protocol_for(worker, keys, _allow_connections())
+        protocol = protocol_for(worker, _allow_connections())
         app = App(worker, keys)
         settings = _settings(app, http=protocol, timeout_keep_alive=config.keep_alive_s)
         # What is loaded by now stays, so spare the garbage collector from visiting it again.

@@ -20,6 +20,7 @@ from adgrove.engine.saved import portable
 from adgrove.explore import Explorer
 from adgrove.models import ModelSettings
 from adgrove.money import format_micros, to_micros
+from adgrove.store import key_hashes
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import comparisons, items, rule_terms
@@ -148,6 +149,7 @@ def delete_advertiser(db: Transaction, name: str) -> None:
     """Delete it and its offers. Its bills stay, and clicks on ads already shown are billed."""
     items.advertiser(db, name)
     revise(db, "advertisers", "deleted = 1", "id = ?", name)
+    key_hashes.revoke_advertisers(db, name)  # Or they would open whoever takes the name next.
     revise(db, "offers", "deleted = 1", "advertiser = ?", name)
 
 

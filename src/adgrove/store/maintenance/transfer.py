@@ -17,7 +17,7 @@ from adgrove.store.maintenance import backup_files
 from adgrove.store.opening import FILE_NAME, Location, moved_note, refuse_if_moved
 
 _ROWS_AT_ONCE = 2_000
-_LARGE_ROWS_AT_ONCE = {"model_files": 1, "archive": 16, "offers": 64, "lineups": 64}
+_LARGE_ROWS_AT_ONCE = {"model_files": 1, "archive": 16, "offers": 64, "lineups": 64, "changes": 64}
 _SUMS = {
     "archive": ("decisions", "length(parquet)"),
     "clicks": ("charged_micros", "price_micros"),
