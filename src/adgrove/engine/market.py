@@ -27,6 +27,7 @@ from adgrove.engine.policy import Policy
 from adgrove.engine.sale import Sale
 from adgrove.explore import Explorer
 from adgrove.features.request import Drift
+from adgrove.runtime.arrays import Ints
 
 # In a placement up to this size, `explain` also lists the offers that a request left out.
 _MOST_EXPLAINED = 1_000
@@ -67,7 +68,8 @@ class Market:
     def candidates(self, request: Request, now_s: float) -> Candidates:
         """Return the offers worth estimating. With `explain`, those ruled out stay in the list."""
         book, query = self.book, None if request.query is None else spelling_of(request.query)
-        places, values, matches = None, request.values, book.matches(query)
+        values, matches = request.values, book.matches(query)
+        places: Ints | None = None
         if request.eligible is not None:
             named = named_offers(book, request)
             if request.places and len(request.places) == len(named):
