@@ -119,7 +119,7 @@ async def _baseline(worker: Worker, body: DecisionRequest) -> dict[str, str]:
     """
     if body.baseline is None or body.baseline == "":
         return {}
-    if not worker.catalog.is_current_for(body.placement, None):
+    if not worker.catalog.is_current_for(body.placement):
         await worker.catalog.sync()
     book = worker.catalog.placement(body.placement).market.book
     named = body.baseline if isinstance(body.baseline, list) else [body.baseline]
