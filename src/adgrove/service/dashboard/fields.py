@@ -49,7 +49,7 @@ PLACEMENT = [
         "control",
         "Control group (%)",
         PERCENT,
-        "These visitors get a random offer. After a change, lift is measured afresh.",
+        "They get a random offer, or one drawn by bids. After a change, lift is measured afresh.",
     ),
     Field(
         "holdout",
