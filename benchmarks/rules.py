@@ -2,8 +2,7 @@
 
 Usage: python benchmarks/rules.py [speed] [postgres] [targeted] [overshoot]
 
-The load and the cores are those of service.py. Visitors are simulated. CPU time is that of all the
-service's processes, and includes the rollups.
+The load and the cores are those of service.py. Visitors are simulated.
 """
 
 import asyncio
@@ -31,7 +30,7 @@ from adgrove.store.log.records import DAY_S, to_us
 from adgrove.store.opening import Location
 from adgrove.store.shared_secrets import secret
 
-ROUNDS, VISITORS, BURSTS = 3, 1_000_000, 200
+ROUNDS, VISITORS, BURSTS = 5, 1_000_000, 200
 CAP = {"count": 3, "per_s": DAY_S}
 
 
@@ -53,11 +52,6 @@ def add_histories(location):
                 db.insert("showings", rows[start : start + 50_000])
 
 
-def cpu_s(server):
-    server.call("GET", "placements/p/stats")  # It drains the journal.
-    return sum(sum(own.cpu_times()[:2]) for own in server.processes())
-
-
 def compare(plain_db=None, ruled_db=None):
     draws, runs = random.Random(0), {"No rules": [], "A condition and a cap on every offer": []}
     with service(db=plain_db) as plain, service(bids=with_rules, db=ruled_db) as ruled:
@@ -65,16 +59,15 @@ def compare(plain_db=None, ruled_db=None):
         for _ in range(ROUNDS):
             bodies = decisions(25_000, visitor=lambda _: f"v{draws.randrange(VISITORS)}")
             for own, server in zip(runs.values(), (plain, ruled), strict=True):
-                before_s, load = cpu_s(server), server.load(bodies, 2)
-                own.append((load, 1e6 * (cpu_s(server) - before_s) / load.requests))
+                own.append(server.load(bodies, 2))
+                server.call("GET", "placements/p/stats")  # It drains the journal.
         ruled.call("PUT", "placements/p/offers/house", {})  # What `service` asks for at the end.
-    loads = [median([load for load, _ in own]) for own in runs.values()]
-    cpus_us = [statistics.median(us for _, us in own) for own in runs.values()]
+    loads = list(map(median, runs.values()))
     print_table(
-        [*LOAD_HEADER, "Of the plain rate", "CPU, µs"],
+        [*LOAD_HEADER, "Of the plain rate"],
         [
-            (name, *load.cells(), f"{load.rate / loads[0].rate:.0%}", f"{us:.0f}")
-            for name, load, us in zip(runs, loads, cpus_us, strict=True)
+            (name, *load.cells(), f"{load.rate / loads[0].rate:.0%}")
+            for name, load in zip(runs, loads, strict=True)
         ],
     )
 
