@@ -25,6 +25,7 @@ SCRIPTS = [
         "service",
         "service_catalog",
         "service_stores",
+        "rules",
         "dashboard",
         "reading",
     ),
