@@ -24,6 +24,10 @@ class Level(NamedTuple):
     # What else is expected, for each unit of a candidate's mean. It is of the showings that came
     # before the model, and so have no estimate of its own.
     exposure: float = 0.0
+    on_trial: float = 0.0  # 1 while it is owed an even share, whatever the model makes of it.
+
+
+_OBSERVED, _EXPECTED, _EXPOSURE, _ON_TRIAL = range(len(Level._fields))
 
 
 class Prior(NamedTuple):
@@ -82,7 +86,8 @@ def _posterior(table: Floats, places: Ints, means: Floats, spreads: Floats, most
     for candidate, place in enumerate(places):
         mean, spread = means[candidate], spreads[candidate]
         if place < len(table) and mean > 0:
-            observed, expected = table[place, 0], table[place, 1] + table[place, 2] * mean
+            observed = table[place, _OBSERVED]
+            expected = table[place, _EXPECTED] + table[place, _EXPOSURE] * mean
             variance = (spread / mean) ** 2  # Relative, so it is 1 / the gamma's shape.
             excess = (observed - expected) ** 2 - _SURPRISE**2 * max(observed, expected)
             if excess > 0:
@@ -99,6 +104,7 @@ def _untried(table: Floats, places: Ints, means: Floats, untried: Bools) -> Bool
     result = untried.copy()
     for candidate, place in enumerate(places):
         if place < len(table):
-            expected = table[place, 1] + table[place, 2] * means[candidate]
-            result[candidate] &= max(table[place, 0], expected) < 1
+            expected = table[place, _EXPECTED] + table[place, _EXPOSURE] * means[candidate]
+            is_unknown = untried[candidate] and max(table[place, _OBSERVED], expected) < 1
+            result[candidate] = is_unknown or table[place, _ON_TRIAL] > 0
     return result

@@ -235,7 +235,8 @@ ALTER TABLE trainings ADD COLUMN events BIGINT NOT NULL DEFAULT 0;
 CREATE TABLE levels (
     placement TEXT NOT NULL, offer TEXT NOT NULL, model BIGINT NOT NULL,
     observed DOUBLE PRECISION NOT NULL, expected DOUBLE PRECISION NOT NULL,
-    exposure DOUBLE PRECISION NOT NULL, revision BIGINT NOT NULL, PRIMARY KEY (placement, offer)
+    exposure DOUBLE PRECISION NOT NULL, on_trial DOUBLE PRECISION NOT NULL,
+    revision BIGINT NOT NULL, PRIMARY KEY (placement, offer)
 );
 CREATE INDEX levels_by_revision ON levels (revision);
 

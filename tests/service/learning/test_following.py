@@ -133,6 +133,15 @@ def test_the_sofa_wins_though_its_orders_come_late(site):
     assert rates_of(site) == pytest.approx({"sofa": 20, "impulse": 2}, rel=0.3)
 
 
+def test_an_offer_with_no_amounts_yet_gets_a_fair_trial_and_no_more(site):
+    site.place(["dud", "impulse"], goal="amount")
+    traffic = Traffic(site, lambda offer, *_: offer == "impulse" and (0.5, 2))
+    traffic.run(1, 4, 100)
+    assert traffic.run(2, 4, 200)["dud"] > 0.4
+    traffic.run(1, 4, 200)
+    assert traffic.run(1, 4, 200)["dud"] < 0.06
+
+
 def test_the_sofa_wins_over_days_with_delays_of_hours(site):
     site.place(["sofa", "impulse"], goal="amount")
     traffic = Traffic(site, sofa(lambda rng: 6 * 3600 * rng.lognormal(0, 0.7)))

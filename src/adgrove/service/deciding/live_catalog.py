@@ -131,7 +131,8 @@ class LiveCatalog:
             if live and live.model == row.model and row.offer == stored_levels.POOLED:
                 live.market.levels.prior = Prior(row.observed, row.expected)
             elif live and live.model == row.model:
-                live.market.put_level(row.offer, Level(row.observed, row.expected, row.exposure))
+                level = Level(row.observed, row.expected, row.exposure, row.on_trial)
+                live.market.put_level(row.offer, level)
             if not count % _OFFERS_AT_ONCE:
                 await asyncio.sleep(0)
 

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.engine.levels import Level, Prior
+from adgrove.models.fitting import FEW_OFFERS
 from adgrove.runtime.arrays import Floats
 from adgrove.service.learning import dataset
 from adgrove.service.learning.bursts import without_bursts
@@ -34,6 +35,9 @@ _KEPT = ("time_us", "worker", "slot", "offer", "visitor", "model", "model_rate",
 _USUAL_RATE, _USUAL_SHOWINGS = 0.05, 10
 _USUAL_VARIANCE, _PRIOR_OFFERS, _LEAST_VARIANCE = 0.5, 2, 0.1
 _ROUNDS = 4
+# Rare, large orders look like none at first, and nothing else tells their size. So among few offers
+# each is on trial until it has so many amounts, or so many showings: alone, and between them all.
+_TRIAL_AMOUNTS, _TRIAL_SHOWINGS, _ALL_TRIAL_SHOWINGS = 5, 300, 5_000
 
 
 class Follower:
@@ -123,19 +127,30 @@ def _levels(
             exposure=exposure.sum() * pl.col("rate").is_null().all(),
             size=reward.abs().sum(),
             squares=reward.dot(reward),
+            amounts=(reward > 0).sum(),
+            showings=pl.len(),
         )
     )
-    sums, sizes, squares = offers.select(Level._fields), offers["size"], offers["squares"]
+    sums = offers.select("observed", "expected", "exposure")
+    sizes, squares = offers["size"], offers["squares"]
     # With this size for an event, amounts vary as much as Poisson counts do. A click's is 1.
     pooled = float(squares.sum()) / float(sizes.sum()) if sizes.sum() else 1.0
     units = ((squares + pooled**2) / (sizes + pooled)).to_numpy()
-    figures = sums.to_numpy() / units[:, None]
+    figures = np.column_stack([sums.to_numpy() / units[:, None], _on_trial(offers, placement)])
     named = zip(offers["offer"].to_list(), map(Level._make, figures.tolist()), strict=True)
     levels = {offer: level for offer, level in named if any(level)}
     if not placement.model:
         prior = pooled_prior(sums["observed"].to_numpy() / pooled, sums["exposure"].to_numpy())
         levels[stored_levels.POOLED] = Level(prior.mean * pooled, prior.spread * pooled)
     return levels
+
+
+def _on_trial(offers: pl.DataFrame, placement: items.PlacementRow) -> Floats:
+    if placement.settings.goal != "amount" or not 0 < len(offers) <= FEW_OFFERS:
+        return np.zeros(len(offers))
+    enough = min(_TRIAL_SHOWINGS, _ALL_TRIAL_SHOWINGS / len(offers))
+    is_unknown = (offers["amounts"] < _TRIAL_AMOUNTS) & (offers["showings"] < enough)
+    return is_unknown.cast(pl.Float64).to_numpy()
 
 
 def pooled_prior(events: Floats, showings: Floats) -> Prior:

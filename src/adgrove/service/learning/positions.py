@@ -35,4 +35,4 @@ def learned_weights(rows: pl.DataFrame, earlier: Sequence[float]) -> tuple[float
 
 
 def weights_of(rows: pl.DataFrame, weights: Sequence[float]) -> Floats:
-    return np.array(weights)[np.minimum(rows["slot"].to_numpy(), len(weights)) - 1]
+    return np.asarray(np.take(weights, rows["slot"].to_numpy() - 1, mode="clip"))

@@ -17,6 +17,7 @@ class Row(NamedTuple):
     observed: float
     expected: float
     exposure: float
+    on_trial: float
 
 
 def write(
