@@ -141,7 +141,7 @@ class Server:
         if "Non-2xx" in text or "Socket errors" in text:
             raise SystemExit(f"Some requests failed:\n{text}")
         found = (
-            re.search(rf"{share}%\s+([\d.]+)(\w+)\n", text) for share in (r"\n\s+50", r"\n\s+99")
+            re.search(rf"{share}%\s+([\d.]+)([a-z]+)", text) for share in (r"\n\s+50", r"\n\s+99")
         )
         p50, p99 = (float(own[1]) * {"us": 1e-3, "ms": 1, "s": 1e3}[own[2]] for own in found)
         rate = float(re.search(r"Requests/sec:\s+(\S+)", text)[1])
