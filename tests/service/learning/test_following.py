@@ -142,6 +142,17 @@ def test_an_offer_with_no_amounts_yet_gets_a_fair_trial_and_no_more(site):
     assert traffic.run(1, 4, 200)["dud"] < 0.06
 
 
+def test_a_model_that_learned_of_rare_late_orders_passes_though_none_is_held_out(site):
+    site.place(["sofa", "impulse"], goal="amount")
+    offers = [own["offers"][0] for own in site.post_all("decisions", [{"placement": "p"}] * 600)]
+    sofas = [own for own in offers if own["offer"] == "sofa"]
+    for sold, amount in (([own for own in offers if own not in sofas], 2), (sofas[:6], 1000)):
+        site.post_all("rewards", [{"token": own["token"], "amount": amount} for own in sold])
+        models = site.train()
+    assert models["live"] == 2
+    assert rates_of(site)["sofa"] > 10
+
+
 def test_the_sofa_wins_over_days_with_delays_of_hours(site):
     site.place(["sofa", "impulse"], goal="amount")
     traffic = Traffic(site, sofa(lambda rng: 6 * 3600 * rng.lognormal(0, 0.7)))

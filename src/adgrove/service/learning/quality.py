@@ -58,12 +58,17 @@ def measured(predicted: Floats, rewards: Floats, goal: str) -> Report:
     )
 
 
-def excess_error(predicted: Floats, rival: Floats, rewards: Floats) -> float:
-    """Return how much more squared error there is than the rival's, in standard errors."""
+def excess_error(predicted: Floats, rival: Floats, rewards: Floats, learned: Floats) -> float:
+    """Return how much more squared error there is than the rival's, in standard errors.
+
+    The `learned` rewards show how large one can be, though none so large may have been held out.
+    """
     gaps = (predicted - rewards) ** 2 - (rival - rewards) ** 2
     # With few rewards the gaps hardly vary, though chance alone could have changed them.
     middle = (predicted + rival) / 2
-    noise = 4 * np.mean((predicted - rival) ** 2) * max(np.mean((rewards - middle) ** 2), 1e-12)
+    size = learned @ learned / max(np.abs(learned).sum(), 1e-300)
+    variances = np.maximum(middle * (size - middle), max(np.mean((rewards - middle) ** 2), 1e-12))
+    noise = 4 * np.mean((predicted - rival) ** 2 * variances)
     return float(gaps.mean() / np.sqrt(max(gaps.var(), noise, 1e-300) / len(gaps)))
 
 

@@ -172,7 +172,7 @@ def _train(job: _Job) -> tuple[bytes, Report]:
     if job.live and job.live_version:
         previous = quality.predictions(job.live, test, job.attributes)
         report.previous_error = float(np.mean((previous - rewards) ** 2))
-        excess = quality.excess_error(predicted, previous, rewards)
+        excess = quality.excess_error(predicted, previous, rewards, rows["reward"].to_numpy())
         report.accepted, report.verdict = _verdict(excess, job.live_version)
     report.model, report.predicts_clicks = job.row.settings.model, policy.model.are_clicks
     report.rows, report.until_us, report.read_us = len(rows), job.until_us, job.read_us
