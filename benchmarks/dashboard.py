@@ -22,6 +22,7 @@ import numpy as np
 from sections import print_table, run_sections
 
 from adgrove import Policy
+from adgrove.budgets.payers import Budget
 from adgrove.service.config import Config
 from adgrove.service.learning import quality
 from adgrove.service.process.supervisor import running
@@ -87,9 +88,8 @@ def add_catalog(db, offers, now_s):
         for days_ago in range(DAYS):
             day = items.advertiser(db, name).day(now_s - days_ago * DAY_S)
             minutes = range(int(day.start_s), int(min(day.end_s, now_s)), 60)
-            charges = ledger.Charges(db, [billed := ledger.BudgetDay(name, day.date)])
-            charges.charge(billed, 3 * US * len(minutes))
-            charges.save()
+            stored = ledger.bills(db, [budget := Budget(name, day.date)])
+            ledger.save(db, stored, {budget: stored[budget].plus(3 * US * len(minutes), 0, 1, 0)})
             if days_ago < 2:
                 db.insert("spend", [(name, day.date, at, 10, 3 * US, 0) for at in minutes])
     for number, offer in enumerate(offers):

@@ -9,8 +9,9 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from adgrove.store.backend import Store, StoreUnavailable, Transaction
-from adgrove.store.billing import holds
+from adgrove.store.billing import holds, impressions
 from adgrove.store.billing.books import Books
+from adgrove.store.billing.open_slots import SlotKey
 from adgrove.store.log import lineups
 from adgrove.store.log.lineups import Lineup, Page
 from adgrove.store.log.records import Decision, Key, to_us
@@ -29,7 +30,7 @@ class Overloaded(Refusal):
 
 class Outcome(NamedTuple):
     method: Callable[..., Any]  # Of `Books`. It may raise a `Refusal` before it changes anything.
-    slot: tuple[Key, int]
+    slot: SlotKey
     details: tuple[Any, ...]
     done: "asyncio.Future[Any]"
     browser: bytes | None  # The hashed cookie that came with a click.
@@ -42,12 +43,18 @@ class Job(NamedTuple):
     done: "asyncio.Future[Any]"
 
 
+class Confirmation(NamedTuple):
+    slot: SlotKey
+    done: "asyncio.Future[Any]"
+
+
 @dataclass
 class Batch:
     decisions: list[Decision] = field(default_factory=list)
     lineups: dict[Lineup, int] = field(default_factory=dict)  # The time of each one's last use.
     pages: list[Page] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
+    confirmations: list[Confirmation] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     waiting: list["asyncio.Future[Any]"] = field(default_factory=list)
     entry: journal.Entry = field(default_factory=journal.Entry)
@@ -55,8 +62,8 @@ class Batch:
     history: histories.News = field(default_factory=histories.News)
 
     @property
-    def booked(self) -> list[Outcome | Job]:
-        return [*self.outcomes, *self.jobs]
+    def booked(self) -> list[Outcome | Confirmation | Job]:
+        return [*self.outcomes, *self.confirmations, *self.jobs]
 
 
 class Writer:
@@ -80,9 +87,8 @@ class Writer:
 
     def check_room(self, coming: int = 0) -> None:
         batch = self._batch
-        queued = (
-            len(batch.decisions) + len(batch.entry.repeated) + len(batch.outcomes) + len(batch.jobs)
-        )
+        outcomes = len(batch.outcomes) + len(batch.confirmations) + len(batch.jobs)
+        queued = len(batch.decisions) + len(batch.entry.repeated) + outcomes
         if queued + coming >= MAX_QUEUED:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
 
@@ -123,6 +129,13 @@ class Writer:
         self._wake()
         return done
 
+    def confirm(self, slot: SlotKey) -> "asyncio.Future[impressions.Impression]":
+        self.check_room()
+        done: asyncio.Future[impressions.Impression] = self._loop.create_future()
+        self._batch.confirmations.append(Confirmation(slot, done))
+        self._wake()
+        return done
+
     def perform(self, work: Callable[[Transaction, int], Result]) -> "asyncio.Future[Result]":
         self.check_room()
         done: asyncio.Future[Result] = self._loop.create_future()
@@ -158,11 +171,15 @@ class Writer:
                 self._loop.call_soon_threadsafe(self._finish, batch, results, None)
 
     def _commit(self, batch: Batch) -> list[Any]:
-        with self._store.write("books" if batch.booked else None, urgent=True) as db:
+        with self._store.write(
+            "books" if batch.outcomes or batch.jobs else None, urgent=True
+        ) as db:
             db.insert("decisions", batch.decisions)
             lineups.add(db, batch.pages)
             batch.history.save(db)
             results = self._book(db, batch) if batch.outcomes else []
+            if slots := [own.slot for own in batch.confirmations]:
+                results += impressions.confirm(db, to_us(self._clock()), slots, batch.entry.events)
             results += [_or_refusal(job.work, db, to_us(self._clock())) for job in batch.jobs]
             journal.append(db, batch.entry)
             if batch.shared:

@@ -79,6 +79,7 @@ class ClickAnswer(Struct, gc=False):
 class OutcomeAnswer(Struct, omit_defaults=True):
     status: Status
     note: str | None = None
+    charged: Money | None = None  # For an impression of an ad that is charged by the thousand.
 
 
 class LoggedOffer(Struct):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from adgrove.budgets.accounts import Accounts
 from adgrove.engine.eligibility import Reason
+from adgrove.money import format_micros
 from adgrove.service import tokens
 from adgrove.service.access.authors import AUTHOR
 from adgrove.service.access.keyring import Keyring
@@ -66,6 +67,8 @@ class Worker:
         self.writer = Writer(store, clock, self._complete)
         # Outcomes wait for a lock that all nodes share. A second writer spares decisions that wait.
         self._outcome_writer = self.writer if store.has_one_writer else Writer(store, clock)
+        # Nor do impressions wait behind those outcomes.
+        self._impression_writer = self.writer if store.has_one_writer else Writer(store, clock)
         self.counters: Counter[tuple[str, str]] = Counter()  # Not yet in the store.
         bell = c_int64() if bell is None else bell
         self._budgets = BudgetSync(store, self.accounts, clock, bell, self._report)
@@ -104,7 +107,7 @@ class Worker:
         self.stop_writing()
 
     def stop_writing(self) -> None:
-        for writer in {self.writer, self._outcome_writer}:
+        for writer in {self.writer, self._outcome_writer, self._impression_writer}:
             writer.close()
 
     async def exchange(self) -> None:
@@ -182,7 +185,8 @@ class Worker:
         click = await self._outcome_writer.record(Books.click, key, slot, browser=browser)
         self.counters["clicks", click.status] += 1
         self.counters[EXPIRED_CLICKS, key.placement] += click.status == "expired"
-        self._budgets.note(click)
+        if click.charge:
+            self._budgets.note_click(click.charge)
         return click
 
     async def invalid_click(self, token: str) -> None:
@@ -216,14 +220,20 @@ class Worker:
 
     async def impression(self, token: str) -> OutcomeAnswer:
         key, slot, _ = self.signer.read(token)
-        return OutcomeAnswer(await self._outcome_writer.record(Books.impression, key, slot))
+        status, charge = await self._impression_writer.confirm((key, slot))
+        if charge is None:
+            return OutcomeAnswer(status)
+        self._budgets.note_impression(charge)
+        return OutcomeAnswer(status, charged=format_micros(charge.charged_micros))
 
     async def destination(self, token: str) -> str:
         """Return the stored URL of a token's offer, even if the offer has since been deleted."""
         key, _, offer = self.signer.read(token)
         live = self.catalog.placements.get(key.placement)
         content = live and live.contents.get(offer)
-        if url := (content and content.url) or await self.read(items.url_of, key.placement, offer):
+        if url := (content and content.url) or (
+            await self.read(items.urls_of, key.placement, offer)
+        ).get(""):
             return url
         raise NotFound(f"Offer {offer!r} has no url to go to.")
 

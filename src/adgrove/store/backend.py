@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from adgrove.errors import AdgroveError
 
 Lock: TypeAlias = Literal["books", "tally", "archive"]
-"""Writers that name the same lock take turns. `books` guards the catalog, outcomes and ledger.
+"""Writers that name the same lock take turns. `books` guards the catalog, clicks and ledger.
 
 Others may commit in the middle of a write, so it can rely only on what its lock guards.
 """
@@ -39,6 +39,12 @@ class Transaction(Protocol):
 
     def insert(self, table: str, rows: Sequence[Iterable[Any]], on_conflict: str = "") -> None:
         """Insert whole rows in bulk. `on_conflict` is what follows `ON CONFLICT`."""
+
+    def insert_contested(self, table: str, rows: Sequence[Sequence[Any]]) -> Sequence[Any]:
+        """Insert rows that were absent just now. Return those that no other writer got in first."""
+
+    def take(self, lock: Lock) -> None:
+        """Wait for a lock in the middle of an urgent write, and keep it to the end."""
 
     def scan(self, table: str, step: int) -> Iterator[list[Any]]:
         """Yield all of a table, so many rows at a time."""

@@ -10,7 +10,13 @@ from msgspec import Raw, Struct, json, structs
 
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog.items import REVISION
-from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
+from adgrove.store.catalog.settings import (
+    AdvertiserSettings,
+    CampaignOfferSettings,
+    CampaignSettings,
+    OfferSettings,
+    PlacementSettings,
+)
 from adgrove.store.counters import count_up, counter
 from adgrove.store.key_hashes import KeySettings, NamedKey
 from adgrove.store.log.records import iso_time
@@ -37,6 +43,9 @@ KINDS = [
     Kind("advertiser", "advertisers", ("id",), AdvertiserSettings),
     Kind("placement", "placements", ("id",), PlacementSettings, ("deleted", *_LIVE_MODEL)),
     Kind("offer", "offers", ("placement", "id"), OfferSettings),
+    Kind("campaign", "campaigns", ("id",), CampaignSettings),
+    Kind("campaign offer", "campaign_offers", ("campaign", "id"), CampaignOfferSettings),
+    Kind("credit", "credits", ("id",), None, ("advertiser", "campaign", "amount_micros", "reason")),
 ]
 
 

@@ -221,8 +221,8 @@ CREATE TABLE sticky_decisions (
     worker BIGINT NOT NULL, slots SMALLINT NOT NULL, PRIMARY KEY (placement, visitor)
 ) {stored_by_key};
 CREATE TABLE rule_terms (
-    placement TEXT NOT NULL, offer TEXT NOT NULL, cap_us BIGINT, stop_after TEXT,
-    min_share DOUBLE PRECISION NOT NULL, PRIMARY KEY (placement, offer)
+    placement TEXT NOT NULL, offer TEXT NOT NULL, campaign TEXT NOT NULL, cap_us BIGINT,
+    stop_after TEXT, min_share DOUBLE PRECISION NOT NULL, PRIMARY KEY (placement, offer, campaign)
 ) {stored_by_key};
 
 -- Learning early. Placements that had the old defaults now learn their position weights, and train
@@ -249,7 +249,51 @@ CREATE TABLE purchases (
 CREATE INDEX purchases_by_visitor ON purchases (visitor, time_us);
 CREATE INDEX purchases_by_arrival ON purchases (received_us);
 ALTER TABLE traffic ADD COLUMN purchases BIGINT NOT NULL DEFAULT 0;
-ALTER TABLE traffic ADD COLUMN sales_micros BIGINT NOT NULL DEFAULT 0
+ALTER TABLE traffic ADD COLUMN sales_micros BIGINT NOT NULL DEFAULT 0;
+
+-- Campaigns. A total budget is paced from a time, when it had been billed so much.
+CREATE TABLE campaigns (
+    id TEXT PRIMARY KEY, revision BIGINT NOT NULL, deleted SMALLINT NOT NULL,
+    advertiser TEXT NOT NULL, settings TEXT NOT NULL, paced_from_us BIGINT NOT NULL,
+    paced_from_micros BIGINT NOT NULL
+);
+CREATE INDEX campaigns_by_revision ON campaigns (revision);
+CREATE INDEX campaigns_by_advertiser ON campaigns (advertiser);
+CREATE TABLE campaign_placements (
+    placement TEXT NOT NULL, campaign TEXT NOT NULL, revision BIGINT NOT NULL,
+    deleted SMALLINT NOT NULL, PRIMARY KEY (placement, campaign)
+);
+CREATE INDEX campaign_placements_by_campaign ON campaign_placements (campaign);
+CREATE INDEX campaign_placements_by_revision ON campaign_placements (revision);
+CREATE TABLE campaign_offers (
+    campaign TEXT NOT NULL, id TEXT NOT NULL, revision BIGINT NOT NULL, deleted SMALLINT NOT NULL,
+    advertiser TEXT NOT NULL, settings TEXT NOT NULL, PRIMARY KEY (campaign, id)
+);
+CREATE INDEX campaign_offers_by_revision ON campaign_offers (revision);
+CREATE INDEX campaign_offers_by_id ON campaign_offers (id);
+
+-- Their bills. `budgets/payers` explains the ledger's accounts.
+ALTER TABLE ledger RENAME COLUMN advertiser TO account;
+ALTER TABLE ledger ADD COLUMN impressions BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE clicks ADD COLUMN campaign TEXT;
+ALTER TABLE clicks ADD COLUMN keyword TEXT;
+CREATE TABLE impression_charges (
+    placement TEXT NOT NULL, time_us BIGINT NOT NULL, worker BIGINT NOT NULL,
+    slot SMALLINT NOT NULL, received_us BIGINT NOT NULL, offer TEXT NOT NULL,
+    advertiser TEXT NOT NULL, date TEXT NOT NULL, price_micros BIGINT NOT NULL,
+    charged_micros BIGINT NOT NULL, campaign TEXT NOT NULL, keyword TEXT,
+    PRIMARY KEY (placement, time_us, worker, slot),
+    CHECK (charged_micros BETWEEN 0 AND price_micros)
+) {stored_by_key};
+CREATE TABLE credits (
+    revision BIGINT NOT NULL, claim TEXT NOT NULL, id TEXT PRIMARY KEY, reason TEXT NOT NULL,
+    received_us BIGINT NOT NULL, advertiser TEXT NOT NULL, date TEXT NOT NULL,
+    amount_micros BIGINT NOT NULL, campaign TEXT, placement TEXT, time_us BIGINT, worker BIGINT,
+    slot SMALLINT, offer TEXT, keyword TEXT, CHECK (amount_micros > 0)
+);
+CREATE INDEX credits_by_revision ON credits (revision);
+CREATE INDEX credits_by_advertiser ON credits (advertiser, date);
+CREATE INDEX credits_by_charge ON credits (placement, time_us)
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 

@@ -29,6 +29,9 @@ def shop(site):
         site.ok("PUT", f"placements/p/offers/{name}-shoes", offer)
         answers.append(site.decide(eligible=[f"{name}-shoes"], visitor="v"))
         assert site.click(answers[-1]["offers"][0]["token"])[0] == "billed"
+        site.ok("PUT", f"campaigns/{name}", {"advertiser": name, "placements": ["p"]})
+        site.ok("PUT", f"campaigns/{name}/offers/{name}-shoes", {"bid": bid})
+        site.ok("POST", "credits", {"id": name, "reason": "r", "advertiser": name, "amount": "0.1"})
     site.run(site.worker.update_rollups())
     seller = site.ok("POST", "keys", {"name": "a", "role": "advertiser", "advertiser": "acme"})
     browser = site.ok("POST", "keys", {"name": "b", "role": "browser", "origins": [SHOP]})

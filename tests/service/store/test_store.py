@@ -4,12 +4,17 @@ from contextlib import closing
 
 import pytest
 
+from adgrove.budgets.payers import Budget
 from adgrove.errors import AdgroveError
 from adgrove.store import migrations
 from adgrove.store.billing import ledger
+from adgrove.store.billing.charges import Charges
+from adgrove.store.billing.open_slots import OpenSlot
 from adgrove.store.catalog import changes
 from adgrove.store.catalog.settings import AdvertiserSettings
+from adgrove.store.log.records import Slot
 from adgrove.store.opening import Location
+from adgrove.store.rollups.journal import Event
 
 
 def test_migrations_run_once_and_a_newer_store_is_refused(store, location, monkeypatch):
@@ -26,18 +31,19 @@ def test_migrations_run_once_and_a_newer_store_is_refused(store, location, monke
 def test_concurrent_charges_never_pass_the_budget(store, clock):
     def charge(_):
         with store.write("books") as db:
-            charges = ledger.Charges(db, [day])
-            charged = charges.charge(day, 7)
+            charges = Charges(db, 0, [paid])
+            charged = charges.charge(paid, Event("p", 0, 0, 0, 0, None, "ad", clicks=1))
             charges.save()
-            return charged
+            return charged.charged_micros
 
-    day = ledger.BudgetDay("x", "2025-06-03")
+    day = Budget("x", "2025-06-03")
+    paid = OpenSlot(None, Slot("ad", 1.0, 7, *day, 0, 0.0, 1.0, b""))
     with store.write("books") as db:
         changes.put_advertiser(db, "x", AdvertiserSettings("0.001"), clock())
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(charge, range(200))) == 1000
     with store.read() as db:
-        assert ledger.bills(db, [day]) == {day: (day.date, 1000, 1000, 400, 200)}
+        assert ledger.bills(db, [day]) == {day: (day.date, 1000, 1000, 400, 200, 0)}
 
 
 def test_one_process_leads_until_it_goes(store, location, eventually):

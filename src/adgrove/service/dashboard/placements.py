@@ -124,10 +124,12 @@ def _offers(
     paged = visit.paged(_by_traffic(items.offer_ids(db, placement), shown), str)
     names = [ALL_OFFERS, *paged.items]
     points = summaries.traffic_at(db, placement, period.steps, names) if period else []
-    offers = {name: items.offer(db, placement, name).settings for name in paged.items}
+    listed = [items.listing(db, placement, name) for name in paged.items]
+    offers = {row.id: row.settings for row in listed}
     return {
         "paged": paged,
         "offers": offers,
+        "campaigns": {row.id: row.campaign for row in listed},
         "bids": {name: _bids(settings) for name, settings in offers.items()},
         "totals": recent.totals(points),
         "all_shown": sum(shown.values()),

@@ -11,7 +11,7 @@ from adgrove.budgets.accounts import Accounts
 from adgrove.service.tokens import WORKER_BITS
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.billing import holds, ledger
-from adgrove.store.billing.books import Click
+from adgrove.store.billing.charges import Charge
 from adgrove.store.log.records import DAY_S, US, Slot, to_us
 
 _ACTIVE_S = 5.0
@@ -71,12 +71,18 @@ class BudgetSync:
         if hold_micros > allowance:
             self._is_overdrawn = True
 
-    def note(self, click: Click) -> None:
-        if total := click.total:
-            self._accounts.set_billed(total.advertiser, total.date, total.billed_micros)
-            self._accounts.note_click_delay(click.delay_s)
-            if click.is_among_last:
-                self._ring()
+    def note_click(self, charge: Charge) -> None:
+        self._accounts.note_click_delay(charge.delay_s)
+        self._note_bills(charge)
+
+    def note_impression(self, charge: Charge) -> None:
+        self._note_bills(charge)
+
+    def _note_bills(self, charge: Charge) -> None:
+        for total in charge.totals:
+            self._accounts.set_billed(*total)
+        if charge.is_among_last:
+            self._ring()
 
     async def restore(self) -> None:
         """Take up the click delay, and the holds that a killed worker had no time to share."""

@@ -115,7 +115,8 @@ class LiveCatalog:
             self._put_advertiser(advertiser)
         changed: defaultdict[str, list[OfferRow]] = defaultdict(list)
         for offer in news.offers:
-            changed[offer.placement].append(offer)
+            if not offer.campaign:
+                changed[offer.placement].append(offer)
         rows = {row.id: row for row in news.placements}
         for name in dict.fromkeys([*rows, *changed]):
             live = await self._with_row(rows[name]) if name in rows else self.placements[name]

@@ -17,7 +17,9 @@ from adgrove.service.access import key_routes
 from adgrove.service.config import Keys
 from adgrove.service.dashboard.routes import Dashboard
 from adgrove.service.http import (
+    campaign_routes,
     catalog_routes,
+    credit_routes,
     learning_routes,
     metrics,
     openapi,
@@ -61,6 +63,8 @@ ROUTES = [
     *serving_routes.ROUTES,
     *purchase_routes.ROUTES,
     *catalog_routes.ROUTES,
+    *campaign_routes.ROUTES,
+    *credit_routes.ROUTES,
     *learning_routes.ROUTES,
     *key_routes.ROUTES,
     Route("GET", "/healthz", get_health, "anyone"),

@@ -135,7 +135,7 @@ def _attributes(db: Transaction, placement: str, shown: pl.Series) -> dict[str, 
     """Describe the offers that were shown, deleted ones too, and some of the others."""
     latest = shown.reverse().unique(maintain_order=True).head(MOST_OFFERS).to_list()
     room = min(_MOST_UNSHOWN, MOST_OFFERS - len(latest))
-    sql = "SELECT id, settings FROM offers WHERE placement = ? AND"
+    sql = f"SELECT id, settings FROM {items.LISTINGS} WHERE placement = ? AND"
     found = dict(db.rows(f"{sql} deleted = 0 ORDER BY id LIMIT ?", placement, room))
     found.update(rows_among(db, f"{sql} id IN", latest, placement))
     decode = msgspec.json.Decoder(OfferSettings).decode

@@ -54,6 +54,13 @@ class _Connection:
         for ending, values in insertions(rows, on_conflict):
             self.sqlite.execute(f"INSERT OR ROLLBACK INTO {table} {ending}", values)
 
+    def insert_contested(self, table: str, rows: Sequence[Sequence[Any]]) -> Sequence[Any]:
+        self.insert(table, rows)
+        return rows
+
+    def take(self, lock: Lock) -> None:
+        """The one writer has every lock."""
+
     def scan(self, table: str, step: int) -> Iterator[list[Any]]:
         cursor = self.sqlite.execute(f"SELECT * FROM {table}")
         while rows := cursor.fetchmany(step):

@@ -1,133 +1,120 @@
-"""Each advertiser's bill, day by day. Changes need a `books` transaction."""
+"""The bill of each budget: see `budgets.payers`. Changes need a `books` transaction."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from adgrove.budgets.auction import split_charge
-from adgrove.store.backend import Transaction, rows_among
+from adgrove.budgets.payers import Budget
+from adgrove.store.backend import Transaction, marks
 from adgrove.store.catalog.items import AdvertiserRow
 
-
-class BudgetDay(NamedTuple):
-    """The key of a budget, and of its bill."""
-
-    advertiser: str
-    date: str  # In the advertiser's time zone.
+_ACCOUNTS_AT_ONCE = 400
 
 
 class Bill(NamedTuple):
     date: str
     budget_micros: int
     billed_micros: int = 0
-    waived_micros: int = 0  # The part of clicks' prices that the budget could not pay.
+    waived_micros: int = 0  # The part of the prices that some budget could not pay.
     clicks: int = 0
+    impressions: int = 0  # Of those that are charged by the thousand.
+
+    def plus(self, billed_micros: int, waived_micros: int, clicks: int, impressions: int) -> "Bill":
+        return Bill(
+            self.date,
+            self.budget_micros,
+            self.billed_micros + billed_micros,
+            self.waived_micros + waived_micros,
+            self.clicks + clicks,
+            self.impressions + impressions,
+        )
 
 
 class Total(NamedTuple):
-    advertiser: str
+    account: str
     date: str
     billed_micros: int
 
 
 class _Row(NamedTuple):
-    advertiser: str
+    account: str
     date: str
     budget_micros: int
     cap_micros: int  # The budget, or the bill at the time when the budget went below it.
     billed_micros: int = 0
     waived_micros: int = 0
     clicks: int = 0
+    impressions: int = 0
 
 
 _COLUMNS = ", ".join(Bill._fields)
-_ADDED = ", ".join(
-    f"{name} = ledger.{name} + excluded.{name}"
-    for name in ("billed_micros", "waived_micros", "clicks")
-)
-# Each advertiser's last row up to a date, or else its first.
+_SUMS = ("billed_micros", "waived_micros", "clicks", "impressions")
+_ADDED = ", ".join(f"{name} = ledger.{name} + excluded.{name}" for name in _SUMS)
+# Each wanted account's last row up to a date, or else its first.
 _NEAREST = f"""
-SELECT advertiser, {_COLUMNS} FROM advertisers JOIN ledger ON advertiser = id AND date = coalesce(
-    (SELECT max(date) FROM ledger WHERE advertiser = id AND date <= ?),
-    (SELECT min(date) FROM ledger WHERE advertiser = id)
-) WHERE id IN"""
+SELECT account, {_COLUMNS} FROM wanted JOIN ledger ON account = name AND date = coalesce(
+    (SELECT max(date) FROM ledger WHERE account = name AND date <= ?),
+    (SELECT min(date) FROM ledger WHERE account = name)
+)"""
 
 
-class Charges:
-    """The charges of one transaction to some `days`, which `save` writes together."""
-
-    def __init__(self, db: Transaction, days: Iterable[BudgetDay]) -> None:
-        self._db, self._stored = db, bills(db, days)
-        self.bills = dict(self._stored)  # With the charges so far.
-
-    def charge(self, day: BudgetDay, price_micros: int) -> int:
-        """Bill one click, and return what it is charged."""
-        bill = self.bills[day]
-        charged, waived = split_charge(price_micros, bill.budget_micros, bill.billed_micros)
-        self.bills[day] = bill._replace(
-            billed_micros=bill.billed_micros + charged,
-            waived_micros=bill.waived_micros + waived,
-            clicks=bill.clicks + 1,
+def save(db: Transaction, stored: Mapping[Budget, Bill], now: Mapping[Budget, Bill]) -> None:
+    """Add the differences, so that the table's constraint checks the true sums."""
+    rows = [
+        _Row(
+            *budget,
+            budget_micros=bill.budget_micros,
+            cap_micros=bill.budget_micros,
+            **{name: getattr(bill, name) - getattr(stored[budget], name) for name in _SUMS},
         )
-        return charged
-
-    def save(self) -> None:
-        """Add to the stored totals, so that the table's constraint checks the true sum."""
-        rows = [
-            _Row(
-                advertiser=day.advertiser,
-                date=day.date,
-                budget_micros=bill.budget_micros,
-                cap_micros=bill.budget_micros,
-                billed_micros=bill.billed_micros - stored.billed_micros,
-                waived_micros=bill.waived_micros - stored.waived_micros,
-                clicks=bill.clicks - stored.clicks,
-            )
-            for day, bill in self.bills.items()
-            if bill != (stored := self._stored[day])
-        ]
-        self._db.insert("ledger", rows, f"(advertiser, date) DO UPDATE SET {_ADDED}")
+        for budget, bill in now.items()
+        if bill != stored[budget]
+    ]
+    db.insert("ledger", rows, f"(account, date) DO UPDATE SET {_ADDED}")
 
 
-def set_budget(db: Transaction, advertiser: str, date: str, budget_micros: int) -> None:
-    """Set the budget from this date on. Earlier days keep theirs, for their late clicks."""
-    row = _Row(advertiser, date, budget_micros, cap_micros=budget_micros)
-    db.insert("ledger", [row], "DO NOTHING")
+def set_budget(db: Transaction, budget: Budget, micros: int) -> None:
+    """Set the budget from its date on. Earlier days keep theirs, for their late clicks."""
+    db.insert("ledger", [_Row(*budget, budget_micros=micros, cap_micros=micros)], "DO NOTHING")
     db.run(
         "UPDATE ledger SET budget_micros = ?, "
         "cap_micros = CASE WHEN billed_micros > ? THEN billed_micros ELSE ? END "
-        "WHERE advertiser = ? AND date >= ?",
-        *(budget_micros, budget_micros, budget_micros, advertiser, date),
+        "WHERE account = ? AND date >= ?",
+        *(micros, micros, micros, *budget),
     )
 
 
-def bills(db: Transaction, days: Iterable[BudgetDay]) -> dict[BudgetDay, Bill]:
-    """Return each day's bill. A day with no row has the budget that was last set before it."""
-    by_date = defaultdict(set)
-    for day in days:
-        by_date[day.date].add(day.advertiser)
+def bills(db: Transaction, budgets: Iterable[Budget]) -> dict[Budget, Bill]:
+    """Return each budget's bill. A day with no row has the budget that was last set before it."""
+    by_date = defaultdict(list)
+    for budget in set(budgets):
+        by_date[budget.date].append(budget.account)
     found = {}
-    for date, advertisers in by_date.items():
-        for advertiser, *row in rows_among(db, _NEAREST, list(advertisers), date):
-            nearest = Bill(*row)
-            bill = nearest if nearest.date == date else Bill(date, nearest.budget_micros)
-            found[BudgetDay(advertiser, date)] = bill
+    for date, accounts in by_date.items():
+        for start in range(0, len(accounts), _ACCOUNTS_AT_ONCE):
+            part = accounts[start : start + _ACCOUNTS_AT_ONCE]
+            sql = f"WITH wanted (name) AS (VALUES {marks(1, len(part))}) {_NEAREST}"
+            for account, *row in db.rows(sql, *part, date):
+                nearest = Bill(*row)
+                bill = nearest if nearest.date == date else Bill(date, nearest.budget_micros)
+                found[Budget(account, date)] = bill
     return found
 
 
 def todays_bills(
     db: Transaction, advertisers: Sequence[AdvertiserRow], now_s: float
 ) -> dict[str, Bill]:
-    days = [BudgetDay(row.id, row.day(now_s).date) for row in advertisers]
+    days = [Budget(row.id, row.day(now_s).date) for row in advertisers]
     found = bills(db, days)
-    return {day.advertiser: found[day] for day in days}
+    return {day.account: found[day] for day in days}
 
 
-def statement(db: Transaction, advertiser: str) -> list[Bill]:
-    sql = f"SELECT {_COLUMNS} FROM ledger WHERE advertiser = ? ORDER BY date"
-    return [Bill(*row) for row in db.rows(sql, advertiser)]
+def statement(db: Transaction, account: str) -> list[Bill]:
+    sql = f"SELECT {_COLUMNS} FROM ledger WHERE account = ? ORDER BY date"
+    return [Bill(*row) for row in db.rows(sql, account)]
 
 
 def billed_since(db: Transaction, date: str) -> list[Total]:
-    sql = "SELECT advertiser, date, billed_micros FROM ledger WHERE date >= ? AND billed_micros > 0"
+    """Campaigns' totals are among them."""
+    sql = "SELECT account, date, billed_micros FROM ledger WHERE date >= ? AND billed_micros > 0"
     return [Total(*row) for row in db.rows(sql, date)]

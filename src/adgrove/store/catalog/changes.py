@@ -12,6 +12,7 @@ from adgrove.budgets.auction import Auction
 from adgrove.budgets.days import zone_named
 from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
 from adgrove.budgets.keywords.syntax import negative_keyword
+from adgrove.budgets.payers import Budget
 from adgrove.engine.offer_book import Offer
 from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.engine.offer_rules import conditions
@@ -43,7 +44,7 @@ _SAFE_IN_A_REDIRECT = ":/%#?=@[]!$&'()*+,;"
 MAX_PAYLOAD_BYTES = 64 << 10
 _LONGEST_ID = 200
 _OFFERS_MADE = "offers_made"  # A counter, by placement.
-_PAID_NEEDS_CLICKS = "Paid offers are billed by the click, so they need the goal 'clicks'."
+PAID_NEEDS_CLICKS = "Paid offers are ranked by their clicks, so they need the goal 'clicks'."
 _VALUE_NEEDS_CLICKS = "An offer's value is that of a click, so it needs the goal 'clicks'."
 
 
@@ -58,18 +59,21 @@ def from_form(kind: type[Settings], fields: Mapping[str, Any]) -> Settings:
 
 def put_advertiser(db: Transaction, name: str, settings: AdvertiserSettings, now_s: float) -> None:
     check_id(name)
-    budget = _micros(settings.daily_budget, "daily_budget")
+    budget = micros_of(settings.daily_budget, "daily_budget")
     with about("timezone"):
         zone_named(settings.timezone)
     last_day = None
     for old in items.advertisers(db, "id = ?", name):
         last_day = old.last_day if old.settings.timezone == settings.timezone else old.day(now_s)
         if old.settings.timezone != settings.timezone:  # It moves the dates of its offers.
-            revise(db, "offers", "deleted = 0", "advertiser = ? AND deleted = 0", name)
+            for table in ("offers", "campaigns", "campaign_offers"):
+                revise(db, table, "deleted = 0", "advertiser = ? AND deleted = 0", name)
     settings = structs.replace(settings, daily_budget=format_micros(budget))
     db.run("DELETE FROM advertisers WHERE id = ?", name)
-    db.insert("advertisers", [(name, count_up(db, REVISION), 0, _text(settings), _text(last_day))])
-    ledger.set_budget(db, name, items.advertiser(db, name).day(now_s).date, budget)
+    db.insert(
+        "advertisers", [(name, count_up(db, REVISION), 0, json_text(settings), json_text(last_day))]
+    )
+    ledger.set_budget(db, Budget(name, items.advertiser(db, name).day(now_s).date), budget)
 
 
 def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> None:
@@ -78,11 +82,11 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
         ModelSettings(settings.model)
     with about("explore"):
         explorer_of(settings)
-    reserve, weights = _micros(settings.reserve, "reserve"), settings.position_weights
+    reserve, weights = micros_of(settings.reserve, "reserve"), settings.position_weights
     with about("position_weights"):
         auction_of(settings, (1.0,) if weights is None else weights)
-    if settings.goal == "amount" and items.has_paid_offers(db, name):
-        raise Conflict(_PAID_NEEDS_CLICKS, "goal")
+    if settings.goal == "amount" and (items.has_paid_offers(db, name) or _campaigns_in(db, name)):
+        raise Conflict(PAID_NEEDS_CLICKS, "goal")
     if settings.goal == "amount" and items.has_valued_offers(db, name):
         raise Conflict(_VALUE_NEEDS_CLICKS, "goal")
     terms = comparisons.Terms.of(settings)
@@ -98,7 +102,7 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
         model, pinned = (old.model, old.pinned) if continues else (0, False)
         if not continues or old.settings.model != settings.model:
             db.run("DELETE FROM trainings WHERE placement = ?", name)  # So that it trains anew.
-    text = _text(structs.replace(settings, reserve=format_micros(reserve)))
+    text = json_text(structs.replace(settings, reserve=format_micros(reserve)))
     db.run("DELETE FROM placements WHERE id = ?", name)
     row = (name, count_up(db, REVISION), 0, text, experiment, model, int(pinned), salt)
     db.insert("placements", [(*row, msgspec.json.encode(learned).decode())])
@@ -107,57 +111,68 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
 
 
 def put_offer(db: Transaction, placement: str, name: str, settings: OfferSettings) -> None:
-    check_id(name)
-    if offer_name(name) != name:
-        raise Refusal(f"Logs read the id {name!r} as {offer_name(name)!r}. Use that.", "id")
     goal, timezone = items.placement(db, placement).settings.goal, "UTC"
     if settings.advertiser is not None:
         timezone = items.advertiser(db, settings.advertiser).settings.timezone
         if goal != "clicks":
-            raise Conflict(_PAID_NEEDS_CLICKS, "advertiser")
+            raise Conflict(PAID_NEEDS_CLICKS, "advertiser")
     if settings.value is not None and goal != "clicks":
         raise Conflict(_VALUE_NEEDS_CLICKS, "value")
-    offer = offer_of(name, settings, timezone)
-    if offer.ends_s <= offer.starts_s:
-        raise Refusal("The offer must end after it starts.", "ends")
-    _check_content(settings)
+    checked_offer(name, settings, timezone)
+    check_content(settings)
     db.run("DELETE FROM offers WHERE placement = ? AND id = ?", placement, name)
-    row = (placement, name, count_up(db, REVISION), 0, settings.advertiser, _text(settings))
+    row = (placement, name, count_up(db, REVISION), 0, settings.advertiser, json_text(settings))
     db.insert("offers", [row])
-    _check_room(db, placement, 1)
-    rule_terms.put(db, placement, name, settings)
-    if settings.min_share:
-        rule_terms.check_shares(db, placement)
+    check_room(db, placement, 1)
+    rule_terms.put(db, placement, "", {name: settings})
 
 
 def pause_advertiser(db: Transaction, name: str, paused: bool) -> None:
-    text = _text(structs.replace(items.advertiser(db, name).settings, paused=paused))
+    text = json_text(structs.replace(items.advertiser(db, name).settings, paused=paused))
     revise(db, "advertisers", "settings = ?", "id = ?", text, name)
 
 
 def pause_placement(db: Transaction, name: str, paused: bool) -> None:
-    text = _text(structs.replace(items.placement(db, name).settings, paused=paused))
+    text = json_text(structs.replace(items.placement(db, name).settings, paused=paused))
     revise(db, "placements", "settings = ?", "id = ?", text, name)
 
 
 def pause_offer(db: Transaction, placement: str, name: str, paused: bool) -> None:
-    text = _text(structs.replace(items.offer(db, placement, name).settings, paused=paused))
+    text = json_text(structs.replace(items.offer(db, placement, name).settings, paused=paused))
     revise(db, "offers", "settings = ?", "placement = ? AND id = ?", text, placement, name)
 
 
 def delete_advertiser(db: Transaction, name: str) -> None:
-    """Delete it and its offers. Its bills stay, and clicks on ads already shown are billed."""
+    """Delete it with its campaigns and offers. Its bills stay, and ads already shown are billed."""
     items.advertiser(db, name)
     revise(db, "advertisers", "deleted = 1", "id = ?", name)
     key_hashes.revoke_advertisers(db, name)  # Or they would open whoever takes the name next.
     revise(db, "offers", "deleted = 1", "advertiser = ?", name)
+    delete_campaigns(db, "advertiser = ?", name)
+
+
+def delete_campaigns(db: Transaction, where: str, *values: Any) -> None:
+    revise(db, "campaigns", "deleted = 1", where, *values)
+    theirs = f"deleted = 0 AND campaign IN (SELECT id FROM campaigns WHERE {where})"
+    for table in ("campaign_offers", "campaign_placements"):
+        revise(db, table, "deleted = 1", theirs, *values)
 
 
 def delete_placement(db: Transaction, name: str) -> None:
-    """Delete it and its offers. Its log stays."""
+    """Delete it and its offers, and take it out of campaigns. Its log stays."""
     items.placement(db, name)
     revise(db, "placements", "deleted = 1", "id = ?", name)
     revise(db, "offers", "deleted = 1", "placement = ?", name)
+    for row in _campaigns_in(db, name):
+        others = tuple(own for own in row.settings.placements if own != name)
+        text = json_text(structs.replace(row.settings, placements=others))
+        revise(db, "campaigns", "settings = ?", "id = ?", text, row.id)
+    revise(db, "campaign_placements", "deleted = 1", "placement = ?", name)
+
+
+def _campaigns_in(db: Transaction, placement: str) -> list[items.CampaignRow]:
+    linked = "SELECT campaign FROM campaign_placements WHERE placement = ? AND deleted = 0"
+    return items.campaigns(db, f"id IN ({linked})", placement)
 
 
 def delete_offer(db: Transaction, placement: str, name: str) -> None:
@@ -165,11 +180,21 @@ def delete_offer(db: Transaction, placement: str, name: str) -> None:
     revise(db, "offers", "deleted = 1", "placement = ? AND id = ?", placement, name)
 
 
+def checked_offer(name: str, settings: OfferSettings, timezone: str) -> Offer:
+    check_id(name)
+    if offer_name(name) != name:
+        raise Refusal(f"Logs read the id {name!r} as {offer_name(name)!r}. Use that.", "id")
+    offer = offer_of(name, settings, timezone)
+    if offer.ends_s <= offer.starts_s:
+        raise Refusal("The offer must end after it starts.", "ends")
+    return offer
+
+
 def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
-    bid = None if settings.bid is None else _micros(settings.bid, "bid")
-    keywords = _keywords(settings.bids or {}, settings.negative or [])
+    bid = None if settings.bid is None else micros_of(settings.bid, "bid")
+    keywords = keywords_of(settings.bids or {}, settings.negative or [])
     starts_s, ends_s = items.flight(settings, timezone)
-    value = 0 if settings.value is None else _micros(settings.value, "value")
+    value = 0 if settings.value is None else micros_of(settings.value, "value")
     with about("when"):
         when = conditions.parse(settings.when) if settings.when else None
     with about("advertiser" if settings.advertiser is None else "value" if value else "bid"):
@@ -190,13 +215,13 @@ def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
         )
 
 
-def _keywords(bids: Mapping[str, str], negative: list[str]) -> Keywords:
+def keywords_of(bids: Mapping[str, str], negative: list[str]) -> Keywords:
     if not (bids or negative):
         return NO_KEYWORDS
     with about("negative"):
         for text in negative:
             negative_keyword(text)
-    micros = {text: _micros(text, "bids") for text in set(bids.values())}
+    micros = {text: micros_of(text, "bids") for text in set(bids.values())}
     with about("bids"):
         return Keywords({keyword: micros[text] for keyword, text in bids.items()}, negative)
 
@@ -221,16 +246,16 @@ def check_id(name: str) -> None:
         raise Refusal(f"An id is one part of a URL's path, so it cannot be {name!r}.", "id")
 
 
-def _check_room(db: Transaction, placement: str, added: int) -> None:
+def check_room(db: Transaction, placement: str, added: int) -> None:
     """Counting a large catalog is slow, so count only once it may be over the limit."""
     if (at_most := count_up(db, _OFFERS_MADE, placement, added)) > MOST_OFFERS:
-        sql = "SELECT count(*) FROM offers WHERE placement = ? AND deleted = 0"
+        sql = f"SELECT count(*) FROM {items.LISTINGS} WHERE placement = ? AND deleted = 0"
         if (count := db.one(sql, placement)[0]) > MOST_OFFERS:
             raise Conflict(f"A placement may have at most {MOST_OFFERS:,} offers.")
         count_up(db, _OFFERS_MADE, placement, count - at_most)
 
 
-def _check_content(settings: OfferSettings) -> None:
+def check_content(settings: OfferSettings) -> None:
     if settings.url is not None and not _is_web_address(settings.url):
         raise Refusal(f"url must be an http or https address, not {settings.url[:200]!r}.", "url")
     if len(quote(settings.url or "", _SAFE_IN_A_REDIRECT)) > MAX_URL:
@@ -252,10 +277,10 @@ def _is_web_address(url: str) -> bool:
     return is_clean and parts.scheme in ("http", "https") and bool(parts.hostname)
 
 
-def _micros(text: str, field: str) -> int:
+def micros_of(text: str, field: str) -> int:
     with about(field):
         return to_micros(text, field)
 
 
-def _text(value: object) -> str:
+def json_text(value: object) -> str:
     return msgspec.json.encode(value).decode()

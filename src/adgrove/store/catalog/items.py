@@ -4,17 +4,30 @@ from bisect import bisect
 from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
-from msgspec import json
+from msgspec import json, structs
 
 from adgrove.budgets.days import Day, day_at, zone_named
 from adgrove.errors import suggest
 from adgrove.store.backend import Transaction
-from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
+from adgrove.store.catalog.settings import (
+    AdvertiserSettings,
+    CampaignOfferSettings,
+    CampaignSettings,
+    OfferSettings,
+    PlacementSettings,
+)
 from adgrove.store.counters import count_up, counter
 from adgrove.store.refusals import NotFound, Refusal
 
 REVISION = "catalog_revision"
 _NAMES_TRIED = 20
+_DIRECT = "SELECT placement, id, '' AS campaign, deleted, advertiser, settings FROM offers"
+_OF_CAMPAIGNS = (
+    "SELECT placement, id, own.campaign, own.deleted + link.deleted, advertiser, settings "
+    "FROM campaign_placements AS link JOIN campaign_offers AS own ON own.campaign = link.campaign"
+)
+# A listing is an offer in one placement: made there directly, or by one of its campaigns.
+LISTINGS = f"({_DIRECT} UNION ALL {_OF_CAMPAIGNS}) AS listings"
 
 
 class AdvertiserRow(NamedTuple):
@@ -42,17 +55,27 @@ class PlacementRow(NamedTuple):
         return self.settings.position_weights or self.learned_weights
 
 
+class CampaignRow(NamedTuple):
+    id: str
+    deleted: bool
+    settings: CampaignSettings
+    paced_from_us: int  # When its total budget, its dates or its pause last changed.
+    paced_from_micros: int  # Its total bill at that time.
+
+
 class OfferRow(NamedTuple):
     placement: str
     id: str
     deleted: bool
     settings: OfferSettings
+    campaign: str = ""  # That lists it, if one does.
 
 
 class Changes(NamedTuple):
     revision: int
     advertisers: list[AdvertiserRow]
     placements: list[PlacementRow]
+    campaigns: list[CampaignRow]
     offers: list[OfferRow]
 
 
@@ -92,12 +115,36 @@ def every_placement_id(db: Transaction) -> list[str]:
     return [name for (name,) in db.rows("SELECT id FROM placements ORDER BY id")]
 
 
-def offers(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
-    rows = db.rows(f"SELECT placement, id, deleted, settings FROM offers WHERE {where}", *values)
+def campaigns(db: Transaction, where: str = "deleted = 0", *values: Any) -> list[CampaignRow]:
+    columns = "id, deleted, settings, paced_from_us, paced_from_micros"
+    rows = db.rows(f"SELECT {columns} FROM campaigns WHERE {where}", *values)
     return [
-        OfferRow(placement, name, bool(deleted), json.decode(settings, type=OfferSettings))
-        for placement, name, deleted, settings in sorted(rows)
+        CampaignRow(name, bool(deleted), json.decode(settings, type=CampaignSettings), *paced_from)
+        for name, deleted, settings, *paced_from in sorted(rows)
     ]
+
+
+def campaign_offers(db: Transaction, campaign_id: str) -> dict[str, CampaignOfferSettings]:
+    sql = "SELECT id, settings FROM campaign_offers WHERE campaign = ? AND deleted = 0 ORDER BY id"
+    rows = db.rows(sql, campaign_id)
+    return {name: json.decode(text, type=CampaignOfferSettings) for name, text in rows}
+
+
+def offers(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
+    """Return offers that were made directly in a placement."""
+    return _offer_rows(db.rows(f"{_DIRECT} WHERE {where}", *values))
+
+
+def listings(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
+    return _offer_rows(db.rows(f"SELECT * FROM {LISTINGS} WHERE {where}", *values))
+
+
+def _offer_rows(rows: list[Any]) -> list[OfferRow]:
+    found = []
+    for placement, name, campaign, deleted, advertiser, text in sorted(rows):
+        settings = structs.replace(json.decode(text, type=OfferSettings), advertiser=advertiser)
+        found.append(OfferRow(placement, name, bool(deleted), settings, campaign))
+    return found
 
 
 def offers_of(db: Transaction, placement: str) -> list[OfferRow]:
@@ -105,8 +152,9 @@ def offers_of(db: Transaction, placement: str) -> list[OfferRow]:
 
 
 def offer_ids(db: Transaction, placement: str) -> list[str]:
-    sql = "SELECT id FROM offers WHERE placement = ? AND deleted = 0"
-    return sorted(name for (name,) in db.rows(sql, placement))
+    """Those of the placement's campaigns too."""
+    sql = f"SELECT id FROM {LISTINGS} WHERE placement = ? AND deleted = 0"
+    return sorted({name for (name,) in db.rows(sql, placement)})
 
 
 def advertiser(db: Transaction, name: str, even_deleted: bool = False) -> AdvertiserRow:
@@ -122,22 +170,46 @@ def placement(db: Transaction, name: str, even_deleted: bool = False) -> Placeme
     raise unknown("placement", name, [row.id for row in placements(db)])
 
 
+def campaign(db: Transaction, name: str, even_deleted: bool = False) -> CampaignRow:
+    where = "id = ? AND deleted <= ?"
+    if name.isprintable() and (found := campaigns(db, where, name, int(even_deleted))):
+        return found[0]
+    known = db.rows("SELECT id FROM campaigns WHERE deleted = 0")
+    raise unknown("campaign", name, [own for (own,) in known])
+
+
+def campaign_offer(db: Transaction, campaign_id: str, name: str) -> CampaignOfferSettings:
+    campaign(db, campaign_id)
+    listed = "FROM campaign_offers WHERE campaign = ? AND deleted = 0"
+    if found := db.one(f"SELECT settings {listed} AND id = ?", campaign_id, name):
+        return json.decode(found[0], type=CampaignOfferSettings)
+    raise unknown("offer", name, [own for (own,) in db.rows(f"SELECT id {listed}", campaign_id)])
+
+
 def offer(db: Transaction, placement_id: str, name: str) -> OfferRow:
+    """Return an offer that was made directly in the placement."""
+    if (found := listing(db, placement_id, name)).campaign:
+        raise NotFound(f"Offer {name!r} is in the campaign {found.campaign!r}.", "offer")
+    return found
+
+
+def listing(db: Transaction, placement_id: str, name: str) -> OfferRow:
+    """Return the offer as it was made directly, or else as its first campaign has it."""
     placement(db, placement_id)
-    if found := offers(db, "placement = ? AND id = ? AND deleted = 0", placement_id, name):
+    if found := listings(db, "placement = ? AND id = ? AND deleted = 0", placement_id, name):
         return found[0]
     raise unknown("offer", name, offer_ids(db, placement_id))
 
 
-def url_of(db: Transaction, placement_id: str, name: str) -> str | None:
-    """A deleted offer's too, since its links still work."""
-    found = offers(db, "placement = ? AND id = ?", placement_id, name)
-    return found[0].settings.url if found else None
+def urls_of(db: Transaction, placement_id: str, name: str) -> dict[str, str | None]:
+    """By campaign. Those of deleted listings too, since their links still work."""
+    found = listings(db, "placement = ? AND id = ?", placement_id, name)
+    return {row.campaign: row.settings.url for row in found}
 
 
 def has_paid_offers(db: Transaction, placement_id: str) -> bool:
-    sql = "SELECT 1 FROM offers WHERE placement = ? AND deleted = 0 AND advertiser IS NOT NULL"
-    return db.one(f"{sql} LIMIT 1", placement_id) is not None
+    paid = "placement = ? AND deleted = 0 AND advertiser IS NOT NULL"
+    return db.one(f"SELECT 1 FROM {LISTINGS} WHERE {paid} LIMIT 1", placement_id) is not None
 
 
 def has_valued_offers(db: Transaction, placement_id: str) -> bool:
@@ -157,10 +229,21 @@ def unknown(noun: str, name: str, known: list[str]) -> NotFound:
 def changes_since(db: Transaction, revision: int) -> Changes:
     newest = counter(db, REVISION)
     if newest == revision:
-        return Changes(revision, [], [], [])
+        return Changes(revision, [], [], [], [])
     newer = ("revision > ?", revision)
-    changed = offers(db, *newer) if revision else offers(db, "deleted = 0")
-    return Changes(newest, advertisers(db, *newer), placements(db, *newer), changed)
+    changed = _listings_since(db, revision) if revision else listings(db, "deleted = 0")
+    above = (advertisers(db, *newer), placements(db, *newer), campaigns(db, *newer))
+    return Changes(newest, *above, changed)
+
+
+def _listings_since(db: Transaction, revision: int) -> list[OfferRow]:
+    """Each query starts from one table's index of revisions."""
+    own_changed = "own.revision > ? AND link.revision <= ? AND link.deleted = 0"
+    return _offer_rows(
+        db.rows(f"{_DIRECT} WHERE revision > ?", revision)
+        + db.rows(f"{_OF_CAMPAIGNS} WHERE link.revision > ?", revision)
+        + db.rows(f"{_OF_CAMPAIGNS} WHERE {own_changed}", revision, revision)
+    )
 
 
 def revise(db: Transaction, table: str, assignments: str, where: str, *values: Any) -> None:
@@ -169,8 +252,8 @@ def revise(db: Transaction, table: str, assignments: str, where: str, *values: A
     db.run(sql, count_up(db, REVISION), *values)
 
 
-def flight(settings: OfferSettings, timezone: str) -> tuple[float, float]:
-    """Return when an offer starts and ends. An end date is the offer's last day."""
+def flight(settings: OfferSettings | CampaignSettings, timezone: str) -> tuple[float, float]:
+    """Return when an offer or a campaign starts and ends. An end date is its last day."""
     starts, ends = settings.starts, settings.ends
     return (
         float("-inf") if starts is None else _instant(starts, "starts", timezone, 0),

@@ -3,30 +3,47 @@
 Only an offer with a cap, a `stop_after` or a minimum share has a row.
 """
 
-from adgrove.store.backend import Transaction
-from adgrove.store.catalog.settings import OfferSettings
+from collections.abc import Mapping
+
+from adgrove.store.backend import Transaction, rows_among
+from adgrove.store.catalog.settings import CampaignOfferSettings
 from adgrove.store.log.records import to_us
 from adgrove.store.refusals import Refusal
 
 # The rows of offers that are not deleted. A query goes on with `AND`.
-IN_FORCE = (
-    "rule_terms AS terms WHERE (SELECT deleted FROM offers "
-    "WHERE offers.placement = terms.placement AND offers.id = terms.offer) = 0"
-)
+IN_FORCE = """rule_terms AS terms WHERE CASE WHEN terms.campaign = '' THEN (
+    SELECT deleted FROM offers WHERE offers.placement = terms.placement AND offers.id = terms.offer
+) ELSE (
+    SELECT listed.deleted + link.deleted FROM campaign_offers AS listed, campaign_placements AS link
+    WHERE listed.campaign = terms.campaign AND listed.id = terms.offer
+    AND link.placement = terms.placement AND link.campaign = terms.campaign
+) END = 0"""
 _ROUNDING = 1e-9
 
 
-def put(db: Transaction, placement: str, offer: str, settings: OfferSettings) -> None:
-    db.run("DELETE FROM rule_terms WHERE placement = ? AND offer = ?", placement, offer)
-    if settings.cap or settings.stop_after or settings.min_share:
-        cap_us = to_us(settings.cap.per_s) if settings.cap else None
-        share = float(settings.min_share or 0)
-        db.insert("rule_terms", [(placement, offer, cap_us, settings.stop_after, share)])
+def put(
+    db: Transaction, placement: str, campaign: str, offers: Mapping[str, CampaignOfferSettings]
+) -> None:
+    """Call it once the offers are stored. Those made directly in the placement have no campaign."""
+    own = "FROM rule_terms WHERE placement = ? AND campaign = ? AND offer"
+    for (name,) in list(rows_among(db, f"SELECT offer {own} IN", [*offers], placement, campaign)):
+        db.run(f"DELETE {own} = ?", placement, campaign, name)
+    rows = []
+    for name, settings in offers.items():
+        if settings.cap or settings.stop_after or settings.min_share:
+            cap_us = to_us(settings.cap.per_s) if settings.cap else None
+            share = float(settings.min_share or 0)
+            rows.append((placement, name, campaign, cap_us, settings.stop_after, share))
+    db.insert("rule_terms", rows)
+    if any(settings.min_share for settings in offers.values()):
+        _check_shares(db, placement)
 
 
-def check_shares(db: Transaction, placement: str) -> None:
+def _check_shares(db: Transaction, placement: str) -> None:
     """Paused and dated offers count too, since they may all run at once."""
-    sql = f"SELECT coalesce(sum(min_share), 0) FROM {IN_FORCE} AND placement = ? AND min_share > 0"
+    shared = f"{IN_FORCE} AND placement = ? AND min_share > 0"
+    by_offer = f"SELECT max(min_share) AS share FROM {shared} GROUP BY offer"
+    sql = f"SELECT coalesce(sum(share), 0) FROM ({by_offer}) AS shares"
     if (total := db.one(sql, placement)[0]) > 1 + _ROUNDING:
         raise Refusal(
             f"The minimum shares in {placement!r} would add up to {total:.10g}, which is more "

@@ -1,4 +1,4 @@
-"""What users say of advertisers, placements and offers. The API and the store share these forms."""
+"""What users say of the catalog's items. The API and the store share these forms."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -10,6 +10,7 @@ MAX_KEYWORDS = 1_000_000
 LONGEST_WINDOW_S = 90 * DAY_S
 LONGEST_REPEAT_WINDOW_S = DAY_S
 MAX_URL = 8000
+MOST_PLACEMENTS = 1_000  # Of one campaign.
 
 Money: TypeAlias = Annotated[str, Meta(max_length=40, examples=["0.30"])]
 Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
@@ -59,8 +60,19 @@ class CapSettings(Struct, frozen=True, forbid_unknown_fields=True):
     per_s: Annotated[float, Meta(gt=0, le=3650 * DAY_S)]
 
 
-class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    advertiser: Name | None = None
+class CampaignSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    advertiser: Name
+    placements: Annotated[tuple[Name, ...], Meta(max_length=MOST_PLACEMENTS)]
+    daily_budget: Money | None = None
+    total_budget: Money | None = None
+    starts: Moment | None = None
+    ends: Moment | None = None
+    negative: Annotated[list[str], Meta(max_length=MAX_KEYWORDS)] | None = None
+    charge: Literal["click", "thousand"] = "click"
+    paused: bool = False
+
+
+class CampaignOfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
     bid: Money | None = None
     bids: Annotated[dict[str, Money], Meta(max_length=MAX_KEYWORDS)] | None = None
     value: Money | None = None
@@ -75,3 +87,7 @@ class OfferSettings(Struct, frozen=True, forbid_unknown_fields=True):
     cap: CapSettings | None = None
     stop_after: Literal["click", "purchase"] | None = None
     min_share: Share | None = None
+
+
+class OfferSettings(CampaignOfferSettings, frozen=True):
+    advertiser: Name | None = None

@@ -100,6 +100,9 @@ def outcomes_of(db: Transaction, placement: str, first_us: int, last_us: int) ->
     sql = f"SELECT time_us, worker, slot, charged_micros, received_us FROM clicks {where}"
     for row in db.rows(sql, *span):
         found[row[:3]] = Outcome(clicked=True, charged_micros=row[3], clicked_us=row[4])
+    sql = f"SELECT time_us, worker, slot, charged_micros FROM impression_charges {where}"
+    for row in db.rows(sql, *span):
+        found[row[:3]].charged_micros += row[3]
     sql = f"SELECT time_us, worker, slot, kind, amount_micros, received_us FROM outcomes {where}"
     for row in db.rows(sql, *span):
         outcome = found[row[:3]]

@@ -37,7 +37,7 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     probability: float  # Given the earlier slots.
     price_micros: int
     advertiser: str | None
-    date: str | None  # The advertiser's day, which a click is billed to.
+    date: str | None  # The advertiser's day, which it is billed to.
     hold_micros: int
     rate: float
     position_weight: float
@@ -46,6 +46,8 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     propensity: float | None = None
     keyword: str | None = None  # The one that gave the bid, as it is written in the offer's `bids`.
     model_rate: float | None = None  # The rate before the offer's level corrected it.
+    campaign: str | None = None
+    per_impression: bool = False  # Whether the price is for confirming it, and not for a click.
 
 
 _SLOTS = msgspec.json.Decoder(list[Slot])

@@ -55,7 +55,8 @@ def _end_retention(store: Store, placement: str, before_us: int) -> Iterator[Non
     own = "placement = ?"
     yield from _delete_before(store, "archive", "last_us", before_us, own, placement, step=1)
     before_us = _no_decision_before(store, placement, before_us)  # Each keeps its outcomes.
-    yield from _delete_before(store, "outcomes", "time_us", before_us, own, placement)
+    for table in ("outcomes", "impression_charges"):  # The ledger keeps the charges' sums.
+        yield from _delete_before(store, table, "time_us", before_us, own, placement)
     free = f"{own} AND advertiser IS NULL"
     yield from _delete_before(store, "clicks", "time_us", before_us, free, placement)
 

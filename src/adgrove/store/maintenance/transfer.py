@@ -17,12 +17,21 @@ from adgrove.store.maintenance import backup_files
 from adgrove.store.opening import FILE_NAME, Location, moved_note, refuse_if_moved
 
 _ROWS_AT_ONCE = 2_000
-_LARGE_ROWS_AT_ONCE = {"model_files": 1, "archive": 16, "offers": 64, "lineups": 64, "changes": 64}
+_LARGE_ROWS_AT_ONCE = {
+    "model_files": 1,
+    "archive": 16,
+    "offers": 64,
+    "campaign_offers": 64,
+    "lineups": 64,
+    "changes": 64,
+}
 _SUMS = {
     "archive": ("decisions", "length(parquet)"),
     "clicks": ("charged_micros", "price_micros"),
+    "credits": ("amount_micros",),
     "decisions": ("length(slots)", "length(context)"),
     "drift": ("value",),
+    "impression_charges": ("charged_micros", "price_micros"),
     "ledger": ("billed_micros", "waived_micros", "clicks"),
     "model_files": ("length(file)",),
     "outcomes": ("amount_micros",),
@@ -94,7 +103,8 @@ def _copy(source: Transaction, target: Transaction) -> Totals:
                     f"has {totals[name]:,}. Nothing was kept."
                 )
     decisions = wanted["decisions"]["rows"] + wanted["archive"]["decisions"]
-    billed_micros = wanted["ledger"]["billed_micros"]
+    sql = "SELECT coalesce(sum(billed_micros), 0) FROM ledger JOIN advertisers ON id = account"
+    billed_micros = int(source.one(sql)[0])
     return Totals(decisions, wanted["clicks"]["rows"], billed_micros, wanted["models"]["rows"])
 
 

@@ -131,7 +131,7 @@ def _credit(
     shown = decision.shown[slot]
     if cause == "view" and (shown.advertiser or (decision.needs_confirming and not is_confirmed)):
         return None
-    event = Event.of(decision, shown.offer)
+    event = Event.of(decision, shown)
     event.experiment = None  # `_lifts` counts it there.
     return Credited(slot, cause, event)
 

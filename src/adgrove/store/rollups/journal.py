@@ -10,7 +10,7 @@ import time
 import msgspec
 
 from adgrove.store.backend import Transaction
-from adgrove.store.log.records import OVER_CONTROL, Decision
+from adgrove.store.log.records import OVER_CONTROL, Decision, Slot
 
 
 class Event(msgspec.Struct, array_like=True, gc=False):
@@ -35,13 +35,24 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     rivals: int = OVER_CONTROL
     purchases: int = 0
     sales_micros: int = 0  # The part of the amount that was reported by visitor, less refunds.
+    campaign: str | None = None
+    keyword: str | None = None
 
     @classmethod
-    def of(cls, decision: Decision, offer: str) -> "Event":
+    def of(cls, decision: Decision, shown: Slot) -> "Event":
         experiment = None if decision.context is None else decision.experiment
         key = (decision.placement, decision.time_us, decision.worker)
         return cls(
-            *key, experiment, decision.group_code, decision.visitor, offer, rivals=decision.rivals
+            *key,
+            experiment=experiment,
+            group_code=decision.group_code,
+            visitor=decision.visitor,
+            offer=shown.offer,
+            advertiser=shown.advertiser,
+            date=shown.date,
+            rivals=decision.rivals,
+            campaign=shown.campaign,
+            keyword=shown.keyword,
         )
 
 

@@ -93,9 +93,9 @@ class _Tally:
         values = (0, event.confirmed, event.clicks, event.invalid, amount, *money, *sold)
         for offer in (ALL_OFFERS, event.offer):
             self._add_traffic(event.placement, event.time_us // US, offer, event.group_code, values)
-        if event.advertiser is not None:
+        if event.advertiser is not None and (event.clicks or any(money)):
             start_s = event.received_us // US // SPEND_SPAN_S * SPEND_SPAN_S
-            _add(self.spend[event.advertiser, event.date, start_s], (1, *money))
+            _add(self.spend[event.advertiser, event.date, start_s], (event.clicks, *money))
         if event.clicks or event.amount_micros:
             self.counters[EVENTS, event.placement][0] += 1
         self.lift.add_event(event)

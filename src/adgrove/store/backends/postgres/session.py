@@ -17,7 +17,7 @@ import psycopg
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.types.numeric import Int8BinaryDumper
 
-from adgrove.store.backend import PATIENT_S, insertions
+from adgrove.store.backend import PATIENT_S, Lock, insertions
 from adgrove.store.log.records import DAY_US, US
 
 SCHEMA = CHANNEL = "adgrove"
@@ -117,6 +117,16 @@ class Session:
             for clauses, values in insertions(rows, on_conflict):
                 self._execute(f"INSERT INTO {table} {clauses}", values)
 
+    def insert_contested(self, table: str, rows: Sequence[Sequence[Any]]) -> Sequence[Any]:
+        return [
+            row
+            for clauses, values in insertions(rows, "DO NOTHING")
+            for row in self.rows(f"INSERT INTO {table} {clauses} RETURNING *", *values)
+        ]
+
+    def take(self, lock: Lock) -> None:
+        self.command(taking(lock, urgent=True))
+
     def scan(self, table: str, step: int) -> Iterator[list[Any]]:
         with self._connection.cursor("scan", binary=True) as cursor:
             cursor.execute(f"SELECT * FROM {table}")
@@ -194,9 +204,10 @@ def ending(tag: int) -> str:
     )
 
 
-def taking(lock: str) -> str:
+def taking(lock: str, urgent: bool = False) -> str:
     """Return SQL that waits for a lock, and keeps it until the transaction ends."""
-    return f"SELECT pg_advisory_xact_lock({lock_key(lock)})"
+    limit = "SET LOCAL lock_timeout = '3s'; " if urgent else ""
+    return f"{limit}SELECT pg_advisory_xact_lock({lock_key(lock)})"
 
 
 @lru_cache(1024)

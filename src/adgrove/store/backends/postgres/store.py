@@ -52,10 +52,7 @@ class PostgresStore:
     def write(
         self, lock: Lock | None = None, *, urgent: bool = False
     ) -> AbstractContextManager[Session]:
-        if lock is None:
-            beginning = "BEGIN"
-        else:
-            beginning = f"""BEGIN; {"SET LOCAL lock_timeout = '3s'; " * urgent}{taking(lock)}"""
+        beginning = "BEGIN" if lock is None else f"BEGIN; {taking(lock, urgent)}"
         if urgent:
             return self._transaction(beginning, time.monotonic() + URGENT_S)
         return self._patiently(beginning)

@@ -1,0 +1,32 @@
+"""The budgets that pay for an ad. There is one kind, and a charge touches up to three.
+
+An *account* is an advertiser (`acme`), a campaign (`acme/spring`) or a campaign's total
+(`acme/spring/total`). No id has a slash, so these names never clash. A *budget* is an account on
+one of the advertiser's days, and a total has the one long day `ALL_TIME`.
+"""
+
+from typing import NamedTuple
+
+from adgrove.money import MAX_UNITS, MICROS
+
+ALL_TIME = "total"  # In place of a date. It sorts after every date.
+NO_LIMIT = MAX_UNITS * MICROS  # In place of a budget that was not set.
+THOUSAND = 1000  # The impressions that one bid pays for, in a campaign that is charged so.
+
+
+class Budget(NamedTuple):
+    account: str
+    date: str  # In the advertiser's time zone.
+
+
+def campaign_accounts(advertiser: str, campaign: str) -> tuple[str, str]:
+    """Return the accounts of a campaign's days and of its total."""
+    return f"{advertiser}/{campaign}", f"{advertiser}/{campaign}/{ALL_TIME}"
+
+
+def budgets_of(advertiser: str, campaign: str | None, date: str) -> tuple[Budget, ...]:
+    """Return those that pay for an ad shown on this date, the advertiser's first."""
+    if not campaign:
+        return (Budget(advertiser, date),)
+    daily, total = campaign_accounts(advertiser, campaign)
+    return Budget(advertiser, date), Budget(daily, date), Budget(total, ALL_TIME)

@@ -1,0 +1,54 @@
+"""The shown offers that outcomes name, as the log has them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from adgrove.budgets.days import SETBACK_S
+from adgrove.budgets.payers import Budget, budgets_of
+from adgrove.store.backend import Transaction, rows_among
+from adgrove.store.log.records import US, Decision, Key, Slot
+
+SlotKey: TypeAlias = tuple[Key, int]
+
+
+class OpenSlot(NamedTuple):
+    """A slot whose window is open."""
+
+    decision: Decision
+    shown: Slot
+
+    @property
+    def budgets(self) -> tuple[Budget, ...]:
+        """Those that pay for it. A house offer has none."""
+        advertiser, date = self.shown.advertiser, self.shown.date
+        return budgets_of(advertiser, self.shown.campaign, date) if advertiser and date else ()
+
+
+def is_open(decision: Decision, now_us: int, window_us: int = 0) -> bool:
+    """One that a wrong clock stamped far ahead is closed, or it would bill a day to come."""
+    closes_us = max(decision.closes_us, decision.time_us + window_us)
+    return decision.time_us - SETBACK_S * US <= now_us < closes_us
+
+
+class NamedSlots:
+    """The slots of one transaction's outcomes. A table is read once for all of them."""
+
+    def __init__(self, db: Transaction, now_us: int, slots: Sequence[SlotKey]) -> None:
+        self._db = db
+        self._times: defaultdict[str, set[int]] = defaultdict(set)
+        for key, _ in slots:
+            self._times[key.placement].add(key.time_us)
+        found = map(Decision._make, self.read("decisions", ", ".join(Decision._fields)))
+        self.decisions = {Key(own.placement, own.time_us, own.worker): own for own in found}
+        self.open = {
+            (key, slot): OpenSlot(decision, decision.shown[slot])
+            for key, slot in slots
+            if (decision := self.decisions.get(key)) and is_open(decision, now_us)
+        }
+
+    def read(self, table: str, columns: str) -> Iterator[Any]:
+        """Yield a table's rows for the slots' decisions, and perhaps for some others."""
+        sql = f"SELECT {columns} FROM {table} WHERE placement = ? AND time_us IN"
+        for placement, times in self._times.items():
+            yield from rows_among(self._db, sql, list(times), placement)
