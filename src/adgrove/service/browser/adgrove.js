@@ -3,7 +3,6 @@
   const script = document.currentScript, options = script.dataset;
   const STORED = "adgrove_visitor", started = new WeakSet();
   const address = path => new URL("v1/" + path, script.src);
-  let mayRemember = options.remember === "true";
 
   const post = (path, body, more) => fetch(address(path), {
     method: "POST",
@@ -15,9 +14,12 @@
   const report = (path, token) =>
     post(path, {token}, {keepalive: true, credentials: "include"}).catch(warn);
 
-  function storedVisitor() {
+  // With no argument, the visitor's earlier choice stands.
+  function remember(isAllowed) {
     try {
-      if (mayRemember) return localStorage[STORED] ||= crypto.getRandomValues(new Uint32Array(4)).join("-");
+      if (isAllowed) localStorage[STORED] ||= crypto.getRandomValues(new Uint32Array(4)).join("-");
+      if (isAllowed === false) delete localStorage[STORED];
+      return localStorage[STORED];
     } catch (error) {
       warn(error);
     }
@@ -62,7 +64,7 @@
       eligible: JSON.parse(data.eligible || "null"),
       slots: +data.slots || 1,
       query: data.query,
-      visitor: options.visitor || storedVisitor(),
+      visitor: options.visitor || remember(),
       baseline,
     }, {signal: AbortSignal.timeout(+options.timeout || 1000)});
     const {offers, group, error} = await response.json();
@@ -85,11 +87,7 @@
     }
   }
 
-  function remember(isAllowed) {
-    mayRemember = isAllowed;
-    if (!isAllowed) localStorage.removeItem(STORED);
-  }
-
+  if (options.remember) remember(options.remember == "true");
   window.adgrove = {fill, remember};
   document.readyState == "loading" ? document.addEventListener("DOMContentLoaded", fill) : fill();
 })();
