@@ -110,8 +110,8 @@ def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
 
 
 def _conditions(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    fails = book.conditions.fails(candidates.passed_tests, book.table, candidates.places)
-    _rule_out(candidates, fails, Reason.CONDITION_NOT_MET)
+    passed, places, reasons = candidates.passed_tests, candidates.places, candidates.reasons
+    book.conditions.rule_out(passed, book.table, places, reasons, int(Reason.CONDITION_NOT_MET))
 
 
 def _history(book: OfferBook, candidates: Candidates, now_s: float) -> None:

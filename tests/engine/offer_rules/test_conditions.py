@@ -57,6 +57,13 @@ def test_operators_mean_what_they_do_in_mongodb(when, holds, fails):
             assert met(market, {} if value is ... else {"C": value}) == wanted, value
 
 
+def test_a_key_that_no_condition_named_counts_once_one_does():
+    market, context = market_of([{"a": 1}]), {"b.c": 1}
+    assert met(market, context) == []
+    market.change([Offer("new", when=conditions.parse(context))])
+    assert met(market, context) == [1]
+
+
 def test_a_dotted_key_is_a_nested_one():
     assert met(market_of([{"user.age": 3}]), {"User.Age": 3}) == [0]
 
@@ -127,8 +134,8 @@ def test_the_index_agrees_with_testing_each_offer():
     ],
 )
 def test_few_of_many_targeted_offers_are_checked(when_of, monkeypatch):
-    market, checked, fails = market_of(map(when_of, range(3_000))), [], ConditionIndex.fails
-    monkeypatch.setattr(ConditionIndex, "fails", lambda *a: checked.extend(a[-1]) or fails(*a))
+    market, checked, rule_out = market_of(map(when_of, range(3_000))), [], ConditionIndex.rule_out
+    monkeypatch.setattr(ConditionIndex, "rule_out", lambda *a: checked.extend(a[3]) or rule_out(*a))
     assert met(market, {"country": "fr", "zip": 777}) == [777]
     assert len(checked) < 40
 
@@ -160,6 +167,7 @@ def nested(depth):
         ({"a": {"$exists": "no"}}, "true or false"),
         ({"$or": []}, "one or more"),
         ({"a..b": 1}, "name of a field"),
+        ({"a": "x" * 2**20}, "at most 1,048,576 bytes"),
         (nested(8), "at most 16 deep"),
         ({"a": {"$in": list(range(10_001))}}, "at most 10,000 values"),
         ({"$or": [{"a": n} for n in range(201)]}, "at most 200 tests"),

@@ -23,7 +23,7 @@ from adgrove.engine.offer_rules.conditions import (
     Path,
 )
 from adgrove.engine.offer_rules.field_tests import FieldTests
-from adgrove.runtime.arrays import Array, Bools, Ints
+from adgrove.runtime.arrays import Array, Ints
 from adgrove.runtime.jit import kernel
 
 HOLDS, _FAILS = 0, 1  # The two steps at which a check ends.
@@ -64,9 +64,14 @@ class ConditionIndex:
         """Return the places that one of these tests is a gate of. Some may come twice."""
         return _chained(self._tests, self._links, passed)
 
-    def fails(self, passed: Ints, table: Array, places: Ints) -> Bools:
-        """Say at which places the condition does not hold. `table` has each one's `first_step`."""
-        return _failures(self._tests, self._steps, passed, table, places)
+    def rule_out(
+        self, passed: Ints, table: Array, places: Ints, reasons: Ints, reason: int
+    ) -> None:
+        """Give this reason to each place that has none (0), and whose condition does not hold.
+
+        `table` has each place's `first_step`.
+        """
+        _check(self._tests, self._steps, passed, table, places, reasons, reason)
 
     def _number(self, test: Among | Compare) -> int:
         self._tests = _with_room(self._tests, number := self._fields.number(test))
@@ -141,16 +146,17 @@ def _chained(tests: Array, links: Array, passed: Ints) -> Ints:
 
 
 @kernel
-def _failures(tests: Array, steps: Array, passed: Ints, table: Array, places: Ints) -> Bools:
+def _check(
+    tests: Array, steps: Array, passed: Ints, table: Array, places: Ints, reasons: Ints, reason: int
+) -> None:
     for test in passed:
         tests[test]["is_passed"] = 1
-    fails = np.empty(len(places), np.bool_)
     for candidate, place in enumerate(places):
         at = table[place]["first_step"]
         while at > _FAILS:
             step = steps[at]
             at = step["if_passed"] if tests[step["test"]]["is_passed"] else step["if_failed"]
-        fails[candidate] = at == _FAILS
+        if at == _FAILS and not reasons[candidate]:
+            reasons[candidate] = reason
     for test in passed:
         tests[test]["is_passed"] = 0
-    return fails

@@ -5,10 +5,9 @@ list passes a test if any of its items does.
 """
 
 from collections.abc import Hashable, Mapping
-from functools import lru_cache
 from typing import Any, TypeAlias, cast
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from adgrove.errors import AdgroveError
 from adgrove.features.variables import fold_value
@@ -18,6 +17,7 @@ from adgrove.tables.cells import shown
 MAX_DEPTH = 16  # Of objects and lists, within one another.
 MAX_TESTS = 200
 MAX_VALUES = 10_000
+MAX_BYTES = 1 << 20  # As JSON.
 PRESENT = b"present"  # A key that every field of a context has. JSON has no bytes to equal it.
 
 Path: TypeAlias = tuple[str, ...]  # A field's dotted name, folded and split.
@@ -55,10 +55,7 @@ class AnyOf(Struct, frozen=True):
 Test: TypeAlias = Among | Compare
 Condition: TypeAlias = Test | Not | AllOf | AnyOf
 
-_folded = lru_cache(1 << 12)(fold_value)
 
-
-@lru_cache(1 << 14)
 def path_of(name: str) -> Path:
     return tuple(map(fold_name, name.split(".")))
 
@@ -66,7 +63,7 @@ def path_of(name: str) -> Path:
 def key_of(value: Any) -> Hashable:
     """Return the form in which values are equal: `fr` is `FR`, and 1 is 1.0 but not true or "1"."""
     if isinstance(value, str):
-        return _folded(value)
+        return fold_value(value)
     if isinstance(value, bool):
         return b"true" if value else b"false"
     if isinstance(value, list):
@@ -78,6 +75,8 @@ def key_of(value: Any) -> Hashable:
 
 def parse(when: Mapping[str, Any]) -> Condition:
     _check_size(when)
+    if len(json.encode(when)) > MAX_BYTES:
+        raise AdgroveError(f"A condition may take at most {MAX_BYTES:,} bytes.")
     condition = _document(when)
     if (count := _count_tests(condition)) > MAX_TESTS:
         raise AdgroveError(
@@ -125,7 +124,7 @@ def _operator(path: Path, operator: str, value: Any) -> Condition:
     if operator in _COMPARISONS:
         if type(value) not in (int, float, str):
             raise AdgroveError(f"{operator} takes a number or text, not {_quoted(value)}.")
-        return Compare(path, operator, _folded(value) if isinstance(value, str) else value)
+        return Compare(path, operator, fold_value(value) if isinstance(value, str) else value)
     if operator == "$exists":
         if value not in (True, False):
             raise AdgroveError(f"$exists takes true or false, not {_quoted(value)}.")

@@ -21,13 +21,15 @@ Numbers: TypeAlias = "array[int]"  # Of tests.
 
 _INT32 = np.dtype(np.int32)
 _LIST = b"list"  # The key of a field that holds one.
-_MOST_IGNORED = 1_000
+_MOST_SPELLINGS, _LONGEST_SPELLING = 10_000, 200
 _LARGEST = 1e15  # Numbers within this are floats without rounding.
 _FINEST_LEVEL = -30
 
 
 class _Comparisons:
     """One field's tests with one operator, whose bounds are all numbers or all text."""
+
+    __slots__ = ("_bounds", "_is_above", "_numbers", "_split")
 
     def __init__(self, operator: str) -> None:
         self._bounds: list[Any] = []
@@ -45,7 +47,7 @@ class _Comparisons:
 
 
 class _Field:
-    __slots__ = ("_ignored", "by_key", "inner", "levels", "of_numbers", "of_text")
+    __slots__ = ("_spelled", "by_key", "inner", "levels", "of_numbers", "of_text")
 
     def __init__(self) -> None:
         self.inner: dict[str, _Field] = {}  # By the next part of a dotted name.
@@ -53,11 +55,11 @@ class _Field:
         self.of_numbers: dict[str, _Comparisons] = {}  # By operator.
         self.of_text: dict[str, _Comparisons] = {}
         self.levels: set[int] = set()  # See `FieldTests.around`.
-        self._ignored: set[str] = set()  # Keys, as contexts spell them, that no test names.
+        self._spelled: dict[str, _Field | None] = {}  # By key, as contexts have spelled it.
 
     def inside(self, name: str) -> "_Field":
         """Return the field of this name, which is added if it is new."""
-        self._ignored.clear()
+        self._spelled.clear()
         return self.inner.get(name) or self.inner.setdefault(name, _Field())
 
     def note(self, value: Any, passed: Numbers) -> None:
@@ -78,8 +80,9 @@ class _Field:
             self._note_keys((key_of(value), PRESENT), passed)
 
     def note_inside(self, values: Mapping[str, Any], passed: Numbers) -> None:
-        for name in values.keys() - self._ignored:
-            if field := self._at(name):
+        spelled = self._spelled
+        for name in values:
+            if field := spelled[name] if name in spelled else self._find(name):
                 field.note(values[name], passed)
 
     def _note_keys(self, keys: Iterable[Hashable], passed: Numbers) -> None:
@@ -99,23 +102,25 @@ class _Field:
 
     def _note_items(self, items: list[Any], passed: Numbers) -> None:
         """`cart.0` is a list's first item, and `cart.sku` is the `sku` of any item."""
+        found: set[int] = set()  # Many items may pass the same tests.
         for position, item in enumerate(items):
+            own = array("i")
             if field := self.inner.get(str(position)):
-                field.note(item, passed)
+                field.note(item, own)
             if type(item) is dict:
-                self.note_inside(item, passed)
+                self.note_inside(item, own)
                 for name in self.inner.keys() - {path_of(name)[0] for name in item}:
                     if not name.isdecimal():
-                        self.inner[name]._note_keys([None], passed)
+                        self.inner[name]._note_keys([None], own)
+            found.update(own)
+        passed.extend(found)
 
-    def _at(self, name: str) -> "_Field | None":
-        field = self
+    def _find(self, name: str) -> "_Field | None":
+        field: _Field | None = self
         for part in path_of(name):
-            if part not in field.inner:
-                if len(self._ignored) < _MOST_IGNORED:
-                    self._ignored.add(name)
-                return None
-            field = field.inner[part]
+            field = field and field.inner.get(part)
+        if len(self._spelled) < _MOST_SPELLINGS and len(name) < _LONGEST_SPELLING:
+            self._spelled[name] = field
         return field
 
 

@@ -19,7 +19,7 @@ from adgrove.engine.decision import Request, Values
 from adgrove.engine.offer_rules.frequency import History
 from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
-from adgrove.service.deciding.live_catalog import LiveCatalog
+from adgrove.service.deciding.live_catalog import LiveCatalog, LivePlacement
 from adgrove.service.deciding.pending import Pending, Reply
 from adgrove.service.deciding.recorder import Recorder, standings_of
 from adgrove.service.deciding.visitors import Visitor, Visitors
@@ -28,7 +28,7 @@ from adgrove.service.messages import DecisionAnswer, DecisionRequest
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.catalog.changes import could_be_id
 from adgrove.store.catalog.nesting import check_nesting
-from adgrove.store.log.records import US, Group
+from adgrove.store.log.records import Group
 
 UNKNOWN = "unknown_candidates"  # A counter, by placement.
 _LARGEST_GROUP = 64  # More would hardly save time, and would keep other work waiting.
@@ -89,14 +89,14 @@ class Decider:
             pending.has_synced = True
         if stale:
             self._after(self._catalog.sync(), self._enqueue, stale)
-        current = _each(self._identify, current)
-        if known := [pending for pending in current if pending.visitor]:
-            held = [
-                (one.live, one.hashed, one.visitor) for one in known if one.hashed and one.visitor
-            ]
-            self._after(self._visitors.read(held), self._decide, known)
+        unread: defaultdict[LivePlacement, dict[bytes, Visitor]] = defaultdict(dict)
+        current = _each(self._identify, current, unread)
+        if unread:
+            known = [pending for pending in current if pending.visitor]
+            self._after(self._visitors.read(unread), self._decide, known)
             current = [pending for pending in current if not pending.visitor]
-        self._decide(current)
+        if current:
+            self._decide(current)
 
     def _is_current(self, pending: Pending) -> bool:
         catalog, name = self._catalog, pending.body.placement
@@ -106,7 +106,9 @@ class Decider:
             return True
         return not catalog.should_look_for_unknown()
 
-    def _identify(self, pending: Pending) -> None:
+    def _identify(
+        self, pending: Pending, unread: dict[LivePlacement, dict[bytes, Visitor]]
+    ) -> None:
         body, pending.hashed = pending.body, None
         live = pending.live = self._catalog.placement(body.placement)
         if body.visitor not in (None, "") and not pending.is_trial:
@@ -114,6 +116,7 @@ class Decider:
             book = live.market.book
             if book.has_caps or book.has_stops or live.row.settings.sticky_s:
                 pending.visitor = self._visitors.hold(live.row.id, pending.hashed)
+                unread[live][pending.hashed] = pending.visitor
 
     def _decide(self, group: list[Pending]) -> None:
         by_placement = defaultdict(list)
@@ -199,7 +202,7 @@ class Decider:
             self._writer.check_room(unlogged)
             if pending.unknown:
                 self._counters[UNKNOWN, pending.live.row.id] += len(pending.unknown)
-        if pending.visitor and self._repeats(pending, pending.visitor, now_s):
+        if pending.visitor and pending.take_repeat(pending.visitor, now_s):
             return None
         pending.decision = pending.live.market.draw(pending.candidates, now_s, self._rng)
         if pending.is_trial:
@@ -210,22 +213,6 @@ class Decider:
             if ad.advertiser is not None:
                 self._budgets.note_hold(ad.advertiser, ad.hold_micros, ad.price_micros)
         return None
-
-    def _repeats(self, pending: Pending, visitor: Visitor, now_s: float) -> bool:
-        """Take the visitor's sticky decision in place of a draw, if it still stands."""
-        if (last := visitor.last) is None or last.is_lost:
-            return False
-        row, earlier = pending.live.row, last.sticky.decision
-        is_due = (
-            abs(now_s - earlier.time_us / US) < row.settings.sticky_s
-            and last.sticky.slots == pending.body.slots
-            and (earlier.experiment, earlier.group_code) == (row.experiment, pending.group)
-        )
-        market = pending.live.market
-        if not is_due or not (again := market.repeat(pending.candidates, earlier.shown, now_s)):
-            return False
-        pending.decision, pending.repeatable = again, last
-        return True
 
     def _after(
         self,

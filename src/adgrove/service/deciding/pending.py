@@ -71,6 +71,14 @@ class Pending:
         self.eligible, self.places = [*compress(names, is_known)], [*compress(places, is_known)]
         self.values, self.values_json = self.values and [*compress(self.values, is_known)], None
 
+    def take_repeat(self, visitor: Visitor, now_s: float) -> bool:
+        """Take the visitor's sticky decision in place of a draw, if it still stands."""
+        live = self.live
+        last = visitor.repeatable(live.row, self.group, self.body.slots, now_s)
+        if again := last and live.market.repeat(self.candidates, last.sticky.decision.shown, now_s):
+            self.decision, self.repeatable = again, last
+        return bool(again)
+
 
 def _checked(candidates: list[Candidate]) -> tuple[list[str], Values | None]:
     """Return the candidates' offers, and their values if any has some."""

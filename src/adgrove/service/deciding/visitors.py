@@ -6,14 +6,14 @@ or was committed before the read, and caps are exact. Between requests, nothing 
 """
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from adgrove.engine.offer_rules.frequency import History
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.store.backend import Store
+from adgrove.store.catalog.items import PlacementRow
+from adgrove.store.log.records import US, Group
 from adgrove.store.visitors import histories
 from adgrove.store.visitors.histories import Needs, Sticky, Stored
 
@@ -27,6 +27,17 @@ class Repeatable:
 class Visitor(History):
     last: Repeatable | None = None  # In a placement with `sticky_s`.
 
+    def repeatable(
+        self, row: PlacementRow, group: Group, slots: int, now_s: float
+    ) -> Repeatable | None:
+        """Return the last decision, if it is recent and was made for a request like this one."""
+        if (last := self.last) is None or last.is_lost or last.sticky.slots != slots:
+            return None
+        earlier = last.sticky.decision
+        is_recent = abs(now_s - earlier.time_us / US) < row.settings.sticky_s
+        is_alike = (earlier.experiment, earlier.group_code) == (row.experiment, group)
+        return last if is_recent and is_alike else None
+
 
 class Visitors:
     def __init__(self, store: Store) -> None:
@@ -36,12 +47,9 @@ class Visitors:
     def hold(self, placement: str, hashed: bytes) -> Visitor:
         return self._held.setdefault((placement, hashed), Visitor())
 
-    async def read(self, held: Iterable[tuple[LivePlacement, bytes, Visitor]]) -> None:
+    async def read(self, groups: dict[LivePlacement, dict[bytes, Visitor]]) -> None:
         """Add what the store has to these visitors' histories, with one query for each table."""
-        groups: defaultdict[LivePlacement, dict[bytes, Visitor]] = defaultdict(dict)
-        for live, hashed, visitor in held:
-            groups[live][hashed] = visitor
-        wanted = [(live.row.id, list(own), needs_of(live)) for live, own in groups.items()]
+        wanted = [(live.row.id, list(own), _needs_of(live)) for live, own in groups.items()]
         if self._store.has_one_writer:  # A local file answers sooner than a thread would start.
             found = self._read(wanted)
         else:
@@ -54,7 +62,7 @@ class Visitors:
             return [histories.read(db, *own) for own in wanted]
 
 
-def needs_of(live: LivePlacement) -> Needs:
+def _needs_of(live: LivePlacement) -> Needs:
     book = live.market.book
     return Needs(book.has_caps, book.has_stops, live.row.settings.sticky_s > 0)
 
