@@ -15,6 +15,7 @@ from adgrove.evaluation.estimates.crossfit import (
     Watcher,
     cross_fit,
 )
+from adgrove.evaluation.estimates.emphasis import emphasized
 from adgrove.evaluation.estimates.off_policy import ESTIMATORS
 from adgrove.evaluation.estimates.profit import profit_of
 from adgrove.evaluation.estimates.scoreboard import Scoreboard
@@ -37,6 +38,7 @@ from adgrove.tables.cells import listed
 
 _FOLDS = 5
 _FOLDS_OF_LARGE_LOGS = 3
+_EMPHASIS = "In the offers' rates, the periods in which the log explored most count for more."
 
 
 def evaluate(
@@ -104,7 +106,8 @@ def evaluate_log(
     board = Scoreboard(checked.traffic, held, profit, estimator, by_time)
     _check_policy(checked, held, board)
     policies = {name: board.result(name) for name in POLICIES}
-    standings = standings_of(checked.traffic, profit)
+    compared = emphasized(checked.traffic, checked.log.times)
+    standings = standings_of(compared, profit)
     personal = {name: policies[name] for name in MODELS}
     verdict = decide(log.offer_names, standings, personal, checked.traffic)
     drivers, segments = _gains(checked, held, board) if verdict.name == "personalize" else ([], [])
@@ -131,6 +134,7 @@ def evaluate_log(
         assumptions=assumptions_of(checked.log, profit, estimator),
         notes=[
             *checked.notes,
+            *say([] if compared.emphasis is None else [_EMPHASIS]),
             *say(_notes(checked, held, policies, verdict.name == "too_little_data")),
         ],
     )

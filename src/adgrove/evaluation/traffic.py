@@ -44,6 +44,7 @@ class Traffic:
     visitors: Ints | None = None
     strays: tuple[int, ...] = ()  # Offers shown too seldom for any policy to be judged on them.
     weighing: Weighing | None = None
+    emphasis: Floats | None = None  # What each row counts for. See `estimates.emphasis`.
 
     def __len__(self) -> int:
         return len(self.offers)
@@ -51,6 +52,8 @@ class Traffic:
     @property
     def sizes(self) -> Floats:
         """The showings in each row."""
+        if self.emphasis is not None:
+            return self.emphasis
         return self.weighing.sizes if self.weighing else np.broadcast_to(1.0, len(self))
 
     @property
@@ -101,6 +104,7 @@ class Traffic:
             None if visitors is None else np.unique(visitors[index], return_inverse=True)[1],
             self.strays,
             self.weighing.take(index) if self.weighing else None,
+            None if self.emphasis is None else self.emphasis[index],
         )
 
     def choices(
@@ -127,7 +131,7 @@ class Traffic:
         """Count the showings that could have been of each offer."""
         if self.eligible is None:
             return np.full(self.offer_count, self.sizes.sum())
-        if self.weighing:
+        if self.weighing or self.emphasis is not None:
             return np.asarray(np.einsum("r,ro->o", self.sizes, self.eligible))
         return np.asarray(self.eligible.sum(axis=0), float)
 

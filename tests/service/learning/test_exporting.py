@@ -62,3 +62,22 @@ def test_the_propensity_is_that_of_both_groups_together(site, tmp_path):
     expected = [0.8 * own["explain"][offer]["probability"] + 0.1 for offer in rows["offer"]]
     assert rows["propensity"].to_list() == pytest.approx(expected)
     assert rows.filter(group="control", offer="b").height
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_8000_decisions_at_the_defaults_give_the_right_verdict(site, run, tmp_path):
+    site.place("abcd")
+    rng = np.random.default_rng(0)
+    for count in (500, 7500):
+        requests = [{"context": {"likes": own}} for own in rng.choice(list("abcd"), count).tolist()]
+        site.visit(
+            requests, lambda r, offer, _: 0.3 if r["context"]["likes"] == offer else 0.05, rng
+        )
+        if count == 500:
+            site.train()
+    result = run("evaluate", exported(site, tmp_path / "log.csv"), "--json").json()
+    assert (result["rows"], result["verdict"]) == (8000, "personalize")
+    assert [driver["variable"] for driver in result["drivers"]] == ["likes"]
+    for policy, truth in (("auto", 0.3), ("best_offer", 0.1125), ("random", 0.1125)):
+        reward = result["policies"][policy]["reward"]
+        assert reward["low"] < truth < reward["high"]

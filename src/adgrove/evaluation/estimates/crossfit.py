@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from adgrove.evaluation.estimates.accuracy import auc_by_trees
+from adgrove.evaluation.estimates.emphasis import emphasized
 from adgrove.evaluation.estimates.off_policy import is_binary
 from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.standings import standings_of
@@ -98,7 +99,8 @@ class FoldPolicies:
             is_apart = name == "forest" or default.is_for_catalog
             own = replace(settings, name=name)
             self.models[name] = fit_model(seen, own) if is_apart else default.only(name)
-        merits = standings_of(checked.traffic.take(train), profit).merits
+        times = None if checked.log.times is None else checked.log.times[train]
+        merits = standings_of(emphasized(checked.traffic.take(train), times), profit).merits
         self._ranks = np.unique(merits, return_inverse=True)[1][None].astype(float)
 
     def act(self, index: Ints) -> tuple[dict[str, Floats], dict[str, Floats]]:
