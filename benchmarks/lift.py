@@ -5,9 +5,11 @@
 Visitors return, and a fifth of them are 21 times as keen as the rest.
 """
 
+import asyncio
 import math
 import random
 import tempfile
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
@@ -16,10 +18,13 @@ from sections import print_table, run_sections
 
 from adgrove.money import MICROS
 from adgrove.service.deciding.groups import Groups
+from adgrove.service.http.purchase_routes import PurchaseRequest, purchase
 from adgrove.service.lift import interval
 from adgrove.service.lift.results import lift_of
+from adgrove.service.messages import DecisionRequest
+from adgrove.service.worker import Worker
 from adgrove.store.catalog import changes, items
-from adgrove.store.catalog.settings import PlacementSettings
+from adgrove.store.catalog.settings import OfferSettings, PlacementSettings
 from adgrove.store.log.records import OVER_BASELINE, Group
 from adgrove.store.opening import Location
 from adgrove.store.rollups import journal, tally
@@ -29,6 +34,7 @@ RUNS, RATE, RIVAL_SHARE = 400, 0.01, 0.05
 LOOKS = np.geomspace(1_000, 300_000, 60).astype(int)
 MOST_DECISIONS = 40
 SHOP_RUNS, SHOPPERS, DAYS, DECISIONS_A_DAY, SHOP_RATE = 60, 6_000, 20, 750, 0.1
+SERVED_RUNS, SERVED_SHOPPERS, SERVED_A_DAY, REFUNDED = 40, 1_500, 150, 0.1
 ORDERS = {
     "Clicks": lambda rng, count: np.ones(count),
     "Lognormal orders, log s.d. 1": lambda rng, count: rng.lognormal(0, 1, count),
@@ -170,5 +176,62 @@ def baseline(_):
     print_table(["Reward", "True lift", "Every look covers", "A gain at any look"], rows)
 
 
+async def served_days(store, lift, rng):
+    """Return each day's lift in sales over the baseline, from a worker on a simulated clock.
+
+    A showing of either new offer leads to an order 1 + `lift` times as often as one of the old.
+    """
+    with store.write("books") as db:
+        changes.put_placement(db, "p", PlacementSettings(holdout=0.5))
+        for offer in ("a", "b", "old"):
+            changes.put_offer(db, "p", offer, OfferSettings())
+    now_s, due, looks = 1.75e9, defaultdict(list), []
+    await (worker := Worker(store, lambda: now_s, int(rng.integers(2**31)))).load()
+    rates = SHOP_RATE * rng.choice([0.2, 4.2], SERVED_SHOPPERS, p=[0.8, 0.2])
+    for day in range(DAYS):
+        people = rng.integers(SERVED_SHOPPERS, size=SERVED_A_DAY).tolist()
+        asked = (
+            DecisionRequest("p", eligible=["a", "b"], visitor=n, baseline="old") for n in people
+        )
+        for who, answer in zip(
+            people, await asyncio.gather(*map(worker.decide, asked)), strict=True
+        ):
+            if rng.random() < rates[who] * (1 + lift * (answer.offers[0].offer != "old")):
+                amount, bought = round(rng.lognormal(3, 0.5), 2), day + rng.geometric(1 / 3) - 1
+                due[bought].append(PurchaseRequest(who, answer.id, amount))
+                if rng.random() < REFUNDED:
+                    due[bought + 3].append(PurchaseRequest(who, f"{answer.id} back", -amount))
+        now_s += 3600
+        await asyncio.gather(*(purchase(worker, own) for own in due[day]))
+        await worker.update_rollups()
+        looks.append((await worker.read(lift_of, "p", "amount")).lift_over_baseline)
+        now_s += 23 * 3600
+    await worker.close()
+    return list(filter(None, looks))
+
+
+def purchases(_):
+    """Through a worker's decisions and purchases, with half the visitors in the holdout."""
+    rows, rng = [], np.random.default_rng(0)
+    for lift in (0, 1):
+        found = []
+        for _ in range(SERVED_RUNS):
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                closing(Location(Path(folder)).open(create=True)) as store,
+            ):
+                with store.write() as db:  # The groups follow from it.
+                    db.insert("secrets", [("signing", rng.bytes(16).hex())])
+                found.append(asyncio.run(served_days(store, lift, rng)))
+        covered = sum(all(own.low < lift < own.high for own in looks) for looks in found)
+        claimed = sum(any(own.low > 0 for own in looks) for looks in found)
+        last = np.median([looks[-1].value for looks in found])
+        counts = (f"{own} of {SERVED_RUNS}" for own in (covered, claimed))
+        rows.append([f"{lift:+.0%}", *counts, f"{last:+.0%}"])
+    print_table(
+        ["True lift", "Every look covers", "A gain at any look", "Median last estimate"], rows
+    )
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, errors, baseline)
+    run_sections(__doc__, errors, baseline, purchases)

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
+from itertools import count
 
 import psutil
 import pytest
@@ -16,6 +17,7 @@ import pytest
 from adgrove.service.tokens import key_of
 
 BUDGETS = {"small": "3.00", "medium": "40.00", "large": "1000000"}
+ORDER = {"order": "10.00", "refund": "-3.00"}
 ACKNOWLEDGES_EARLY = """
 import adgrove.service.process.children as processes
 processes.CONTEXT.set_forkserver_preload(["adgrove.service.process.worker_process", "lazy_writer"])
@@ -36,11 +38,13 @@ session._DURABLE = "SET synchronous_commit = off"
 
 
 class Load:
-    """Visitors who click on everything, twice at once, and retry until they are answered."""
+    """Visitors who click on everything, buy, and get a part refunded. Each is reported twice at
+    once, and retried until it is answered."""
 
     def __init__(self, *servers, may_be_refused=False):
         self.servers, self.may_be_refused, self.is_over = list(servers), may_be_refused, False
         self.decisions, self.clicks = [], defaultdict(list)
+        self.purchases, self._visitors = defaultdict(list), count()
         self.rng, self._goal = random.Random(0), None
 
     @property
@@ -70,13 +74,18 @@ class Load:
     async def visit(self):
         links = ([], [])
         while not self.is_over:
-            answer = await self.post(links[0], "decisions", {"placement": "p", "slots": 2})
+            request = {"placement": "p", "slots": 2, "visitor": (visitor := next(self._visitors))}
+            answer = await self.post(links[0], "decisions", request)
             self.decisions.append(answer["id"])
             if len(self.decisions) == self._goal:
                 self._reached.set_result(None)
             for token in (offer["token"] for offer in answer["offers"]):
                 twice = (self.post(link, "clicks", {"token": token}) for link in links)
                 self.clicks[token] += await asyncio.gather(*twice)
+            for name, amount in ORDER.items() if answer["offers"] and visitor % 3 == 0 else ():
+                body = {"visitor": visitor, "id": f"{name} {visitor}", "amount": amount}
+                twice = (self.post(link, "purchases", body) for link in links)
+                self.purchases[body["id"]] += await asyncio.gather(*twice)
         for link in filter(None, links):
             link[1].close()
 
@@ -127,7 +136,28 @@ def audit(load, store):
         faults["past budget"] += billed > Decimal(BUDGETS[advertiser]) * 10**6
     stats = load.server.ok("GET", "placements/p/stats")
     faults["wrong rollup"] += (stats["decisions"], stats["clicks"]) != (len(stored), len(clicks))
+    faults.update(audit_purchases(load, store, stats))
     return +faults
+
+
+def audit_purchases(load, store, stats):
+    with store.read() as db:
+        stored = {name for (name,) in db.rows("SELECT id FROM purchases")}
+        sql = "SELECT placement, time_us, worker, slot, amount_micros FROM outcomes"
+        outcomes = Counter(db.rows(f"{sql} WHERE kind IN ('purchase', 'correction')"))
+    faults, promised = Counter(), Counter()
+    for name, answers in load.purchases.items():
+        faults["lost purchase"] += name not in stored
+        faults["purchase counted twice"] += sum(own["status"] == "recorded" for own in answers) > 1
+        faults["answers differ"] += any(a["credited"] != answers[0]["credited"] for a in answers)
+        for own in answers[0]["credited"]:
+            promised[*key_of(own["decision"]), own["slot"] - 1, Decimal(own["amount"]) * 10**6] += 1
+    faults["wrong credit"] += promised != outcomes
+    orders, offers = len(load.purchases) // len(ORDER), stats["offers"].values()
+    sales = orders * sum(map(Decimal, ORDER.values()))
+    counted = sum(own["purchases"] for own in offers), sum(Decimal(own["sales"]) for own in offers)
+    faults["wrong sales"] += not orders or counted != (orders, sales)
+    return faults
 
 
 def stocked(server):

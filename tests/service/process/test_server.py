@@ -60,6 +60,8 @@ def test_the_client_and_a_graceful_stop(serve, store):
     assert (
         client.reward(second.token, Decimal("9.99")) == client.confirm(second.token) == "recorded"
     )
+    bought = client.purchase("nobody", 7, Decimal("9.99"), time=pd.Timestamp.now("UTC"))
+    assert (bought.status, bought.credited) == ("recorded", [])
     noon = "2030-01-02T12:00:00"
     sent = {"a": pd.Timestamp(noon), "b": np.datetime64(noon, "ns"), "c": pd.NA, "d": pd.NaT}
     logged = server.ok("GET", f"decisions/{client.decide('p', sent | {'e': np.int8(3)}).id}")
