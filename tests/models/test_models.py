@@ -118,6 +118,12 @@ def test_uncertainty_is_larger_with_fewer_rows():
     assert spread[:, 1].mean() > 2.5 * spread[:, 0].mean()
 
 
+def test_a_context_that_says_nothing_leaves_only_the_doubt_about_the_rates():
+    data = observe(lambda frame: np.tile([0.1, 0.11, 0.12, 0.13], (len(frame), 1)), 40_000)
+    model = fit_model(data, ModelSettings())
+    assert model.estimate(SCHEMA.encode(NEW))[1].mean() < 1.5 * model.rates.spread.mean()
+
+
 def test_rates_use_propensities_to_undo_targeting():
     rng = np.random.default_rng(0)
     keen = rng.random(40_000) < 0.5

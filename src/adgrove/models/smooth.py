@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.special import expit
 
-from adgrove.models.basis import Basis, describe_rows, fit_basis, groups_of, standardized
+from adgrove.models.basis import CONSTANT, Basis, describe_rows, fit_basis, groups_of, standardized
 from adgrove.models.observations import Observations
 from adgrove.models.rates import PRIOR_OFFERS, USUAL_DIFFERENCE, Rates, evidence_variance
 from adgrove.runtime.arrays import Floats, Ints
@@ -26,6 +27,8 @@ from adgrove.runtime.arrays import Floats, Ints
 _USUAL_SIZES = np.array([USUAL_DIFFERENCE, 0.25, 0.5])
 _STRENGTHS = np.array([PRIOR_OFFERS, 1.0, 1.0])
 _ROUNDS = 3
+_LOG_ODDS_OF_CONTEXT = 3.0  # That it matters, before any evidence. Faint tastes show only late.
+_LEAST_BELIEF = 0.01
 _WIDEST = 160
 _COVARIANCE_CELLS = 1_200_000  # Over all offers. With very many, the description gets shorter.
 _LEADING = np.array([1, 20, 36])
@@ -138,8 +141,27 @@ def _learn_variances(
         missed = max(targets @ targets - np.vdot(explained, found.weights), 0)
         freedom = max(len(targets) - determined.sum() - settled.sum(), 1)
         noise = evidence_variance(missed, freedom, usual_noise, 10.0)
+    belief = _belief_in_context(grams / noise, moments / noise, own[groups])
+    own, along = (
+        np.where(np.arange(len(usual)) == CONSTANT, part, belief * part) for part in (own, along)
+    )
     found = _posterior(grams / noise, moments / noise, z, own[groups], along[:, groups])
     return found, own, along, noise
+
+
+def _belief_in_context(grams: Floats, moments: Floats, variances: Floats) -> float:
+    """Return the chance that the context matters at all, from the Bayes factor.
+
+    A learned variance nears zero only slowly, and until then exploration would look for tastes
+    that are not there. The constant comes first, so the other entries of Cholesky's factor give
+    what the context adds to the evidence.
+    """
+    evidence = 0.0
+    for gram, moment in zip(grams, moments, strict=True):
+        factor, _ = lapack.dpotrf(gram + np.diag(1 / variances), lower=1)
+        solved, _ = lapack.dtrtrs(factor, moment, lower=1)
+        evidence += np.sum((solved**2 / 2 - np.log(factor.diagonal() * np.sqrt(variances)))[1:])
+    return max(float(expit(evidence + _LOG_ODDS_OF_CONTEXT)), _LEAST_BELIEF)
 
 
 def _posterior(grams: Floats, moments: Floats, z: Floats, own: Floats, along: Floats) -> _Posterior:
