@@ -106,6 +106,7 @@ def test_occasional_keys_share_a_column_and_are_still_learned(site, tmp_path):
         return 0.9 if offer == "a" and request["context"].get("score", 0) > 0.5 else 0.05
 
     site.place("ab")
+    site.wait(0)  # Or the first requests wait for the catalog, and the log is in another order.
     site.visit([{"context": own} for own in contexts], chance, rng)
     assert next(iter(site.train()["versions"][0]["report"]["importance"])) == "score"
     high, low = (

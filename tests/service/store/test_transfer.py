@@ -9,7 +9,6 @@ from adgrove.store.backends.postgres.session import Session
 from adgrove.store.log.records import DAY_S
 from adgrove.store.maintenance import tidying
 from adgrove.store.opening import Location
-from adgrove.store.rollups import tally
 
 from ..database import PASSWORD
 
@@ -44,8 +43,7 @@ def tokens(site):
     site.train()
     list(tidying.tidy(site.store, site.clock() - DAY_S))
     made = [site.token(), site.token()]
-    site.wait(1)
-    tally.fold(site.store)
+    site.follow()
     site.click(made[0])
     site.ok("POST", "rewards", {"token": made[0], "amount": "9.99"})
     return made
@@ -103,7 +101,7 @@ def test_text_that_only_sqlite_took_is_moved(store, move, postgres):
     with store.write() as db:
         names = ["a\0", *(np.random.default_rng(0).bytes(3000).hex() + end for end in "xy")]
         db.insert("drift", [("p", 1, name, "missing", 2) for name in names])
-        db.insert("trainings", [("p", 0, 0, 0, 0, "No 'a\0'.")])
+        db.insert("trainings", [("p", 0, 0, 0, 0, "No 'a\0'.", 0)])
     store.close()
     assert move().status == 0
     assert sorted(row[-1] for row in contents(postgres)["drift"]) == [2, 4]
