@@ -40,7 +40,7 @@ def test_a_new_key_works_at_once_on_another_worker_and_a_revoked_one_changes_not
     assert first.call("GET", "/v1/keys", key=made["key"]).status == 401
     assert second.call("PUT", "/v1/placements/p", {}, made["key"]).status == 401  # Before its poll.
     assert first.ok("GET", "placements") == {"placements": []}
-    second.run(second.worker.keyring.sync())
+    time.sleep(0.9)  # This worker never polls.
     assert reader.send("GET", "/").status_code == 303
     assert first.call("DELETE", f"/v1/keys/{made['id']}").status == 404
 

@@ -8,6 +8,8 @@ from adgrove.store import key_hashes
 from adgrove.store.backend import Store
 from adgrove.store.key_hashes import NamedKey, hash_of
 
+_FRESH_S = 0.8
+
 
 class Keyring:
     """Polling takes revoked keys away. A key that is not here may be new, so it is looked for."""
@@ -36,6 +38,11 @@ class Keyring:
         if origin not in self._origins:
             await self.sync()
         return origin in self._origins
+
+    async def freshen(self) -> None:
+        """Wait for a poll that is late, as when slow reports take every connection."""
+        if time.monotonic() - self._read_s > _FRESH_S:
+            await self.sync()
 
     async def sync(self) -> None:
         """Callers that overlap share one reading, so a flood of wrong keys takes one thread."""

@@ -1,4 +1,4 @@
-// Fills elements marked data-adgrove. Their own content stays unless an offer comes.
+// Fills data-adgrove elements. Their content stays unless an offer comes.
 (() => {
   const script = document.currentScript, options = script.dataset;
   const STORED = "adgrove_visitor", started = new WeakSet();
@@ -14,7 +14,7 @@
   const report = (path, token) =>
     post(path, {token}, {keepalive: true, credentials: "include"}).catch(warn);
 
-  // With no argument, the visitor's earlier choice stands.
+  // With no argument, the last choice stands.
   function remember(isAllowed) {
     try {
       if (isAllowed) localStorage[STORED] ||= crypto.getRandomValues(new Uint32Array(4)).join("-");

@@ -94,6 +94,7 @@ class Dashboard:
 
     async def _checked(self, visit: Visit, page: Page) -> Response:
         request, is_post = visit.request, visit.request.method == "POST"
+        await self._worker.keyring.freshen()
         if page.path != _SIGN_IN:
             await self._recognize(visit)
             if visit.key is None:

@@ -118,6 +118,8 @@ class Endpoint:
         route, key, keyring = request.route, None, self._worker.keyring
         cors: dict[str, str] = {}
         try:
+            if route.access == "admin":
+                await keyring.freshen()
             if route.access != "anyone":
                 key = await keyring.find(bearer(headers.get(b"authorization", b"")))
                 # A page may read its refusals, but not use a server's key.
