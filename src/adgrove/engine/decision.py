@@ -56,7 +56,7 @@ class Candidates(Struct, gc=False):
         self.values = self.values and list(compress(self.values, kept.tolist()))
 
 
-class Shown(NamedTuple):
+class Shown(Struct, gc=False):
     offer: str
     slot: int  # From 0.
     probability: float  # Given the earlier slots.
@@ -82,7 +82,7 @@ class Score(NamedTuple):
     keyword: str | None  # The one that gave the bid, or that ruled the offer out.
 
 
-class Decision(NamedTuple):
+class Decision(Struct, gc=False):
     shown: list[Shown]
     lost: dict[str, str] | None = None  # With `explain`: the `Reason` of each offer not shown.
     scores: dict[str, Score] | None = None

@@ -7,6 +7,7 @@ so each logged probability is the true one.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -96,10 +97,11 @@ class Market:
         """Set `mean` and `spread`, for several requests in one call to the model."""
         contexts = [with_query(own.request.context, own.query) for own in group]
         places, values = [own.places for own in group], [own.values for own in group]
-        estimates = self._shelf.estimate(contexts, places, values, drift)
-        for own, (mean, spread) in zip(group, estimates, strict=True):
-            own.model_mean = mean
-            own.mean, own.spread = self.levels.updated(own.places, mean, spread)
+        encoded, named = self._shelf.joined(contexts, places, values, drift)
+        model_mean, model_spread = self._shelf.estimate_named(encoded, named)
+        mean, spread = self.levels.updated(named.places, model_mean, model_spread)
+        for own, part in zip(group, starmap(slice, pairwise(named.starts.tolist())), strict=True):
+            own.model_mean, own.mean, own.spread = model_mean[part], mean[part], spread[part]
 
     def draw(self, candidates: Candidates, now_s: float, rng: np.random.Generator) -> Decision:
         """Fill the request's slots, and hold each ad's expected cost."""

@@ -101,13 +101,24 @@ class Shelf:
     ) -> list[tuple[Floats, Floats]]:
         """Return each request's candidates' expected rewards, and their standard deviations."""
         starts = [0, *accumulate(map(len, places))]
+        mean, spread = self.estimate_named(*self.joined(contexts, places, values, drift))
+        return [(mean[first:end], spread[first:end]) for first, end in pairwise(starts)]
+
+    def joined(
+        self,
+        contexts: Sequence[Mapping[str, Any]],
+        places: Sequence[Ints],
+        values: Sequence[Sequence[Description | None] | None] | None,
+        drift: Drift | None,
+    ) -> tuple[tuple[Floats, Ints, Ints], Named]:
+        """Return several requests as `estimate_named` takes them."""
+        starts = [0, *accumulate(map(len, places))]
         every_value = None
         if values and len(self._tilt_of_no_values) and any(values):
             each = (own or [None] * len(some) for own, some in zip(values, places, strict=True))
             every_value = [own or NO_VALUES for own in chain.from_iterable(each)]
         named = Named(np.array(starts), np.concatenate(places, dtype=np.int64), every_value)
-        mean, spread = self.estimate_named(self._encode(contexts, drift), named)
-        return [(mean[first:end], spread[first:end]) for first, end in pairwise(starts)]
+        return self._encode(contexts, drift), named
 
     def estimate_named(
         self, contexts: tuple[Floats, Ints, Ints], named: Named, history: History | None = None
