@@ -171,7 +171,7 @@ def stocked(names, fields):
             changes.put_placement(db, "p", PlacementSettings())
             for name in names:
                 changes.put_advertiser(db, name, AdvertiserSettings("9000"), time.time())
-                offer = OfferSettings(name, "0.30", url="https://shop.example")
+                offer = OfferSettings(advertiser=name, bid="0.30", url="https://shop.example")
                 changes.put_offer(db, "p", name, offer)
             version = versions.add(db, "p", "uploaded", versions.Report(), file, 0)
             versions.make_live(db, "p", version, pinned=False)

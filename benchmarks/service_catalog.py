@@ -72,7 +72,9 @@ def stock(location, offers):
         for n in range(offers):
             seller, bid = f"s{n % SELLERS:04}", f"{0.3 + n % 50 / 100:.2f}"
             link = f"https://shop.example/{name_of(n)}"
-            settings = OfferSettings(seller, bid, url=link, attributes=attributes_of(n))
+            settings = OfferSettings(
+                advertiser=seller, bid=bid, url=link, attributes=attributes_of(n)
+            )
             text = msgspec.json.encode(settings).decode()
             rows.append(("p", name_of(n), revision, 0, seller, text))
         db.insert("offers", rows)

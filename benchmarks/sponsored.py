@@ -71,7 +71,8 @@ async def service(bids, sellers):
                 settings = AdvertiserSettings("9000000")
                 changes.put_advertiser(db, f"s{seller}", settings, running.now_s)
             for n, (bid, seller) in enumerate(zip(bids, sellers, strict=True)):
-                changes.put_offer(db, "p", f"p{n}", OfferSettings(f"s{seller}", f"{bid:.2f}"))
+                offer = OfferSettings(advertiser=f"s{seller}", bid=f"{bid:.2f}")
+                changes.put_offer(db, "p", f"p{n}", offer)
         await running.worker.load()
         yield running
         await running.worker.close()
