@@ -118,7 +118,7 @@ def audit(load, store):
             "SELECT placement, time_us, worker, slot, advertiser, date, charged_micros FROM clicks"
         )
         clicks = {row[:4]: row[4:] for row in db.rows(sql)}
-        ledger = db.rows("SELECT advertiser, date, billed_micros FROM ledger")
+        ledger = db.rows("SELECT account, date, billed_micros FROM ledger")
     faults, totals = Counter(), Counter()
     faults["lost decision"] = sum(key_of(name) not in stored for name in load.decisions)
     for token, answers in load.clicks.items():

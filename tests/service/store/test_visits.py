@@ -51,4 +51,4 @@ def test_visits_end_with_retention(site):
     kept = site.decide(visitor="ann")
     tally.fold(site.store)
     list(tidying.tidy(site.store, site.clock(), retention_days=3))
-    assert [visit.key for visit in found(site, "ann")] == [tokens.key_of(kept["id"])]
+    assert [key for key, _ in found(site, "ann")] == [tokens.key_of(kept["id"])]
