@@ -93,7 +93,8 @@ def add_catalog(db, offers, now_s):
             if days_ago < 2:
                 db.insert("spend", [(name, day.date, at, 10, 3 * US, 0) for at in minutes])
     for number, offer in enumerate(offers):
-        changes.put_offer(db, "shop", offer, OfferSettings(names[number % ADVERTISERS], "0.30"))
+        settings = OfferSettings(advertiser=names[number % ADVERTISERS], bid="0.30")
+        changes.put_offer(db, "shop", offer, settings)
 
 
 def add_models(db, campaign, now_s):
