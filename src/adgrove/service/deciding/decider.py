@@ -19,7 +19,7 @@ from adgrove.engine.decision import Request, Values
 from adgrove.engine.offer_rules.frequency import History
 from adgrove.service import tokens
 from adgrove.service.deciding.budget_sync import BudgetSync
-from adgrove.service.deciding.live_catalog import LiveCatalog, LivePlacement
+from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.deciding.pending import Pending, Reply
 from adgrove.service.deciding.recorder import Recorder, standings_of
 from adgrove.service.deciding.visitors import Visitor, Visitors
@@ -89,11 +89,9 @@ class Decider:
             pending.has_synced = True
         if stale:
             self._after(self._catalog.sync(), self._enqueue, stale)
-        unread: defaultdict[LivePlacement, dict[bytes, Visitor]] = defaultdict(dict)
-        current = _each(self._identify, current, unread)
-        if unread:
-            known = [pending for pending in current if pending.visitor]
-            self._after(self._visitors.read(unread), self._decide, known)
+        current = _each(self._identify, current)
+        if known := [pending for pending in current if pending.visitor]:
+            self._after(self._visitors.read(), self._decide, known)
             current = [pending for pending in current if not pending.visitor]
         if current:
             self._decide(current)
@@ -106,17 +104,14 @@ class Decider:
             return True
         return not catalog.should_look_for_unknown()
 
-    def _identify(
-        self, pending: Pending, unread: dict[LivePlacement, dict[bytes, Visitor]]
-    ) -> None:
+    def _identify(self, pending: Pending) -> None:
         body, pending.hashed = pending.body, None
         live = pending.live = self._catalog.placement(body.placement)
         if body.visitor not in (None, "") and not pending.is_trial:
             pending.hashed = self._signer.visitor(str(body.visitor))
             book = live.market.book
             if book.has_caps or book.has_stops or live.row.settings.sticky_s:
-                pending.visitor = self._visitors.hold(live.row.id, pending.hashed)
-                unread[live][pending.hashed] = pending.visitor
+                pending.visitor = self._visitors.hold(live, pending.hashed)
 
     def _decide(self, group: list[Pending]) -> None:
         by_placement = defaultdict(list)

@@ -6,6 +6,8 @@ or was committed before the read, and caps are exact. Between requests, nothing 
 """
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -43,17 +45,31 @@ class Visitors:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._held: WeakValueDictionary[tuple[str, bytes], Visitor] = WeakValueDictionary()
+        self._unread: defaultdict[LivePlacement, dict[bytes, Visitor]] = defaultdict(dict)
+        self._next_read: asyncio.Task[None] | None = None
+        self._reading = asyncio.Lock()
 
-    def hold(self, placement: str, hashed: bytes) -> Visitor:
-        return self._held.setdefault((placement, hashed), Visitor())
+    def hold(self, live: LivePlacement, hashed: bytes) -> Visitor:
+        """Await `read` before using the visitor, and call it before giving way to other tasks."""
+        visitor = self._unread[live][hashed] = self._held.setdefault(
+            (live.row.id, hashed), Visitor()
+        )
+        return visitor
 
-    async def read(self, groups: dict[LivePlacement, dict[bytes, Visitor]]) -> None:
-        """Add what the store has to these visitors' histories, with one query for each table."""
-        wanted = [(live.row.id, list(own), _needs_of(live)) for live, own in groups.items()]
-        if self._store.has_one_writer:  # A local file answers sooner than a thread would start.
-            found = self._read(wanted)
-        else:
-            found = await asyncio.to_thread(self._read, wanted)
+    def read(self) -> Awaitable[None]:
+        """Add what the store has to the histories. All who arrive during a read share the next."""
+        if self._next_read is None:
+            self._next_read = asyncio.create_task(self._read_unread())
+        return self._next_read
+
+    async def _read_unread(self) -> None:
+        async with self._reading:
+            groups, self._unread, self._next_read = self._unread, defaultdict(dict), None
+            wanted = [(live.row.id, list(own), _needs_of(live)) for live, own in groups.items()]
+            if self._store.has_one_writer:  # A local file answers sooner than a thread would start.
+                found = self._read(wanted)
+            else:
+                found = await asyncio.to_thread(self._read, wanted)
         for visitors, stored in zip(groups.values(), found, strict=True):
             _merge(visitors, stored)
 
