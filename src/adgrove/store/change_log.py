@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct, json, structs
 
+from adgrove.money import format_micros
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog.items import REVISION
 from adgrove.store.catalog.settings import (
@@ -131,6 +132,8 @@ def _fields(db: Transaction, kind: Kind, names: tuple[str, ...]) -> dict[str, An
     fields = dict(zip((column.split()[-1] for column in columns), row, strict=True))
     if fields.pop("deleted", False):
         return None
+    for name in [name for name in fields if name.endswith("_micros")]:
+        fields[name.removesuffix("_micros")] = format_micros(fields.pop(name))
     if kind.settings:
         fields |= structs.asdict(json.decode(fields.pop("settings"), type=kind.settings))
     return fields

@@ -15,7 +15,13 @@ from ..dashboard.test_pages import Reader
 
 SHOP = "https://shop.example"
 RIVAL_S = re.compile(r"zenith|77\.31|0\.6173")  # Its names, budget and bid.
-QUERIES = ["", "advertiser=zenith", "find=zen"]
+QUERIES = [
+    "",
+    "advertiser=zenith",
+    "find=zen",
+    "by=advertiser,campaign,offer",
+    "by=offer&format=csv",
+]
 
 
 @pytest.fixture

@@ -68,8 +68,7 @@ def test_the_example_shows_confirms_clicks_and_remembers_only_when_allowed(shop,
     assert page.evaluate("localStorage.length") == 0
 
     server.ok("PATCH", "placements/home", {"holdout": 1})  # The page's own link is measured too.
-    with page.expect_response("**/v1/impressions"):
-        shop.visit("/?again")
+    shop.visit()
     eventually(lambda: shop.totals("page/1")[0] == 1, 30)
     page.get_by_role("link", name=OWN).click()
     page.get_by_role("heading", name="Arrived").wait_for()

@@ -70,6 +70,13 @@ def test_the_dashboard_s_changes_are_logged_and_what_changes_nothing_is_not(site
     assert newest(site) == change
 
 
+def test_a_credit_is_logged_as_money(site):
+    site.advertise("acme", "5")
+    site.ok("POST", "credits", {"id": "c", "reason": "Sorry", "advertiser": "acme", "amount": "2"})
+    (item,) = newest(site)["items"]
+    assert item["new"] == {"advertiser": "acme", "amount": "2.00", "reason": "Sorry"}
+
+
 def test_a_change_that_cannot_be_logged_is_not_made(site, store):
     with store.write("books") as db:
         db.run("DROP TABLE changes")
@@ -120,4 +127,5 @@ def test_every_table_with_revisions_is_logged(store):
     with store.read() as db:
         sql = "SELECT 1 FROM pragma_table_info(?) WHERE name = 'revision'"
         revised = {table for table in db.tables() if db.one(sql, table)}
-    assert revised - {"levels"} == {kind.table for kind in change_log.KINDS}
+    derived = {"levels", "campaign_placements"}  # From the log, and from campaigns' settings.
+    assert revised - derived == {kind.table for kind in change_log.KINDS}
