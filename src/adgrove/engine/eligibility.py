@@ -147,7 +147,7 @@ FILTERS = (
     Filter(_history, lambda book: book.has_caps or book.has_stops, is_personal=True),
     # Again, since the draw just before may have been for the same visitor.
     Filter(_history, lambda book: book.has_caps, follows_draws=True, is_personal=True),
-    Filter(_bids, lambda book: book.has_paid or book.has_negatives),
+    Filter(_bids, lambda book: book.lowest_bid_micros < book.auction.least_bid_micros),
     Filter(_budgets, lambda book: book.has_paid, follows_draws=True),
 )
 

@@ -7,6 +7,7 @@ so each logged probability is the true one.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -25,7 +26,7 @@ from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
 from adgrove.engine.offer_rules import conditions, sticky
 from adgrove.engine.policy import Policy
-from adgrove.engine.sale import Sale
+from adgrove.engine.sale import Sale, Scratch
 from adgrove.explore import Explorer
 from adgrove.features.request import Drift
 from adgrove.runtime.arrays import Ints
@@ -39,6 +40,7 @@ class Market:
 
     def __init__(self, book: OfferBook, policy: Policy) -> None:
         self.book, self._shelf, self.levels = book, policy.shelf(), Levels()
+        self._scratch_for = lru_cache(4)(Scratch.for_candidates)
         self._shelve(0)
         self.use(policy, policy.explorer)
 
@@ -114,7 +116,8 @@ class Market:
             pacer.record(now_s, candidates.query, *bidders, weights)
         for apply in self._late_filters:
             apply(book, candidates, now_s)
-        sale = Sale(book, self._shelf, self.levels, self._explorer, candidates, weights)
+        scratch = self._scratch_for(len(candidates.places))
+        sale = Sale(book, self._shelf, self.levels, self._explorer, candidates, weights, scratch)
         named = baseline.find(book, candidates) if request.baseline else None
         if named and request.held_out:
             return sale.show(named)

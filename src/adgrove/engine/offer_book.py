@@ -98,8 +98,9 @@ class OfferBook:
         self.change_count = 0
         self.is_paused = False  # As a whole.
         self.has_paid = self.has_paused = self.has_dates = False  # At any place.
-        self.has_negatives = self.has_conditions = self.has_min_shares = False
+        self.has_conditions = self.has_min_shares = False
         self.has_caps = self.has_stops = False
+        self.lowest_bid_micros = math.inf  # 0 once any offer has keywords.
         self.conditions = ConditionIndex()
         self._index = KeywordIndex()  # Its bidders are places.
         for offer in offers:
@@ -130,9 +131,12 @@ class OfferBook:
         self.ids.append(offer.id)
         self.places[offer.id] = place
         self.has_paid |= account != HOUSE
+        if offer.keywords is not NO_KEYWORDS:
+            self.lowest_bid_micros = 0
+        elif account != HOUSE:
+            self.lowest_bid_micros = min(self.lowest_bid_micros, bid)
         self.has_paused |= offer.paused
         self.has_dates |= flight != (-math.inf, math.inf)
-        self.has_negatives |= offer.keywords.has_negatives
         self.has_conditions |= step != HOLDS
         self.has_caps |= offer.cap is not None
         self.has_stops |= offer.stop_after is not None

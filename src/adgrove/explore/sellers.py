@@ -15,7 +15,7 @@ from adgrove.explore.rules import OPTIMISM, earned_shares, even_share
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.jit import inlined, kernel
 
-# The rows of the result: the explorer's probabilities, the control group's, and the click rate
+# The rows of `odds`: the explorer's probabilities, the control group's, and the click rate
 # with its bonus, on which offers are ranked and priced.
 FAVORED, BLIND, RANKED_RATE = range(3)
 
@@ -31,21 +31,28 @@ _NONE, _TINY = -1, 1e-18
 
 @kernel
 def auction_odds(
-    rule: Floats, mean: Floats, spread: Floats, worth: Floats, sellers: Ints, in_draw: Bools
-) -> tuple[Floats, int]:
-    """Take the outbid offers out of `in_draw`. Return the rows above, and how many offers stay.
+    rule: Floats,
+    mean: Floats,
+    spread: Floats,
+    worth: Floats,
+    sellers: Ints,
+    in_draw: Bools,
+    odds: Floats,
+) -> int:
+    """Fill `odds`, take the outbid offers out of `in_draw`, and return how many stay.
 
     An offer with a negative seller stands for itself.
     """
-    odds, doubts = np.zeros((3, len(mean))), spread.copy()
+    doubts = spread.copy()
     firsts, following = _by_seller(sellers, in_draw)
     if len(firsts) > 1:
         _pool_doubts(mean, in_draw, firsts, following, doubts)
     for offer in range(len(mean)):
+        odds[FAVORED, offer] = odds[BLIND, offer] = 0.0
         odds[RANKED_RATE, offer] = _rate(mean[offer]) + rule[OPTIMISM] * doubts[offer]
     count = _drop_outbid(mean, spread, worth, in_draw)
     _share_out(rule, worth, doubts, in_draw, firsts, following, odds)
-    return odds, count
+    return count
 
 
 @inlined
