@@ -72,7 +72,7 @@ def retrain(store: Store, placement: str, now_s: float, is_requested: bool = Tru
         is_requested or job.until_us > last.until_us or events > last.events
     ):
         outcome = last.outcome
-    elif not (is_requested or (job.rows["reward"] != 0).any()):
+    elif not (is_requested or job.row.settings.retrain_interval_s or job.rows["reward"].sum()):
         outcome = "No decision has earned anything yet, so there is nothing to train on."
     elif job.rows.height >= _FEWEST_ROWS:
         file, report = _train(job)
