@@ -72,6 +72,8 @@ def test_the_dashboard_s_changes_are_logged_and_what_changes_nothing_is_not(site
 
 def test_a_credit_is_logged_as_money(site):
     site.advertise("acme", "5")
+    site.place({"o": {"advertiser": "acme", "bid": "2"}})
+    site.click(site.token())
     site.ok("POST", "credits", {"id": "c", "reason": "Sorry", "advertiser": "acme", "amount": "2"})
     (item,) = newest(site)["items"]
     assert item["new"] == {"advertiser": "acme", "amount": "2.00", "reason": "Sorry"}
