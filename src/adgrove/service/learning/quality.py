@@ -66,8 +66,8 @@ def excess_error(predicted: Floats, rival: Floats, rewards: Floats, learned: Flo
     gaps = (predicted - rewards) ** 2 - (rival - rewards) ** 2
     # With few rewards the gaps hardly vary, though chance alone could have changed them.
     middle = (predicted + rival) / 2
-    size = learned @ learned / max(np.abs(learned).sum(), 1e-300)
-    variances = np.maximum(middle * (size - middle), max(np.mean((rewards - middle) ** 2), 1e-12))
+    size = float(learned @ learned) / max(float(np.abs(learned).sum()), 1e-300)
+    variances = np.maximum(middle * (size - middle), np.mean((rewards - middle) ** 2) + 1e-12)
     noise = 4 * np.mean((predicted - rival) ** 2 * variances)
     return float(gaps.mean() / np.sqrt(max(gaps.var(), noise, 1e-300) / len(gaps)))
 
