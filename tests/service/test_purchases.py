@@ -9,6 +9,8 @@ from adgrove.service.learning import exporting
 from adgrove.store.maintenance import tidying, transfer
 from adgrove.store.opening import Location
 
+from .dashboard.test_pages import Reader
+
 DAY_S = 86_400
 
 
@@ -240,6 +242,7 @@ def test_the_lift_counts_every_purchase_of_a_group_once(site, goal):
     assert sales(site) == {"a": (40, "40.00")}
     page = site.call("GET", "/v1/placements/p/comparisons?measure=amount").json()
     assert page["comparisons"][0]["baseline"]["per_decision"] == 4
+    assert "Amount, over the baseline" in Reader(site).sign_in().send("GET", "/placements/p").text
 
 
 def test_purchases_are_learned_and_exported(site, tmp_path):

@@ -35,6 +35,12 @@ def tokens(site):
     """Fill every table. Return a token that was clicked and one that was not."""
     site.advertise("x", "1000")
     site.place({"ad": {"advertiser": "x", "bid": "0.30"}, "h": {}, "i": {}}, model="logistic")
+    site.ok("PUT", "placements/ruled", {"sticky_s": 60})
+    rules = {"cap": {"count": 3, "per_s": 60}, "stop_after": "purchase", "min_share": 0.1}
+    site.ok("PUT", "placements/ruled/offers/r", rules)
+    site.ok("PUT", "placements/sold", {})
+    site.ok("PUT", "campaigns/c", {"advertiser": "x", "placements": ["sold"], "charge": "thousand"})
+    site.ok("PUT", "campaigns/c/offers/banner", {"bid": "2.00"})
     rng = np.random.default_rng(0)
     for _ in range(2):
         requests = [{"slots": 2, "visitor": n, "context": {"é": f"\0{n % 2}"}} for n in range(50)]
@@ -43,6 +49,10 @@ def tokens(site):
     site.train()
     list(tidying.tidy(site.store, site.clock() - DAY_S))
     made = [site.token(), site.token()]
+    site.decide(placement="ruled", visitor=0)
+    site.ok("POST", "purchases", {"visitor": 0, "id": "order", "amount": "20"})
+    goodwill = {"id": "c", "reason": "goodwill", "advertiser": "x", "amount": "0.10"}
+    site.ok("POST", "credits", goodwill)
     site.follow()
     site.click(made[0])
     site.ok("POST", "rewards", {"token": made[0], "amount": "9.99"})
@@ -63,7 +73,7 @@ def test_a_moved_store_is_whole_and_goes_on_billing(
     assert "is in use" in move().err and is_empty(postgres)
     site.store.close()
     totals = move("--json").json()
-    assert (totals["decisions"], totals["clicks"]) == (102, len(before["clicks"]))
+    assert (totals["decisions"], totals["clicks"]) == (103, len(before["clicks"]))
     assert float(totals["billed"]) == pytest.approx(sum(float(day["billed"]) for day in billed))
     assert contents(postgres) == before
     assert "already holds a store" in move().err

@@ -137,8 +137,11 @@ def _credit(
 
 
 def _paid_among(db: Transaction, placement: str, offers: Collection[str]) -> set[str]:
-    sql = "SELECT id FROM offers WHERE placement = ? AND advertiser IS NOT NULL AND id IN"
-    return {offer for (offer,) in rows_among(db, sql, list(offers), placement)}
+    """Leave out an offer that is also listed as a house offer."""
+    sql = f"SELECT id, advertiser FROM {items.LISTINGS} WHERE placement = ? AND id IN"
+    listings = list(rows_among(db, sql, list(offers), placement))
+    house = {offer for offer, advertiser in listings if advertiser is None}
+    return {offer for offer, _ in listings} - house
 
 
 def _lifts(visitor: bytes, visited: list[Visit]) -> Iterator[Event]:
