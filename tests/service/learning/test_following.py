@@ -147,9 +147,13 @@ def test_an_offer_with_no_amounts_yet_gets_a_fair_trial_and_no_more(site):
 
 def test_a_model_that_learned_of_rare_late_orders_passes_though_none_is_held_out(site):
     site.place(["sofa", "impulse"], goal="amount")
+    site.wait(0)
     offers = [own["offers"][0] for own in site.post_all("decisions", [{"placement": "p"}] * 600)]
     sofas = [own for own in offers if own["offer"] == "sofa"]
-    for sold, amount in (([own for own in offers if own not in sofas], 2), (sofas[:6], 1000)):
+    for sold, amount in (
+        ([own for own in offers if own not in sofas], 2),
+        (sofas[20:230:35], 1000),
+    ):
         site.post_all("rewards", [{"token": own["token"], "amount": amount} for own in sold])
         models = site.train()
     assert models["live"] == 2
