@@ -146,10 +146,12 @@ def candidates(_):
 
 def million(_):
     with shop(1_000_000) as server:
-        load = server.load(searches(1_000_000), SECONDS)
+        bodies = searches(1_000_000)
+        cold, *later = (server.load(bodies, SECONDS) for _ in range(1 + ROUNDS))
         more = (f"{server.start_s:.0f}", f"{server.peak_mib():,.0f}", f"{change_ms(server):.1f}")
     header = [*LOAD_HEADER, "Start, s", "Largest process, MiB", "One change, ms"]
-    print_table(header, [("1,000,000 offers", *load.cells(), *more)])
+    first = ("1,000,000 offers, at first", *cold.cells(), *more)
+    print_table(header, [first, ("Then", *median(later).cells(), "", "", "")])
 
 
 if __name__ == "__main__":
