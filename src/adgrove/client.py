@@ -41,6 +41,8 @@ class Shown(msgspec.Struct, frozen=True):
     price: Decimal = Decimal(0)
     token: str | None = None
     payload: Any = None
+    campaign: str | None = None
+    charge: str | None = None  # `thousand` if `price` is for the impression, once it is confirmed.
 
 
 class Decision(msgspec.Struct, frozen=True):

@@ -48,15 +48,15 @@ def test_a_change_of_zone_waits_for_the_day_to_end_and_reopens_no_date(old, new)
 def test_a_clock_that_steps_back_reopens_nothing():
     accounts = Accounts()
     accounts.put(Advertiser("a", 100), at("2026-05-10 23:59"))
-    accounts.restore_hold("a", "2026-05-11", 50, at("2026-05-11 00:01"), at("2026-05-11 00:01"))
+    accounts.add_hold("a", "2026-05-11", 50, at("2026-05-11 00:01"), at("2026-05-11 00:01"))
     assert accounts.holds(at("2026-05-10 23:50")) == {("a", "2026-05-11"): 50}
 
 
 def test_holds_fade_and_expire():
     accounts = Accounts(click_delay_s=10)
     accounts.put(Advertiser("a", 10**6), 100)
-    accounts.restore_hold("a", "1970-01-01", 1000, 70, 100)
-    accounts.restore_hold("a", "1969-12-31", 1000, 70, 100)
+    accounts.add_hold("a", "1970-01-01", 1000, 70, 100)
+    accounts.add_hold("a", "1969-12-31", 1000, 70, 100)
     assert accounts.holds(100) == {("a", "1970-01-01"): round(1000 / math.e)}
     assert accounts.holds(130) == {("a", "1970-01-01"): round(1000 / math.e**2)}
     assert accounts.holds(400) == {}

@@ -204,7 +204,7 @@ def test_holds_stop_delivery_survive_a_restart_and_end_with_the_day(rng):
     ads = [ad for _ in range(100) for ad in first.decide(Request(), 86_390, rng).shown]
     assert len(ads) == pytest.approx(40, abs=1)
     for ad in ads:
-        second.book.accounts.restore_hold("a", ad.date, ad.hold_micros, 86_390, 86_395)
+        second.book.accounts.add_hold("a", ad.date, ad.hold_micros, 86_390, 86_395)
     assert second.book.accounts.holds(86_395) == first.book.accounts.holds(86_395)
     (ad,) = first.decide(Request(), 86_400, rng).shown
     assert first.book.accounts.holds(86_400) == {("a", "1970-01-02"): ad.hold_micros}

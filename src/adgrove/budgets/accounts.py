@@ -1,4 +1,4 @@
-"""What one worker knows of every advertiser's day: the budget, the bill and the holds.
+"""What one worker knows of every budget (see `payers`): its amount, its bill and its holds.
 
 Clicks arrive late, so each ad shown holds its expected cost. The holds fade exponentially, more
 slowly than clicks arrive, so that delivery nears the budget from below. The ledger that bills
@@ -7,13 +7,15 @@ clicks is elsewhere, and its totals are fed in.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from adgrove.budgets.campaign_table import Campaign, CampaignTable
 from adgrove.budgets.days import SETBACK_S, Day, day_at, zone_named
 from adgrove.budgets.delivery import LIVE_ACCOUNT, fade_holds
 from adgrove.budgets.pacing.live_pacer import LivePacer
+from adgrove.budgets.payers import ALL_TIME, campaign_accounts
 from adgrove.errors import AdgroveError, suggest
 
 PACINGS = ("even", "asap")
@@ -48,6 +50,7 @@ class Accounts:
 
     def __init__(self, click_delay_s: float = 60.0) -> None:
         self.table = np.zeros(16, LIVE_ACCOUNT)
+        self.campaigns = CampaignTable()
         self.pacer = LivePacer()
         self.click_delay_s = click_delay_s
         self.days: dict[int, Day] = {}  # By row.
@@ -58,9 +61,9 @@ class Accounts:
         self._faded_at_s = -math.inf
         self._next_midnight_s, self._last_midnight_s = math.inf, -math.inf
 
-    def row(self, advertiser: str) -> int:
-        """Return the advertiser's lasting place in `table`, where it is inactive until `put`."""
-        row = self._rows.setdefault(advertiser, len(self._rows))
+    def row(self, account: str) -> int:
+        """Return the account's lasting place in `table`, where it is inactive until `put`."""
+        row = self._rows.setdefault(account, len(self._rows))
         if row == len(self.table):
             self.table = np.concatenate([self.table, np.zeros_like(self.table)])
         return row
@@ -76,6 +79,15 @@ class Accounts:
         account["active"], account["asap"] = True, advertiser.pacing == "asap"
         account["budget"] = advertiser.daily_budget_micros
         self._open_day(row, now_s)
+
+    def put_campaign(self, campaign: Campaign, now_s: float) -> None:
+        """Its budgets are kept like its advertiser's, which must have been `put`."""
+        owner = self._advertisers[self._rows[campaign.advertiser]]
+        daily, total = campaign_accounts(campaign.advertiser, campaign.id)
+        self.put(replace(owner, id=daily, daily_budget_micros=campaign.daily_budget_micros), now_s)
+        endless = Day(ALL_TIME, 0.0, math.inf)
+        self.put(Advertiser(total, campaign.total_budget_micros, last_day=endless), now_s)
+        self.campaigns.put(campaign, self._rows[daily], self._rows[total])
 
     def remove(self, advertiser: str) -> None:
         """Stop showing the advertiser's offers, until it is `put` again."""
@@ -102,9 +114,9 @@ class Accounts:
             raise AdgroveError(f"There is no advertiser {advertiser!r}. {hint}")
         return self.days[self._rows[advertiser]]
 
-    def set_billed(self, advertiser: str, date: str, billed_micros: int) -> None:
+    def set_billed(self, account: str, date: str, billed_micros: int) -> None:
         """Take the ledger's total for a day. Stale totals and other days change nothing."""
-        row = self._row_on(advertiser, date)
+        row = self._row_on(account, date)
         if row is not None and billed_micros > self._billed[row]:
             self._billed[row] = billed_micros
             self.table["left"][row] = self._advertisers[row].daily_budget_micros - billed_micros
@@ -119,16 +131,16 @@ class Accounts:
         """The age at which less than 1% of a hold is left."""
         return 5 * self._fade_s
 
-    def restore_hold(
-        self, advertiser: str, date: str, hold_micros: int, shown_at_s: float, now_s: float
+    def add_hold(
+        self, account: str, date: str, hold_micros: int, shown_at_s: float, now_s: float
     ) -> None:
-        """Hold again, after a restart, what is left of an earlier ad's hold."""
+        """Hold what is left of an earlier ad's hold. A negative one releases it."""
         self.advance(now_s)
-        if (row := self._row_on(advertiser, date)) is not None:
+        if (row := self._row_on(account, date)) is not None:
             self.table["held"][row] += hold_micros * self.kept_after(now_s - shown_at_s)
 
     def holds(self, now_s: float) -> dict[tuple[str, str], int]:
-        """Return this worker's holds in micros, by advertiser and date."""
+        """Return this worker's holds in micros, by account and date."""
         self.advance(now_s)
         rows = np.flatnonzero(held := self.table["held"])
         return {
@@ -140,8 +152,8 @@ class Accounts:
         """Take the sum of the other workers' `holds`. It fades until it is set again."""
         self.advance(now_s)
         self.table["held_elsewhere"] = 0
-        for (advertiser, date), micros in holds.items():
-            if (row := self._row_on(advertiser, date)) is not None:
+        for (account, date), micros in holds.items():
+            if (row := self._row_on(account, date)) is not None:
                 self.table["held_elsewhere"][row] = micros
 
     def replan(self, now_s: float, workers: int = 1) -> None:
@@ -159,8 +171,8 @@ class Accounts:
         """Return the share of a hold that is left at this age."""
         return math.exp(-max(age_s, 0) / self._fade_s)
 
-    def _row_on(self, advertiser: str, date: str) -> int | None:
-        row = self._rows.get(advertiser)
+    def _row_on(self, account: str, date: str) -> int | None:
+        row = self._rows.get(account)
         return row if row in self.days and self.days[row].date == date else None
 
     def _open_day(self, row: int, now_s: float) -> None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from adgrove.engine.decision import Candidates
-from adgrove.engine.eligibility import IN_THE_RUNNING, Reason
 from adgrove.engine.offer_book import OfferBook
+from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 
 
 class Baseline(NamedTuple):
@@ -24,7 +24,7 @@ def find(book: OfferBook, candidates: Candidates) -> Baseline:
     for name in request.baseline:
         if name not in book:
             offers[name] = None
-        elif len(found := np.flatnonzero(running & (candidates.places == book.places[name]))):
+        elif len(found := np.flatnonzero(running & book.are_listings_of(candidates.places, name))):
             offers[name] = found.item()
             if not (request.held_out or request.eligible is None or name in request.eligible):
                 candidates.reasons[found] = Reason.NOT_ELIGIBLE

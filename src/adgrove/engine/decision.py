@@ -54,6 +54,9 @@ class Candidates(Struct, gc=False):
         self.places, self.accounts = self.places[kept], self.accounts[kept]
         self.bids_micros, self.reasons = self.bids_micros[kept], self.reasons[kept]
         self.values = self.values and list(compress(self.values, kept.tolist()))
+        if len(self.mean):
+            self.mean, self.spread = self.mean[kept], self.spread[kept]
+            self.model_mean = self.model_mean[kept]
 
 
 class Shown(Struct, gc=False):
@@ -61,7 +64,7 @@ class Shown(Struct, gc=False):
     slot: int  # From 0.
     probability: float  # Given the earlier slots.
     propensity: float  # The same, for a visitor who may or may not be in the control group.
-    price_micros: int  # For a click.
+    price_micros: int  # For a click, or else `per_impression`.
     advertiser: str | None
     date: str | None  # The advertiser's day, which a click is billed to.
     hold_micros: int
@@ -70,6 +73,8 @@ class Shown(Struct, gc=False):
     eligible: Bools  # Which of the candidates were in this slot's draw.
     model_rate: float = 0.0  # The rate before the offer's level corrected it.
     keyword: str | None = None  # The one that gave the bid, as the offer has it.
+    campaign: str | None = None
+    per_impression: bool = False
 
 
 class Score(NamedTuple):

@@ -5,74 +5,21 @@ the draw, or the logged probabilities would be false.
 """
 
 from collections.abc import Callable, Sequence
-from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.budgets.auction import Record, can_pay, is_ahead
-from adgrove.budgets.delivery import HOUSE, unclaimed_micros
+from adgrove.budgets.auction import Record, can_pay
+from adgrove.budgets.delivery import HOUSE, is_ahead_today, unclaimed_micros
 from adgrove.budgets.keywords.keys import NEGATIVE
+from adgrove.engine.campaigns import filters as campaigns
+from adgrove.engine.campaigns.thousands import highest_prices
 from adgrove.engine.decision import Candidates, Request
 from adgrove.engine.offer_book import OfferBook
+from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.runtime.arrays import Array, Bools, Ints
 from adgrove.runtime.jit import inlined, kernel
 
-
-class Reason(IntEnum):
-    """Where a candidate stands. `explain` gives the name in lower case."""
-
-    OUTRANKED = 0  # Still in the running, so if it is not shown, it lost the draw.
-    PAUSED = auto()
-    NOT_STARTED = auto()
-    ENDED = auto()
-    NOT_ELIGIBLE = auto()
-    CONDITION_NOT_MET = auto()
-    NO_VISITOR_ID = auto()
-    STOPPED_AFTER_CLICK = auto()
-    STOPPED_AFTER_PURCHASE = auto()
-    CAP_REACHED = auto()
-    NEGATIVE_KEYWORD = auto()
-    NO_BID = auto()
-    BELOW_RESERVE = auto()
-    ADVERTISER_INACTIVE = auto()
-    BUDGET_SPENT = auto()
-    BUDGET_HELD = auto()
-    AHEAD_OF_PACE = auto()
-    ADVERTISER_ALREADY_SHOWN = auto()
-    OUTBID = auto()
-    BEHIND_PAID_OFFERS = auto()
-    HELD_OUT = auto()
-    STICKY = auto()
-    SHOWN = auto()
-
-
-IN_THE_RUNNING = Reason.OUTRANKED.value
-WORDS = {
-    Reason.OUTRANKED: "Lost the draw",
-    Reason.PAUSED: "Paused",
-    Reason.NOT_STARTED: "Not started yet",
-    Reason.ENDED: "Ended",
-    Reason.NOT_ELIGIBLE: "Not eligible",
-    Reason.CONDITION_NOT_MET: "The context does not meet its condition",
-    Reason.NO_VISITOR_ID: "Its cap or stop needs a visitor id",
-    Reason.STOPPED_AFTER_CLICK: "The visitor has clicked it",
-    Reason.STOPPED_AFTER_PURCHASE: "The visitor has made a purchase",
-    Reason.CAP_REACHED: "The visitor has seen it as often as its cap allows",
-    Reason.NEGATIVE_KEYWORD: "The query has one of its negative keywords",
-    Reason.NO_BID: "No bid on this query",
-    Reason.BELOW_RESERVE: "Its bid is below the reserve",
-    Reason.ADVERTISER_INACTIVE: "Its advertiser is paused",
-    Reason.BUDGET_SPENT: "Today's budget cannot pay for a click",
-    Reason.BUDGET_HELD: "The rest of the budget is held for late clicks",
-    Reason.AHEAD_OF_PACE: "Its spend is ahead of the even pace",
-    Reason.ADVERTISER_ALREADY_SHOWN: "Its advertiser already has a slot",
-    Reason.OUTBID: "Outbid at any plausible click rate",
-    Reason.BEHIND_PAID_OFFERS: "Offers with a bid or a value come first",
-    Reason.HELD_OUT: "The visitor gets the baseline",
-    Reason.STICKY: "The visitor's last offer is repeated",
-    Reason.SHOWN: "Shown",
-}
 _STOPPED = {"click": Reason.STOPPED_AFTER_CLICK, "purchase": Reason.STOPPED_AFTER_PURCHASE}
 
 
@@ -120,12 +67,13 @@ def _history(book: OfferBook, candidates: Candidates, now_s: float) -> None:
         _rule_out(candidates, book.table["needs_visitor"][candidates.places], Reason.NO_VISITOR_ID)
         return
     for name, cause in history.stops:
-        if (place := book.places.get(name)) is not None and book.offers[place].stop_after == cause:
-            _rule_out(candidates, candidates.places == place, _STOPPED[cause])
+        for place in book.listings(name):
+            if book.offers[place].stop_after == cause:
+                _rule_out(candidates, candidates.places == place, _STOPPED[cause])
     for name, showings in history.showings.items():
-        cap = None if (place := book.places.get(name)) is None else book.offers[place].cap
-        if cap and cap.is_reached(showings, now_s):
-            _rule_out(candidates, candidates.places == place, Reason.CAP_REACHED)
+        for place in book.listings(name):
+            if (cap := book.offers[place].cap) and cap.is_reached(showings, now_s):
+                _rule_out(candidates, candidates.places == place, Reason.CAP_REACHED)
 
 
 def _bids(book: OfferBook, candidates: Candidates, now_s: float) -> None:
@@ -135,8 +83,8 @@ def _bids(book: OfferBook, candidates: Candidates, now_s: float) -> None:
 
 def _budgets(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     book.accounts.advance(now_s)
-    table, bids = book.accounts.table, candidates.bids_micros
-    _check_budgets(table, candidates.accounts, bids, float(now_s), candidates.reasons)
+    table, prices = book.accounts.table, highest_prices(book, candidates)
+    _check_budgets(table, candidates.accounts, prices, float(now_s), candidates.reasons)
 
 
 FILTERS = (
@@ -147,8 +95,11 @@ FILTERS = (
     Filter(_history, lambda book: book.has_caps or book.has_stops, is_personal=True),
     # Again, since the draw just before may have been for the same visitor.
     Filter(_history, lambda book: book.has_caps, follows_draws=True, is_personal=True),
+    Filter(campaigns.terms, lambda book: book.has_campaigns),
     Filter(_bids, lambda book: book.lowest_bid_micros < book.auction.least_bid_micros),
     Filter(_budgets, lambda book: book.has_paid, follows_draws=True),
+    Filter(campaigns.budgets, lambda book: book.has_campaigns, follows_draws=True),
+    Filter(campaigns.best_listings, lambda book: book.has_shared_offers, follows_draws=True),
 )
 
 
@@ -189,8 +140,6 @@ def _budget_reason(account: Record, bid: int, now_s: float) -> Reason:
         return Reason.BUDGET_SPENT
     if unclaimed_micros(account) <= 0:
         return Reason.BUDGET_HELD
-    progress = (now_s - account["day_start_s"]) / (account["day_end_s"] - account["day_start_s"])
-    ahead = is_ahead(unclaimed_micros(account), account["budget"], bid, progress)
-    if ahead and account["throttled"] and not account["asap"]:
+    if is_ahead_today(account, account, bid, now_s):
         return Reason.AHEAD_OF_PACE
     return Reason.OUTRANKED

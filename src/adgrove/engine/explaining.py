@@ -3,16 +3,16 @@
 import numpy as np
 
 from adgrove.engine.decision import Candidates, Score, Shown
-from adgrove.engine.eligibility import IN_THE_RUNNING, Reason
 from adgrove.engine.offer_book import OfferBook
+from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.runtime.arrays import Floats
 
 
 def scores(
-    book: OfferBook, candidates: Candidates, worth: Floats, chances: Floats
+    book: OfferBook, candidates: Candidates, expected: Floats, chances: Floats
 ) -> dict[str, Score]:
     mean, places = candidates.mean, candidates.places.tolist()
-    columns = (mean, candidates.bids_micros.clip(0), mean * worth, chances)
+    columns = (mean, candidates.bids_micros.clip(0), expected, chances)
     keywords = [book.keyword_of(place, candidates.matches) for place in places]
     found = map(Score, *(column.tolist() for column in columns), keywords)
     return dict(zip(book.names_at(candidates.places), found, strict=True))

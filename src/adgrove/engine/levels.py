@@ -46,14 +46,13 @@ class Levels:
         self.by_name: dict[str, Level] = {}
         self._by_place = np.zeros((0, len(Level._fields)))
 
-    def put(self, name: str, place: int | None, level: Level) -> None:
+    def put(self, name: str, places: Iterable[int], level: Level) -> None:
         self.by_name[name] = level
-        if place is None:
-            return
-        if place >= len(old := self._by_place):
-            self._by_place = np.zeros((2 * place + 1, old.shape[1]))
-            self._by_place[: len(old)] = old
-        self._by_place[place] = level
+        for place in places:
+            if place >= len(old := self._by_place):
+                self._by_place = np.zeros((2 * place + 1, old.shape[1]))
+                self._by_place[: len(old)] = old
+            self._by_place[place] = level
 
     def without_places(self) -> "Levels":
         """Return the same levels for a new book."""
@@ -65,7 +64,7 @@ class Levels:
         """Carry levels over to offers' new places."""
         for place, name in zip(places, names, strict=True):
             if level := self.by_name.get(name):
-                self.put(name, place, level)
+                self.put(name, [place], level)
 
     def updated(self, places: Ints, mean: Floats, spread: Floats) -> tuple[Floats, Floats]:
         if not self.by_name:

@@ -15,17 +15,21 @@ import numpy as np
 from msgspec import structs
 
 from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.campaign_table import Campaign
 from adgrove.budgets.keywords.keys import Keywords
 from adgrove.budgets.keywords.words import spelling_of
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
 from adgrove.engine import baseline, slots
+from adgrove.engine.campaigns import filters as campaigns
+from adgrove.engine.campaigns.thousands import as_click_bids
 from adgrove.engine.decision import NO_TESTS, QUERY, Candidates, Decision, Request
-from adgrove.engine.eligibility import FILTERS, IN_THE_RUNNING, Reason, named_offers
+from adgrove.engine.eligibility import FILTERS, named_offers
 from adgrove.engine.levels import Level, Levels
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
 from adgrove.engine.offer_rules import conditions, sticky
 from adgrove.engine.policy import Policy
+from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.sale import Sale, Scratch
 from adgrove.explore import Explorer
 from adgrove.features.request import Drift
@@ -50,17 +54,20 @@ class Market:
         self._weights: dict[int, list[float]] = {}  # By the number of slots.
         self._choose_filters()
 
-    def change(self, put: Iterable[Offer] = (), removed: Iterable[str] = ()) -> None:
+    def change(
+        self, put: Iterable[Offer] = (), removed: Iterable[tuple[str, str | None]] = ()
+    ) -> None:
+        """`removed` has each listing's offer and campaign."""
         first = len(self.book.ids)
-        for name in removed:
-            self.book.remove(name)
+        for name, campaign in removed:
+            self.book.remove(name, campaign)
         for offer in put:
             self.book.put(offer)
         self._shelve(first)
         self._choose_filters()
 
     def put_level(self, offer: str, level: Level) -> None:
-        self.levels.put(offer, self.book.places.get(offer), level)
+        self.levels.put(offer, self.book.listings(offer), level)
 
     def decide(self, request: Request, now_s: float, rng: np.random.Generator) -> Decision:
         """Take one request through `candidates`, `estimate` and `draw`."""
@@ -75,10 +82,13 @@ class Market:
         places: Ints | None = None
         if request.eligible is not None:
             named = named_offers(book, request)
-            if request.places and len(request.places) == len(named):
+            if request.places and len(request.places) == len(named) and not book.has_shared_offers:
                 places = np.fromiter(request.places, np.int64, len(named))
             else:
                 places = book.places_of(named)
+            if values and len(named) < len(places):
+                values = [*values, *[NO_VALUES] * (len(named) - len(values))]
+                values += [values[at] for at in book.repeats_among(named)]
             if request.explain and len(book.places) <= _MOST_EXPLAINED:
                 places = np.append(places, np.setdiff1d(book.every_place(), places))
             if values and len(values) < len(places):
@@ -110,10 +120,7 @@ class Market:
         request, book, pacer = candidates.request, self.book, self.book.accounts.pacer
         weights = self._position_weights(request.slots)
         if book.has_paid and not request.is_trial and pacer.count_request():
-            # Before the budgets' filter, since a plan must know who would bid if they could pay.
-            bids = (candidates.accounts, candidates.bids_micros, candidates.mean)
-            bidders = slots.bidders(*bids, candidates.reasons, len(weights))
-            pacer.record(now_s, candidates.query, *bidders, weights)
+            self._sample(candidates, weights, now_s)
         for apply in self._late_filters:
             apply(book, candidates, now_s)
         scratch = self._scratch_for(len(candidates.places))
@@ -138,11 +145,21 @@ class Market:
         bids = np.array([book.offers[place].highest_bid_micros for place in places], np.int64)
         reasons = np.zeros(len(places), np.uint8)
         found = Candidates(Request(), None, places, book.table["account"][places], bids, reasons)
+        found.mean = found.spread = found.model_mean = np.ones(len(places))
         for own in FILTERS:
             if own.is_needed(book) and not own.is_personal:
                 own.apply(book, found, now_s)
-        pairs = zip(book.names_at(places), reasons.tolist(), strict=True)
+        pairs = zip(book.names_at(found.places), found.reasons.tolist(), strict=True)
         return {name: Reason(reason) for name, reason in pairs if reason != IN_THE_RUNNING}
+
+    def _sample(self, candidates: Candidates, weights: list[float], now_s: float) -> None:
+        """A plan must know who would bid if their advertiser could pay, so skip that filter."""
+        book, own = self.book, candidates
+        if book.has_campaigns:
+            campaigns.budgets(book, own := structs.replace(own, reasons=own.reasons.copy()), now_s)
+        bids, rates, _ = as_click_bids(book, own, own.mean, weights[0])
+        bidders = slots.bidders(own.accounts, bids, rates, own.reasons, len(weights))
+        book.accounts.pacer.record(now_s, own.query, *bidders, weights)
 
     def _shelve(self, first_place: int) -> None:
         offers = self.book.offers[first_place:]
@@ -169,6 +186,7 @@ def warm_up() -> None:
     """Load the kernels of decisions and plans, so that no request waits for them."""
     accounts, rng = Accounts(), np.random.default_rng(0)
     accounts.put(Advertiser("a", 1), 0.0)
+    accounts.put_campaign(Campaign("c", "a"), 0.0)
     offers = [
         Offer("paid", "a", 1, Keywords({"+a": 1})),
         Offer("picky", keywords=Keywords(negative=["b"])),
@@ -179,5 +197,7 @@ def warm_up() -> None:
     market.put_level("paid", Level())
     for _ in range(FIRST_PLAN_QUERIES):
         market.decide(Request(query="a", slots=2), 0.0, rng)
+    market.change([Offer("paid", "a", 1000, campaign="c", per_thousand=True)])
+    market.decide(Request(), 0.0, rng)
     accounts.replan(1.0)
     market.book.conditions.gated_places(NO_TESTS)

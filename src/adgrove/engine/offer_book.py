@@ -5,12 +5,14 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adgrove.budgets.accounts import Accounts
 from adgrove.budgets.auction import Auction
+from adgrove.budgets.campaign_table import NO_CAMPAIGN
 from adgrove.budgets.delivery import HOUSE
 from adgrove.budgets.keywords.index import NO_MATCHES, KeywordIndex, Matches
 from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
@@ -19,7 +21,7 @@ from adgrove.engine.offer_rules.condition_index import HOLDS, ConditionIndex
 from adgrove.engine.offer_rules.conditions import Condition
 from adgrove.engine.offer_rules.frequency import Cap, StopCause
 from adgrove.errors import AdgroveError, suggest
-from adgrove.runtime.arrays import Array, Ints
+from adgrove.runtime.arrays import Array, Bools, Ints
 from adgrove.runtime.jit import kernel
 
 _FEW_RETIRED = 100
@@ -35,6 +37,9 @@ _ROW = np.dtype(
         ("needs_visitor", np.bool_),
         ("first_step", np.int32),  # Of its condition, in the `ConditionIndex`.
         ("min_share", np.float64),
+        ("offer", np.int32),  # A number that the listings of one offer share.
+        ("campaign", np.int32),  # Its number in the `CampaignTable`, or `NO_CAMPAIGN`.
+        ("per_thousand", np.bool_),
     ],
     align=True,
 )
@@ -57,6 +62,8 @@ class Offer:
     cap: Cap | None = None
     stop_after: StopCause | None = None
     min_share: float = 0.0
+    campaign: str | None = None
+    per_thousand: bool = False  # Whether its bids are for a thousand impressions.
 
     def __post_init__(self) -> None:
         has_bid = self.bid_micros is not None or self.keywords.bid_count > 0
@@ -83,6 +90,8 @@ class Bidders(NamedTuple):
 class OfferBook:
     """An offer's place is its index in `offers`, `ids` and `table`.
 
+    An offer has a *listing*, with a place of its own, for each campaign that it is in.
+
     What stands at a place never changes, so requests on their way stay right. A changed offer gets
     a new place, and the owner starts a new book once this one `is_mostly_retired`.
     """
@@ -94,17 +103,20 @@ class OfferBook:
         self.offers: list[Offer] = []
         self.ids: list[str] = []
         self.table = np.zeros(16, _ROW)
-        self.places: dict[str, int] = {}  # Of the offers that are listed now.
+        self.places: dict[str, int] = {}  # One for each offer that is listed now.
+        self._more_places: dict[str, list[int]] = {}  # Of each that has ever had several at once.
+        self._listing_count = 0
+        self.confirmed_share = 1.0  # Of the ads by the thousand that are shown.
         self.change_count = 0
         self.is_paused = False  # As a whole.
         self.has_paid = self.has_paused = self.has_dates = False  # At any place.
         self.has_conditions = self.has_min_shares = False
-        self.has_caps = self.has_stops = False
+        self.has_caps = self.has_stops = self.has_campaigns = self.has_thousands = False
         self.lowest_bid_micros = math.inf  # 0 once any offer has keywords.
         self.conditions = ConditionIndex()
         self._index = KeywordIndex()  # Its bidders are places.
         for offer in offers:
-            if offer.id in self:
+            if self._place_in(offer.id, offer.campaign) is not None:
                 raise AdgroveError(f"Two offers are named {offer.id!r}.")
             self.put(offer)
 
@@ -113,11 +125,17 @@ class OfferBook:
 
     @property
     def is_mostly_retired(self) -> bool:
-        return len(self.ids) > 2 * len(self.places) + _FEW_RETIRED
+        return len(self.ids) > 2 * self._listing_count + _FEW_RETIRED
+
+    @property
+    def has_shared_offers(self) -> bool:
+        return bool(self._more_places)
 
     def put(self, offer: Offer) -> None:
-        """List an offer, in place of any other of its name."""
-        self.remove(offer.id)
+        """List an offer, in place of any other of its name and campaign."""
+        known = self.places.get(offer.id)
+        number = len(self.ids) if known is None else self.table["offer"].item(known)
+        self.remove(offer.id, offer.campaign)
         if (place := len(self.ids)) == len(self.table):
             self.table = np.concatenate([self.table, np.zeros_like(self.table)])
         account = self.accounts.row(offer.advertiser) if offer.advertiser else HOUSE
@@ -126,10 +144,16 @@ class OfferBook:
         bid = offer.bid_micros or offer.value_micros
         step, is_gated = self.conditions.put(place, offer.when) if offer.when else (HOLDS, False)
         rules = (is_gated, bool(offer.cap or offer.stop_after), step, offer.min_share)
-        self.table[place] = (bid, *flight, account, offer.paused, is_on_any_query, *rules)
+        campaign = self.accounts.campaigns.number(offer.campaign) if offer.campaign else NO_CAMPAIGN
+        listing = (number, campaign, offer.per_thousand)
+        self.table[place] = (bid, *flight, account, offer.paused, is_on_any_query, *rules, *listing)
         self.offers.append(offer)
         self.ids.append(offer.id)
-        self.places[offer.id] = place
+        if self.places.setdefault(offer.id, place) != place:
+            self._more_places.setdefault(offer.id, []).append(place)
+        self._listing_count += 1
+        self.has_campaigns |= campaign != NO_CAMPAIGN
+        self.has_thousands |= offer.per_thousand
         self.has_paid |= account != HOUSE
         if offer.keywords is not NO_KEYWORDS:
             self.lowest_bid_micros = 0
@@ -148,32 +172,60 @@ class OfferBook:
         for place, offer in enumerate(offers, len(self.ids)):
             yield from self._index.put_in_steps(place, offer.keywords)
 
-    def remove(self, name: str) -> None:
-        self.change_count += 1
+    def remove(self, name: str, campaign: str | None = None) -> None:
         vars(self).pop("_on_any_query", None)
-        if (place := self.places.pop(name, None)) is not None:
-            self.table["is_on_any_query"][place] = False
-            self._index.remove(place)
+        if (place := self._place_in(name, campaign)) is None:
+            return
+        if others := [own for own in self.listings(name) if own != place]:
+            self.places[name], *self._more_places[name] = others
+        else:
+            del self.places[name]
+        self.table["is_on_any_query"][place] = False
+        self._index.remove(place)
+        self._listing_count -= 1
 
-    def get(self, name: str) -> Offer | None:
-        return None if (place := self.places.get(name)) is None else self.offers[place]
+    def listings(self, name: str) -> list[int]:
+        """Return the places where an offer is listed now."""
+        place = self.places.get(name)
+        return [] if place is None else [place, *self._more_places.get(name, ())]
+
+    def was_shared(self, name: str) -> bool:
+        return name in self._more_places
+
+    def are_listings_of(self, places: Ints, name: str) -> Bools:
+        place, numbers = self.places.get(name), self.table["offer"]
+        return np.asarray(numbers[places] == (-1 if place is None else numbers[place]))
+
+    def widest_cap(self, name: str) -> Cap | None:
+        """Return the offer's cap that counts the most showings."""
+        return max(filter(None, (self.offers[at].cap for at in self.listings(name))), default=None)
 
     def every_place(self) -> Ints:
-        return np.fromiter(self.places.values(), np.int64, len(self.places))
+        more = chain.from_iterable(self._more_places.values())
+        return np.fromiter(chain(self.places.values(), more), np.int64, self._listing_count)
+
+    def repeats_among(self, names: Sequence[str]) -> list[int]:
+        """Return the index in `names` of each further listing that `places_of` adds."""
+        return [at for at, name in enumerate(names) for _ in self._more_places.get(name, ())]
 
     def names_at(self, places: Ints) -> list[str]:
         return list(map(self.ids.__getitem__, places.tolist()))
 
     def places_of(self, names: Sequence[str]) -> Ints:
+        """Return a place for each offer, and then those of their further listings."""
         if isinstance(names, str):
             raise AdgroveError(f"eligible must be a list of offers, such as [{names!r}].")
         try:
-            return np.fromiter(map(self.places.__getitem__, names), np.int64, len(names))
+            places = np.fromiter(map(self.places.__getitem__, names), np.int64, len(names))
         except KeyError as error:
             name = str(error.args[0])
             raise AdgroveError(
                 f"There is no offer {name!r}. {suggest(name, self.places)}"
             ) from None
+        if not self._more_places:
+            return places
+        more = [place for name in names for place in self._more_places.get(name, ())]
+        return np.append(places, more) if more else places
 
     def matches(self, query: str | None) -> Matches:
         """Return the places whose keywords match a query's spelling."""
@@ -203,6 +255,12 @@ class OfferBook:
         if not len(found):
             return self._on_any_query
         return self.bidders(_union(self._on_any_query.places, found), matches)
+
+    def _place_in(self, name: str, campaign: str | None) -> int | None:
+        for place in self.listings(name):
+            if self.offers[place].campaign == campaign:
+                return place
+        return None
 
     @cached_property
     def _on_any_query(self) -> Bidders:

@@ -6,11 +6,12 @@ import numpy as np
 
 from adgrove.engine import explaining, slots
 from adgrove.engine.baseline import Baseline
+from adgrove.engine.campaigns.thousands import ClickBids, as_click_bids, impression_price
 from adgrove.engine.decision import Candidates, Decision, Shown
-from adgrove.engine.eligibility import IN_THE_RUNNING, Reason
 from adgrove.engine.levels import Levels
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.offer_rules.min_shares import raised
+from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.shelf import Shelf
 from adgrove.explore import Explorer, draw_one
 from adgrove.explore.sellers import BLIND, FAVORED, RANKED_RATE, auction_odds
@@ -35,9 +36,10 @@ class Sale:
 
     __slots__ = (
         *("_book", "_shelf", "_levels", "_explorer", "_candidates", "_weights", "_table", "_shown"),
-        *("_scratch", "_in_draw", "_worth", "_favored", "_blind", "_ranked_rates"),
+        *("_scratch", "_bids", "_in_draw", "_worth", "_favored", "_blind", "_ranked_rates"),
     )
     # For the slot on sale, by candidate.
+    _bids: ClickBids
     _in_draw: Bools
     _worth: Floats  # Of a click, after the budget's shade.
     _favored: Floats  # The explorer's probabilities.
@@ -68,7 +70,7 @@ class Sale:
             count = self._open_slot()
             chances = self._blind if request.control else self._favored
             if request.explain and not slot:
-                scores = explaining.scores(book, candidates, self._worth, chances)
+                scores = explaining.scores(book, candidates, self._expected(), chances)
             if not count:
                 break
             had_choice |= count > 1
@@ -99,7 +101,7 @@ class Sale:
             return Decision(shown, is_comparable=baseline.is_comparable)
         reasons[reasons == IN_THE_RUNNING] = Reason.HELD_OUT
         first = shown[0].eligible * 1.0 if shown else np.zeros(len(reasons))
-        scores = explaining.scores(book, candidates, first, first)
+        scores = explaining.scores(book, candidates, first * candidates.mean, first)
         lost = explaining.lost(book, candidates, shown)
         return Decision(shown, lost, scores, is_comparable=baseline.is_comparable)
 
@@ -107,11 +109,12 @@ class Sale:
         """Work out the next slot's draw, and return how many offers are in it."""
         candidates, explorer = self._candidates, self._explorer
         mean = self._shelf.net(candidates.mean, candidates.places)
-        spread, rows = candidates.spread, candidates.accounts
+        weight, rows = self._weights[len(self._shown)], candidates.accounts
+        bids, mean, spread = self._bids = as_click_bids(self._book, candidates, mean, weight)
         in_draw = self._in_draw = np.empty(len(rows), np.bool_)
         worth = self._worth
         count, is_auction = slots.contenders(
-            self._table, rows, candidates.bids_micros, candidates.reasons, in_draw, worth
+            self._table, rows, bids, candidates.reasons, in_draw, worth
         )
         if is_auction:
             odds = self._scratch.odds
@@ -123,6 +126,12 @@ class Sale:
             self._favored = explorer.probabilities(mean, spread, worth, in_draw, untried)
             self._blind, self._ranked_rates = worth / (count or 1), mean
         return self._give_min_shares(count) if self._book.has_min_shares else count
+
+    def _expected(self) -> Floats:
+        """Return what showing each candidate is worth, for `explain`."""
+        candidates = self._candidates
+        per_thousand = self._book.table["per_thousand"][candidates.places]
+        return self._worth * np.where(per_thousand, self._bids.mean, candidates.mean)
 
     def _give_min_shares(self, count: int) -> int:
         """Both groups owe them, even to an offer that is outbid or has no bid."""
@@ -138,11 +147,17 @@ class Sale:
     def _sell(self, winner: int, probability: float, propensity: float, in_draw: Bools) -> None:
         book, candidates, slot = self._book, self._candidates, len(self._shown)
         rows, rate, weight = candidates.accounts, candidates.mean.item(winner), self._weights[slot]
-        bidders = (rows, candidates.bids_micros, self._ranked_rates, candidates.reasons)
+        offer, bids = book.offers[place := candidates.places.item(winner)], self._bids.bids_micros
+        paying_rate = self._bids.mean.item(winner) if offer.per_thousand else rate
+        bidders = (rows, bids, self._ranked_rates, candidates.reasons)
         price, hold = slots.settle(
-            self._table, *bidders, winner, rate, weight, book.auction.price_floor
+            self._table, *bidders, winner, paying_rate, weight, book.auction.price_floor
         )
-        offer = book.offers[place := candidates.places.item(winner)]
+        if offer.per_thousand:
+            price = impression_price(candidates.bids_micros.item(winner), bids.item(winner), price)
+        if offer.campaign:
+            campaigns = book.accounts.campaigns
+            slots.hold_for(self._table, campaigns.table, campaigns.number(offer.campaign), hold)
         shown = Shown(
             offer=offer.id,
             slot=slot,
@@ -157,5 +172,7 @@ class Sale:
             eligible=in_draw,
             model_rate=candidates.model_mean.item(winner),
             keyword=book.keyword_of(place, candidates.matches),
+            campaign=offer.campaign,
+            per_impression=offer.per_thousand,
         )
         self._shown.append(shown)

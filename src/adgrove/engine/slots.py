@@ -7,7 +7,7 @@ import numpy as np
 
 from adgrove.budgets.auction import FIRST_PRICE, expected_cost, note_win, second_price
 from adgrove.budgets.delivery import HOUSE, live_shade
-from adgrove.engine.eligibility import IN_THE_RUNNING, Reason
+from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.money import MICROS
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.runtime.jit import inlined, kernel
@@ -70,6 +70,13 @@ def settle(
     account["held"] += hold
     note_win(account, bids[winner], price, chance)
     return price, hold
+
+
+@kernel
+def hold_for(table: Array, campaigns: Array, number: int, hold: int) -> None:
+    """Hold in a campaign's two budgets what `settle` held in its advertiser's."""
+    table[campaigns[number]["daily"]]["held"] += hold
+    table[campaigns[number]["total"]]["held"] += hold
 
 
 @kernel

@@ -95,7 +95,8 @@ def _pool_doubts(
             continue
         pooled, offer = prior, first
         while offer != _NONE:
-            pooled += _showings(mean[offer], doubts[offer]) - prior
+            if doubts[offer] > 0:  # A rate that is taken as certain tells nothing of the others.
+                pooled += _showings(mean[offer], doubts[offer]) - prior
             offer = following[offer]
         offer = first
         while offer != _NONE:

@@ -34,12 +34,16 @@ class DecisionRequest(Struct, forbid_unknown_fields=True, gc=False):
     baseline: Text | int | Annotated[list[Text | int], Meta(max_length=MAX_SLOTS)] | None = None
 
 
-class ShownOffer(Struct, gc=False):
+class ShownOffer(Struct, omit_defaults=True, gc=False):
+    """`price` is for a click, or, where it has a `charge`, for this impression once confirmed."""
+
     offer: str
     probability: float
     price: Money
     token: str
     payload: Any
+    campaign: str | None = None
+    charge: Literal["thousand"] | None = None
 
 
 class Standing(Struct):
@@ -93,6 +97,8 @@ class LoggedOffer(Struct):
     date: str | None
     price: Money
     keyword: str | None
+    campaign: str | None
+    charge: Literal["click", "thousand"]
     clicked: bool
     charged: Money
     confirmed: bool

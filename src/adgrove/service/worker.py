@@ -9,12 +9,13 @@ from ctypes import c_int64
 from typing import Any, TypeVar
 
 from adgrove.budgets.accounts import Accounts
-from adgrove.engine.eligibility import Reason
+from adgrove.engine.reasons import Reason
 from adgrove.money import format_micros
 from adgrove.service import tokens
 from adgrove.service.access.authors import AUTHOR
 from adgrove.service.access.keyring import Keyring
 from adgrove.service.access.rates import Rates
+from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.decider import Decider
 from adgrove.service.deciding.live_catalog import POLL_S, LiveCatalog
@@ -29,10 +30,11 @@ from adgrove.service.messages import (
     amount_micros,
 )
 from adgrove.store import change_log, key_hashes
-from adgrove.store.backend import Store, StoreUnavailable
+from adgrove.store.backend import Store, StoreUnavailable, Transaction
 from adgrove.store.billing.books import Books, Click
 from adgrove.store.catalog import items
 from adgrove.store.counters import counter
+from adgrove.store.log import decision_log
 from adgrove.store.log.records import to_us
 from adgrove.store.purchases import attribution, register
 from adgrove.store.refusals import NotFound, Unauthorized
@@ -96,7 +98,10 @@ class Worker:
 
     def start_chores(self) -> None:
         chores = [(self.catalog.sync, POLL_S), (self.exchange, POLL_S), (self.keyring.sync, POLL_S)]
-        chores.append((self._budgets.replan, _REPLAN_S))
+        chores += [
+            (self._budgets.replan, _REPLAN_S),
+            (self.catalog.learn_confirmed_shares, _REPLAN_S),
+        ]
         self._chores = [asyncio.create_task(_repeat(*chore)) for chore in chores]
 
     async def close(self) -> None:
@@ -224,18 +229,16 @@ class Worker:
         if charge is None:
             return OutcomeAnswer(status)
         self._budgets.note_impression(charge)
+        self.counters[confirmed_shares.CONFIRMED, key.placement] += 1
         return OutcomeAnswer(status, charged=format_micros(charge.charged_micros))
 
     async def destination(self, token: str) -> str:
         """Return the stored URL of a token's offer, even if the offer has since been deleted."""
-        key, _, offer = self.signer.read(token)
-        live = self.catalog.placements.get(key.placement)
-        content = live and live.contents.get(offer)
-        if url := (content and content.url) or (
-            await self.read(items.urls_of, key.placement, offer)
-        ).get(""):
+        read = self.signer.read(token)
+        live = self.catalog.placements.get(read.key.placement)
+        if url := (live and live.url_of(read.offer)) or await self.read(_stored_url, read):
             return url
-        raise NotFound(f"Offer {offer!r} has no url to go to.")
+        raise NotFound(f"Offer {read.offer!r} has no url to go to.")
 
     async def _report(self) -> None:
         self._shared_s = 0.0
@@ -256,6 +259,14 @@ class Worker:
                 batch.entry.drift += [(name, live.model, *key, count) for key, count in counts]
                 live.decisions = 0
                 live.drift.clear()
+
+
+def _stored_url(db: Transaction, token: tokens.Token) -> str | None:
+    """Where an offer's campaigns differ, the log says which of them showed it."""
+    urls = items.urls_of(db, token.key.placement, token.offer)
+    if len(set(urls.values())) > 1 and (decision := decision_log.find(db, token.key)):
+        return urls.get(decision.shown[token.slot].campaign or "")
+    return next(filter(None, urls.values()), None)
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], interval_s: float) -> None:

@@ -142,7 +142,9 @@ def test_few_of_many_targeted_offers_are_checked(when_of, monkeypatch):
 
 def test_changed_offers_follow_their_new_conditions():
     market = market_of([{"n": n} for n in range(50)])
-    market.change([Offer("o40", when=conditions.parse({"n": 41})), Offer("o42")], removed=["o41"])
+    market.change(
+        [Offer("o40", when=conditions.parse({"n": 41})), Offer("o42")], removed=[("o41", None)]
+    )
     shown = market.decide(Request({"n": 41}, slots=5), 0.0, np.random.default_rng(0)).shown
     assert sorted(ad.offer for ad in shown) == ["o40", "o42"]
     assert [market.book.ids[place] for place in met(market, {"n": 40})] == ["o42"]

@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 import pytest
 
-from adgrove.engine.eligibility import WORDS, Reason
+from adgrove.engine.reasons import WORDS, Reason
 
 ADMIN_KEY = "admin-key-for-tests"
 

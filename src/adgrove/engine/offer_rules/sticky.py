@@ -6,9 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from adgrove.engine import baseline, explaining
+from adgrove.engine.campaigns.thousands import highest_prices
 from adgrove.engine.decision import Candidates, Decision
-from adgrove.engine.eligibility import IN_THE_RUNNING, Reason
 from adgrove.engine.offer_book import OfferBook
+from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 
 
 class Earlier(Protocol):
@@ -18,6 +19,8 @@ class Earlier(Protocol):
     price_micros: int
     advertiser: str | None
     date: str | None
+    campaign: str | None
+    per_impression: bool
 
 
 def repeat(book: OfferBook, candidates: Candidates, earlier: Sequence[Earlier]) -> Decision | None:
@@ -30,7 +33,7 @@ def repeat(book: OfferBook, candidates: Candidates, earlier: Sequence[Earlier]) 
     for slot in earlier:
         if slot.offer not in book and request.held_out:
             continue
-        found = np.flatnonzero(candidates.places == book.places.get(slot.offer, -1))
+        found = np.flatnonzero(book.are_listings_of(candidates.places, slot.offer))
         if not (len(found) and _is_as_it_was(book, candidates, found.item(), slot)):
             return None
         repeated[found] = True
@@ -38,8 +41,8 @@ def repeat(book: OfferBook, candidates: Candidates, earlier: Sequence[Earlier]) 
         return Decision([])
     reasons[reasons == IN_THE_RUNNING] = Reason.STICKY
     reasons[repeated] = Reason.SHOWN
-    first = candidates.places == book.places.get(earlier[0].offer, -1)
-    scores = explaining.scores(book, candidates, first * 1.0, first * 1.0)
+    first = book.are_listings_of(candidates.places, earlier[0].offer)
+    scores = explaining.scores(book, candidates, first * candidates.mean, first * 1.0)
     return Decision([], explaining.lost(book, candidates, []), scores)
 
 
@@ -50,5 +53,6 @@ def _is_as_it_was(book: OfferBook, candidates: Candidates, candidate: int, slot:
     return bool(
         candidates.reasons[candidate] == IN_THE_RUNNING
         and (offer.advertiser, date) == (slot.advertiser, slot.date)
-        and candidates.bids_micros[candidate] >= slot.price_micros
+        and (offer.campaign, offer.per_thousand) == (slot.campaign, slot.per_impression)
+        and highest_prices(book, candidates)[candidate] >= slot.price_micros
     )

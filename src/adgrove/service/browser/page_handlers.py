@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Scope
 
 from adgrove import robots
+from adgrove.service.deciding.live_catalog import Content
 from adgrove.service.messages import DecisionRequest, GroupName, TokenRequest
 from adgrove.service.worker import Worker
 from adgrove.store.backend import Transaction
@@ -70,7 +71,7 @@ async def decide(worker: Worker, body: DecisionRequest, key: NamedKey, scope: Sc
             offer=baseline.get(own.offer, own.offer),
             token=own.token,
             payload=own.payload,
-            url=contents[own.offer].url if own.offer in contents else None,
+            url=contents.get((own.offer, own.campaign), Content()).url,
         )
         for own in answer.offers
     ]

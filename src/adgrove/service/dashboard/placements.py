@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from adgrove.engine.eligibility import Reason
+from adgrove.engine.reasons import Reason
 from adgrove.money import format_rounded, to_micros
 from adgrove.service.dashboard import lift_panel
 from adgrove.service.dashboard import period as recent
@@ -30,6 +30,10 @@ _STATES = {
     Reason.NOT_STARTED: "not started",
     Reason.ENDED: "ended",
     Reason.ADVERTISER_INACTIVE: "advertiser paused",
+    Reason.CAMPAIGN_PAUSED: "campaign paused",
+    Reason.CAMPAIGN_NOT_STARTED: "campaign not started",
+    Reason.CAMPAIGN_ENDED: "campaign ended",
+    Reason.TOTAL_BUDGET_SPENT: "campaign spent",
 }
 _UNTRAINED = versions.Training().outcome
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from adgrove.engine.eligibility import WORDS
+from adgrove.engine.reasons import WORDS
 from adgrove.errors import AdgroveError
 from adgrove.service.dashboard import forms
 from adgrove.service.dashboard.forms import Field

@@ -8,6 +8,8 @@ from ctypes import c_int64
 from datetime import UTC, datetime
 
 from adgrove.budgets.accounts import Accounts
+from adgrove.budgets.payers import budgets_of
+from adgrove.engine.decision import Shown
 from adgrove.service.tokens import WORKER_BITS
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.billing import holds, ledger
@@ -41,7 +43,7 @@ class BudgetSync:
         self._heard = bell.value
         self._catching_up = asyncio.Lock()
         self._report = report
-        self._allowances: dict[str, int] = {}  # Until the next poll, by advertiser.
+        self._allowances: dict[str, int] = {}  # Until the next poll, by account.
         self._is_overdrawn = False
         store.on_ring(self._ring)
 
@@ -63,19 +65,24 @@ class BudgetSync:
             if self.is_behind():
                 await self.poll()
 
-    def note_hold(self, advertiser: str, hold_micros: int, price_micros: int) -> None:
-        if (allowance := self._allowances.get(advertiser)) is None:
-            budget = self._accounts.table["budget"][self._accounts.row(advertiser)]
-            allowance = max(int(_UNHEARD_SHARE * budget), price_micros)
-        self._allowances[advertiser] = allowance - hold_micros
-        if hold_micros > allowance:
-            self._is_overdrawn = True
+    def note_hold(self, ad: Shown) -> None:
+        for account, _ in budgets_of(ad.advertiser or "", ad.campaign, ""):
+            if (allowance := self._allowances.get(account)) is None:
+                budget = self._accounts.table["budget"][self._accounts.row(account)]
+                allowance = max(int(_UNHEARD_SHARE * budget), ad.price_micros)
+            self._allowances[account] = allowance - ad.hold_micros
+            if ad.hold_micros > allowance:
+                self._is_overdrawn = True
 
     def note_click(self, charge: Charge) -> None:
         self._accounts.note_click_delay(charge.delay_s)
         self._note_bills(charge)
 
     def note_impression(self, charge: Charge) -> None:
+        """The ad has cost all that it will, so what is left of its hold is released."""
+        now_s, hold = self._clock(), charge.shown.hold_micros
+        for total in charge.totals:
+            self._accounts.add_hold(total.account, total.date, -hold, now_s - charge.delay_s, now_s)
         self._note_bills(charge)
 
     def _note_bills(self, charge: Charge) -> None:
@@ -90,8 +97,8 @@ class BudgetSync:
         self._accounts.click_delay_s = delay_s
         for time_us, slot in slots:
             if slot.advertiser and slot.date:
-                held = (slot.advertiser, slot.date, slot.hold_micros)
-                self._accounts.restore_hold(*held, time_us / US, self._clock())
+                for budget in budgets_of(slot.advertiser, slot.campaign, slot.date):
+                    self._accounts.add_hold(*budget, slot.hold_micros, time_us / US, self._clock())
 
     async def poll(self) -> None:
         rung = self._bell.value
@@ -105,8 +112,8 @@ class BudgetSync:
         ages_s = [abs(now_s - other.time_us / US) for other in workers]
         for other, age_s in zip(workers, ages_s, strict=True):
             kept = accounts.kept_after(age_s)
-            for advertiser, date, micros in other.holds:
-                elsewhere[advertiser, date] += round(micros * kept)
+            for account, date, micros in other.holds:
+                elsewhere[account, date] += round(micros * kept)
         accounts.set_held_elsewhere(elsewhere, now_s)
         self._active_workers = 1 + sum(age_s < _ACTIVE_S for age_s in ages_s)
 

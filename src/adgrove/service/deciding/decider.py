@@ -18,6 +18,7 @@ import numpy as np
 from adgrove.engine.decision import Request, Values
 from adgrove.engine.offer_rules.frequency import History
 from adgrove.service import tokens
+from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.deciding.pending import Pending, Reply
@@ -206,7 +207,9 @@ class Decider:
             )
         for ad in pending.decision.shown:
             if ad.advertiser is not None:
-                self._budgets.note_hold(ad.advertiser, ad.hold_micros, ad.price_micros)
+                self._budgets.note_hold(ad)
+            if ad.per_impression:
+                self._counters[confirmed_shares.SHOWN, pending.live.row.id] += 1
         return None
 
     def _after(

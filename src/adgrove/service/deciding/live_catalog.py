@@ -21,11 +21,12 @@ from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer
 from adgrove.features.request import Drift
 from adgrove.money import to_micros
+from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.groups import Groups
 from adgrove.store import versions
 from adgrove.store.backend import Store
-from adgrove.store.catalog import changes, items
-from adgrove.store.catalog.items import AdvertiserRow, Changes, OfferRow, PlacementRow
+from adgrove.store.catalog import campaigns, changes, items
+from adgrove.store.catalog.items import AdvertiserRow, CampaignRow, Changes, OfferRow, PlacementRow
 from adgrove.store.catalog.settings import PlacementSettings
 from adgrove.store.log.lineups import Lineup
 from adgrove.store.rollups import stored_levels
@@ -49,7 +50,7 @@ class LivePlacement:
     row: PlacementRow
     market: Market
     lineup: Lineup
-    contents: dict[str, Content]  # Of the offers in the market's book that have any.
+    contents: dict[tuple[str, str | None], Content]  # By offer and campaign, where there is any.
     model: int
     policy: Policy | None  # As its file has it.
     drift: Drift = field(default_factory=Counter)
@@ -59,6 +60,13 @@ class LivePlacement:
         self.groups = Groups(self.row)
         self.defaults = context_defaults(self.policy) if self.policy else {}
 
+    def url_of(self, offer: str) -> str | None:
+        """Return None unless it has one listing, with a URL."""
+        book = self.market.book
+        if offer not in book or book.was_shared(offer):
+            return None
+        return self.contents.get((offer, book.offers[book.places[offer]].campaign), Content()).url
+
 
 class LiveCatalog:
     """Call it from the event loop. Reading and parsing go on in other threads."""
@@ -67,6 +75,8 @@ class LiveCatalog:
         self._store, self._accounts, self._clock = store, accounts, clock
         self.placements: dict[str, LivePlacement] = {}
         self.advertisers: dict[str, AdvertiserRow] = {}
+        self._by_the_thousand: dict[str, bool] = {}  # By campaign.
+        self._confirmed_shares = confirmed_shares.ConfirmedShares()
         self.wanted_revision = 0  # This worker's own last change, which its next decision must see.
         self.revision = self._levels_revision = 0
         self._lock = asyncio.Lock()
@@ -105,6 +115,19 @@ class LiveCatalog:
                 self._levels_revision = revision
                 self._finished = self._started
 
+    async def learn_confirmed_shares(self) -> None:
+        """Where only confirmed offers are learned from, click rates leave the others out too."""
+
+        def read() -> dict[str, confirmed_shares.Counts]:
+            with self._store.read() as db:
+                return confirmed_shares.read(db)
+
+        if any(self._by_the_thousand.values()):
+            self._confirmed_shares.update(await asyncio.to_thread(read))
+            for name, live in self.placements.items():
+                share = 1.0 if live.row.settings.confirm_shown else self._confirmed_shares.of(name)
+                live.market.book.confirmed_share = share
+
     def _read(self) -> tuple[Changes, tuple[int, list[stored_levels.Row]]]:
         with self._store.read() as db:
             news = items.changes_since(db, self.revision)
@@ -113,10 +136,11 @@ class LiveCatalog:
     async def _apply(self, news: Changes) -> None:
         for advertiser in news.advertisers:
             self._put_advertiser(advertiser)
+        for row in news.campaigns:
+            await self._put_campaign(row)
         changed: defaultdict[str, list[OfferRow]] = defaultdict(list)
         for offer in news.offers:
-            if not offer.campaign:
-                changed[offer.placement].append(offer)
+            changed[offer.placement].append(offer)
         rows = {row.id: row for row in news.placements}
         for name in dict.fromkeys([*rows, *changed]):
             live = await self._with_row(rows[name]) if name in rows else self.placements[name]
@@ -146,6 +170,19 @@ class LiveCatalog:
             self._accounts.remove(row.id)
         self.advertisers[row.id] = row
 
+    async def _put_campaign(self, row: CampaignRow) -> None:
+        timezone = self.advertisers[row.settings.advertiser].settings.timezone
+        if row.settings.negative and not row.deleted:  # They may be many.
+            campaign = await asyncio.to_thread(campaigns.campaign_of, row, timezone)
+        else:
+            campaign = campaigns.campaign_of(row, timezone)
+        table = self._accounts.campaigns
+        for _ in table.negatives.put_in_steps(table.number(row.id), campaign.negative):
+            await asyncio.sleep(0)
+        self._accounts.put_campaign(campaign, self._clock())
+        self._by_the_thousand[row.id] = row.settings.charge == "thousand"
+        await asyncio.sleep(0)
+
     async def _with_row(self, row: PlacementRow) -> LivePlacement:
         """Take up a placement's settings and model."""
         old = self.placements.get(row.id)
@@ -159,15 +196,17 @@ class LiveCatalog:
     async def _with_offers(self, live: LivePlacement, rows: list[OfferRow]) -> LivePlacement:
         kept = [row for row in rows if not row.deleted]
         listings = await asyncio.to_thread(list, map(self._listing, kept)) if kept else []
-        live.market.change(removed=[row.id for row in rows if row.deleted])
+        live.market.change(removed=[(row.id, row.campaign or None) for row in rows if row.deleted])
         await _put(live, listings)
         if not (book := live.market.book).is_mostly_retired:
             return live
         fresh = replace(self._empty(live.row), model=live.model, policy=live.policy)
         fresh.market.levels = live.market.levels.without_places()
         _configure(fresh)
-        places = book.places.items()
-        await _put(fresh, [_Listing(book.offers[at], live.contents.get(id)) for id, at in places])
+        offers = [book.offers[place] for place in book.every_place().tolist()]
+        await _put(
+            fresh, [_Listing(own, live.contents.get((own.id, own.campaign))) for own in offers]
+        )
         fresh.drift, fresh.decisions = live.drift, live.decisions
         return fresh
 
@@ -179,6 +218,9 @@ class LiveCatalog:
         settings, advertiser = row.settings, self.advertisers.get(row.settings.advertiser or "")
         timezone = advertiser.settings.timezone if advertiser else "UTC"
         offer = changes.offer_of(row.id, settings, timezone)
+        if row.campaign:
+            per_thousand = self._by_the_thousand[row.campaign]
+            offer = replace(offer, campaign=row.campaign, per_thousand=per_thousand)
         if settings.payload is None and settings.url is None:
             return _Listing(offer, None)
         payload = msgspec.Raw(msgspec.json.encode(settings.payload))
@@ -209,9 +251,9 @@ async def _put(live: LivePlacement, listings: list[_Listing]) -> None:
         live.market.change(put=offers)
         for offer, content in part:
             if content:
-                live.contents[offer.id] = content
+                live.contents[offer.id, offer.campaign] = content
             else:
-                live.contents.pop(offer.id, None)
+                live.contents.pop((offer.id, offer.campaign), None)
         await asyncio.sleep(0)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -119,8 +120,8 @@ class Recorder:
     ) -> None:
         live, showing = pending.live, (time_us, self._budgets.worker)
         for name in names:
-            if (offer := live.market.book.get(name)) and offer.cap:
-                visitor.add(name, showing, offer.cap)
+            if cap := live.market.book.widest_cap(name):
+                visitor.add(name, showing, cap)
                 self._writer.history.showings.append((live.row.id, pending.hashed, name, *showing))
 
     def _answer(
@@ -135,9 +136,12 @@ class Recorder:
         self, ad: Shown | Slot, slot: int, decision: str, live: LivePlacement
     ) -> ShownOffer:
         token = self._signer.token(decision, slot, _packed(ad.offer))
-        content = live.contents.get(ad.offer)
+        content = live.contents.get((ad.offer, ad.campaign))
         payload = content and content.payload
-        return ShownOffer(ad.offer, ad.probability, _money(ad.price_micros), token, payload)
+        charge: Literal["thousand"] | None = "thousand" if ad.per_impression else None
+        return ShownOffer(
+            ad.offer, ad.probability, _money(ad.price_micros), token, payload, ad.campaign, charge
+        )
 
 
 def _listed(pending: Pending) -> str | None:
@@ -173,6 +177,8 @@ def _slot(ad: Shown, candidates: Candidates, lineup_size: int | None) -> Slot:
         propensity=ad.propensity,
         model_rate=ad.model_rate,
         keyword=ad.keyword,
+        campaign=ad.campaign,
+        per_impression=ad.per_impression,
     )
 
 

@@ -107,6 +107,8 @@ def _logged(db: Transaction, name: str) -> LoggedDecision:
                 *(slot.rate, slot.position_weight, slot.advertiser, slot.date),
                 price=format_micros(slot.price_micros),
                 keyword=slot.keyword,
+                campaign=slot.campaign,
+                charge="thousand" if slot.per_impression else "click",
                 clicked=outcome.clicked,
                 charged=format_micros(outcome.charged_micros),
                 confirmed=outcome.confirmed,

@@ -20,7 +20,7 @@ class Shared(NamedTuple):
     worker: int
     time_us: int
     click_delay_s: float
-    holds: list[tuple[str, str, int]]  # Advertiser, date and micros.
+    holds: list[tuple[str, str, int]]  # Account, date and micros.
 
 
 def share(db: Transaction, shared: Shared) -> None:

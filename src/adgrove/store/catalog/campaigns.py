@@ -8,9 +8,10 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import structs
 
+from adgrove.budgets.campaign_table import Campaign
 from adgrove.budgets.payers import NO_LIMIT, THOUSAND, budgets_of
 from adgrove.engine.offer_book import Offer
-from adgrove.money import format_micros
+from adgrove.money import format_micros, to_micros
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import changes, items, rule_terms
@@ -18,7 +19,7 @@ from adgrove.store.catalog.changes import json_text, micros_of
 from adgrove.store.catalog.items import REVISION, CampaignRow, revise
 from adgrove.store.catalog.settings import CampaignOfferSettings, CampaignSettings, OfferSettings
 from adgrove.store.counters import count_up
-from adgrove.store.log.records import to_us
+from adgrove.store.log.records import US, to_us
 from adgrove.store.refusals import Conflict, Refusal
 
 _REPLACED = "DO UPDATE SET revision = excluded.revision, deleted = 0"
@@ -41,8 +42,8 @@ def put(db: Transaction, name: str, settings: CampaignSettings, now_s: float) ->
     if old:
         _check_change(db, old, settings)
     _, daily, total = budgets_of(advertiser.id, name, advertiser.day(now_s).date)
-    ledger.set_budget(db, daily, limit_micros(settings.daily_budget))
-    ledger.set_budget(db, total, limit_micros(settings.total_budget))
+    ledger.set_budget(db, daily, _limit_micros(settings.daily_budget))
+    ledger.set_budget(db, total, _limit_micros(settings.total_budget))
     if old and not old.deleted and _schedule(old.settings) == _schedule(settings):
         paced_from = (old.paced_from_us, old.paced_from_micros)
     else:  # What is left is spread over the time that is left, with no rush and no long halt.
@@ -95,8 +96,25 @@ def delete_offer(db: Transaction, campaign: str, name: str) -> None:
     revise(db, "campaign_offers", "deleted = 1", "campaign = ? AND id = ?", campaign, name)
 
 
-def limit_micros(budget: str | None, field: str = "budget") -> int:
-    return NO_LIMIT if budget is None else micros_of(budget, field)
+def campaign_of(row: CampaignRow, timezone: str) -> Campaign:
+    settings = row.settings
+    starts_s, ends_s = items.flight(settings, timezone)
+    return Campaign(
+        id=row.id,
+        advertiser=settings.advertiser,
+        daily_budget_micros=_limit_micros(settings.daily_budget),
+        total_budget_micros=_limit_micros(settings.total_budget),
+        starts_s=starts_s,
+        ends_s=ends_s,
+        paused=settings.paused or row.deleted,
+        negative=changes.keywords_of({}, [] if row.deleted else settings.negative or []),
+        paced_from_s=row.paced_from_us / US,
+        billed_by_then_micros=row.paced_from_micros,
+    )
+
+
+def _limit_micros(budget: str | None) -> int:
+    return NO_LIMIT if budget is None else to_micros(budget)
 
 
 def _checked(settings: CampaignSettings, timezone: str) -> CampaignSettings:

@@ -1,0 +1,1 @@
+"""What campaigns add to a decision: their filters, and bids by the thousand impressions."""
