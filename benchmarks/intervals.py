@@ -116,7 +116,7 @@ def trial(way, seed):
     result = evaluate_log(log, seed=seed, threads=1, watch=watch)
     claims = []
     for at, name in enumerate(log.offer_names):
-        could = slice(None) if log.eligible is None else log.eligible[:, at]
+        could = slice(None) if log.eligible is None else log.eligible.table()[:, at]
         claims.append(("offer rates", result.offers[name].reward, rates[could, at].mean()))
     for name, policy in result.policies.items():
         claims.append(("policy rewards", policy.reward, values[name]))

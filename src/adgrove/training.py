@@ -93,6 +93,7 @@ def _train_on(log: Log, keep: Sequence[str], **settings: Any) -> Policy:
     fitted = replace(
         log,
         contexts=contexts,
+        eligible=traffic.eligible,
         offers=traffic.offers.astype(np.int32),
         rewards=rewards.astype(float),
         propensities=traffic.propensities.astype(float),

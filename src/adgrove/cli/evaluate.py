@@ -1,5 +1,6 @@
 """`adgrove evaluate`."""
 
+from dataclasses import replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +32,14 @@ def evaluate(
     log: Logs,
     columns: "LogColumns",
     reading: "ReadOptions",
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COL",
+            help="The offer that your own rule would show, to compare with.",
+            rich_help_panel="Columns of the log",
+        ),
+    ] = None,
     keep: Keep = None,
     cost: Cost = None,
     value: Value = 1.0,
@@ -52,6 +61,7 @@ def evaluate(
 
     if report:
         require_writable(report, input_files(log, columns))
+    columns = replace(columns, baseline=baseline)
     settings = keep or (), costs_of(cost), value, estimator.value, seed, threads
     result = on_log(lambda own: evaluate_log(own, *settings), log, columns, reading, cluster)
     if report:

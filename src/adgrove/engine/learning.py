@@ -22,7 +22,7 @@ from adgrove.tables import Table
 
 Attributes = Mapping[str, Description]
 
-_ROWS_FOR_VALUE_SCHEMA = 10_000
+ROWS_FOR_VALUE_SCHEMA = 10_000
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def learn_from(
     outputs = tuple(dict.fromkeys([*listed, *memory.offer_names]))
     described = [attributes.get(name, NO_VALUES) for name in outputs] if len(memory) else []
     attribute_schema = schema_of(described)
-    value_schema = schema_of(memory.values, _ROWS_FOR_VALUE_SCHEMA)
+    value_schema = schema_of(memory.values, ROWS_FOR_VALUE_SCHEMA)
     data = Observations(
         rows,
         _output_of_rows(memory, outputs),

@@ -33,6 +33,7 @@ from adgrove.runtime.files import written_whole
 from adgrove.runtime.forks import Draws, Lock, require_polars
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, Source, Stack, offer_name, read_table
+from adgrove.tables.logs.eligible_column import values_of
 
 DEFAULT_WINDOW = 250_000
 _ROWS_TO_GAUGE_CHANGE, _CELLS_TO_GAUGE_CHANGE = 500, 1_000_000
@@ -120,8 +121,14 @@ class Policy:
         known = np.full(len(log.rewards), np.nan) if log.propensities is None else log.propensities
         periods = np.zeros(len(log.rewards), bool)
         contexts = pl.DataFrame() if isinstance(log.contexts, Stack) else log.contexts
-        memory = Memory(contexts, log.offer_names, log.offers, log.rewards, known, periods)
-        policy._fit(replace(memory, exposures=exposures), features)
+        shown = log.offer_names[: log.offers.max(initial=-1) + 1]  # The others come last.
+        memory = Memory(
+            contexts, shown, log.offers, log.rewards, known, periods, exposures=exposures
+        )
+        if log.eligible and log.eligible.texts is not None:
+            texts = log.eligible.texts.gather(log.eligible.entries_of(log.offers))
+            memory = replace(memory, values=tuple(values_of(texts)))
+        policy._fit(memory, features)
         if isinstance(log.contexts, Stack) or log.totals:
             policy._memory = None
         return policy

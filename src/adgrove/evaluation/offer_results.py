@@ -5,11 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from adgrove.evaluation.estimates.accuracy import auc_by_offer
-from adgrove.evaluation.estimates.crossfit import (
-    MODELS,
-    Behavior,
-    HeldOut,
-)
+from adgrove.evaluation.estimates.choosing import Requests
+from adgrove.evaluation.estimates.crossfit import MODELS, HeldOut
 from adgrove.evaluation.estimates.intervals import Estimate
 from adgrove.evaluation.estimates.off_policy import is_binary
 from adgrove.evaluation.estimates.profit import Profit
@@ -37,7 +34,7 @@ def offer_results(
 ) -> dict[str, OfferResult]:
     log, counts = checked.log, showings_by_offer(checked.log)
     aucs: dict[str, Sequence[float | None]] = {name: [None] * len(counts) for name in MODELS}
-    if is_binary(log.rewards) and not log.totals:
+    if is_binary(log.rewards) and not log.totals and len(held.fitted) == len(MODELS):
         places = np.zeros(len(log.offers), np.int64)
         for place, fold in enumerate(folds):
             places[fold.test] = place
@@ -45,10 +42,11 @@ def offer_results(
             name: auc_by_offer(board.traffic, held.fitted[name][held.tested], places[held.tested])
             for name in MODELS
         }
-    bounds = np.column_stack([standings.rates, standings.lows, standings.highs]).tolist()
+    table = np.column_stack([standings.rates, standings.lows, standings.highs])
+    bounds = table[: len(counts)].tolist()  # Offers that were never shown come last.
     reach = reach_of(checked.traffic)
     rewards = [Estimate(*own).clipped(*reach) for own in bounds]
-    costs = np.broadcast_to(profit.costs, len(counts)).tolist()
+    costs = np.broadcast_to(profit.costs, len(table)).tolist()
     eligible = (checked.traffic.chances() / checked.traffic.sizes.sum()).round(9).tolist()
     return {
         name: OfferResult(
@@ -60,7 +58,7 @@ def offer_results(
             cost=costs[at],
             profit=None if profit.is_plain else _profit(rewards[at], profit.value, costs[at]),
         )
-        for at, name in enumerate(log.offer_names)
+        for at, name in enumerate(log.offer_names[: len(counts)])
     }
 
 
@@ -73,6 +71,11 @@ def as_logged(traffic: Traffic, profit: Profit) -> float:
     return profit.value * traffic.mean_reward - float(np.mean(traffic.relative_sizes * costs))
 
 
-def shares_shown(log: Log, policy: Behavior) -> dict[str, float]:
-    shares = policy.choices.mean(axis=(0, 1), dtype=float)
-    return {log.offer_names[at]: float(shares[at]) for at in np.argsort(-shares) if shares[at] > 0}
+def shares_shown(checked: CheckedLog, held: HeldOut, policy: str) -> dict[str, float]:
+    choices = held.policies[policy].choices.mean(axis=0, dtype=float)
+    offers = np.broadcast_to(Requests.of(checked, held.probe).offers, choices.shape)
+    shares, names = (
+        np.bincount(offers.ravel(), choices.ravel()) / len(choices),
+        checked.log.offer_names,
+    )
+    return {names[at]: float(shares[at]) for at in np.argsort(-shares) if shares[at] > 0}

@@ -17,6 +17,7 @@ import numpy as np
 
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.assumptions import assumptions_of
+from adgrove.evaluation.estimates.choosing import Fitted, Requests, in_parts
 from adgrove.evaluation.estimates.crossfit import Watcher
 from adgrove.evaluation.estimates.intervals import Scores
 from adgrove.evaluation.estimates.off_policy import self_normalized
@@ -25,16 +26,16 @@ from adgrove.evaluation.estimates.scoreboard import possible_lift, reach_of, sam
 from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
 from adgrove.evaluation.results import Replay, ReplayedPolicy
 from adgrove.evaluation.totals.splitting_rows import keep_share
-from adgrove.evaluation.traffic import Traffic, folds_of, in_parts
+from adgrove.evaluation.traffic import MOST_OFFERS_APART, Traffic, folds_of
 from adgrove.explore import Explorer, draw
-from adgrove.models import Model, ModelSettings, fit_model
+from adgrove.models import ModelSettings
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.progress import tracked
 from adgrove.runtime.threads import thread_count
 from adgrove.runtime.workers import Threads, Workers, cluster
 from adgrove.tables import Log
 
-# Each policy's model, and its way to explore. The first is the others' baseline.
+# Each policy's model, and its way to explore. Lifts are over the first.
 POLICIES = {
     "random": ("rates", "random"),
     "epsilon": ("rates", "epsilon"),
@@ -86,32 +87,36 @@ class _Stream:
         traffic, rng = self.traffic, np.random.default_rng(seed)
         explorer = Explorer(POLICIES[name][1], **setting)
         shown, kept = np.zeros(len(traffic)), np.zeros(len(traffic), bool)
-        model, seen = None, deepcopy(traffic) if traffic.weighing else traffic
+        fitted, seen = None, deepcopy(traffic) if traffic.weighing else traffic
         for start, stop in pairwise([0, *self.stops]):
-            previous, model = model, self._fit(name, seen, kept, shown, int(rng.integers(2**31)))
+            previous, fitted = fitted, self._fit(name, seen, kept, shown, int(rng.integers(2**31)))
             if previous and explorer.name == "adaptive-softmax":
-                rows = self.checked.rows.take(self.order[start : start + _ROWS_TO_ADAPT])
-                explorer = explorer.adapted(previous.predict(rows), model.predict(rows))
-            is_blind, untried = POLICIES[name][0] == "rates", model.rates.rows == 0
-            for part in in_parts(np.arange(start, stop), traffic.offer_count):
-                rows = self.checked.rows.take(self.order[part[:1] if is_blind else part])
-                table = traffic.choices(explorer, part, *model.estimate(rows), untried)
-                shown[part] = table[np.arange(len(part)), traffic.offers[part]]
+                explorer = self._adapted(explorer, previous, fitted, start)
+            for part in in_parts(traffic, np.arange(start, stop)):
+                requests = Requests.of(self.checked, self.order[part])
+                untried = fitted.owed_even_share(requests)
+                table = requests.chances(explorer, *fitted.estimate(requests), untried)
+                shown[part] = requests.of_logged(table)
                 if seen.weighing:
                     shares = shown[part] * np.minimum(self.level / traffic.propensities[part], 1)
                     kept[part] = keep_share(seen, seen.weighing, part, shares, rng)
                 else:
                     survives = rng.random(len(part)) * traffic.propensities[part] <= self.level
-                    kept[part] = survives & (draw(table, rng) == traffic.offers[part])
+                    kept[part] = survives & (draw(table, rng) == requests.logged)
                 if watch:
-                    watch(self.order[part], {name: table})
+                    watch(self.order[part], {name: requests.by_offer(table)})
         weights = traffic.relative_sizes * shown / traffic.propensities
         return _Run(weights, round(seen.sizes[kept].sum()))
 
-    def _fit(self, name: str, traffic: Traffic, kept: Bools, shown: Floats, seed: int) -> Model:
+    def _fit(self, name: str, traffic: Traffic, kept: Bools, shown: Floats, seed: int) -> Fitted:
         own = replace(traffic.take(np.flatnonzero(kept)), propensities=shown[kept])
         seen = self.checked.observations(self.order[kept], own)
-        return fit_model(seen, ModelSettings(POLICIES[name][0], seed=seed))
+        return Fitted.on(seen, ModelSettings(POLICIES[name][0], seed=seed))
+
+    def _adapted(self, explorer: Explorer, before: Fitted, after: Fitted, start: int) -> Explorer:
+        index = self.order[start : start + _ROWS_TO_ADAPT]
+        requests = Requests.of(self.checked, max(in_parts(self.checked.traffic, index), key=len))
+        return explorer.adapted(before.estimate(requests)[0], after.estimate(requests)[0])
 
     def value(self, weights: Floats) -> float:
         return float(weights @ self.traffic.rewards / (weights.sum() or 1))
@@ -131,7 +136,9 @@ def replay_log(
     threads = thread_count(threads)
     checked = check_for_comparison(log, keep, seed, threads)
     tuning, stream = _streams(checked, seed)
-    names, workers = list(POLICIES), cluster.get() or Threads(threads)
+    has_forests = checked.traffic.offer_count <= MOST_OFFERS_APART
+    names = [name for name, (model, _) in POLICIES.items() if has_forests or model != "forest"]
+    workers = cluster.get() or Threads(threads)
     settings = _tuned(tuning, names, seed, workers)
     trials = [_Trial(n, settings[n], [seed, 3, run], watch) for n in names for run in range(runs)]
     played = tracked(workers.map(_Stream.play, stream, trials), "Replaying", len(trials))
@@ -142,10 +149,10 @@ def replay_log(
         own = played if name == names[-1] else islice(played, runs)
         scores, visitors = _averaged(stream, own, runs)
         if name == "random":
-            baseline = scores
+            of_random = scores
         is_known = sampling.supports(scores)
-        has_lift = is_known and sampling.supports(baseline)
-        lift = sampling.lift(scores, baseline) if has_lift else None
+        has_lift = is_known and sampling.supports(of_random)
+        lift = sampling.lift(scores, of_random) if has_lift else None
         results[name] = ReplayedPolicy(
             reward=sampling.estimate(scores).clipped(*reach) if is_known else None,
             lift_over_random=possible_lift(lift, log.rewards),

@@ -8,7 +8,7 @@ import msgspec
 from adgrove.display import Displayed
 from adgrove.evaluation.estimates.intervals import Estimate
 
-VerdictName: TypeAlias = Literal["personalize", "best_offer", "too_little_data"]
+VerdictName: TypeAlias = Literal["personalize", "best_offer", "baseline", "too_little_data"]
 
 
 class _Result(Displayed):
@@ -37,6 +37,8 @@ class PolicyResult:
     lift_over_random: Estimate | None
     lift_over_best_offer: Estimate | None
     gain_over_best_offer: Estimate | None
+    lift_over_baseline: Estimate | None = None  # Over the site's own rule, if the log names it.
+    gain_over_baseline: Estimate | None = None
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 from adgrove.cluster.jobs import on_log
 from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.assumptions import assumptions_of
+from adgrove.evaluation.estimates.choosing import Requests
 from adgrove.evaluation.estimates.crossfit import (
     LARGE_LOG,
     MODELS,
-    POLICIES,
     HeldOut,
     Watcher,
     cross_fit,
@@ -29,9 +29,10 @@ from adgrove.evaluation.offer_results import (
     showings_by_offer,
 )
 from adgrove.evaluation.results import Driver, Evaluation, PolicyResult, Segment
-from adgrove.evaluation.traffic import folds_of
-from adgrove.evaluation.verdict import decide
+from adgrove.evaluation.traffic import MOST_OFFERS_APART, folds_of
+from adgrove.evaluation.verdict import against_baseline, decide
 from adgrove.models import ModelSettings
+from adgrove.models.fitting import FEW_OFFERS
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, LogColumns, ReadOptions, Source
 from adgrove.tables.cells import listed
@@ -57,6 +58,7 @@ def evaluate(
     outcomes: Source | None = None,
     empty_as_zero: bool = False,
     skip_empty: bool = False,
+    baseline: str | None = None,
     keep: Sequence[str] = (),
     cost: Mapping[str, float] | None = None,
     value: float = 1.0,
@@ -67,13 +69,13 @@ def evaluate(
 ) -> Evaluation:
     """Estimate what each policy would earn on a log: files, a frame or a list of dicts.
 
-    `offer` to `ignore`, and `eligible` to `skip_empty`, are described in `LogColumns`.
+    `offer` to `ignore`, and `eligible` to `baseline`, are described in `LogColumns`.
     Columns to `keep` pass the leak guard. `cost` by offer and the `value` of a unit of reward turn
     rewards into profit. `estimator` is "dr" (doubly robust), "snips" or "ips". `cluster` is the
     address of a Dask scheduler.
     """
     roles = offer, reward, propensity, eligible, visitor, time, ignore
-    columns = LogColumns(*roles, impressions, id, outcomes, empty_as_zero, skip_empty)
+    columns = LogColumns(*roles, impressions, id, outcomes, empty_as_zero, skip_empty, baseline)
     settings, reading = (keep, cost, value, estimator, seed, threads), reading or ReadOptions()
     return on_log(lambda own: evaluate_log(own, *settings), log, columns, reading, cluster)
 
@@ -105,11 +107,13 @@ def evaluate_log(
     )
     board = Scoreboard(checked.traffic, held, profit, estimator, by_time)
     _check_policy(checked, held, board)
-    policies = {name: board.result(name) for name in POLICIES}
+    policies = {name: board.result(name) for name in held.policies}
     compared = emphasized(checked.traffic, checked.log.times)
     standings = standings_of(compared, profit)
-    personal = {name: policies[name] for name in MODELS}
+    personal = {name: policies[name] for name in held.fitted}
     verdict = decide(log.offer_names, standings, personal, checked.traffic)
+    if log.baselines is not None:
+        verdict = against_baseline(verdict, policies)
     drivers, segments = _gains(checked, held, board) if verdict.name == "personalize" else ([], [])
     return Evaluation(
         rows=int(showings_by_offer(checked.log).sum()),
@@ -117,7 +121,7 @@ def evaluate_log(
         summary=verdict.summary,
         best_offer=log.offer_names[standings.best],
         order=verdict.order,
-        best_offer_shares=shares_shown(log, held.policies["best_offer"]),
+        best_offer_shares=shares_shown(checked, held, "best_offer"),
         tied_offers=verdict.tied,
         rows_needed=verdict.rows_needed,
         measure=checked.traffic.measure if profit.is_plain else "profit",
@@ -142,6 +146,7 @@ def evaluate_log(
 
 def _check_policy(checked: CheckedLog, held: HeldOut, board: Scoreboard) -> None:
     leading = [checked.schema.names[at] for at in np.argsort(-held.importance.sum(axis=0))[:3]]
+    leading += checked.values.schema.names[:3] if checked.values else []
     shown = held.policies["auto"].shown[held.tested]
     if leading and not board.traffic.weighing:
         check_blindness(checked.log, board.traffic, shown, ", ".join(map(repr, leading)))
@@ -152,7 +157,12 @@ def _gains(
 ) -> tuple[list[Driver], list[Segment]]:
     from adgrove.evaluation.estimates.segments import explain  # scikit-learn is slow to import.
 
-    explanation = explain(checked.schema, checked.rows, held.probe, held.probe_gains.mean(axis=0))
+    gains = held.probe_gains.mean(axis=0)
+    if checked.traffic.eligible is not None:
+        # A column for each of the offers that are shown most, and one for the rest.
+        ranks = np.argsort(np.argsort(-checked.traffic.by_offer(), kind="stable"))
+        gains = Requests.of(checked, held.probe).by_offer(gains, np.minimum(ranks, FEW_OFFERS))
+    explanation = explain(checked.schema, checked.rows, held.probe, gains)
     segments = []
     for rule, everywhere in explanation.segments.items():
         members = everywhere[held.tested]
@@ -181,6 +191,14 @@ def _notes(
         notes.append(
             f"Split by time: policies were scored on the last {scored}, each "
             "period by what was learned before it."
+        )
+    if checked.values:
+        used = listed(map(repr, checked.values.schema.names))
+        notes.append(f"The models also read what each candidate came with: {used}.")
+    if len(held.fitted) < len(MODELS):
+        notes.append(
+            f"With more than {MOST_OFFERS_APART:,} offers only the default model is tried, since "
+            "the others fit each offer apart."
         )
     earned = np.bincount(log.offers, log.rewards != 0)
     if idle := [log.offer_names[at] for at in np.flatnonzero(earned == 0)]:

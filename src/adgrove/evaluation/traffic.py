@@ -7,9 +7,12 @@ import numpy as np
 
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.off_policy import is_binary
-from adgrove.explore import Explorer
-from adgrove.runtime.arrays import Bools, Floats, Ints
+from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import Log
+from adgrove.tables.logs.eligible_lists import Eligible
+
+# Up to this many offers may have a model each, or a column each in a table of all the rows.
+MOST_OFFERS_APART = 2_000
 
 _FEWEST_ROWS = 30
 _STRAY_SHARE = 0.05  # Of an average offer's rows.
@@ -40,7 +43,7 @@ class Traffic:
     offers: Ints
     rewards: Floats
     propensities: Floats
-    eligible: Bools | None = None
+    eligible: Eligible | None = None
     visitors: Ints | None = None
     strays: tuple[int, ...] = ()  # Offers shown too seldom for any policy to be judged on them.
     weighing: Weighing | None = None
@@ -55,6 +58,12 @@ class Traffic:
         if self.emphasis is not None:
             return self.emphasis
         return self.weighing.sizes if self.weighing else np.broadcast_to(1.0, len(self))
+
+    @property
+    def candidate_counts(self) -> Ints:
+        if self.eligible is None:
+            return np.broadcast_to(self.offer_count, len(self))
+        return self.eligible.sizes
 
     @property
     def showings(self) -> int:
@@ -87,8 +96,7 @@ class Traffic:
 
         The weights 1/p of the rows with a fair chance count the pairs that had one.
         """
-        choices = self.offer_count if self.eligible is None else self.eligible.sum(axis=1)
-        fair = self.propensities * choices >= _SELDOM
+        fair = self.propensities * self.candidate_counts >= _SELDOM
         return bool(
             (self.sizes[fair] / self.propensities[fair]).sum() < 2 / 3 * self.chances().sum()
         )
@@ -100,24 +108,12 @@ class Traffic:
             self.offers[index],
             self.rewards[index],
             self.propensities[index],
-            None if self.eligible is None else self.eligible[index],
+            None if self.eligible is None else self.eligible.take(index),
             None if visitors is None else np.unique(visitors[index], return_inverse=True)[1],
             self.strays,
             self.weighing.take(index) if self.weighing else None,
             None if self.emphasis is None else self.emphasis[index],
         )
-
-    def choices(
-        self, explorer: Explorer, index: Ints, mean: Floats, spread: Floats, untried: Bools | None
-    ) -> Floats:
-        """Return a policy's probabilities on some rows. One row of estimates serves for all."""
-        allowed = np.isin(np.arange(self.offer_count), self.strays, invert=True)
-        if self.eligible is not None:
-            allowed = self.eligible[index] & allowed
-        if self.eligible is not None and len(mean) == 1:
-            mean, spread = (np.repeat(own, len(index), axis=0) for own in (mean, spread))
-        table = explorer.probabilities(mean, spread, None, allowed, untried)
-        return np.broadcast_to(table, (len(index), self.offer_count))
 
     def by_offer(self, values: Floats | None = None) -> Floats:
         return np.bincount(self.offers, values, self.offer_count).astype(float)
@@ -125,15 +121,13 @@ class Traffic:
     def least_propensity(self) -> float:
         """The rarest choice seen, or implied by what a near-certain one left to the others."""
         left = 1 - self.propensities[self.propensities < 1 - 1e-6].max(initial=0)
-        return float(min(self.propensities.min(), left / max(self.offer_count - 1, 1)))
+        return float(min(self.propensities.min(), left / max(self.candidate_counts.max() - 1, 1)))
 
     def chances(self) -> Floats:
         """Count the showings that could have been of each offer."""
         if self.eligible is None:
             return np.full(self.offer_count, self.sizes.sum())
-        if self.weighing or self.emphasis is not None:
-            return np.asarray(np.einsum("r,ro->o", self.sizes, self.eligible))
-        return np.asarray(self.eligible.sum(axis=0), float)
+        return self.eligible.by_offer(self.sizes)
 
 
 def are_fixed_shares(offers: Ints, propensities: Floats) -> bool:
@@ -149,13 +143,6 @@ def strays_of(traffic: Traffic) -> tuple[int, ...]:
     counts = traffic.by_offer(traffic.sizes)
     is_stray = counts < min(_FEWEST_ROWS, _STRAY_SHARE * counts.mean())
     return tuple(np.flatnonzero(is_stray).tolist()) if (~is_stray).sum() > 1 else ()
-
-
-def distinct_rows(table: Bools) -> tuple[Bools, Ints]:
-    """Return the distinct rows, and which of them each row is."""
-    packed = np.ascontiguousarray(np.packbits(table, axis=1))
-    _, firsts, members = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
-    return table[firsts], members
 
 
 class Fold(NamedTuple):
@@ -196,8 +183,3 @@ def sample_of(index: Ints, most: int, seed: int) -> Ints:
     if len(index) <= most:
         return index
     return np.sort(np.random.default_rng(seed).choice(index, most, replace=False))
-
-
-def in_parts(index: Ints, offer_count: int, cells: int = 1_000_000) -> list[Ints]:
-    """Split rows so that no table of rows x offers is large."""
-    return np.array_split(index, 1 + len(index) * offer_count // cells)

@@ -1,7 +1,7 @@
 """The verdict, and the sentence that states it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,16 +58,43 @@ def decide(
     return Verdict("best_offer", summary, tied, order)
 
 
+def against_baseline(verdict: Verdict, policies: Mapping[str, PolicyResult]) -> Verdict:
+    """Lead with the site's own rule, and advise a change only where it clearly beats that rule."""
+    ahead = [
+        name
+        for name in (["auto"] if verdict.name == "personalize" else ["best_offer", "auto"])
+        if (gain := policies[name].gain_over_baseline) and gain.low > 0
+    ]
+    policy = policies[ahead[0] if ahead else "auto"]
+    rule = "your own rule (the baseline)"
+    if not (gain := policy.gain_over_baseline):
+        lead = f"The log shows too little to compare personalizing with {rule}."
+        return replace(verdict, summary=f"{lead} {verdict.summary}")
+    size = f"{gain.value:+.3g} a visitor, 95% interval {gain.low:+.3g} to {gain.high:+.3g}"
+    if lift := policy.lift_over_baseline:
+        size = f"{lift.value:+.1%}, 95% interval {lift.low:+.1%} to {lift.high:+.1%}"
+    fixed = "best fixed order" if verdict.order else "best single offer"
+    if ahead == ["auto"]:
+        rest = verdict.summary
+        if verdict.name != "personalize":
+            rest = f"Personalize, though the log cannot show that this beats the {fixed} too."
+        lead = f"Personalizing beats {rule}: {size}."
+        return replace(verdict, name="personalize", summary=f"{lead} {rest}", rows_needed=None)
+    if ahead:
+        return replace(verdict, summary=f"The {fixed} beats {rule}: {size}. {verdict.summary}")
+    finding = f"personalizing {'earns less' if gain.high < 0 else 'shows no clear gain'} ({size})"
+    if verdict.name == "too_little_data" and gain.high >= 0:
+        return replace(verdict, summary=f"Against {rule}, {finding}. {verdict.summary}")
+    summary = f"Keep {rule} for now: against it, {finding}, and the {fixed} shows no clear gain."
+    return replace(verdict, name="baseline", summary=summary, rows_needed=None)
+
+
 def _order(standings: Standings, traffic: Traffic) -> list[int]:
     """Return the offers that are someone's best eligible one, or none if all may see the best."""
     if traffic.eligible is None:
         return []
-    order, waiting = [], np.arange(len(traffic))
-    for offer in np.argsort(-standings.merits, kind="stable").tolist():
-        may_see = traffic.eligible[waiting, offer]
-        if may_see.any():
-            order.append(offer)
-            waiting = waiting[~may_see]
+    ranking = np.argsort(-standings.merits, kind="stable")
+    order: list[int] = ranking[np.unique(traffic.eligible.least(np.argsort(ranking)))].tolist()
     return [] if order == [standings.best] else order
 
 

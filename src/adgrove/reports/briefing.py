@@ -9,6 +9,7 @@ from adgrove.reports.glossary import Term
 from adgrove.tables.cells import listed
 
 _MODELS = ("logistic", "forest", "boosted", "auto")
+_OFFERS_NAMED = 20
 _NEARLY_ALL = 0.999
 
 
@@ -33,6 +34,8 @@ def what_it_is_worth(result: Evaluation) -> str:
     if result.verdict == "too_little_data":
         mean = brief_text(result.as_logged, result.measure)
         return f"Nothing that the log can show yet. As it was served, it got {mean}."
+    if against_rule := _worth_over_baseline(result):
+        return against_rule
     if result.verdict == "personalize":
         return f"{_personal_worth(result)} {_contrast(result)}".strip()
     if result.order:
@@ -42,6 +45,21 @@ def what_it_is_worth(result: Evaluation) -> str:
         own = f"This order gets {brief_text(fixed.value, result.measure)}."
         return f"{own} {_over_the_log(result, fixed.value)}"
     return f"{_contrast(result)} {_over_the_log(result, _merit(result.offers[result.best_offer]))}"
+
+
+def _worth_over_baseline(result: Evaluation) -> str:
+    name = "best_offer" if result.verdict == "best_offer" else "auto"
+    own, rule = result.policies[name], result.policies.get("baseline")
+    if not (rule and rule.reward and own.reward and own.gain_over_baseline):
+        return ""
+    ours, theirs = (brief_text(one.value, result.measure) for one in (own.reward, rule.reward))
+    advised = (
+        "Personalizing" if name == "auto" else f"The {policy_terms(result)[name].title.lower()}"
+    )
+    figures = f"{advised} gets {ours}, against {theirs} for your own rule"
+    if result.verdict == "baseline":
+        return f"{figures}, so count on no gain from a change."
+    return f"{figures}. That is {_more(result, own.gain_over_baseline.value)}."
 
 
 def _personal_worth(result: Evaluation) -> str:
@@ -90,9 +108,9 @@ def why_the_best_differs(result: Evaluation) -> str:
         "it is chosen again for each part of the log from the other parts, as if that part were "
         "still to come, and is scored in the same way as the other policies"
     )
-    if result.order:
+    if order := listed(map(repr, result.order), _OFFERS_NAMED):
         return (
-            f"The best fixed order is {', '.join(map(repr, result.order))}. Its figure is no one "
+            f"The best fixed order is {order}. Its figure is no one "
             f"offer's, since visitors who may not see one get the next. Also, {scoring}. So it "
             f"showed {listed(picks)} of the visitors."
         )
@@ -157,7 +175,12 @@ def policy_grid(result: Evaluation) -> Grid:
         ]
         for name, own in result.policies.items()
     ]
-    return Grid(["Policy", earned(result), "Lift over random", f"Lift over {best}"], rows)
+    header = ["Policy", earned(result), "Lift over random", f"Lift over {best}"]
+    if "baseline" in result.policies:  # The harder comparison takes the place of the easiest.
+        header[2] = "Lift over your rule"
+        for row, (name, own) in zip(rows, result.policies.items(), strict=True):
+            row[2] = "" if name == "baseline" else lift_text(own.lift_over_baseline)
+    return Grid(header, rows)
 
 
 def auc_grid(result: Evaluation) -> Grid | None:

@@ -13,6 +13,7 @@ from adgrove.reports.figures import gain_text, lift_text, reward_text
 _HEADLINES = {
     "personalize": "Personalizing pays",
     "best_offer": "Show everyone the best offer",
+    "baseline": "Keep your own rule for now",
     "too_little_data": "Too little data to tell",
 }
 _OFFERS_SHOWN = 12
@@ -50,19 +51,23 @@ def parts(result: Evaluation) -> dict[str, Any]:
 
 
 def _gains(result: Evaluation) -> Markup:
-    """A lift needs a baseline that is clearly above zero. Without one, show the difference."""
-    terms = briefing.policy_terms(result)
-    rival = terms["best_offer"].title.lower()
+    """A lift needs a rival that is clearly above zero. Without one, show the difference."""
+    terms, has_rule = briefing.policy_terms(result), "baseline" in result.policies
+    rival = "your own rule" if has_rule else f"the {terms['best_offer'].title.lower()}"
     others = {
         terms[name].title: own
         for name, own in result.policies.items()
-        if name not in ("best_offer", "random")
+        if name not in ("baseline" if has_rule else "best_offer", "random")
     }
-    if any(own.lift_over_best_offer for own in others.values()):
-        lifts = {name: own.lift_over_best_offer for name, own in others.items()}
+    lifts = {
+        n: o.lift_over_baseline if has_rule else o.lift_over_best_offer for n, o in others.items()
+    }
+    if any(lifts.values()):
         rows = [charts.interval(name, lift_text(lift), lift) for name, lift in lifts.items()]
-        return charts.bars(f"Lift over the {rival}", "Relative lift", rows, "rate")
-    gains = {name: own.gain_over_best_offer for name, own in others.items()}
+        return charts.bars(f"Lift over {rival}", "Relative lift", rows, "rate")
+    gains = {
+        n: o.gain_over_baseline if has_rule else o.gain_over_best_offer for n, o in others.items()
+    }
     rows = [
         charts.interval(name, gain_text(own, result.measure), own) for name, own in gains.items()
     ]
@@ -70,7 +75,7 @@ def _gains(result: Evaluation) -> Markup:
         return Markup()
     unit: axes.Unit = "points" if result.measure == "rate" else "amount"
     label = "Gain in percentage points" if unit == "points" else "Gain for each showing"
-    return charts.bars(f"Gain over the {rival}", label, rows, unit)
+    return charts.bars(f"Gain over {rival}", label, rows, unit)
 
 
 def _rewards(result: Evaluation) -> Markup:

@@ -5,6 +5,7 @@ from adgrove.evaluation.estimates.emphasis import emphasized
 from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.standings import standings_of
 from adgrove.evaluation.traffic import Traffic
+from adgrove.tables.logs.eligible_lists import Eligible
 
 ROWS, EVEN_ROWS = 8000, 800
 TIMES, PLAIN = np.arange(ROWS), Profit()
@@ -19,7 +20,13 @@ def learning_log(rates, rng, early_boost=1.0):
     rewards = rng.random(ROWS) < rates[segments, offers] * np.where(
         TIMES < EVEN_ROWS, early_boost, 1
     )
-    return Traffic(4, offers, rewards * 1.0, chances[TIMES, offers], np.ones((ROWS, 4), bool))
+    return Traffic(
+        4,
+        offers,
+        rewards * 1.0,
+        chances[TIMES, offers],
+        Eligible.from_table(np.ones((ROWS, 4), bool)),
+    )
 
 
 @pytest.mark.parametrize(

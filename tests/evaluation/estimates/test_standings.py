@@ -8,6 +8,7 @@ from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.standings import standings_of
 from adgrove.evaluation.traffic import Traffic, random_folds
 from adgrove.explore import draw
+from adgrove.tables.logs.eligible_lists import Eligible
 
 
 def even(*clicks, rows=400):
@@ -31,16 +32,16 @@ def test_ties_and_costs():
     assert standings_of(traffic, Profit(10, np.array([0, 2.0, 2.0]))).best == 0
 
 
-@pytest.mark.parametrize("sparse_below", [0, 1.1])
-def test_an_offer_is_not_best_for_being_eligible_only_for_keen_visitors(sparse_below, monkeypatch):
-    monkeypatch.setattr("adgrove.evaluation.estimates.standings._SPARSE", sparse_below)
+def test_an_offer_is_not_best_for_being_eligible_only_for_keen_visitors():
     rng = np.random.default_rng(0)
     keen = rng.random(20_000) < 0.3
     eligible = np.column_stack([keen, np.ones((20_000, 2), bool)])
     table = eligible / eligible.sum(axis=1, keepdims=True)
     offers = draw(table, rng)
     rewards = rng.random(20_000) < 0.4 * keen + np.array([0.02, 0.15, 0.08])[offers]
-    standings = standings_of(Traffic(3, offers, 1.0 * rewards, table[:, 1], eligible), Profit())
+    standings = standings_of(
+        Traffic(3, offers, 1.0 * rewards, table[:, 1], Eligible.from_table(eligible)), Profit()
+    )
     assert standings.rates.argmax() == 0
     assert standings.strengths[1] - standings.strengths[[0, 2]] == pytest.approx(
         [0.13, 0.07], abs=0.03

@@ -90,3 +90,24 @@ def test_a_sorted_log_is_not_taken_for_a_changed_split(by):
     rates, note = judged(frame.sort(by).with_row_index("number"))
     assert rates == pytest.approx([0, 0.25], abs=0.02)
     assert "served at random" in note
+
+
+@pytest.mark.parametrize(
+    ("shares", "step", "eligible"),
+    [((0.2, 0.8), 1, "sets"), ((0.05, 0.95), 1, None), ((0.2, 0.8), 16, None)],
+    ids=["eligible sets", "a steep ramp", "few rows"],
+)
+def test_no_ramp_makes_a_model_credit_the_sale_to_an_offer(shares, step, eligible):
+    of_new = np.where(SALE, shares[1], shares[0])
+    frame = served(of_new).with_columns(sets=pl.lit("new|old"))
+    frame = frame.with_columns(p=np.where(frame["offer"] == "new", of_new, 1 - of_new))[::step]
+    plain = frame.group_by("offer").agg(pl.col("reward").mean()).sort("offer")["reward"]
+    new, old = adgrove.train(frame, propensity="p", eligible=eligible, seed=0).predict([{}])[0]
+    assert plain[0] / plain[1] > 1.4
+    assert new / old < 1.1
+
+
+def test_offers_in_blocks_get_a_warning_unless_a_time_clears_them():
+    timed = STEADY.with_columns(at=TIMES).sort("offer")
+    for frame, is_warned in ((timed.drop("at"), True), (timed, False), (STEADY, False)):
+        assert any("in blocks" in note for note in check_log(read_log(frame)).notes) == is_warned

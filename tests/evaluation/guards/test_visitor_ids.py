@@ -74,3 +74,14 @@ def test_the_id_is_found_in_a_log_on_disk(tmp_path, small_memory):
     visits(user_id=NAMES).write_csv(tmp_path / "log.csv")
     checked = check_log(read_log(tmp_path / "log.csv", LogColumns(), lazily=True))
     assert (checked.schema.names, checked.log.visitors.max() + 1) == (["seconds"], len(set(USER)))
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_an_ignored_id_still_widens_the_intervals(tmp_path, on_disk, request):
+    if on_disk:
+        request.getfixturevalue("small_memory")
+    visits(user_id=NAMES).write_csv(path := tmp_path / "log.csv")
+    ignored = check_log(read_log(path, LogColumns(ignore=["User_ID"]), lazily=True))
+    named = check_log(read_log(path, LogColumns(visitor="user_id")))
+    assert ignored.schema.names == ["seconds"]
+    assert ignored.traffic.visitors.tolist() == named.traffic.visitors.tolist()

@@ -44,7 +44,7 @@ def test_candidates_keep_their_values_and_the_details_are_no_context(site, tmp_p
         cells = pl.read_csv(path)["eligible"]
         assert [json.loads(cell) for cell in cells] == [own or list("abc") for own in asked]
     log = read_log(path)
-    assert log.eligible.astype(int).tolist() == [[1, 1, 0], [0, 1, 1], [1, 1, 1]] * 8
+    assert log.eligible.table().astype(int).tolist() == [[1, 1, 0], [0, 1, 1], [1, 1, 1]] * 8
     assert log.contexts.row(0, named=True) == {"slot": 1, **context}
     assert read_table(path, only=log.contexts.columns).frame.equals(log.contexts)
 

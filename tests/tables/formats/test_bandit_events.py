@@ -56,7 +56,9 @@ def test_every_form_gives_the_same_log(saved, form):
     names = [name.removesuffix(" new").removeprefix("new ") for name in log.offer_names]
     assert [names[offer] for offer in log.offers] == SHOWN
     assert (log.rewards.tolist(), set(log.propensities)) == (CLICKS, {0.25})
-    assert [{names[at] for at in np.flatnonzero(row)} for row in log.eligible] == [*map(set, SETS)]
+    assert [{names[at] for at in np.flatnonzero(row)} for row in log.eligible.table()] == [
+        *map(set, SETS)
+    ]
     if "no context" not in form:
         assert log.contexts.to_dicts() == [{"User.age": 30}] * 60
 
@@ -68,7 +70,7 @@ def test_vowpal_wabbit_reads_the_same_costs_and_probabilities(saved, form):
     options = ["--cb_explore_adf", "--epsilon", "1", "--quiet", "--data", str(path)]
     theirs = vowpalwabbit.Workspace(arg_list=options + ["--dsjson"] * (form != "text"))
     log = read_log(path)
-    loss_of_random = -np.sum(log.rewards / log.propensities / log.eligible.sum(axis=1))
+    loss_of_random = -np.sum(log.rewards / log.propensities / log.eligible.table().sum(axis=1))
     assert theirs.get_sum_loss() == pytest.approx(loss_of_random, rel=1e-5)
     theirs.finish()
 
@@ -106,7 +108,7 @@ def test_text_with_one_line_for_each_decision(saved):
     log = read_log(saved(lines))
     assert [log.offer_names[offer] for offer in log.offers] == ["1", "2", "3"]
     assert (log.rewards.tolist(), log.propensities.tolist()) == ([1, 0, -2], [0.4, 1, 0.5])
-    assert log.eligible.sum(axis=1).tolist() == [3, 3, 2]
+    assert log.eligible.table().sum(axis=1).tolist() == [3, 3, 2]
     assert log.contexts.rows()[:2] == [(["a", "c"], 30, None, None), (None, None, "Lyon", 3)]
     assert log.where(1).endswith("line 4")
 
@@ -136,7 +138,7 @@ def test_any_logs_eligible_column_may_hold_candidates():
         {"offer": "b", "reward": 0, "sets": [{"offer": "b", "relevance": 0.5}]},
     ]
     columns = LogColumns(eligible="sets")
-    assert read_log(rows, columns).eligible.tolist() == [[True, True], [False, True]]
+    assert read_log(rows, columns).eligible.table().tolist() == [[True, True], [False, True]]
     rows[1]["sets"].append({"relevance": 1})
     with pytest.raises(AdgroveError, match=r"row 2.*has no 'offer'"):
         read_log(rows, columns)

@@ -33,7 +33,7 @@ def test_every_part_of_a_log(saved):
     assert log.offers.tolist() == [2, 1, 0, 0]
     assert log.rewards.tolist() == [1, 0, 2.5, 0]
     assert log.propensities.tolist() == [0.5, 1, 0.25, 0.25]
-    assert log.eligible.tolist() == [[0, 1, 1], [0, 1, 0], [1, 1, 1], [1, 0, 0]]
+    assert log.eligible.table().tolist() == [[0, 1, 1], [0, 1, 0], [1, 1, 1], [1, 0, 0]]
     assert log.visitors.tolist() == [0, 1, 0, 2]
     assert np.argsort(log.times, stable=True).tolist() == [1, 0, 2, 3]
     assert log.contexts.to_dict(as_series=False) == {"age": [31, 40, None, 18]}
@@ -90,7 +90,7 @@ def test_an_export_needs_no_options(tmp_path, name):
     log = read_log(tmp_path / name)
     assert log.contexts.columns == ["slot", "country", "time"]
     assert (log.offer_names, log.propensities.tolist()) == (("=b", "a"), [1, 0.5])
-    assert log.eligible.tolist() == [[False, True], [True, True]]
+    assert log.eligible.table().tolist() == [[False, True], [True, True]]
     assert log.visitors.tolist() == [0, 0]
     assert log.times[0] - log.times[1] == 86_400_000_000
     assert read_table(tmp_path / name, only=log.contexts.columns).frame.equals(log.contexts)
@@ -110,7 +110,7 @@ def test_dsjson(saved):
     log = read_log(saved(event() + event(_skipLearn=True) + '{"RewardValue": 1}\n' + tea))
     assert (log.offer_names, log.offers.tolist()) == (("latte", "tea"), [0, 1])
     assert (log.rewards.tolist(), log.propensities.tolist()) == ([1, 0], [0.8, 0.1])
-    assert log.eligible.tolist() == [[True, True], [False, True]]
+    assert log.eligible.table().tolist() == [[True, True], [False, True]]
     assert log.contexts.row(0, named=True) == {"User.age": 30, "User.city": "Lyon"}
     assert log.where(1).endswith("line 4")
     assert "skipped 2 lines" in log.notes[1]

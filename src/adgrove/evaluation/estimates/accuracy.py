@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from adgrove.evaluation.estimates.choosing import Fitted
 from adgrove.evaluation.guards.checks import CheckedLog
 from adgrove.evaluation.results import TreePoint
 from adgrove.evaluation.traffic import Traffic, sample_of
-from adgrove.models import Model
 from adgrove.runtime.arrays import Floats, Ints
 
 _TREE_COUNTS = (1, 2, 5, 10, 20, 50, 100, 150, 200, 300, 500, 10_000)
@@ -42,14 +42,15 @@ def auc_by_offer(traffic: Traffic, scores: Floats, folds: Ints | None = None) ->
     return [wins / pairs if pairs else None for wins, pairs in totals.tolist()]
 
 
-def auc_by_trees(checked: CheckedLog, forest: Model, test: Ints, seed: int) -> list[TreePoint]:
+def auc_by_trees(checked: CheckedLog, fitted: Fitted, test: Ints, seed: int) -> list[TreePoint]:
     """Score the first trees of a forest that was not fitted on the `test` rows."""
     sample = sample_of(test, _CELLS_FOR_CURVE // checked.traffic.offer_count, seed)
     rows, traffic = checked.rows.take(sample), checked.traffic.take(sample)
     variables = max(1, len(checked.schema.names))
+    forest, outputs = fitted.model, fitted.outputs[traffic.offers]
     most, points = forest.trees_in_forest, []
     for trees in sorted({min(count, most) for count in _TREE_COUNTS} - {0}):
-        scores = forest.first_trees(trees).predict(rows)[np.arange(len(rows)), traffic.offers]
+        scores = forest.first_trees(trees).predict(rows)[np.arange(len(rows)), outputs]
         if known := [value for value in auc_by_offer(traffic, scores) if value is not None]:
             neglect = (1 - math.isqrt(variables) / variables) ** trees
             points.append(TreePoint(trees, float(np.mean(known)), neglect))

@@ -7,30 +7,41 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from adgrove.evaluation.estimates.accuracy import auc_by_trees
+from adgrove.evaluation.estimates.choosing import Fitted, Requests, in_parts
 from adgrove.evaluation.estimates.emphasis import emphasized
 from adgrove.evaluation.estimates.off_policy import is_binary
 from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.standings import standings_of
 from adgrove.evaluation.guards.checks import CheckedLog
 from adgrove.evaluation.results import TreePoint
-from adgrove.evaluation.traffic import Fold, in_parts, sample_of
+from adgrove.evaluation.traffic import MOST_OFFERS_APART, Fold, sample_of
 from adgrove.explore import Explorer
-from adgrove.models import Model, ModelSettings, fit_model
+from adgrove.models import ModelSettings
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.progress import tracked
 from adgrove.runtime.workers import Threads, cluster
 
 MODELS = ("auto", "forest", "boosted", "logistic")
-POLICIES = (*MODELS, "best_offer", "random")
 
-# Told some held-out rows, and each policy's probabilities for them. Simulations score those.
+# Told some held-out rows, and each policy's probabilities as rows x offers, for simulations.
 Watcher: TypeAlias = Callable[[Ints, dict[str, Floats]], None]
 
 LARGE_LOG = 200_000
 
 _PROBE_ROWS = 4_000
 _PROBE_CELLS = 200_000
+_WIDEST_PROBED = 4  # Times a row's mean number of candidates.
 _NUMBERS_LIKE_ONE_OFFER = 30  # In the memory that a row takes while it is scored.
+
+
+def models_of(checked: CheckedLog) -> tuple[str, ...]:
+    """All but the default model fit each offer apart."""
+    return MODELS if checked.traffic.offer_count <= MOST_OFFERS_APART else MODELS[:1]
+
+
+def policies_of(checked: CheckedLog) -> tuple[str, ...]:
+    own = () if checked.log.baselines is None else ("baseline",)
+    return (*models_of(checked), *own, "best_offer", "random")
 
 
 @dataclass
@@ -40,7 +51,7 @@ class Behavior:
     shown: Floats  # Its probability of the logged offer.
     direct: Floats  # The reward that the default model expects of it.
     cost: Floats
-    choices: Floats  # Its probabilities: folds x probe rows x offers.
+    choices: Floats  # Its probabilities: folds x probe rows x candidates.
 
     @classmethod
     def empty(cls, rows: int, choices: tuple[int, int, int]) -> Self:
@@ -60,11 +71,11 @@ class HeldOut:
 
     @classmethod
     def empty(cls, checked: CheckedLog, tested: Ints, probe: Ints, rows: int, folds: int) -> Self:
-        choices = (folds, len(probe), checked.traffic.offer_count)
+        choices = (folds, len(probe), int(checked.traffic.candidate_counts[probe].max()))
         return cls(
             tested=tested,
-            policies={name: Behavior.empty(rows, choices) for name in POLICIES},
-            fitted={name: np.zeros(rows) for name in MODELS},
+            policies={name: Behavior.empty(rows, choices) for name in policies_of(checked)},
+            fitted={name: np.zeros(rows) for name in models_of(checked)},
             picks=np.zeros(rows, np.int32),
             probe=probe,
             probe_gains=np.zeros(choices),
@@ -84,6 +95,14 @@ class HeldOut:
         self.probe_gains[number], self.importance[number] = fold.probe_gains[0], fold.importance[0]
 
 
+class _Acts(NamedTuple):
+    """Each model's estimates and each policy's probabilities, as rows x candidates."""
+
+    requests: Requests
+    means: dict[str, Floats]
+    choices: dict[str, Floats]
+
+
 class FoldPolicies:
     """Every policy, as chosen on one fold's training rows."""
 
@@ -92,35 +111,38 @@ class FoldPolicies:
     ) -> None:
         self._checked, self._profit, self._threads = checked, profit, settings.threads
         seen = checked.observations(checked.fitted_among(train))
-        default = fit_model(seen, settings)
-        self.models: dict[str, Model] = {"auto": default}
-        for name in MODELS[1:]:
+        default = Fitted.on(seen, settings)
+        self.models = {"auto": default}
+        for name in models_of(checked)[1:]:
             # A blend's forest has too few trees to stand alone, and a catalog's model has no parts.
-            is_apart = name == "forest" or default.is_for_catalog
-            own = replace(settings, name=name)
-            self.models[name] = fit_model(seen, own) if is_apart else default.only(name)
+            if name == "forest" or default.model.is_for_catalog:
+                self.models[name] = Fitted.on(seen, replace(settings, name=name))
+            else:
+                self.models[name] = replace(default, model=default.model.only(name))
         times = None if checked.log.times is None else checked.log.times[train]
         merits = standings_of(emphasized(checked.traffic.take(train), times), profit).merits
-        self._ranks = np.unique(merits, return_inverse=True)[1][None].astype(float)
+        self._ranks = np.unique(merits, return_inverse=True)[1].astype(float)
 
-    def act(self, index: Ints) -> tuple[dict[str, Floats], dict[str, Floats]]:
-        """Return each model's estimates and each policy's probabilities, as rows x offers."""
-        rows = self._checked.rows.take(index).in_memory()
-        traffic, profit, default = self._checked.traffic, self._profit, self.models["auto"]
-        mean, spread = default.estimate(rows, self._threads)
-        means, untried = {"auto": mean}, default.rates.rows == 0
-        spread *= profit.value
-        choices = {"auto": traffic.choices(Explorer(), index, profit.of(mean), spread, untried)}
+    def act(self, index: Ints) -> _Acts:
+        requests, baselines = Requests.of(self._checked, index), self._checked.log.baselines
+        means, choices = {}, {}
 
         def without_doubt(explore: str, scores: Floats) -> Floats:
-            return traffic.choices(Explorer(explore), index, scores, np.zeros(scores.shape), None)
+            return requests.chances(Explorer(explore), scores, np.zeros(scores.shape))
 
-        for name in MODELS[1:]:
-            means[name] = self.models[name].predict(rows, self._threads)
-            choices[name] = without_doubt("greedy", profit.of(means[name]))
-        choices["best_offer"] = without_doubt("greedy", self._ranks)
-        choices["random"] = without_doubt("random", self._ranks)
-        return means, choices
+        for name, fitted in self.models.items():
+            means[name], spread = fitted.estimate(requests, self._threads)
+            profits = self._profit.of(means[name], requests.offers)
+            if name == "auto":
+                doubts = self._profit.value * spread, fitted.owed_even_share(requests)
+                choices[name] = requests.chances(Explorer(), profits, *doubts)
+            else:
+                choices[name] = without_doubt("greedy", profits)
+        if baselines is not None:
+            choices["baseline"] = requests.always(baselines[index])
+        choices["best_offer"] = without_doubt("greedy", self._ranks[requests.offers])
+        choices["random"] = without_doubt("random", self._ranks[requests.offers])
+        return _Acts(requests, means, choices)
 
 
 class _Plan(NamedTuple):
@@ -141,9 +163,11 @@ def cross_fit(
     settings: ModelSettings,
     watch: Watcher | None = None,
 ) -> HeldOut:
-    size, count = len(checked.traffic), checked.traffic.offer_count
+    size, counts = len(checked.traffic), checked.traffic.candidate_counts
     tested = np.sort(np.concatenate([fold.test for fold in folds]))
-    probe = sample_of(tested, min(_PROBE_ROWS, _PROBE_CELLS // count), settings.seed)
+    usual = tested[counts[tested] <= _WIDEST_PROBED * counts[tested].mean()]
+    most = min(_PROBE_ROWS, max(_PROBE_CELLS // int(counts[usual].max()), 1))
+    probe = sample_of(usual, most, settings.seed)
     held = HeldOut.empty(checked, tested, probe, size, len(folds))
     if workers := cluster.get():
         threads = min(settings.threads, max(1, workers.size // len(folds)))
@@ -164,16 +188,18 @@ def _run_fold(plan: _Plan, number: int) -> HeldOut:
     settings = replace(plan.settings, seed=plan.settings.seed + number)
     policies = FoldPolicies(checked, train, profit, settings)
     held = HeldOut.empty(checked, test, plan.probe, len(test), 1)
-    cells = checked.traffic.offer_count + checked.rows.number_count // _NUMBERS_LIKE_ONE_OFFER
-    for part in in_parts(np.arange(len(test)), cells):
-        means, choices = policies.act(test[part])
-        _record(held, part, checked.traffic.offers[test[part]], means, choices, profit)
+    for part in in_parts(
+        checked.traffic, test, checked.rows.number_count // _NUMBERS_LIKE_ONE_OFFER
+    ):
+        acts = policies.act(part)
+        _record(held, np.searchsorted(test, part), acts, profit)
         if plan.watch:
-            plan.watch(test[part], choices)
-    _record_probe(held, *policies.act(plan.probe), profit)
-    held.importance[0] = policies.models["auto"].importance
+            plan.watch(part, {n: acts.requests.by_offer(own) for n, own in acts.choices.items()})
+    _record_probe(held, policies.act(plan.probe), profit)
+    held.importance[0] = policies.models["auto"].model.importance
     if (
         number == len(plan.folds) - 1
+        and "forest" in policies.models
         and is_binary(checked.traffic.rewards)
         and not checked.log.totals
     ):
@@ -181,31 +207,22 @@ def _run_fold(plan: _Plan, number: int) -> HeldOut:
     return held
 
 
-def _record(
-    held: HeldOut,
-    part: Ints,
-    offers: Ints,
-    means: dict[str, Floats],
-    choices: dict[str, Floats],
-    profit: Profit,
-) -> None:
-    logged = np.arange(len(part)), offers
-    held.picks[part] = choices["auto"].argmax(axis=1)
-    for name, mean in means.items():
-        held.fitted[name][part] = mean[logged]
-    for name, table in choices.items():
+def _record(held: HeldOut, part: Ints, acts: _Acts, profit: Profit) -> None:
+    requests = acts.requests
+    held.picks[part] = requests.likeliest(acts.choices["auto"])
+    for name, mean in acts.means.items():
+        held.fitted[name][part] = requests.of_logged(mean)
+    for name, table in acts.choices.items():
         behavior = held.policies[name]
-        behavior.shown[part] = table[logged]
-        behavior.direct[part] = np.einsum("ro,ro->r", table, means["auto"])
+        behavior.shown[part] = requests.of_logged(table)
+        behavior.direct[part] = np.einsum("ro,ro->r", table, acts.means["auto"])
         if profit.costs.any():
-            behavior.cost[part] = table @ profit.costs
+            behavior.cost[part] = (table * profit.costs[requests.offers]).sum(axis=1)
 
 
-def _record_probe(
-    held: HeldOut, means: dict[str, Floats], choices: dict[str, Floats], profit: Profit
-) -> None:
-    for name, table in choices.items():
+def _record_probe(held: HeldOut, acts: _Acts, profit: Profit) -> None:
+    for name, table in acts.choices.items():
         held.policies[name].choices[0] = table
-    profits = profit.of(means["auto"])
-    baseline = (choices["best_offer"] * profits).sum(axis=1, keepdims=True)
-    held.probe_gains[0] = choices["auto"] * np.maximum(profits - baseline, 0)
+    profits = profit.of(acts.means["auto"], acts.requests.offers)
+    of_best_offer = (acts.choices["best_offer"] * profits).sum(axis=1, keepdims=True)
+    held.probe_gains[0] = acts.choices["auto"] * np.maximum(profits - of_best_offer, 0)

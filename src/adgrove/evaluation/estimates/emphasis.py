@@ -21,7 +21,7 @@ def emphasized(traffic: Traffic, times: NDArray[np.int64] | None) -> Traffic:
     """Give the rows weights with a mean of 1, unless that would gain little."""
     if times is None or traffic.weighing or not traffic.explores_little:
         return traffic
-    choices = traffic.offer_count if traffic.eligible is None else traffic.eligible.sum(axis=1)
+    choices = traffic.candidate_counts
     shown, least = traffic.propensities, traffic.least_propensity()
     # The sum of 1/p over a row's offers, if the others shared the rest evenly. Unlike the weights
     # of the offers shown, this hardly depends on whether a rare one happened to be drawn.

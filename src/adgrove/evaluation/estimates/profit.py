@@ -7,7 +7,7 @@ import numpy as np
 
 from adgrove.engine.costs import Costs
 from adgrove.errors import AdgroveError, suggest
-from adgrove.runtime.arrays import Floats
+from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import Log
 
 
@@ -22,8 +22,8 @@ class Profit:
     def is_plain(self) -> bool:
         return self.value == 1 and not self.costs.any()
 
-    def of(self, rewards: Floats) -> Floats:
-        return self.value * rewards - self.costs
+    def of(self, rewards: Floats, offers: Ints | slice = slice(None)) -> Floats:
+        return self.value * rewards - (self.costs[offers] if self.costs.any() else 0.0)
 
 
 def profit_of(log: Log, cost: Mapping[str, float], value: float) -> Profit:

@@ -59,6 +59,7 @@ class Scoreboard:
         self._fitted = held.fitted["auto"][held.tested]
         self._sampling = sampling_of(self.traffic, self._fitted, profit.value)
         self._random, self._best = self._scores("random"), self._scores("best_offer")
+        self._baseline = self._scores("baseline") if "baseline" in held.policies else None
 
     def result(self, name: str) -> PolicyResult:
         sampling, scores = self._sampling, self._scores(name)
@@ -67,12 +68,13 @@ class Scoreboard:
         reward = sampling.estimate(scores)
         if self._profit.is_plain:
             reward = reward.clipped(*reach_of(self.traffic))
-        has_best = sampling.supports(self._best)
         return PolicyResult(
             reward,
-            self._lift(scores, self._random),
-            self._lift(scores, self._best),
-            sampling.estimate(scores - self._best) if has_best else None,
+            lift_over_random=self._lift(scores, self._random),
+            lift_over_best_offer=self._lift(scores, self._best),
+            gain_over_best_offer=self._gain(scores, self._best),
+            lift_over_baseline=self._lift(scores, self._baseline),
+            gain_over_baseline=self._gain(scores, self._baseline),
         )
 
     def gain_among(self, members: Bools) -> Estimate:
@@ -83,10 +85,15 @@ class Scoreboard:
         part = replace(gain, values=gain.values[index], weights=gain.weights[index])
         return sampling.estimate(_per_showing(part, own))
 
-    def _lift(self, scores: Scores, baseline: Scores) -> Estimate | None:
-        if not self._sampling.supports(baseline):
+    def _gain(self, scores: Scores, rival: Scores | None) -> Estimate | None:
+        if not (rival and self._sampling.supports(rival)):
             return None
-        lift = self._sampling.lift(scores, baseline)
+        return self._sampling.estimate(scores - rival)
+
+    def _lift(self, scores: Scores, rival: Scores | None) -> Estimate | None:
+        if not (rival and self._sampling.supports(rival)):
+            return None
+        lift = self._sampling.lift(scores, rival)
         return lift if self._profit.costs.any() else possible_lift(lift, self.traffic.rewards)
 
     def _scores(self, name: str) -> Scores:

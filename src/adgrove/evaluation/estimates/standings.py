@@ -1,19 +1,20 @@
 """Each offer's rate, and which single offer is best."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import ndtri
 
 from adgrove.evaluation.estimates.intervals import Z
 from adgrove.evaluation.estimates.off_policy import is_binary, unseen_noise
 from adgrove.evaluation.estimates.profit import Profit
-from adgrove.evaluation.traffic import Traffic, Weighing, distinct_rows, in_parts
+from adgrove.evaluation.traffic import Traffic, Weighing
 from adgrove.runtime.arrays import Bools, Floats
+from adgrove.tables.logs.eligible_lists import Eligible
 
-_SPARSE = 0.04  # With fewer of the offers eligible, sparse products are the faster.
+_MOST_STEPS = 200
+_RIDGE = 1e-9  # What the meetings leave open, such as the overall level, stays as it is.
 
 
 @dataclass(frozen=True)
@@ -123,22 +124,21 @@ def _wilson(rates: Floats, rows: Floats) -> tuple[Floats, Floats]:
     return middle - margin, middle + margin
 
 
-def _levelled(traffic: Traffic, eligible: Bools, rates: Floats) -> Floats:
+def _levelled(traffic: Traffic, eligible: Eligible, rates: Floats) -> Floats:
     """Compare offers only on the rows where they competed, by least squares.
 
     Otherwise an offer that is eligible only for keen visitors would look the best.
     """
     misses = traffic.sizes * (traffic.rewards - rates[traffic.offers]) / traffic.propensities
-    sets, members = distinct_rows(eligible)
-    counts, surprises = np.bincount(members, traffic.sizes), np.bincount(members, misses)
-    meetings = np.diag(traffic.chances())
-    leads = meetings @ rates
-    for part in in_parts(np.arange(len(sets)), traffic.offer_count):
-        is_sparse = sets[part].mean() < _SPARSE
-        present: Any = (sparse.csr_array if is_sparse else np.asarray)(sets[part], dtype=float)
-        shares = present / present.sum(axis=1)[:, None]
-        meetings -= present.T @ (shares * counts[part, None])
-        leads -= (counts[part] * (present @ rates) + surprises[part]) @ shares
-    # What the meetings leave open, such as the overall level, stays as the rates have it.
-    shifts = np.linalg.lstsq(meetings, leads - meetings @ rates, rcond=1e-9)[0]
-    return np.asarray(rates + shifts)
+    present, chances = eligible.matrix(), traffic.chances()
+    sizes, count = np.diff(eligible.starts), traffic.offer_count
+    shares = eligible.by_list(traffic.sizes) / sizes
+    leads = -(eligible.by_list(misses) / sizes) @ present
+
+    def meetings(shifts: Floats) -> Floats:
+        """Multiply by offers x offers of how often two met, which is too large to write out."""
+        return np.asarray((1 + _RIDGE) * chances * shifts - (shares * (present @ shifts)) @ present)
+
+    rounding = _RIDGE * float(np.linalg.norm(misses))
+    operator = LinearOperator((count, count), meetings, dtype=float)
+    return np.asarray(rates + cg(operator, leads, rtol=1e-6, atol=rounding, maxiter=_MOST_STEPS)[0])

@@ -8,24 +8,25 @@ from numbers import Integral
 import numpy as np
 import polars as pl
 
+from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.errors import AdgroveError, suggest
+from adgrove.evaluation.candidate_values import CandidateValues
+from adgrove.evaluation.guards.clocks import notes_on_blocks
 from adgrove.evaluation.guards.even_split import with_even_split
 from adgrove.evaluation.guards.leaks import check_leaks
-from adgrove.evaluation.guards.propensities import check_propensities
+from adgrove.evaluation.guards.propensities import check_propensities, needs_propensities
 from adgrove.evaluation.guards.regions import Regions
 from adgrove.evaluation.guards.repeats import twins_of, without_copies
 from adgrove.evaluation.guards.shapes import check_shape
 from adgrove.evaluation.guards.visitor_ids import find_visitor_id, visitor_codes
 from adgrove.evaluation.totals.weighing import weigh
-from adgrove.evaluation.traffic import Traffic, strays_of
+from adgrove.evaluation.traffic import MOST_OFFERS_APART, Traffic, strays_of
 from adgrove.features import AnyRows, Schema
 from adgrove.features.streaming import encode_stack
 from adgrove.models import Observations
 from adgrove.runtime.arrays import Bools, Ints
 from adgrove.tables import Log, Stack, Table, fold_name
 from adgrove.tables.cells import listed
-
-MAX_OFFERS = 2_000
 
 _PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore", "probability", "prob")
 
@@ -40,6 +41,7 @@ class CheckedLog:
     traffic: Traffic
     notes: tuple[str, ...]  # Already said on the `adgrove` logger.
     originals: Bools | None = None  # The rows to fit on, in a log with copies or a changed split.
+    values: CandidateValues | None = None
 
     def fitted_among(self, index: Ints) -> Ints:
         return index if self.originals is None else index[self.originals[index]]
@@ -53,7 +55,8 @@ class CheckedLog:
             exposures = own.weighing.exposures / np.median(own.weighing.exposures)
             rewards = rewards * exposures
         shown = own.offers, rewards, own.offer_count, own.propensities
-        return Observations(self.rows.take(index), *shown, exposures=exposures)
+        values = self.values.listed.take(self.values.shown[index]) if self.values else None
+        return Observations(self.rows.take(index), *shown, exposures=exposures, values=values)
 
 
 def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 1) -> CheckedLog:
@@ -75,7 +78,9 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
     said = say([*_visitor_notes(log, visitor_id), *schema.notes])
     regions = Regions(schema, rows, log.rewards, threads)
     doubts = check_leaks(log, regions, keep)
-    if log.visitors is None and (twins := twins_of(log, schema, rows)) is not None:
+    doubts += notes_on_blocks(log)
+    may_have_twins = log.visitors is None and not needs_propensities(log)
+    if may_have_twins and (twins := twins_of(log, schema, rows)) is not None:
         log = replace(log, visitors=twins.astype(int))
         doubts.append(
             f"{len(twins) - twins.max() - 1:,} rows repeat another's context, with the same offer "
@@ -87,17 +92,11 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
             f"Models are fitted on {originals.sum():,} of the {len(originals):,} rows. The others "
             "repeat a visitor's context and offer, and tell little or nothing more."
         )
-    if (even := with_even_split(log, schema, traffic, seed)) is not None:
-        originals = even if originals is None else even & originals
-        doubts.append(
-            f"The offers' shares and the rewards both changed over time, so models are fitted on "
-            f"{originals.sum():,} rows in which every period has the same shares."
-        )
+    originals = with_even_split(log, schema, traffic, originals, seed, doubts)
     notes = (*log.notes, *said, *say([*doubts, *findings]))
     # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
-    return CheckedLog(
-        replace(log, contexts=pl.DataFrame()), schema, rows, traffic, notes, originals
-    )
+    bare = replace(log, contexts=pl.DataFrame(), ignored_ids=pl.DataFrame())
+    return CheckedLog(bare, schema, rows, traffic, notes, originals)
 
 
 def check_for_comparison(log: Log, keep: Sequence[str], seed: int, threads: int) -> CheckedLog:
@@ -105,7 +104,8 @@ def check_for_comparison(log: Log, keep: Sequence[str], seed: int, threads: int)
     _require_comparable(log)
     if not isinstance(seed, Integral) or seed < 0:
         raise AdgroveError(f"The seed must be a whole number from 0, not {seed!r}.")
-    return _without_strays(check_log(log, keep, seed, threads))
+    checked = check_log(log, keep, seed, threads)
+    return _without_strays(replace(checked, values=CandidateValues.of(checked.log)))
 
 
 def _with_visitors(log: Log, keep: Sequence[str]) -> tuple[Log, str | None]:
@@ -119,10 +119,10 @@ def _with_visitors(log: Log, keep: Sequence[str]) -> tuple[Log, str | None]:
 def _visitor_notes(log: Log, name: str | None) -> list[str]:
     if name is None or log.visitors is None:
         return []
+    way_out = f" If that column is context, give --keep {name!r}." * (name not in log.ignored_ids)
     return [
         f"Rows with the same {name!r} tend to get the same offer, so they are judged as one "
-        f"visitor ({log.visitors.max() + 1:,} in all), as with --visitor {name!r}. If that column "
-        f"is context, give --keep {name!r}."
+        f"visitor ({log.visitors.max() + 1:,} in all), as with --visitor {name!r}.{way_out}"
     ]
 
 
@@ -130,7 +130,9 @@ def _encoded(log: Log, visitor_id: str | None, threads: int) -> tuple[Schema, An
     names = [name for name in log.contexts.columns if name != visitor_id]
     if isinstance(log.contexts, Stack):
         return encode_stack(log.contexts.renamed({name: name for name in names}), threads)
-    schema = Schema.fit(log.contexts if visitor_id is None else log.contexts.drop(visitor_id))
+    schema = Schema.fit(
+        log.contexts.drop(visitor_id) if visitor_id in log.contexts.columns else log.contexts
+    )
     return schema, schema.encode(Table(log.contexts, log.name))
 
 
@@ -153,14 +155,19 @@ def _require_comparable(log: Log) -> None:
             f"{log.name} shows only one offer, {log.offer_names[0]!r}, so there is nothing to "
             "compare it with."
         )
-    if log.eligible is not None and log.eligible.sum() == len(log.offers):
+    if log.eligible is not None and log.eligible.sizes.max() == 1:
         raise AdgroveError(
             f"{log.name} has one eligible offer in every row, so there is no choice."
         )
-    if count > MAX_OFFERS:
+    if count > (MOST_OFFERS_APART if log.eligible is None else MOST_OFFERS):
         raise AdgroveError(
-            f"{log.name} has {count:,} offers, and at most {MAX_OFFERS:,} can be compared. "
-            "Is the offer column an id?"
+            f"{log.name} has {count:,} offers, and at most {MOST_OFFERS_APART:,} can be compared, "
+            f"or {MOST_OFFERS:,} where --eligible names each row's. Is the offer column an id?"
+        )
+    if needs_propensities(log):
+        raise AdgroveError(
+            f"{log.name} has {count:,} offers, too many for the chances of their being shown to be "
+            "estimated from it. Pass --propensity."
         )
 
 

@@ -26,6 +26,7 @@ _MATERIAL_NATS = 0.001  # A half-and-half split that moves by about 5 points.
 _ROWS_TO_TEST = 500_000
 _FEWEST_RUNS = 5  # For each value.
 _LEAST_LONE_RUNS = 0.1
+_SHORTEST_BLOCK = 20  # Rows, on average.
 
 
 class Clocks(NamedTuple):
@@ -57,6 +58,19 @@ def clocks_of(log: Log, schema: Schema, blind: Traffic, chances: Floats | None) 
             ranks[name] = counter
             drifting.append(name)
     return Clocks(ranks, next(iter(drifting), None))
+
+
+def notes_on_blocks(log: Log) -> list[str]:
+    """A file that is sorted by offer looks just like one whose offers ran one after another."""
+    runs, count = np.count_nonzero(np.diff(log.offers)) + 1, int(log.offers.max()) + 1
+    has_blocks = 1 < runs <= min(_FEWEST_RUNS * count, len(log.offers) / _SHORTEST_BLOCK)
+    if not has_blocks or next(_times(log), None):
+        return []
+    return [
+        "Warning: the offers come in blocks of rows, and no column gives the time. That is "
+        "harmless if the file was sorted. If the offers ran one after another, any change over "
+        "time is counted as a difference between them: give --time to have that checked."
+    ]
 
 
 def _times(log: Log) -> Iterator[tuple[str, Floats]]:

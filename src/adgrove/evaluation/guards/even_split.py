@@ -14,36 +14,74 @@ from adgrove.features import Schema
 from adgrove.runtime.arrays import Bools, Ints
 from adgrove.tables import Log
 
-_FALSE_ALARMS = 1e-3
+_FALSE_ALARMS = 0.01  # A false alarm costs only rows.
 _FEWEST_EXPECTED = 20  # Rows of an offer in a period, for its share there to be believed.
+_COARSEST = 8  # At most this many periods are joined into one.
 _LEAST_KEPT = 0.2  # A bandit's log would lose nearly all of its rows, which costs more.
+_MOST_STEPS = 16  # Of a split that is ramped by hand. A bandit's propensities take more values.
+_CHANGED = "The offers' shares and the rewards both changed over time"
 
 
-def with_even_split(log: Log, schema: Schema, traffic: Traffic, seed: int) -> Bools | None:
-    """Mark the rows to fit on, or return None for all of them."""
-    if traffic.eligible is not None:
-        return None
+def with_even_split(
+    log: Log, schema: Schema, traffic: Traffic, originals: Bools | None, seed: int, notes: list[str]
+) -> Bools | None:
+    """Narrow `originals`, the rows to fit on, where None stands for all of them.
+
+    Who was eligible makes no difference, since a model sees that no more than it sees a clock.
+    """
+    counts = traffic.by_offer()
+    if counts.max() < 2 * _FEWEST_EXPECTED:
+        return originals
     periods = clocks_of(log, schema, traffic, None).periods
-    if periods is None or not _level_changes(traffic, periods):
-        return None
+    if periods is None:
+        return originals
+    # With few rows, neighboring periods are joined until a usual offer's share can be believed.
+    usual, joined = np.median(counts[traffic.offers]), 1
+    while joined < _COARSEST and usual * joined < 2 * _FEWEST_EXPECTED * (periods.max() + 1):
+        joined *= 2
+    periods = periods // joined
+    if not _level_changes(traffic, periods):
+        return originals
+    kept = _evened(traffic, periods, seed)
+    if kept.all():
+        return originals
+    is_ramp = log.propensities is None or (
+        len(np.unique(log.propensities)) <= _MOST_STEPS * traffic.offer_count
+    )
+    if kept.mean() < _LEAST_KEPT and not (is_ramp and kept.sum() >= 2 * _FEWEST_EXPECTED):
+        notes.append(
+            f"Warning: {_CHANGED.lower()}, and too few rows would be left by evening out the "
+            "shares. So models may credit a good period to the offers that were shown most in it."
+        )
+        return originals
+    kept = kept if originals is None else kept & originals
+    notes.append(
+        f"{_CHANGED}, so models are fitted on {kept.sum():,} rows in which every period has the "
+        "same shares."
+    )
+    return kept
+
+
+def _evened(traffic: Traffic, periods: Ints, seed: int) -> Bools:
     seen = np.zeros((periods.max() + 1, traffic.offer_count))
     np.add.at(seen, (periods, traffic.offers), 1)
     expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / len(traffic)
     ratios = np.where(expected >= _FEWEST_EXPECTED, seen / np.maximum(expected, 1), 1)
-    scarcest = ratios.min(axis=1)[periods]
-    kept = (
-        np.random.default_rng(seed).random(len(traffic)) * ratios[periods, traffic.offers]
-        < scarcest
-    )
-    return kept if kept.mean() >= _LEAST_KEPT else None
+    draws = np.random.default_rng(seed).random(len(traffic))
+    return np.asarray(draws * ratios[periods, traffic.offers] < ratios.min(axis=1)[periods])
 
 
 def _level_changes(traffic: Traffic, periods: Ints) -> bool:
-    """Whether rewards differ between periods by more than their offers and chance explain."""
-    means = traffic.by_offer(traffic.rewards) / np.maximum(traffic.by_offer(), 1)
+    """Whether rewards differ between periods by more than their offers and chance explain.
+
+    Rows are weighted as if served at random, since a policy's own progress is no such change.
+    """
+    weights = 1 / (traffic.propensities * traffic.candidate_counts)
+    means = traffic.by_offer(weights * traffic.rewards) / np.maximum(
+        traffic.by_offer(weights), 1e-9
+    )
     misses = traffic.rewards - means[traffic.offers]
-    sizes = np.bincount(periods)
-    squares = np.sum(np.square(np.bincount(periods, misses)) / np.maximum(sizes, 1))
-    noise = float(misses.var()) * design_effect(traffic.visitors)
-    freedom = int(np.count_nonzero(sizes)) - 1
-    return bool(noise and chdtrc(freedom, float(squares) / noise) < _FALSE_ALARMS)
+    seen, expected = (np.bincount(periods, weights**2 * own) for own in (misses**2, misses.var()))
+    noise = np.maximum(seen, expected) * design_effect(traffic.visitors)
+    squares = np.square(np.bincount(periods, weights * misses))[noise > 0] / noise[noise > 0]
+    return bool(len(squares) > 1 and chdtrc(len(squares) - 1, squares.sum()) < _FALSE_ALARMS)

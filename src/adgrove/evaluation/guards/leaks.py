@@ -18,11 +18,12 @@ from scipy.special import bdtrc, chdtrc, xlogy
 
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.guards.regions import Regions
-from adgrove.evaluation.traffic import are_fixed_shares
+from adgrove.evaluation.traffic import MOST_OFFERS_APART, are_fixed_shares
 from adgrove.runtime.arrays import Bools, Floats
 from adgrove.tables import Log, fold_name
 
 _FEWEST_EVENTS = 20
+_POOLS = 50  # A catalog's offers are tested in this many pools, since each has too few rows.
 _LEAST_RECALL = 0.02
 _MOST_MISSES = 0.02  # As a share of the misses that as many ordinary rows would have.
 _SEPARATION = 0.95
@@ -62,7 +63,8 @@ def _suspects(log: Log, regions: Regions) -> tuple[dict[str, str], dict[str, str
     events, count = regions.events, len(log.offer_names)
     if not len(regions.columns) or min(events.sum(), (~events).sum()) < _FEWEST_EVENTS:
         return {}, {}
-    groups = events * count + log.offers
+    count = count if count <= MOST_OFFERS_APART else _POOLS
+    groups = events * count + log.offers % count
     inside = regions.sums(groups, 2 * count).reshape(-1, 2, count)
     totals = np.bincount(groups, minlength=2 * count).reshape(2, count).astype(float)
     sizes, hits = inside.sum(axis=(1, 2)), inside[:, 1].sum(axis=1)

@@ -15,7 +15,7 @@ from adgrove.evaluation.estimates.intervals import design_effect, is_shortfall
 from adgrove.evaluation.guards.clocks import clocks_of
 from adgrove.evaluation.guards.regions import Regions
 from adgrove.evaluation.guards.targeting import estimate_targeting, shares_of
-from adgrove.evaluation.traffic import Traffic, are_fixed_shares
+from adgrove.evaluation.traffic import MOST_OFFERS_APART, Traffic, are_fixed_shares
 from adgrove.features import AnyRows, Schema
 from adgrove.runtime.arrays import Floats
 from adgrove.tables import Log
@@ -23,7 +23,8 @@ from adgrove.tables import Log
 _STANDARD_ERRORS = 5.0
 _MATERIAL_EXCESS = 1.1
 _LEAST_REGION = 0.01
-_WIDEST_WEIGHT = 20  # Times the number of offers. Clipping only lowers a sum, and steadies it.
+_WIDEST_WEIGHT = 20  # Times the number of candidates. Clipping only lowers a sum, and steadies it.
+_MOST_CELLS = 1_000_000_000  # Rows times offers, for the table that estimating starts from.
 _FIX = "Correct them, or leave out --propensity and --ignore their column to have them estimated."
 
 
@@ -31,6 +32,15 @@ class _Excess(NamedTuple):
     offer: int
     ratio: float
     column: str | None
+
+
+def needs_propensities(log: Log) -> bool:
+    """Whether a log has none, and lists too much of a catalog for them to be estimated."""
+    if log.propensities is not None or log.eligible is None:
+        return False
+    count = len(log.offer_names)
+    has_unshown = log.offers.max() + 1 < count
+    return bool(has_unshown or count > MOST_OFFERS_APART or count * len(log.offers) > _MOST_CELLS)
 
 
 def check_propensities(
@@ -45,6 +55,8 @@ def check_propensities(
             raise AdgroveError(_disagreement(log, excess))
         _require_steady_split(log, schema, traffic)
         return traffic, _shortfalls(log, traffic)
+    if needs_propensities(log):  # A model can be fitted all the same, though not judged.
+        return replace(traffic, propensities=1 / traffic.candidate_counts), ()
     traffic = replace(traffic, propensities=shares_of(traffic))
     is_uneven = _excess_in_regions(traffic, regions) is not None
     targeting = estimate_targeting(log, schema, rows, traffic, is_uneven, seed, threads)
@@ -85,13 +97,21 @@ def _excess_overall(traffic: Traffic) -> _Excess | None:
 def _excess_in_regions(traffic: Traffic, regions: Regions) -> _Excess | None:
     if not len(regions.columns):
         return None
-    weights, count = _clipped_weights(traffic), traffic.offer_count
-    sums = regions.sums(traffic.offers, count, weights)
-    squares = regions.sums(traffic.offers, count, np.square(weights))
-    everyone = np.ones((len(traffic), 1), bool)
-    chances = regions.sums_of_table(everyone if traffic.eligible is None else traffic.eligible)
+    # No region can count against an offer that few rows list, so all such offers share a column.
+    common = np.flatnonzero(traffic.chances() >= _LEAST_REGION * len(traffic))
+    if not len(common):
+        return None
+    columns = np.full(traffic.offer_count, len(common))
+    columns[common] = np.arange(len(common))
+    weights = _clipped_weights(traffic)
+    sums, squares = (
+        regions.sums(columns[traffic.offers], len(common) + 1, own)[:, :-1]
+        for own in (weights, np.square(weights))
+    )
+    everyone, eligible = np.ones((len(traffic), 1), bool), traffic.eligible
+    chances = regions.sums_of_table(everyone if eligible is None else eligible.table(common))
     found = _worst(sums, squares, np.broadcast_to(chances, sums.shape), traffic)
-    return None if found is None else _Excess(found[1], found[2], regions.columns[found[0]])
+    return found and _Excess(int(common[found[1]]), found[2], regions.columns[found[0]])
 
 
 def _require_steady_split(log: Log, schema: Schema, traffic: Traffic) -> None:
@@ -106,7 +126,9 @@ def _require_steady_split(log: Log, schema: Schema, traffic: Traffic) -> None:
 
 
 def _clipped_weights(traffic: Traffic) -> Floats:
-    return np.minimum(1 / traffic.propensities, _WIDEST_WEIGHT * traffic.offer_count)
+    return np.minimum(
+        1 / traffic.propensities, _WIDEST_WEIGHT * int(traffic.candidate_counts.max())
+    )
 
 
 def _worst(

@@ -14,6 +14,7 @@ from adgrove.models import ModelSettings, Observations, fit_model
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.threads import in_threads
 from adgrove.tables import Log
+from adgrove.tables.logs.eligible_lists import Eligible
 
 _FOLDS = 3
 _FEWEST_ROWS = 100
@@ -47,7 +48,7 @@ def shares_of(traffic: Traffic) -> Floats:
 def blind_chances(traffic: Traffic) -> Floats | None:
     """Return rows x offers, unless every row has the same offers and so the same chances."""
     eligible = traffic.eligible
-    return None if eligible is None else _balanced(eligible.astype(np.float32), traffic)
+    return None if eligible is None else _balanced(eligible.table().astype(np.float32), traffic)
 
 
 def estimate_targeting(
@@ -110,7 +111,9 @@ def _sample(blind: Traffic, seed: int) -> tuple[Ints, Traffic]:
         some,
         offer_count=len(offers),
         offers=np.searchsorted(offers, some.offers),
-        eligible=None if some.eligible is None else some.eligible[:, offers],
+        eligible=None
+        if some.eligible is None
+        else Eligible.from_table(some.eligible.table(offers)),
     )
     return sample, replace(some, propensities=shares_of(some))
 
@@ -135,10 +138,11 @@ def _cross_fitted(
     """Return each offer's chance on each row, and how much each variable tells of them."""
     table = np.ones((len(traffic), traffic.offer_count), np.float32)
     importance = np.zeros(rows.variable_count)
+    eligible = None if traffic.eligible is None else traffic.eligible.table()
 
     def fit(fold: Fold, train: AnyRows, test: AnyRows, offer: int) -> Floats:
         shown = traffic.offers[fold.train] == offer
-        others = ~shown & (traffic.eligible is None or traffic.eligible[fold.train, offer])
+        others = ~shown & (eligible is None or eligible[fold.train, offer])
         kept, share = _thinned(shown, np.flatnonzero(others), seed + offer)
         seen = Observations(
             train if kept.all() else train.take(kept),
@@ -156,8 +160,8 @@ def _cross_fitted(
         fold = Fold(train[is_draw[train]], test)
         work = partial(fit, fold, rows.take(fold.train), rows.take(fold.test))
         importance += sum(in_threads(work, range(table.shape[1]), threads, "Checking targeting"))
-    if traffic.eligible is not None:
-        table *= traffic.eligible
+    if eligible is not None:
+        table *= eligible
     return _balanced(table, traffic), importance
 
 

@@ -1,4 +1,4 @@
-"""Finding the visitor's id among the context columns of a log that names none.
+"""Finding the visitor's id among the context and ignored columns of a log that names none.
 
 Most tests keep a visitor on one offer. Their rows are then no independent draws, and counting them
 as such makes intervals too narrow. The id shows itself by rows that share an offer beyond chance.
@@ -67,7 +67,7 @@ def _varied_columns(log: Log) -> list[str]:
     start = contexts.table(rows=rows).frame if isinstance(contexts, Stack) else contexts[rows]
     return [
         column.name
-        for column in start
+        for column in (*start, *log.ignored_ids.head(_ROWS_TO_GLANCE_AT))
         if column.dtype.is_integer()
         or column.dtype == pl.String
         or (column.dtype.is_float() and _VISITOR_NAME.search(fold_name(column.name)))
@@ -77,7 +77,7 @@ def _varied_columns(log: Log) -> list[str]:
 
 
 def _rows(log: Log, name: str) -> pl.DataFrame:
-    ids = log.contexts.get_column(name)
+    ids = (log.ignored_ids if name in log.ignored_ids else log.contexts).get_column(name)
     ids = ids.fill_nan(None) if ids.dtype.is_float() else ids
     return pl.DataFrame({"id": ids, "offer": log.offers}).with_row_index("row")
 
@@ -117,7 +117,7 @@ def _agreement(log: Log, firsts: Ints, seconds: Ints) -> _Agreement:
     if log.propensities is not None:
         chances = log.propensities[firsts]
     elif log.eligible is not None:
-        chances = 1 / log.eligible[seconds].sum(axis=1)
+        chances = 1 / log.eligible.take(seconds).sizes
     else:
         chances = (np.bincount(log.offers) / len(log.offers))[log.offers[firsts]]
     same = np.sum(log.offers[firsts] == log.offers[seconds])

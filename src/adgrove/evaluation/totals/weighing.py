@@ -12,7 +12,7 @@ from adgrove.evaluation.totals.breakdowns import breakdown_of, breakdowns_of
 from adgrove.evaluation.totals.delivery_mix import Mix, mix_of
 from adgrove.evaluation.totals.splitting_rows import pieces_of
 from adgrove.evaluation.totals.variation import Rows, Variation, variation_of
-from adgrove.evaluation.traffic import Traffic, Weighing, distinct_rows
+from adgrove.evaluation.traffic import Traffic, Weighing
 from adgrove.features import AnyRows, Schema
 from adgrove.runtime.arrays import Array
 from adgrove.tables import Log, Stack, Table
@@ -46,7 +46,7 @@ def weigh(log: Log, totals: Totals, keep: Sequence[str], seed: int) -> Weighed:
             f"{log.name} has too few rows to show how much its amounts vary. Export it with a row "
             "for each day, or give --reward a count of clicks or orders."
         )
-    sets = np.zeros(len(counts), int) if log.eligible is None else distinct_rows(log.eligible)[1]
+    sets = np.zeros(len(counts), int) if log.eligible is None else log.eligible.set_numbers()
     mix = mix_of(rows, variation, sets, log.propensities)
     index, shares, rates = pieces_of(rows, variation, seed)
 
@@ -69,7 +69,8 @@ def weigh(log: Log, totals: Totals, keep: Sequence[str], seed: int) -> Weighed:
         offers=log.offers[index],
         rewards=rates.astype(float),
         propensities=of_pieces(log.propensities),
-        eligible=of_pieces(log.eligible),
+        eligible=log.eligible and log.eligible.take(index),
+        baselines=of_pieces(log.baselines),
         visitors=of_pieces(log.visitors),
         times=of_pieces(log.times),
         totals=totals._replace(impressions=counts[index] * shares),

@@ -14,6 +14,7 @@ _NEEDED = {
     "offer": "the offer",
     "propensity": "the propensity",
     "time": "the time",
+    "baseline": "the baseline",
     "impressions": "the number of impressions",
 }
 _SKIP = "To leave out such rows, give --skip-empty."
@@ -33,7 +34,7 @@ def complete_rows(
     """Mark the rows that have all they need. Without `skip`, any other row is an error."""
     no_reward, incomplete = np.isnan(rewards), np.isnan(rewards)
     for role in filter(named.__contains__, _NEEDED):
-        empty = are_empty(table.column(named[role]), is_name=role == "offer")
+        empty = are_empty(table.column(named[role]), is_name=role in ("offer", "baseline"))
         if empty.any() and not skip:
             events = " If clicks are rows of their own, join them to their views with --id COL."
             raise AdgroveError(

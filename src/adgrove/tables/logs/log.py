@@ -1,6 +1,7 @@
 """A log of decisions: who came, what they were shown, and what it earned."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,8 +13,10 @@ from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Ints
 from adgrove.tables.formats.frames import renamed
 from adgrove.tables.large.stack import Stack
+from adgrove.tables.logs.baseline_column import baselines_of
 from adgrove.tables.logs.checked_columns import offers_of, propensities_of
 from adgrove.tables.logs.eligible_column import eligible_of
+from adgrove.tables.logs.eligible_lists import Eligible
 from adgrove.tables.logs.events import Showings, outcomes_of, showings_of
 from adgrove.tables.logs.exports import CONTEXT, DETAILS, ROLES, is_export, without_prefix
 from adgrove.tables.logs.gaps import complete_rows
@@ -25,6 +28,9 @@ from adgrove.tables.table import Table
 from adgrove.tables.types.convert import first_true, to_text
 
 _LABELS_KEPT = 10_000
+_MAY_NAME_VISITORS = re.compile(
+    r"user|visitor|customer|client|member|cookie|session|mail|(?:id|ip|key|hash|token|no|number)$"
+)
 _NEVER_IDS = ("ignored", "the reward")
 
 
@@ -50,6 +56,8 @@ class LogColumns:
     """Whether an empty reward is 0."""
     skip_empty: bool = False
     """Whether to leave out rows with no offer, reward, propensity, time or impressions."""
+    baseline: str | None = None
+    """The offer that the site's own rule would have shown."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +69,7 @@ class Log:
     rewards: NDArray[np.float64]
     """For a row of totals, the mean of its showings."""
     propensities: NDArray[np.float64] | None = None
-    eligible: NDArray[np.bool_] | None = None
-    """Rows by offers."""
+    eligible: Eligible | None = None
     visitors: NDArray[np.int64] | None = None
     """Codes from 0, in order of first appearance."""
     times: NDArray[np.int64] | None = None
@@ -77,6 +84,10 @@ class Log:
     """The first values of the column in `COL=VALUE`, if the rows are not joined."""
     reward_name: str = "reward"
     """What the rewards measure, for people."""
+    baselines: Ints | None = None
+    """Each row's position in `offer_names`, for the site's own rule."""
+    ignored_ids: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """Ignored columns that may be the visitor's id. No model reads them, but intervals must."""
 
     @property
     def name(self) -> str:
@@ -99,16 +110,25 @@ def read_log(
     ignore, ids = _as_list(columns.ignore), _as_list(columns.id)
     reward = RewardColumn.of("reward" if columns.reward is None else columns.reward)
     named = _roles(columns, reward, ignore, ids)
-    text = [named[role] for role in ("offer", "eligible", "visitor") if role in named]
+    text = [named[role] for role in ("offer", "eligible", "visitor", "baseline") if role in named]
+    may_be_ids = [name for name in ignore if _MAY_NAME_VISITORS.search(fold_name(name))]
+    may_be_ids = [] if "visitor" in named else may_be_ids
+    text += _also_as_context([*may_be_ids, *([columns.baseline] if columns.baseline else [])])
     wanted = Wanted(
-        expect=[*named.values(), *ids],
+        expect=[*(name for role, name in named.items() if role != "baseline"), *ids],
         text=[*text, *ids, *([reward.name] if reward.value and "reward" in named else [])],
-        ignore=[*ignore, *(CONTEXT + name for name in ignore)],
+        ignore=_also_as_context([name for name in ignore if name not in may_be_ids]),
     )
     table = found = scan_table(source, wanted, options, lazily)
     exported = is_export(found.header)
+    if exported and "baseline" in named:
+        prefixed = CONTEXT + named["baseline"]
+        if fold_name(prefixed) in map(fold_name, found.header):
+            named["baseline"] = prefixed
+    read = table.columns if isinstance(table, Stack) else table.frame.columns
+    ignored_ids = list(filter(Wanted(ignore=_also_as_context(may_be_ids)).ignores, read))
     if isinstance(table, Stack):
-        roles = [*named.values(), *(ROLES if exported else ()), str(columns.reward)]
+        roles = [*named.values(), *ignored_ids, *(ROLES if exported else ()), str(columns.reward)]
         taken = set(map(fold_name, roles))
         on_disk = lazily and not ids  # Any column may tell a view from a click.
         table = table.table(
@@ -125,6 +145,7 @@ def read_log(
         named["reward"] = reward.name
     _check_names(table, [*named.values(), *ids], ignore)
     used = {table.find(name) for name in (*named.values(), *ids, *(ROLES if exported else ()))}
+    used.update(ignored_ids)
     notes: list[str] = []
     rows, rewards = _showings(table, named, columns, reward, options, notes)
     is_joined = bool(ids) and len(rows) < table.frame.height
@@ -137,9 +158,11 @@ def read_log(
         rewards = rewards / impressions
     names, offers = offers_of(table, named["offer"])
     notes += _similar_names(table, names)
-    eligible = None
+    eligible = baselines = None
     if "eligible" in named:
-        eligible = eligible_of(table, named["eligible"], names, offers, notes)
+        names, eligible = eligible_of(table, named["eligible"], names, offers, notes)
+    if "baseline" in named:
+        baselines = baselines_of(table, named["baseline"], names, eligible)
     for note in notes:
         logging.getLogger("adgrove").info(note)
     has_labels = reward.value is not None and "reward" in named and not is_joined
@@ -158,7 +181,13 @@ def read_log(
         is_joined=is_joined,
         labels=to_text(table.column(reward.name)).head(_LABELS_KEPT) if has_labels else None,
         reward_name=columns.reward or ("reward" if columns.outcomes is None else "outcome"),
+        baselines=baselines,
+        ignored_ids=renamed(table.frame, {name: name for name in ignored_ids}),
     )
+
+
+def _also_as_context(names: list[str]) -> list[str]:
+    return [*names, *(CONTEXT + name for name in names)]
 
 
 def _as_list(names: str | Sequence[str]) -> list[str]:
@@ -169,7 +198,7 @@ def _roles(
     columns: LogColumns, reward: RewardColumn, ignore: list[str], ids: list[str]
 ) -> dict[str, str]:
     """Return the log's own column for each role. An id may have another role too."""
-    given = {role: getattr(columns, role) for role in (*ROLES, "impressions")}
+    given = {role: getattr(columns, role) for role in (*ROLES, "impressions", "baseline")}
     given["reward"] = reward.name if columns.outcomes is None else None
     named = {role: str(name) for role, name in given.items() if name is not None}
     if columns.outcomes is not None and not ids:
