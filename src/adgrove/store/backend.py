@@ -99,6 +99,14 @@ def rows_among(db: Transaction, sql: str, among: Sequence[Any], *values: Any) ->
         yield from db.rows(f"{sql} {marks(len(part))}", *values, *part)
 
 
+def add_to(
+    db: Transaction, table: str, key: str, columns: Sequence[str], rows: Sequence[Iterable[Any]]
+) -> None:
+    """Insert rows, or add their `columns` to those of the rows with the same key."""
+    added = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in columns)
+    db.insert(table, rows, f"({key}) DO UPDATE SET {added}")
+
+
 def insertions(rows: Sequence[Iterable[Any]], on_conflict: str) -> Iterator[tuple[str, list[Any]]]:
     """Yield what follows the table's name in each of a few INSERTs, and its parameters."""
     ending = f" ON CONFLICT {on_conflict}" if on_conflict else ""

@@ -7,6 +7,7 @@ Times are UTC microseconds since 1970, money is micros, and flags are 0 or 1. A 
 from adgrove.errors import AdgroveError
 from adgrove.store.backend import Store, Transaction
 from adgrove.store.catalog.old_keywords import bracket_marked_keywords
+from adgrove.store.reporting import old_log
 from adgrove.store.visitors import visits
 
 _FIRST = """
@@ -293,7 +294,16 @@ CREATE TABLE credits (
 );
 CREATE INDEX credits_by_revision ON credits (revision);
 CREATE INDEX credits_by_advertiser ON credits (advertiser, date);
-CREATE INDEX credits_by_charge ON credits (placement, time_us)
+CREATE INDEX credits_by_charge ON credits (placement, time_us);
+
+-- Reports. `store/reporting/sums.py` explains the table. A name that does not apply is empty.
+CREATE TABLE report_sums (
+    detail SMALLINT NOT NULL, period TEXT NOT NULL, advertiser TEXT NOT NULL,
+    digest {blob} NOT NULL, campaign TEXT NOT NULL, placement TEXT NOT NULL, offer TEXT NOT NULL,
+    keyword TEXT NOT NULL, shown BIGINT NOT NULL, confirmed BIGINT NOT NULL, clicks BIGINT NOT NULL,
+    billed_micros BIGINT NOT NULL, waived_micros BIGINT NOT NULL, purchases BIGINT NOT NULL,
+    sales_micros BIGINT NOT NULL, PRIMARY KEY (detail, period, advertiser, digest)
+) {stored_by_key}
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 
@@ -316,6 +326,7 @@ def upgrade(db: Transaction) -> None:
         if script is _THIRD:
             bracket_marked_keywords(db)
             visits.index_log(db)
+            old_log.count_log(db)
         db.insert("migrations", [(number,)])
 
 

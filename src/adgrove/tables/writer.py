@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -70,12 +70,20 @@ def _parts(rows: Rows) -> tuple[pl.DataFrame, Iterator[pl.DataFrame]]:
     return first, (part for frame in chain([first], frames) for part in frame.iter_slices(size))
 
 
-def write_csv(rows: Rows, stream: IO[bytes] | IO[str], separator: str = ",") -> None:
-    """Write CSV in which no text can act as a spreadsheet formula, and lists are JSON arrays."""
+def write_csv(
+    rows: Rows, stream: IO[bytes] | IO[str], separator: str = ",", numbers: Collection[str] = ()
+) -> None:
+    """Write CSV in which no text can act as a spreadsheet formula, and lists are JSON arrays.
+
+    The columns in `numbers` hold numbers that are already spelled out, and stay as they are.
+    """
     frame, parts = _parts(rows)
     names = pl.DataFrame({"name": frame.columns}, {"name": pl.String})
     header = names.select(_cells(pl.col("name"), pl.String())).transpose()
-    cells = [_cells(pl.nth(at), dtype).alias(str(at)) for at, dtype in enumerate(frame.dtypes)]
+    cells = [
+        (pl.nth(at) if name in numbers else _cells(pl.nth(at), dtype)).alias(str(at))
+        for at, (name, dtype) in enumerate(frame.schema.items())
+    ]
     for part in chain([header], (part.select(cells) for part in parts)):
         text = part.write_csv(include_header=False, separator=separator)
         if isinstance(stream, io.TextIOBase):

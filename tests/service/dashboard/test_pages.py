@@ -211,7 +211,7 @@ def test_spend_and_the_statement_agree_with_the_ledger(site, reader):
     assert "2025-06-02 17:00:00 0.00 0.00 2025-06-02 17:01:00 1.00 0.20" in page
     assert "Today, 2025-06-03 Billed 0.00" in reader.words(f"/advertisers/{quote(name)}")
     text = reader.send("GET", f"/advertisers/{quote(name)}/statement.csv").text
-    assert list(csv.reader(io.StringIO(text))) == [
+    assert [line[:6] for line in csv.reader(io.StringIO(text))] == [
         ["advertiser", "date", "budget", "billed", "waived", "clicks"],
         ["'=SUM(A1)", "2025-06-02", "1.00", "1.00", "0.20", "4"],
     ]

@@ -58,6 +58,13 @@ def test_each_format_opens_whole(new_site, clock, tmp_path, location, number, re
             ("2025-06-02", "0.40", "0.00"),
             ("2025-06-04", "0.50", "0.10"),
         ]
+        figures = ("advertiser", "day", "shown", "confirmed", "clicks", "billed", "waived")
+        rows = site.ok("GET", "report?by=advertiser,day")["rows"]
+        assert [tuple(map(row.get, figures)) for row in rows] == [
+            (None, "2025-06-02", 1, 0, 0, "0.00", "0.00"),
+            ("x", "2025-06-02", 1, 0, 1, "0.40", "0.00"),
+            ("x", "2025-06-04", 2, 1, 2, "0.50", "0.10"),
+        ]
         stats = site.ok("GET", "placements/p/stats")
         assert (stats["decisions"], stats["clicks"], stats["offers"]["ad"]["confirmed"]) == (
             3,

@@ -1,32 +1,27 @@
 """Advertisers: today's spend, each day's course, and statements."""
 
-import asyncio
-import io
 from itertools import accumulate
 from typing import Any
-from urllib.parse import quote
 
-import polars as pl
 from markupsafe import Markup
+from msgspec import structs
 from starlette.responses import Response
 
 from adgrove.budgets.auction import FINISH
 from adgrove.budgets.days import Day, day_named, zone_named
-from adgrove.money import MICROS, format_micros
+from adgrove.money import MICROS
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Point, Series
 from adgrove.service.dashboard.visit import Visit
-from adgrove.service.http.catalog_messages import Dates
 from adgrove.service.http.endpoints import query_of
+from adgrove.service.selling.statement_routes import StatementQuery, get_statement
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import items
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.tally import SPEND_SPAN_S
-from adgrove.tables import write_csv
 
 _MOST_POINTS = 96
-_COLUMNS = ("advertiser", "date", "budget", "billed", "waived", "clicks")
 
 
 async def overview(visit: Visit) -> Response:
@@ -38,23 +33,8 @@ async def spend(visit: Visit, advertiser: str) -> Response:
 
 
 async def statement(visit: Visit, advertiser: str) -> Response:
-    await visit.worker.read(items.advertiser, advertiser, True)
-    dates = query_of(Dates, visit.request.scope)
-    every = await visit.worker.read(ledger.statement, advertiser)
-    bills = [bill for bill in every if dates.includes(bill.date)]
-    name = f"attachment; filename*=UTF-8''statement-{quote(advertiser, safe='')}.csv"
-    text = await asyncio.to_thread(_csv, advertiser, bills)
-    return Response(text, media_type="text/csv", headers={"content-disposition": name})
-
-
-def _csv(advertiser: str, bills: list[ledger.Bill]) -> str:
-    rows = []
-    for bill in bills:
-        amounts = (bill.budget_micros, bill.billed_micros, bill.waived_micros)
-        rows.append((advertiser, bill.date, *map(format_micros, amounts), bill.clicks))
-    text = io.StringIO()
-    write_csv(pl.DataFrame(rows, _COLUMNS, orient="row"), text)
-    return text.getvalue()
+    query = structs.replace(query_of(StatementQuery, visit.request.scope), format="csv")
+    return await get_statement(visit.worker, advertiser, query)
 
 
 def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from adgrove.store.clock import STEP_S
 from adgrove.store.log import records
 from adgrove.store.log.lineups import NO_LINEUP
 from adgrove.store.log.records import OVER_BASELINE, OVER_CONTROL, US, Key, Slot
-from adgrove.store.rollups.journal import Served
+from adgrove.store.rollups.journal import Served, payers_of
 from adgrove.store.visitors.histories import Sticky
 
 _NAME_BITS = 100  # About what a listed name takes.
@@ -61,6 +61,7 @@ class Recorder:
             pending.context_json = _encode(with_query(pending.body.context, candidates.query))
         listed = _listed(pending)
         lineup_size = None if listed else len(live.market.book.ids)
+        slots = [_slot(ad, candidates, lineup_size) for ad in shown]
         logged = records.Decision(
             time_us=time_us,
             worker=self._budgets.worker,
@@ -73,7 +74,7 @@ class Recorder:
             needs_confirming=int(row.settings.confirm_shown),
             lineup=NO_LINEUP if listed else live.lineup.id,
             candidates=listed,
-            slots=_encode([_slot(ad, candidates, lineup_size) for ad in shown]).decode(),
+            slots=_encode(slots).decode(),
             context=pending.context_json.decode(),
             rivals=OVER_CONTROL * pending.decision.had_choice
             | OVER_BASELINE * (pending.decision.is_comparable and not request.control),
@@ -88,6 +89,7 @@ class Recorder:
             names,
             logged.rivals,
             logged.worker,
+            payers_of(slots),
         )
         pending.answer = self._answer(pending, logged, shown)
         self._writer.add(logged, served, None if listed else live.lineup)

@@ -27,6 +27,7 @@ from adgrove.service.http import (
     serving_routes,
 )
 from adgrove.service.http.endpoints import Endpoint, Route, problem
+from adgrove.service.selling import report_routes, statement_routes
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
 
@@ -65,6 +66,8 @@ ROUTES = [
     *catalog_routes.ROUTES,
     *campaign_routes.ROUTES,
     *credit_routes.ROUTES,
+    *report_routes.ROUTES,
+    *statement_routes.ROUTES,
     *learning_routes.ROUTES,
     *key_routes.ROUTES,
     Route("GET", "/healthz", get_health, "anyone"),

@@ -69,27 +69,6 @@ class Dates(Struct):
         if self.first and self.last and self.first > self.last:
             raise ValueError("`from` must not be after `to`")
 
-    def includes(self, day: str) -> bool:
-        return (self.first or date.min) <= date.fromisoformat(day) <= (self.last or date.max)
-
-
-class DayBill(Struct):
-    date: str
-    budget: Money
-    billed: Money
-    waived: Money
-    clicks: int
-
-    @classmethod
-    def of(cls, bill: ledger.Bill) -> Self:
-        return cls(
-            date=bill.date,
-            budget=format_micros(bill.budget_micros),
-            billed=format_micros(bill.billed_micros),
-            waived=format_micros(bill.waived_micros),
-            clicks=bill.clicks,
-        )
-
 
 class Advertisers(Struct):
     advertisers: list[Advertiser]
@@ -101,10 +80,6 @@ class Placements(Struct):
 
 class Offers(Struct):
     offers: list[Offer]
-
-
-class Statement(Struct):
-    days: list[DayBill]
 
 
 class Deleted(Struct):

@@ -8,14 +8,11 @@ from adgrove.service.http.catalog_messages import (
     PLACEMENT_EDITS,
     Advertiser,
     Advertisers,
-    Dates,
-    DayBill,
     Deleted,
     Offer,
     Offers,
     Placement,
     Placements,
-    Statement,
 )
 from adgrove.service.http.endpoints import Route
 from adgrove.service.worker import Worker
@@ -77,13 +74,6 @@ async def delete_advertiser(worker: Worker, advertiser: str) -> Deleted:
     """Delete an advertiser and its offers. Its bills stay."""
     await worker.change(changes.delete_advertiser, advertiser)
     return Deleted(advertiser)
-
-
-async def get_statement(worker: Worker, advertiser: str, query: Dates) -> Statement:
-    """Read an advertiser's bill for each day, even after it is deleted."""
-    await worker.read(items.advertiser, advertiser, True)
-    bills = await worker.read(ledger.statement, advertiser)
-    return Statement([DayBill.of(bill) for bill in bills if query.includes(bill.date)])
 
 
 async def list_placements(worker: Worker) -> Placements:
@@ -201,7 +191,6 @@ ROUTES = [
     Route("DELETE", _ADVERTISER, delete_advertiser),
     Route("POST", f"{_ADVERTISER}/pause", pause_advertiser),
     Route("POST", f"{_ADVERTISER}/resume", resume_advertiser),
-    Route("GET", f"{_ADVERTISER}/statement", get_statement, sellers="by_path"),
     Route("GET", "/v1/placements", list_placements),
     Route("PUT", PLACEMENT, put_placement, body=PLACEMENT_EDITS.put),
     Route("PATCH", PLACEMENT, patch_placement, body=PLACEMENT_EDITS.patch),

@@ -64,7 +64,7 @@ async def give_credit(worker: Worker, body: CreditRequest) -> CreditAnswer:
         amount_micros=micros,
     )
     credit, is_new = await worker.change(credit_notes.give, claim, worker.clock())
-    return CreditAnswer("credited" if is_new else "duplicate", _answer(credit))
+    return CreditAnswer("credited" if is_new else "duplicate", credit_answer(credit))
 
 
 async def list_credits(worker: Worker, query: Whose, seller: str | None) -> Credits:
@@ -75,10 +75,10 @@ async def list_credits(worker: Worker, query: Whose, seller: str | None) -> Cred
             return credit_notes.where(db, "TRUE")
         return credit_notes.where(db, "advertiser = ?", owner)
 
-    return Credits(list(map(_answer, await worker.read(read))))
+    return Credits(list(map(credit_answer, await worker.read(read))))
 
 
-def _answer(credit: credit_notes.Credit) -> Credit:
+def credit_answer(credit: credit_notes.Credit) -> Credit:
     decision = None
     if credit.placement and credit.time_us is not None and credit.worker is not None:
         ending = tokens.id_ending(credit.worker, credit.placement)

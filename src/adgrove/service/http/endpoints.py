@@ -76,10 +76,12 @@ class Route:
     body: type | None = None  # A type that is made at run time, and so cannot be an annotation.
     for_browsers: Callable[..., Awaitable[Any]] | None = None
     sellers: Sellers = "closed"
+    answer: type | None = None  # Of its JSON, where the handler makes the response itself.
 
     @property
     def hints(self) -> dict[str, Any]:
-        return get_type_hints(self.handler) | ({"body": self.body} if self.body else {})
+        given = {"body": self.body, "return": self.answer}
+        return get_type_hints(self.handler) | {name: own for name, own in given.items() if own}
 
 
 class _NoQuery(msgspec.Struct):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from adgrove.budgets.payers import Budget
-from adgrove.store.backend import Transaction, marks
+from adgrove.store.backend import Transaction, add_to, marks
 from adgrove.store.catalog.items import AdvertiserRow
 
 _ACCOUNTS_AT_ONCE = 400
@@ -49,7 +49,6 @@ class _Row(NamedTuple):
 
 _COLUMNS = ", ".join(Bill._fields)
 _SUMS = ("billed_micros", "waived_micros", "clicks", "impressions")
-_ADDED = ", ".join(f"{name} = ledger.{name} + excluded.{name}" for name in _SUMS)
 # Each wanted account's last row up to a date, or else its first.
 _NEAREST = f"""
 SELECT account, {_COLUMNS} FROM wanted JOIN ledger ON account = name AND date = coalesce(
@@ -70,7 +69,7 @@ def save(db: Transaction, stored: Mapping[Budget, Bill], now: Mapping[Budget, Bi
         for budget, bill in now.items()
         if bill != stored[budget]
     ]
-    db.insert("ledger", rows, f"(account, date) DO UPDATE SET {_ADDED}")
+    add_to(db, "ledger", "account, date", _SUMS, rows)
 
 
 def set_budget(db: Transaction, budget: Budget, micros: int) -> None:

@@ -36,6 +36,7 @@ _SUMS = {
     "model_files": ("length(file)",),
     "outcomes": ("amount_micros",),
     "purchases": ("amount_micros", "open_micros"),
+    "report_sums": ("shown", "clicks", "billed_micros", "sales_micros"),
     "traffic": ("shown", "clicks", "billed_micros", "sales_micros"),
 }
 

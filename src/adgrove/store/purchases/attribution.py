@@ -86,7 +86,16 @@ def find(db: Transaction, purchase: Purchase) -> Found:
         found.seen.extend(seen)
         if not seen:
             found.too_late.append(placement)
+    _report_once(found.attribution.credited)
     return found
+
+
+def _report_once(credited: list[Credited]) -> None:
+    """Reports add placements up, so an advertiser's sale counts only where its last click was."""
+    events = sorted((own.event for own in credited), key=lambda own: (own.received_us, own.time_us))
+    last = {event.advertiser: event for event in events}
+    for event in events:
+        event.is_in_reports = event is last[event.advertiser]
 
 
 def _credited(
@@ -109,7 +118,9 @@ def _credited(
 
     for received_us, place in sorted(received("clicks WHERE placement = ?"), reverse=True):
         if place in shown and received_us < purchase.until_us:
-            return _credit(db, place, "click")
+            if credited := _credit(db, place, "click"):
+                credited.event.received_us = received_us
+            return credited
     confirmed = {place for _, place in received("outcomes WHERE placement = ?")}
     # The catalog rules most out first, since an archived decision is slow to read.
     paid = _paid_among(db, placement.id, set(shown.values()))

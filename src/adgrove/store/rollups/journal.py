@@ -6,6 +6,7 @@ one entry here, and `tally.fold` later moves entries into the rollups, exactly o
 
 import secrets
 import time
+from typing import TypeAlias
 
 import msgspec
 
@@ -37,6 +38,9 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     sales_micros: int = 0  # The part of the amount that was reported by visitor, less refunds.
     campaign: str | None = None
     keyword: str | None = None
+    # False in older formats, whose outcomes the migration counted, and for a purchase that reports
+    # count in another placement.
+    is_in_reports: bool = False
 
     @classmethod
     def of(cls, decision: Decision, shown: Slot) -> "Event":
@@ -53,7 +57,21 @@ class Event(msgspec.Struct, array_like=True, gc=False):
             rivals=decision.rivals,
             campaign=shown.campaign,
             keyword=shown.keyword,
+            is_in_reports=True,
         )
+
+
+Payer: TypeAlias = tuple[str, str | None, str | None, str | None]
+"""A paid slot's advertiser, date, campaign and keyword."""
+
+
+def payers_of(slots: list[Slot]) -> list[Payer | None]:
+    """Return one for each slot, or none at all if nobody pays."""
+    payers = [
+        (own.advertiser, own.date, own.campaign, own.keyword) if own.advertiser else None
+        for own in slots
+    ]
+    return payers if any(payers) else []
 
 
 class Served(msgspec.Struct, array_like=True, gc=False):
@@ -65,6 +83,7 @@ class Served(msgspec.Struct, array_like=True, gc=False):
     offers: list[str]
     rivals: int = OVER_CONTROL
     worker: int | None = None  # Older formats lack it.
+    payers: list[Payer | None] = []
 
 
 class Entry(msgspec.Struct, omit_defaults=True):

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from adgrove.money import MICROS
-from adgrove.store.backend import Store, Transaction, marks, storable
+from adgrove.store.backend import Store, Transaction, add_to, marks, storable
 from adgrove.store.log.records import DAY_S, US
+from adgrove.store.reporting import sums as report_sums
 from adgrove.store.rollups import journal
 from adgrove.store.rollups.journal import Entry, Event, Served
 from adgrove.store.rollups.visitor_totals import Gains
@@ -23,7 +24,7 @@ TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", *_MONEY, *_SOLD)
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
 _ENTRIES_AT_ONCE = 400
-_VISITORS_AT_ONCE = 300  # Writers wait while these are updated.
+_ROWS_AT_ONCE = 300  # Of visitors or of reports. Writers wait while these are updated.
 
 
 class _Taken(Exception):
@@ -43,7 +44,7 @@ def fold(store: Store, pause_s: float = 0.0) -> None:
         tally = _Tally()
         for time_us, nonce, entry in rows:
             tally.add(time_us, nonce, journal.decode(entry))
-            if max(len(tally.lift), len(tally.visits)) >= _VISITORS_AT_ONCE:
+            if max(len(tally.lift), len(tally.visits), len(tally.report)) >= _ROWS_AT_ONCE:
                 tally.save(store)
                 tally = _Tally()
                 time.sleep(pause_s)
@@ -59,16 +60,19 @@ class _Tally:
         self.counters: Sums = defaultdict(lambda: [0])
         self.drift: Sums = defaultdict(lambda: [0])
         self.lift = Gains()
+        self.report = report_sums.Sums()
         self.visits: list[Served] = []
 
     def add(self, time_us: int, nonce: int, entry: Entry) -> None:
         self.keys.append((time_us, nonce))
         self._add_served(entry.served)
+        self.report.add_served(entry.served)
         # Or a group whose offers repeat more often would seem to earn more for each decision.
         for repeat in entry.repeated:
             self.lift.add_served(repeat)
         for event in entry.events:
             self._add_event(event)
+            self.report.add_event(event)
         for event in entry.lifts:
             self.lift.add_event(event)
         for name, label, value in entry.counters:
@@ -114,6 +118,7 @@ class _Tally:
             return
         for (placement, step, offer, group_code), count in self.shown.items():
             self._add_traffic(placement, step * SPANS_S[0], offer, group_code, (count,))
+        reported = self.report.rows()
         try:
             with store.write("tally") as db:
                 self._claim(db)
@@ -128,6 +133,7 @@ class _Tally:
                 _add_to(db, "counters", "name, label", ("value",), self.counters)
                 _add_to(db, "drift", "placement, model, variable, kind", ("value",), self.drift)
                 self.lift.save(db)
+                report_sums.save(db, reported)
                 visits.add(db, self.visits)
         except _Taken:
             pass
@@ -145,6 +151,4 @@ def _add(sums: list[Any], values: Iterable[Any]) -> None:
 
 
 def _add_to(db: Transaction, table: str, key: str, columns: Sequence[str], sums: Sums) -> None:
-    added = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in columns)
-    rows = [(*own_key, *values) for own_key, values in sums.items()]
-    db.insert(table, rows, f"({key}) DO UPDATE SET {added}")
+    add_to(db, table, key, columns, [(*own_key, *values) for own_key, values in sums.items()])

@@ -1,0 +1,1 @@
+"""Reports, statements and the catalog as a spreadsheet."""

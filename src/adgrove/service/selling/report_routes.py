@@ -1,0 +1,105 @@
+"""The report, by any grouping and dates."""
+
+from functools import lru_cache
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, json
+from starlette.responses import Response
+
+from adgrove.money import format_micros
+from adgrove.service.http.campaign_routes import Whose
+from adgrove.service.http.catalog_messages import Dates
+from adgrove.service.http.endpoints import Route
+from adgrove.service.selling.sheets import csv_answer
+from adgrove.service.worker import Worker
+from adgrove.store.catalog.settings import Money, Name
+from adgrove.store.refusals import Refusal
+from adgrove.store.reporting import grouping
+
+_money = lru_cache(1 << 14)(format_micros)
+
+
+class ReportQuery(Dates):
+    by: Annotated[str, Meta(max_length=200, examples=["campaign,day"])] = ""
+    format: Literal["json", "csv"] = "json"
+    advertiser: Name | None = None
+    campaign: Name | None = None
+    placement: Name | None = None
+    offer: Name | None = None
+
+
+class ReportRow(Struct, kw_only=True, gc=False):
+    """It has the groups that were asked for. `billed` is before credits."""
+
+    advertiser: str | UnsetType | None = UNSET
+    campaign: str | UnsetType | None = UNSET
+    placement: str | UnsetType | None = UNSET
+    offer: str | UnsetType | None = UNSET
+    keyword: str | UnsetType | None = UNSET
+    day: str | UnsetType | None = UNSET
+    shown: int
+    confirmed: int
+    clicks: int
+    billed: Money
+    credited: Money
+    waived: Money
+    purchases: int
+    sales: Money
+    return_on_spend: float | None
+
+
+class Report(Struct):
+    rows: list[ReportRow]
+    total: ReportRow
+
+
+_FIGURES = ReportRow.__struct_fields__[len(grouping.GROUPS) :]
+
+
+async def get_report(worker: Worker, query: ReportQuery, seller: str | None) -> Response:
+    """Read what was shown, clicked, billed and sold, by any of advertiser, campaign, placement,
+    offer, keyword and day."""
+    by = list(dict.fromkeys(filter(None, map(str.strip, query.by.split(",")))))
+    only = {
+        name: own for name in ("campaign", "placement", "offer") if (own := getattr(query, name))
+    }
+    for field, name in only.items():
+        if not name.isprintable():
+            raise Refusal(f"The {field} has a character that cannot be printed.", field)
+    if owner := await worker.read(Whose(query.advertiser).owner, seller):
+        only["advertiser"] = owner
+    await worker.update_rollups()
+
+    def answer() -> Response:
+        with worker.store.read() as db:
+            found = grouping.report(db, by, query.first, query.last, only)
+        rows = [_row(by, row) for row in found]
+        if query.format == "csv":
+            columns = (*by, *_FIGURES)
+            cells = [[getattr(row, name) for name in columns] for row in rows]
+            return csv_answer("report", columns, cells, _FIGURES)
+        total = _row([], grouping.Row((), grouping.total(found)))
+        return Response(json.encode(Report(rows, total)), media_type="application/json")
+
+    return await worker.run_long(answer)
+
+
+def _row(by: list[str], row: grouping.Row) -> ReportRow:
+    figures = row.figures
+    made = ReportRow(
+        shown=figures.shown,
+        confirmed=figures.confirmed,
+        clicks=figures.clicks,
+        billed=_money(figures.billed_micros),
+        credited=_money(figures.credited_micros),
+        waived=_money(figures.waived_micros),
+        purchases=figures.purchases,
+        sales=_money(figures.sales_micros),
+        return_on_spend=figures.return_on_spend,
+    )
+    for group, name in zip(by, row.names, strict=True):
+        setattr(made, group, name or None)
+    return made
+
+
+ROUTES = [Route("GET", "/v1/report", get_report, sellers="by_handler", answer=Report)]

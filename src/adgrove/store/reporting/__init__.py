@@ -1,0 +1,1 @@
+"""What was shown, clicked, billed and sold, by any grouping and dates."""

@@ -1,0 +1,119 @@
+"""The rollup behind reports, `report_sums`.
+
+Each count is added to its day and to its month, at each `Detail`. So a report reads about as many
+rows as it answers with, however many decisions there were. A paid offer's day is the ledger's: its
+advertiser's day when it was shown. A house offer's is the day in UTC.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import date, timedelta
+from enum import IntEnum
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from adgrove.store.backend import Transaction, add_to, storable
+from adgrove.store.log.records import DAY_US
+from adgrove.store.rollups.journal import Event, Served
+
+MONTH = len("2030-12")  # So much of a date names its month.
+
+
+class Detail(IntEnum):
+    """The last name that a row keeps. `FLAT` goes with either of the next two to cover all."""
+
+    CAMPAIGN = 0
+    FLAT = 1  # An offer, where no keyword gave the bid.
+    OFFER = 2  # An offer, over all of its keywords.
+    KEYWORD = 3
+
+
+class Line(NamedTuple):
+    """What is counted together. A name that does not apply is None."""
+
+    placement: str
+    offer: str
+    advertiser: str | None
+    date: str | None
+    campaign: str | None = None
+    keyword: str | None = None
+
+
+class Counts(NamedTuple):
+    shown: int = 0
+    confirmed: int = 0
+    clicks: int = 0
+    billed_micros: int = 0
+    waived_micros: int = 0
+    purchases: int = 0
+    sales_micros: int = 0
+
+
+class Sums:
+    """Counts that are yet to be added to the table."""
+
+    def __init__(self) -> None:
+        self._shown: Counter[tuple[Any, ...]] = Counter()  # By the fields of a `Line`.
+        self._counts: list[tuple[Line, Counts]] = []
+
+    def __len__(self) -> int:
+        return len(self._shown) + len(self._counts)
+
+    def add(self, line: Line, counts: Counts) -> None:
+        self._counts.append((line, counts))
+
+    def add_served(self, served: Iterable[Served]) -> None:
+        """An entry of an older format names no worker. The migration has counted its decisions."""
+        lines: list[tuple[Any, ...]] = []
+        for one in served:
+            if one.worker is not None:
+                day = utc_date(one.time_us // DAY_US)
+                for slot, offer in enumerate(one.offers):
+                    payer = one.payers[slot] if one.payers else None
+                    lines.append((one.placement, offer, *(payer or (None, day))))
+        self._shown.update(lines)
+
+    def add_event(self, event: Event) -> None:
+        counts = Counts(0, *(getattr(event, name) for name in Counts._fields[1:]))
+        if event.is_in_reports and any(counts):
+            day = event.date or utc_date(event.time_us // DAY_US)
+            names = (event.advertiser, day, event.campaign, event.keyword)
+            self.add(Line(event.placement, event.offer, *names), counts)
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        shown = ((Line(*line), Counts(count)) for line, count in self._shown.items())
+        sums: defaultdict[tuple[Any, ...], list[Counts]] = defaultdict(list)
+        for line, counts in (*shown, *self._counts):
+            day, advertiser = line.date or "", line.advertiser or ""
+            for detail, names in _details(line):
+                for period in (day, day[:MONTH]):
+                    sums[detail.value, period, advertiser, _digest(names), names].append(counts)
+        return [
+            (*key, *names, *(own[0] if len(own) == 1 else map(sum, zip(*own, strict=True))))
+            for (*key, names), own in sorted(sums.items())
+        ]
+
+
+def save(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
+    add_to(db, "report_sums", "detail, period, advertiser, digest", Counts._fields, rows)
+
+
+@lru_cache(64)
+def utc_date(day: int) -> str:
+    return (date(1970, 1, 1) + timedelta(day)).isoformat()
+
+
+def _details(line: Line) -> list[tuple[Detail, tuple[str, ...]]]:
+    campaign = (line.campaign or "", line.placement)
+    whole, offer = (Detail.CAMPAIGN, (*campaign, "", "")), (*campaign, line.offer, "")
+    if line.keyword is None:
+        return [whole, (Detail.FLAT, offer)]
+    keyword = (*campaign, line.offer, storable(line.keyword))
+    return [whole, (Detail.OFFER, offer), (Detail.KEYWORD, keyword)]
+
+
+@lru_cache(4096)
+def _digest(names: tuple[str, ...]) -> bytes:
+    """It stands for the names in the table's key, since they may be too long for PostgreSQL's."""
+    return blake2b("\0".join(names).encode(), digest_size=12).digest()
