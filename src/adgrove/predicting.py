@@ -5,15 +5,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from adgrove.cluster.connection import connected
-from adgrove.cluster.jobs import Outcome, outcome_of
+from adgrove.cluster.jobs import Returned, returned_by
+from adgrove.engine.offer_list import Named
 from adgrove.engine.policy import Policy
+from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Floats
 from adgrove.runtime.scratch import joined
 from adgrove.runtime.workers import in_order
-from adgrove.tables import ReadOptions
+from adgrove.tables import ReadOptions, Table, offer_name
 from adgrove.tables.formats.folders import Files, files_of, for_other_processes
+from adgrove.tables.logs.eligible_column import read_eligible, values_of
+
+_ROWS_AT_ONCE = 2_000
+_NAMES_TO_GLANCE_AT = 2_000
 
 
 def predict_files(
@@ -24,6 +31,40 @@ def predict_files(
         parts = policy.schema.read_in_parts(paths, reading)
         return joined(map(policy.predict, parts), len(policy.offers))
     return joined(_on_cluster(policy, paths, reading, cluster), len(policy.offers))
+
+
+def best_candidates(
+    policy: Policy, paths: list[Path], reading: ReadOptions, column: str
+) -> pl.DataFrame:
+    """Return each row's best of the candidates that `column` lists, and its expected reward."""
+    # Names show which separators are no part of a name. A sample of a catalog does that too.
+    offers = tuple(map(offer_name, policy.offers[:_NAMES_TO_GLANCE_AT]))
+    found = [pl.DataFrame(schema={"best_offer": pl.String, "score": pl.Float64})]
+    for table in policy.schema.read_in_parts(paths, reading, column):
+        for start in range(0, table.frame.height, _ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + _ROWS_AT_ONCE, table.frame.height))
+            found.append(_best_in(table.take(rows), policy, column, offers))
+    return pl.concat(found)
+
+
+def _best_in(table: Table, policy: Policy, column: str, offers: tuple[str, ...]) -> pl.DataFrame:
+    """An offer that the model has not met is scored as an untried one."""
+    names, eligible = read_eligible(table, column, offers)
+    if not (sizes := eligible.sizes).all():
+        raise AdgroveError(f"{table.where(int(sizes.argmin()), column)}: no offer is eligible.")
+    starts = np.append(0, np.cumsum(sizes))
+    entries = np.arange(starts[-1]) + np.repeat(
+        eligible.starts[eligible.lists] - starts[:-1], sizes
+    )
+    values = None if eligible.texts is None else values_of(eligible.texts.gather(entries))
+    shelf, rows = policy.shelf(), policy.schema.encode(table)
+    shelf.put_all(range(len(names)), names, map(policy.attributes.get, names))
+    named = Named(starts, eligible.offers[entries].astype(np.int64), values)
+    mean, _ = shelf.estimate_named((rows.numbers, rows.starts, rows.flags), named)
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    best = np.lexsort((-shelf.net(mean, named.places), owners))[starts[:-1]]
+    picks = pl.Series(names, dtype=pl.String).gather(named.places[best])
+    return pl.DataFrame({"best_offer": picks, "score": mean[best]})
 
 
 def _on_cluster(
@@ -41,10 +82,10 @@ def _on_cluster(
             yield outcome.unpacked()
 
 
-def _score_file(policy: Policy, file: Files, reading: ReadOptions) -> Outcome[Floats]:
+def _score_file(policy: Policy, file: Files, reading: ReadOptions) -> Returned[Floats]:
     def score() -> Floats:
         parts = policy.schema.read_in_parts(file, reading)
         scores = [policy.predict(part) for part in parts if part.frame.height]
         return np.vstack([np.empty((0, len(policy.offers))), *scores])
 
-    return outcome_of(score)
+    return returned_by(score)

@@ -5,8 +5,10 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from typer.testing import CliRunner
 
 import adgrove
+from adgrove.cli.app import app
 from adgrove.evaluation.estimates.choosing import Fitted, Requests, in_parts
 from adgrove.evaluation.guards.checks import check_for_comparison
 from adgrove.evaluation.replaying import replay_log
@@ -114,3 +116,14 @@ def test_a_candidate_twice_is_refused_and_a_value_of_the_wrong_kind_is_missing()
     twice = pl.col("eligible").str.replace('"p1"', '"p2"')
     with pytest.raises(adgrove.AdgroveError, match=r"row 1.*is listed twice"):
         adgrove.train(table.with_columns(twice), **ROLES)
+
+
+def test_predict_picks_each_rows_best_candidate_by_its_values(tmp_path):
+    table, listed, rates = searches(200_000, rows=2_500)
+    adgrove.train(table, threads=1, **ROLES).save(model := tmp_path / "model")
+    table.write_csv(path := tmp_path / "log.csv")
+    command = ["predict", str(model), str(path), "--json", "--eligible", "eligible"]
+    found = json.loads(CliRunner().invoke(app, command).stdout)
+    is_picked = listed == np.array([int(name[1:]) for name in found["best_offer"]])[:, None]
+    assert rates[is_picked].mean() > 0.95 * rates.max(axis=1).mean()
+    assert np.mean(found["score"]) == pytest.approx(rates[is_picked].mean(), abs=0.05)

@@ -66,9 +66,9 @@ def test_drawn_frequencies_match_the_probabilities(name):
 def test_adaptive_softmax_follows_how_much_the_estimates_move():
     explorer = Explorer("adaptive-softmax")
     for _ in range(6):
-        explorer = explorer.adapted(MEAN, MEAN * 1.001)
+        explorer = explorer.adapted(MEAN, MEAN * 1.001, np.asarray)
     assert explorer.epsilon < 0.01
-    assert explorer.adapted(MEAN, MEAN[::-1]).epsilon > 0.6
+    assert explorer.adapted(MEAN, MEAN[::-1], np.asarray).epsilon > 0.6
 
 
 @pytest.mark.parametrize(

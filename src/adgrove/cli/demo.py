@@ -12,7 +12,7 @@ from adgrove.cli.serve import refuse_windows, wait_for_ctrl_c
 from adgrove.reports.figures import lift_text, number_text
 
 if TYPE_CHECKING:
-    from adgrove.demo.tour import Outcome
+    from adgrove.demo.tour import TourResult
 
 
 def demo(
@@ -45,7 +45,7 @@ def demo(
             wait_for_ctrl_c()
 
 
-def _print_outcome(outcome: "Outcome") -> None:
+def _print_outcome(outcome: "TourResult") -> None:
     rows = [
         [name, spend.daily_budget, spend.billed, spend.waived]
         for name, spend in outcome.advertisers.items()

@@ -9,6 +9,7 @@ import typer
 from adgrove.cli.common_options import AsJson, Cluster, Threads
 from adgrove.cli.output import print_json, print_table, print_text, say
 from adgrove.cli.reading import reads_files
+from adgrove.errors import AdgroveError
 from adgrove.runtime.files import require_writable
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ def predict(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file.")
     ] = None,
+    eligible: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="Each row's candidates. Gives the best, and its score."),
+    ] = None,
     threads: Threads = -1,
     cluster: Cluster = None,
     as_json: AsJson = False,
@@ -38,13 +43,23 @@ def predict(
     """Give the best offer, and every offer's score, for each row. Piped output is CSV."""
     from adgrove.engine.policy import Policy
     from adgrove.engine.ranking import best_offers, score_table, score_tables
-    from adgrove.predicting import predict_files
+    from adgrove.predicting import best_candidates, predict_files
     from adgrove.tables import write_csv, write_table
     from adgrove.tables.formats.folders import each_file
 
     if output:
         require_writable(output, reading=[model, *each_file(contexts)])
     policy = Policy.load(model, threads)
+    if eligible:
+        if cluster:
+            raise AdgroveError("--eligible runs on this machine only, so leave out --cluster.")
+        _give_best(best_candidates(policy, contexts, reading, eligible), output, as_json)
+        return
+    if values := policy.shelf().learned.value_schema.names:
+        say(
+            f"This model reads candidates' values, such as {values[0]!r}. These scores are for "
+            "candidates that have none. To use them, name their column with --eligible."
+        )
     scores = predict_files(policy, contexts, reading, cluster)
     names, costs = [str(offer) for offer in policy.offers], policy.costs
     if output:
@@ -63,9 +78,23 @@ def predict(
         write_csv(score_tables(names, scores, costs), sys.stdout)
 
 
+def _give_best(table: "pl.DataFrame", output: Path | None, as_json: bool) -> None:
+    from adgrove.tables import write_csv, write_table
+
+    if output:
+        write_table([table], output)
+        say(f"Wrote {table.height:,} rows to {output}.")
+    if as_json:
+        print_json({"rows": table.height, **({} if output else table.to_dict(as_series=False))})
+    elif not output and sys.stdout.isatty():
+        _print_start(table.head(_ROWS_SHOWN), table.height)
+    elif not output:
+        write_csv([table], sys.stdout)
+
+
 def _print_start(table: "pl.DataFrame", height: int) -> None:
     start = table[:, :_COLUMNS_SHOWN]
     rows = [[best, *(f"{score:.4g}" for score in scores)] for best, *scores in start.iter_rows()]
-    print_table("Each offer's expected reward", start.columns, rows)
+    print_table("Expected rewards", start.columns, rows)
     if start.shape != (height, table.width):
         print_text(f"This is the start of {height:,} rows. Use --output FILE for all.")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from adgrove.tables import LogColumns, ReadOptions
 
 
-class _Mark(StrEnum):
+class _DecimalMark(StrEnum):
     point = "point"
     comma = "comma"
 
@@ -80,7 +80,9 @@ def _columns(
 
 
 def _reading(
-    decimal: Annotated[_Mark | None, _file(help="The mark that starts the decimals.")] = None,
+    decimal: Annotated[
+        _DecimalMark | None, _file(help="The mark that starts the decimals.")
+    ] = None,
     day_first: Annotated[
         bool | None, _file("--day-first/--month-first", help="How to read 03/04/2025.")
     ] = None,
@@ -101,7 +103,7 @@ def _reading(
     from adgrove.tables import ReadOptions
 
     return ReadOptions(
-        decimal=None if decimal is None else "." if decimal is _Mark.point else ",",
+        decimal=None if decimal is None else "." if decimal is _DecimalMark.point else ",",
         day_first=day_first,
         header=header,
         row_labels=row_labels,

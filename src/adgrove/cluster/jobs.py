@@ -37,11 +37,11 @@ def on_log(
         columns = replace(columns, outcomes=files)
     with connected(address) as client:
         job = client.submit(_lead, lambda: on_log(work, source, columns, reading, None), pure=False)
-        outcome: Outcome[Result] = job.result()
+        outcome: Returned[Result] = job.result()
     return outcome.unpacked()
 
 
-def _lead(job: Callable[[], Result]) -> "Outcome[Result]":
+def _lead(job: Callable[[], Result]) -> "Returned[Result]":
     import distributed
 
     worker, context = distributed.get_worker(), copy_context()
@@ -54,11 +54,11 @@ def _lead(job: Callable[[], Result]) -> "Outcome[Result]":
     with distributed.worker_client() as client:
         context.run(cluster.set, DaskWorkers(client, worker.address))
         context.run(progress.listener.set, stop_if_abandoned)
-        return context.run(outcome_of, job)
+        return context.run(returned_by, job)
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Result]):
+class Returned(Generic[Result]):
     """What a worker has for the caller: its notes, and a result or a refusal."""
 
     notes: list[str]
@@ -72,19 +72,19 @@ class Outcome(Generic[Result]):
         return self.value
 
 
-def outcome_of(job: Callable[[], Result]) -> Outcome[Result]:
-    logger, notes = logging.getLogger("adgrove"), _Notes()
+def returned_by(job: Callable[[], Result]) -> Returned[Result]:
+    logger, notes = logging.getLogger("adgrove"), _NoteCollector()
     logger.setLevel(logging.INFO)
     logger.addHandler(notes)
     try:
-        return Outcome(notes.said, job())
+        return Returned(notes.said, job())
     except AdgroveError as error:
-        return Outcome(notes.said, AdgroveError(str(error)))
+        return Returned(notes.said, AdgroveError(str(error)))
     finally:
         logger.removeHandler(notes)
 
 
-class _Notes(logging.Handler):
+class _NoteCollector(logging.Handler):
     """Collects what this thread says, since a worker may lead other users' jobs too."""
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ class Crowd:
         self._visitors_per_tick = max(round(visitors_per_s * _TICK_S), 1)
         self._clicks: list[tuple[float, str | None]] = []  # A heap, by when each is due.
 
-    def send(self, visitors: Iterable[shop.Visitor]) -> None:
+    def send(self, visitors: Iterable[shop.Shopper]) -> None:
         """Some of their clicks are still to come when this returns."""
         waiting = iter(visitors)
         while group := list(islice(waiting, self._visitors_per_tick)):
@@ -28,7 +28,7 @@ class Crowd:
         while self._clicks:
             self._tick([])
 
-    def _tick(self, group: list[shop.Visitor]) -> None:
+    def _tick(self, group: list[shop.Shopper]) -> None:
         started_s, due = time.monotonic(), []
         while self._clicks and self._clicks[0][0] <= started_s:
             due.append(heapq.heappop(self._clicks)[1])
@@ -38,7 +38,7 @@ class Crowd:
                 heapq.heappush(self._clicks, click)
         time.sleep(max(started_s + _TICK_S - time.monotonic(), 0))
 
-    def _visit(self, visitor: shop.Visitor) -> list[tuple[float, str | None]]:
+    def _visit(self, visitor: shop.Shopper) -> list[tuple[float, str | None]]:
         pages = [(shop.HOME, None), (shop.SEARCH, visitor.query)][: 2 if visitor.query else 1]
         return [
             (time.monotonic() + visitor.click_delay_s, shown.token)

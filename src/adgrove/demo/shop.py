@@ -36,7 +36,7 @@ _QUERIES = ("running shoes", "boots", "tent")
 _BUDGETS_PER_1000_VISITORS = {"fleetfoot": 10, "northpeak": 20, "tiny-tents": 2}
 
 
-class Visitor(NamedTuple):
+class Shopper(NamedTuple):
     id: str
     context: dict[str, Any]
     query: str | None
@@ -62,7 +62,7 @@ def catalog(visitors: int, now_s: float) -> Iterator[tuple[str, dict[str, Any]]]
         yield f"placements/{SEARCH}/offers/{name}", {"advertiser": advertiser, "bids": bids}
 
 
-def visitors(count: int, seed: int) -> Iterator[Visitor]:
+def visitors(count: int, seed: int) -> Iterator[Shopper]:
     rng = random.Random(seed)
     for number in range(count):
         context = {
@@ -73,10 +73,10 @@ def visitors(count: int, seed: int) -> Iterator[Visitor]:
         }
         query = rng.choice(_QUERIES) if rng.random() < _SEARCHING else None
         luck, delay_s = (rng.random(), rng.random()), rng.uniform(*CLICK_DELAYS_S)
-        yield Visitor(f"visitor-{number}", context, query, luck, delay_s)
+        yield Shopper(f"visitor-{number}", context, query, luck, delay_s)
 
 
-def click_rate(visitor: Visitor, offer: str) -> float:
+def click_rate(visitor: Shopper, offer: str) -> float:
     if offer in _LISTINGS:
         return 0.2 if visitor.query == _LISTINGS[offer].favorite else 0.04
     context = visitor.context

@@ -50,7 +50,7 @@ class Spend(msgspec.Struct):
     waived: str
 
 
-class Outcome(msgspec.Struct):
+class TourResult(msgspec.Struct):
     """The rates and the lift are the home page's. The counts take in the search page too."""
 
     visitors: int
@@ -73,7 +73,7 @@ class Demo:
         for path, body in shop.catalog(visitors, time.time()):
             self._call("PUT", path, body)
 
-    def run(self, visitors: int) -> Outcome:
+    def run(self, visitors: int) -> TourResult:
         people, wave = shop.visitors(visitors, self._seed), max(-(-visitors // _WAVES), 300)
         pace = min(max(visitors / _TRAFFIC_S, _FEWEST_VISITORS_PER_S), _MOST_VISITORS_PER_S)
         with (
@@ -121,13 +121,13 @@ class Demo:
             f"lift {lift_text(lift) if lift else 'not known yet'}"
         )
 
-    def _outcome(self, visitors: int) -> Outcome:
+    def _outcome(self, visitors: int) -> TourResult:
         home, search = self._stats(shop.HOME), self._stats(shop.SEARCH)
         spend = {
             own["id"]: Spend(own["daily_budget"], own["billed_today"], own["waived_today"])
             for own in self._call("GET", "advertisers")["advertisers"]
         }
-        return Outcome(
+        return TourResult(
             *(visitors, home.decisions + search.decisions, home.clicks + search.clicks),
             personalized_rate=home.lift.personalized.per_decision,
             control_rate=home.lift.control.per_decision,

@@ -14,7 +14,7 @@ from adgrove.runtime.arrays import Floats
 from adgrove.tables import Table, as_offer_names, as_propensities, as_rewards
 
 
-class Batch(NamedTuple):
+class NewRows(NamedTuple):
     contexts: Table
     offers: list[str]
     rewards: Floats

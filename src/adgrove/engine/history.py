@@ -49,7 +49,7 @@ class Encounters:
         return cls(before, keys[is_last], _columns(hits + is_hit, misses + 1 - is_hit)[is_last])
 
 
-class History:
+class Familiarity:
     def __init__(self, encounters: Encounters, pairs: Pairs) -> None:
         self._keys, self._usual = encounters.keys, pairs.usual_history
         self._effects = encounters.latest @ pairs.history_effects

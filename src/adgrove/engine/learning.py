@@ -10,7 +10,7 @@ import numpy as np
 
 from adgrove.engine.change import still_current
 from adgrove.engine.costs import Costs
-from adgrove.engine.history import Encounters, History
+from adgrove.engine.history import Encounters, Familiarity
 from adgrove.engine.memory import Memory
 from adgrove.engine.offer_list import NO_VALUES, OfferList
 from adgrove.features import AnyRows, Rows, Schema
@@ -43,7 +43,7 @@ class Learned:
 class Fit(NamedTuple):
     learned: Learned
     memory: Memory  # The rows that are still worth keeping.
-    history: History | None
+    history: Familiarity | None
 
 
 def encoded(memory: Memory) -> tuple[Schema, Rows]:
@@ -91,7 +91,7 @@ def learn_from(
         kept = still_current(data, predictions, memory.starts_period)
     if kept.all():
         learned = Learned(schema, model.trimmed(), outputs, attribute_schema, value_schema)
-        history = History(encounters, model.pairs) if encounters and model.pairs else None
+        history = Familiarity(encounters, model.pairs) if encounters and model.pairs else None
         return Fit(learned, replace(memory, unfitted=0), history)
     logging.getLogger("adgrove").info(
         f"Rewards have shifted, so {np.sum(~kept):,} rows from before the shift are forgotten."
@@ -101,7 +101,7 @@ def learn_from(
     return fit if fit.memory.rewards.any() else fit._replace(memory=replace(memory, unfitted=0))
 
 
-def history_of(learned: Learned, memory: Memory | None) -> History | None:
+def history_of(learned: Learned, memory: Memory | None) -> Familiarity | None:
     """Work out again what a fit knew of its visitors, which no file holds."""
     pairs = learned.model.pairs
     if not (memory and pairs and pairs.history_effects.any()):
@@ -110,7 +110,7 @@ def history_of(learned: Learned, memory: Memory | None) -> History | None:
     rows = learned.schema.encode(Table(memory.contexts[fitted], "The table"))
     outputs = _output_of_rows(memory, learned.outputs)[fitted]
     encounters = Encounters.of(rows, outputs, memory.rewards[fitted])
-    return History(encounters, pairs) if encounters else None
+    return Familiarity(encounters, pairs) if encounters else None
 
 
 def _output_of_rows(memory: Memory, outputs: Sequence[str]) -> Ints:

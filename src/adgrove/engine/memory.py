@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from adgrove.engine.batch import Batch
+from adgrove.engine.batch import NewRows
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.tables import Table, fold_name
 from adgrove.tables.types.merging import alike
@@ -31,7 +31,7 @@ class Memory:
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def extended(self, new: Batch, in_order: bool) -> Self:
+    def extended(self, new: NewRows, in_order: bool) -> Self:
         names, size = tuple(dict.fromkeys([*self.offer_names, *new.offers])), len(new.rewards)
         codes = {name: code for code, name in enumerate(names)}
         chances = np.full(size, np.nan) if new.propensities is None else new.propensities

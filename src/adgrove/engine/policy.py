@@ -7,14 +7,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from os import PathLike
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from adgrove.engine.batch import Batch
+from adgrove.engine.batch import NewRows
 from adgrove.engine.costs import Costs
-from adgrove.engine.history import History
+from adgrove.engine.history import Familiarity
 from adgrove.engine.learning import Learned, history_of, learn_from
 from adgrove.engine.memory import Memory
 from adgrove.engine.offer_list import Label, OfferList
@@ -24,6 +25,7 @@ from adgrove.engine.serving import Serving
 from adgrove.engine.shelf import Shelf
 from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer, draw, draw_one
+from adgrove.explore.explorer import ROWS_TO_ADAPT
 from adgrove.features import AnyRows, Schema
 from adgrove.features.request import Drift
 from adgrove.models import Model, ModelSettings
@@ -36,7 +38,7 @@ from adgrove.tables import Log, Source, Stack, offer_name, read_table
 from adgrove.tables.logs.eligible_column import values_of
 
 DEFAULT_WINDOW = 250_000
-_ROWS_TO_GAUGE_CHANGE, _CELLS_TO_GAUGE_CHANGE = 500, 1_000_000
+_OFFERS_TO_ADAPT = 2_000
 _MOST_REMOVED = 100_000  # Offers whose attributes are kept, and whose late outcomes are accepted.
 _OFFERS_IN_REPR = 20
 
@@ -142,6 +144,10 @@ class Policy:
     @property
     def offers(self) -> list[Label]:
         return list(self._serving.offers.labels)
+
+    @property
+    def attributes(self) -> Mapping[str, Mapping[str, Any]]:
+        return MappingProxyType(self._attributes)
 
     @property
     def schema(self) -> Schema:
@@ -251,7 +257,7 @@ class Policy:
                 "include_rows=True, or train a new one on the whole log."
             )
         table = read_table(contexts, text=self.schema.text_columns)
-        batch = Batch.read(table, offers, rewards, propensities, exposures)
+        batch = NewRows.read(table, offers, rewards, propensities, exposures)
         with self._learning:
             serving = self._serving
             learned = serving.shelf.learned
@@ -267,8 +273,7 @@ class Policy:
                 self._memory = memory
                 return
             self._fit(self._windowed(replace(memory, contexts=memory.contexts.rechunk())))
-            if serving.explorer.name == "adaptive-softmax":
-                self._adapt(serving, table.frame.tail(_ROWS_TO_GAUGE_CHANGE).to_dicts() or [{}])
+            self._adapt(learned, table.frame.tail(ROWS_TO_ADAPT))
 
     def add_offer(self, offer: Any, attributes: Mapping[str, Any] | None = None) -> None:
         """Add an offer. It starts from what the others, and its attributes, suggest."""
@@ -363,7 +368,7 @@ class Policy:
         self._swapping = Lock()  # Held for the moment in which `_serving` is replaced.
 
     def _serve(
-        self, offers: OfferList, learned: Learned, explorer: Explorer, history: History | None
+        self, offers: OfferList, learned: Learned, explorer: Explorer, history: Familiarity | None
     ) -> None:
         """Start on a new list of offers."""
         shelf, names = Shelf(learned), offers.names
@@ -393,17 +398,19 @@ class Policy:
             if note not in said and features is None:
                 logging.getLogger("adgrove").info(note)
 
-    def _adapt(self, before: Serving, contexts: list[dict[str, Any]]) -> None:
+    def _adapt(self, before: Learned, recent: pl.DataFrame) -> None:
+        def estimate(learned: Learned) -> Floats:
+            with self._swapping:
+                shelf = Shelf(learned, self._serving.shelf)
+                places = self._serving.offers.places[:_OFFERS_TO_ADAPT]
+            contexts = recent.to_dicts() or [{}]
+            return np.array(
+                [mean for mean, _ in shelf.estimate(contexts, [places] * len(contexts))]
+            )
+
+        explorer = self.explorer.adapted(before, self._serving.shelf.learned, estimate)
         with self._swapping:
-            after = self._serving
-            places = after.offers.places[: _CELLS_TO_GAUGE_CHANGE // len(contexts)]
-            shelves = Shelf(before.shelf.learned, after.shelf), after.shelf
-        old, new = (
-            np.array([mean for mean, _ in shelf.estimate(contexts, [places] * len(contexts))])
-            for shelf in shelves
-        )
-        with self._swapping:
-            self._serving = self._serving._replace(explorer=after.explorer.adapted(old, new))
+            self._serving = self._serving._replace(explorer=explorer)
 
 
 def _whole(name: str, value: Any, least: int) -> int | None:

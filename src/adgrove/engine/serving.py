@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adgrove.engine.history import History
+from adgrove.engine.history import Familiarity
 from adgrove.engine.offer_list import Named, OfferList, is_collection
 from adgrove.engine.shelf import Shelf
 from adgrove.errors import AdgroveError
@@ -33,7 +33,7 @@ class Serving(NamedTuple):
     offers: OfferList
     shelf: Shelf
     explorer: Explorer
-    history: History | None = None
+    history: Familiarity | None = None
 
     def chances_of_one(self, context: Mapping[str, Any], eligible: Any) -> tuple[Ints, Floats]:
         """Return the candidates' places, and the probability of each."""
@@ -65,7 +65,7 @@ class Serving(NamedTuple):
         places: Ints,
         values: Sequence[Description] | None,
         drift: Drift | None,
-        history: History | None,
+        history: Familiarity | None,
     ) -> tuple[Floats, Floats]:
         numbers, flags = self.shelf.learned.schema.request_encoder.encode(context, drift)
         named = Named(_one_row(len(places)), places, values)
@@ -97,7 +97,7 @@ class Serving(NamedTuple):
         rows: Rows,
         places: Ints,
         values: Sequence[Description] | None,
-        history: History | None,
+        history: Familiarity | None,
         threads: int,
     ) -> tuple[Floats, Floats]:
         """Estimate the same candidates for every row, as rows x candidates."""
@@ -131,7 +131,7 @@ class Serving(NamedTuple):
             yield Chances(named.places[at], probabilities)
 
     def _estimate(
-        self, rows: Rows, named: Named, history: History | None, threads: int
+        self, rows: Rows, named: Named, history: Familiarity | None, threads: int
     ) -> tuple[Floats, Floats]:
         mean, spread = np.empty((2, len(named.places)))
         step = max(_ROWS_FOR_THREAD, len(rows) // threads + 1)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from adgrove.engine.history import History
+from adgrove.engine.history import Familiarity
 from adgrove.engine.learning import Learned
 from adgrove.engine.offer_list import NO_VALUES, Named
 from adgrove.features.descriptions import Description, encode_leniently
@@ -121,7 +121,7 @@ class Shelf:
         return self._encode(contexts, drift), named
 
     def estimate_named(
-        self, contexts: tuple[Floats, Ints, Ints], named: Named, history: History | None = None
+        self, contexts: tuple[Floats, Ints, Ints], named: Named, history: Familiarity | None = None
     ) -> tuple[Floats, Floats]:
         """Like `estimate`, for encoded contexts and with all candidates end to end."""
         model, known = self.learned.model, self._look_up(named.places)

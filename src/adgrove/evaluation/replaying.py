@@ -10,6 +10,7 @@ Of a row of totals, a policy learns from the share of the showings that would ma
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from adgrove.evaluation.results import Replay, ReplayedPolicy
 from adgrove.evaluation.totals.splitting_rows import keep_share
 from adgrove.evaluation.traffic import MOST_OFFERS_APART, Traffic, folds_of
 from adgrove.explore import Explorer, draw
+from adgrove.explore.explorer import ROWS_TO_ADAPT
 from adgrove.models import ModelSettings
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.progress import tracked
@@ -51,7 +53,6 @@ MAX_RUNS = 1_000
 _TUNING_FOLDS = 5  # One of them tunes.
 _BATCHES = 10  # They grow geometrically, so refitting costs a few fits of the whole log.
 _FIRST_BATCH = 0.02
-_ROWS_TO_ADAPT = 500
 _RARE_PROPENSITIES = 0.01
 
 
@@ -90,8 +91,8 @@ class _Stream:
         fitted, seen = None, deepcopy(traffic) if traffic.weighing else traffic
         for start, stop in pairwise([0, *self.stops]):
             previous, fitted = fitted, self._fit(name, seen, kept, shown, int(rng.integers(2**31)))
-            if previous and explorer.name == "adaptive-softmax":
-                explorer = self._adapted(explorer, previous, fitted, start)
+            if previous:
+                explorer = explorer.adapted(previous, fitted, partial(self._next_estimates, start))
             for part in in_parts(traffic, np.arange(start, stop)):
                 requests = Requests.of(self.checked, self.order[part])
                 untried = fitted.owed_even_share(requests)
@@ -113,10 +114,9 @@ class _Stream:
         seen = self.checked.observations(self.order[kept], own)
         return Fitted.on(seen, ModelSettings(POLICIES[name][0], seed=seed))
 
-    def _adapted(self, explorer: Explorer, before: Fitted, after: Fitted, start: int) -> Explorer:
-        index = self.order[start : start + _ROWS_TO_ADAPT]
-        requests = Requests.of(self.checked, max(in_parts(self.checked.traffic, index), key=len))
-        return explorer.adapted(before.estimate(requests)[0], after.estimate(requests)[0])
+    def _next_estimates(self, start: int, fitted: Fitted) -> Floats:
+        parts = in_parts(self.checked.traffic, self.order[start : start + ROWS_TO_ADAPT])
+        return fitted.estimate(Requests.of(self.checked, max(parts, key=len)))[0]
 
     def value(self, weights: Floats) -> float:
         return float(weights @ self.traffic.rewards / (weights.sum() or 1))

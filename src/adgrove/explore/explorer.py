@@ -1,9 +1,10 @@
 """The named ways to explore, and their settings."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from msgspec import Struct, structs
@@ -13,6 +14,7 @@ from adgrove.explore import rules
 from adgrove.runtime.arrays import Array, Bools, Floats
 
 DEFAULT_FLOOR = 0.002
+ROWS_TO_ADAPT = 500  # The recent rows on which a refit's estimates are compared with the last's.
 _DEFAULT_EPSILON = 0.1
 _OPTIMISM = {"auto": 1.25, "ucb": 2.0}
 _SOFTNESS = 0.12  # Near ties share traffic, which matters when many decisions precede a refit.
@@ -22,6 +24,8 @@ _ALL_TRAFFIC = {
     "softmax": rules.SOFTMAX,
     "thompson": rules.THOMPSON,
 }
+
+_Fit = TypeVar("_Fit")
 
 
 class Explorer(Struct, frozen=True, dict=True):
@@ -71,12 +75,16 @@ class Explorer(Struct, frozen=True, dict=True):
         masks = [_table(part, bool, len(ones)) for part in (eligible, untried)]
         return rules.probabilities_of_rows(self.rule, *tables, *masks)
 
-    def adapted(self, old_mean: Floats, new_mean: Floats) -> Self:
+    def adapted(self, before: _Fit, after: _Fit, estimate: Callable[[_Fit], Floats]) -> Self:
         """Return the explorer after a refit moved the estimates: Tokic and Palm's VDBE-Softmax.
 
         Their update, ε ← δ tanh(|Δ|/2s) + (1 - δ)ε with δ = 1/K, is applied once for each offer.
+        `estimate` gives a fit's expected rewards as rows x offers. Other explorers never call it.
         """
-        if self.name != "adaptive-softmax" or new_mean.size == 0:
+        if self.name != "adaptive-softmax":
+            return self
+        old_mean, new_mean = estimate(before), estimate(after)
+        if new_mean.size == 0:
             return self
         size = max(float(np.abs(new_mean).mean()), 1e-300)
         unrest = math.tanh(np.abs(new_mean - old_mean).mean() / (2 * self.sensitivity * size))

@@ -74,19 +74,19 @@ class Schema(Struct, frozen=True, dict=True):
         found = scan_table(source, self._wanted(source), options, lazily=False)
         return found.table() if isinstance(found, Stack) else found
 
-    def read_in_parts(self, source: Source, options: ReadOptions) -> Iterator[Table]:
-        """Like `read`, for files that may be larger than memory."""
-        found = scan_table(source, self._wanted(source), options)
+    def read_in_parts(self, source: Source, options: ReadOptions, *also: str) -> Iterator[Table]:
+        """Like `read`, for files that may be larger than memory. `also` are read as text."""
+        found = scan_table(source, self._wanted(source, *also), options)
         if isinstance(found, Stack):
             yield from (found.table(rows=run) for run in found.runs())
         else:
             yield found
 
-    def _wanted(self, source: Source) -> Wanted:
-        used = [variable.column for variable in self.variables]
+    def _wanted(self, source: Source, *also: str) -> Wanted:
+        used = [*(variable.column for variable in self.variables), *also]
         used += [PACKED] * any(isinstance(own, Occasional) for own in self.variables)
         is_file = isinstance(source, Files) or paths_in(source)
-        return Wanted(used, self.text_columns, used if used or not is_file else None)
+        return Wanted(used, [*self.text_columns, *also], used if used or not is_file else None)
 
     def encode(self, source: Source | Table) -> Rows:
         """Encode contexts. A table must have every column, and a dict may leave any out."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from adgrove.features import Schema
 from adgrove.features.variables import LARGEST_NUMBER, Coded, Dense, Number, Ranked
-from adgrove.importing.foreign import Foreign, Refused, Span
+from adgrove.importing.foreign import Foreign, Span, Unconvertible
 from adgrove.importing.tree_layout import Tests, float32_cuts
 from adgrove.models.sets import Sets
 from adgrove.runtime.arrays import Array, Floats, Ints
@@ -39,7 +39,8 @@ class Columns:
             for blank, use in _uses(model, own, tests):
                 uses[underscored(model.names[use.feature]), blank].append(use)
         self.number_count = len(uses)
-        self._members: dict[int, tuple[int, list[Ints]]] = {}  # Entries, and each set's own.
+        # By column: its number of entries, and which of them each of its sets holds.
+        self._members: dict[int, tuple[int, list[Ints]]] = {}
         names = _spellings(models)
         variables = [
             self._add(column, names[name], blank, own)
@@ -61,7 +62,7 @@ class Columns:
         return Sets(np.array(list(self._members)), starts, entry_starts, flags[order])
 
     def by_column(self, gains: Floats) -> Floats:
-        """Credit what each set's flag gained to its column."""
+        """Add each set's gain to that of the column that the set tests."""
         counts = [len(sets) for _, sets in self._members.values()]
         owners = np.repeat(np.array(list(self._members), int), counts)
         return np.bincount(np.append(np.arange(self.number_count), owners), gains, len(gains)) + 0.0
@@ -69,7 +70,9 @@ class Columns:
     def _add(self, column: int, name: str, blank: Span | None, uses: list[_Use]) -> Dense:
         are_named = {use.feature in use.model.categories for use in uses}
         if len(are_named) > 1:
-            raise Refused(f"{name!r} has named categories in some models, and numbers in others")
+            raise Unconvertible(
+                f"{name!r} has named categories in some models, and numbers in others"
+            )
         if are_named == {True}:
             return self._add_named(column, name, uses)
         cuts = np.unique(np.concatenate([*map(_cuts, uses)]))
@@ -81,7 +84,7 @@ class Columns:
         cuts = np.unique(cuts[cuts < np.inf].clip(-_LARGEST))
         for use in uses:
             _test_numbers(column, use, np.searchsorted(cuts, use.model.nodes.cuts[use.on_cuts]))
-        by_rank = np.concatenate([[np.nan], cuts, [np.inf]])  # A number of each rank.
+        by_rank = np.concatenate([[np.nan], cuts, [np.inf]])  # One example for each rank.
         self._add_sets(column, [(use, use.on_sets, by_rank) for use in uses])
         return Ranked(name, tuple(cuts.tolist()), blank)
 
@@ -100,7 +103,7 @@ class Columns:
         return Coded(name, values)
 
     def _add_sets(self, column: int, splits: list[tuple[_Use, Ints, Floats]]) -> None:
-        """Take splits with the value that their model sees for each of the column's entries."""
+        """Turn splits into sets. Each split comes with its model's value for every entry."""
         flags: dict[bytes, int] = {}
         for use, nodes, values in splits:
             for node in nodes.tolist():
@@ -127,7 +130,7 @@ def _uses(model: Foreign, splits: Ints, tests: Tests) -> Iterator[tuple[Span | N
 
 
 def _spellings(models: Sequence[Foreign]) -> dict[str, str]:
-    """Where models differ, take the name with underscores, which answers to spaces too."""
+    """If models spell a name differently, use underscores: that form also matches spaces."""
     names = sorted(
         {name for model in models for name in model.names}, key=lambda n: (n.count("_"), n)
     )
@@ -138,7 +141,7 @@ def _codes(name: str, categories: Sequence[object]) -> dict[str, int]:
     """Categories match as text, and libraries spell 1e-07, or 0.1 as float32, in several ways."""
     for value in categories:
         if isinstance(value, float) and spell(value) != f"{value:.6f}".rstrip("0").rstrip("."):
-            raise Refused(
+            raise Unconvertible(
                 f"{name!r} has the category {value}, which contexts may spell in another way. "
                 "Give its categories as the text that contexts hold, as `categories`"
             )

@@ -15,8 +15,8 @@ Span: TypeAlias = tuple[float, float]
 """The numbers above the first, up to the second."""
 
 
-class Refused(Exception):
-    """A sound model that cannot be converted. The argument is the cause."""
+class Unconvertible(Exception):
+    """A valid model that cannot be converted. The argument is the cause."""
 
 
 class Nodes(NamedTuple):
@@ -29,7 +29,7 @@ class Nodes(NamedTuple):
     missing_right: Bools
     has_blank: Bools  # Whether the model's `blank` numbers count as missing here.
     values: Floats  # What a leaf adds to the margin.
-    covers: Floats  # How much of the training data came by.
+    covers: Floats  # How much of the training data reached the node.
     gains: Floats
 
 
@@ -45,12 +45,12 @@ class Foreign:
     categories: dict[int, Sequence[object]]  # What a feature's codes stand for.
     blank: Span | None
     reads_float32: bool
-    notes: Sequence[str]  # Each goes on from the model's name.
-    # For each feature whose categories' names the file has spoiled, how they start when joined.
+    notes: Sequence[str]  # Sentences that continue after the model's name.
+    # By feature, where the file has corrupted its categories' names: how they start, joined.
     garbled: dict[int, bytes] = field(default_factory=dict)
-    # Lists that the file has without their features. `categories` is then a guess, or empty.
+    # Lists of categories whose features the file does not name. `categories` is a guess, or empty.
     ownerless: Sequence[Sequence[object]] = ()
-    has_lost_spaces: bool = False  # In its names.
+    has_lost_spaces: bool = False  # Whether spaces in its names became underscores.
 
     def __post_init__(self) -> None:
         """Raise ValueError unless these are trees, since the kernels check no bounds."""
@@ -87,14 +87,14 @@ class Foreign:
 
     @property
     def tree_means(self) -> Floats:
-        """What each tree adds on the training data, roughly."""
+        """Estimate each tree's mean output on the training data."""
         nodes, trees = self.nodes, self.node_trees
         weights = np.where(nodes.lefts == NO_CHILD, np.nan_to_num(nodes.covers).clip(1e-9, 1e30), 0)
         sums = np.bincount(trees, weights * np.where(weights > 0, nodes.values, 0))
         return np.asarray(sums / np.bincount(trees, weights).clip(1e-300))
 
     def blanked(self, values: Floats) -> Floats:
-        """Return the values as a split that `has_blank` sees them."""
+        """Replace the model's `blank` numbers with NaN, as a split with `has_blank` does."""
         if not self.blank:
             return values
         return np.where((values > self.blank[0]) & (values <= self.blank[1]), np.nan, values)

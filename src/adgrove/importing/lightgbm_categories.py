@@ -26,9 +26,9 @@ def owners_of(
     for values, before, owner, after in zip(lists, bounds, owners, bounds[2:], strict=False):
         rivals = [seen[at] for at in range(before + 1, after) if at != owner]
         last = len(values) - 1
-        if not is_categorical[owner]:  # The true one may have categories that no row had.
+        if not is_categorical[owner]:  # Its list may hold categories that training never saw.
             is_unclear = any(_are_codes(own) and _highest(own) <= last for own in rivals)
-        else:  # Any Boolean has the codes of two names, so an owner that saw the last keeps them.
+        else:  # Any Boolean fits a list of two, so prefer an owner that saw the last code.
             is_sure = _highest(seen[owner]) == last and all(isinstance(v, str) for v in values)
             is_unclear = f"[0:{last}]" in rivals and not is_sure
         if is_unclear:
@@ -51,7 +51,7 @@ def _highest(seen: str) -> float:
 
 def _matches(fits: list[list[bool]], needs_list: list[bool]) -> list[list[int]]:
     """Return up to two ways to give the lists, in order, to features that they fit."""
-    ways: list[list[list[int]]] = [[[]], *([] for _ in fits[0])]  # By how many lists are given.
+    ways: list[list[list[int]]] = [[[]], *([] for _ in fits[0])]  # Index: lists matched so far.
     for feature, (own, is_needed) in enumerate(zip(fits, needs_list, strict=True)):
         for given in reversed(range(len(ways))):
             taking = (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Refused, joined
+from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Unconvertible, joined
 from adgrove.importing.lightgbm_categories import owners_of
 from adgrove.runtime.arrays import Array, Ints
 
@@ -37,7 +37,7 @@ def read_lightgbm(data: bytes, rounds: int | None = None, *, weighted: bool = Fa
     if len(trees) != len(header["tree_sizes"].split()):
         raise ValueError("some of its trees are absent")
     if any(tree.get("is_linear") == "1" for tree in trees):
-        raise Refused("it has linear trees, whose leaves are not constants")
+        raise Unconvertible("it has linear trees, whose leaves are not constants")
     trees = trees[:rounds]
     if "average_output" in header:
         scale /= max(len(trees), 1)
@@ -74,14 +74,16 @@ def _link(header: dict[str, str]) -> tuple[bool, float]:
     """Return whether the model predicts clicks, and what turns its sums into our margins."""
     objective, *options = header.get("objective", "custom").split(" ")
     if int(header["num_class"]) > 1:
-        raise Refused(f"it is a multiclass model, with {header['num_class']} classes")
+        raise Unconvertible(f"it is a multiclass model, with {header['num_class']} classes")
     if objective in _RANKINGS:
-        raise Refused(f"it is a ranking model ({objective}), whose scores are not click rates")
+        raise Unconvertible(
+            f"it is a ranking model ({objective}), whose scores are not click rates"
+        )
     if objective not in _PROBABILITIES + _AMOUNTS:
         known = ", ".join(_PROBABILITIES + _AMOUNTS)
-        raise Refused(f"its objective is {objective}, and only these convert: {known}")
+        raise Unconvertible(f"its objective is {objective}, and only these convert: {known}")
     if "sqrt" in options:
-        raise Refused("it was trained with reg_sqrt, so its trees add up to a square root")
+        raise Unconvertible("it was trained with reg_sqrt, so its trees add up to a square root")
     scale = float(options[0].removeprefix("sigmoid:")) if objective == "binary" else 1.0
     return objective in _PROBABILITIES, scale
 
@@ -96,7 +98,7 @@ def _nodes(tree: dict[str, str], scale: float) -> Nodes:
     children = np.stack([_array(tree, f"{side}_child", int) for side in ("left", "right")])
     children = np.where(children < 0, len(kinds) + ~children, children)
     on_categories = kinds & _ON_CATEGORIES > 0
-    lefts, rights = np.where(on_categories, children[::-1], children)  # Its sets go left.
+    lefts, rights = np.where(on_categories, children[::-1], children)  # Members go left.
     cuts = _array(tree, "threshold", float)
     cuts = np.where(np.abs(cuts) <= _NEAR_ZERO, np.where(cuts < 0, *_ZEROS), cuts)
     has_default = kinds & (_ZERO_IS_MISSING | _NAN_IS_MISSING) > 0

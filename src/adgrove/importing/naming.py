@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from adgrove.errors import suggest
-from adgrove.importing.foreign import Foreign, Refused
+from adgrove.importing.foreign import Foreign, Unconvertible
 from adgrove.tables.cells import listed, spell
 from adgrove.tables.options import underscored
 
@@ -21,28 +21,28 @@ def find_feature(model: Foreign, name: str) -> int | None:
 def with_names(model: Foreign, features: Sequence[str] | None) -> Foreign:
     names, count = model.names if features is None else features, model.feature_count
     if not names:
-        raise Refused(
+        raise Unconvertible(
             "it was trained on an array, and contexts are matched by name. Give the names of its "
             f"{count:,} columns, in order, as `features`"
         )
     if len(names) != count:
-        raise Refused(f"it has {count:,} features, but `features` names {len(names):,}")
+        raise Unconvertible(f"it has {count:,} features, but `features` names {len(names):,}")
     if features is None and model.has_lost_spaces:
         used = (names[at] for at in np.unique(model.nodes.features[model.splits]))
         if padded := [name for name in used if name != name.strip("_")]:
-            raise Refused(
+            raise Unconvertible(
                 f"LightGBM stores a space as an underscore, so {listed(map(repr, padded))} may "
                 "have had an outer space. Name all its columns, in order, as `features`"
             )
     spellings: dict[str, int] = {}
     for at, name in enumerate(names):
         if (first := spellings.setdefault(underscored(name), at)) != at:
-            raise Refused(
+            raise Unconvertible(
                 f"its features {names[first]!r} and {name!r} would read the same column. Give "
                 "other names as `features`"
             )
     if _moves_any([*map(underscored, model.names)], spellings):
-        raise Refused(
+        raise Unconvertible(
             f"`features` has another order than its own: {listed(map(repr, model.names))}"
         )
     return replace(model, names=names)
@@ -53,20 +53,22 @@ def with_categories(model: Foreign, given: Mapping[str, Sequence[object]]) -> Fo
     for name, values in given.items():
         if (feature := find_feature(model, name)) is None:
             hint = suggest(name, model.names)[:-1]
-            raise Refused(f"`categories` names {name!r}, which is not among its features. {hint}")
+            raise Unconvertible(
+                f"`categories` names {name!r}, which is not among its features. {hint}"
+            )
         named[feature] = values
     stored = _stored_categories(model, named)
     categories = stored | named
     for feature, values in categories.items():
         if not 0 <= feature < model.feature_count:
-            raise Refused("it has categories for a feature that it does not have")
+            raise Unconvertible("it has categories for a feature that it does not have")
         spelled = set(map(spell, values))
         if None in spelled or len(spelled) < len(values):
-            raise Refused(f"a category of {model.names[feature]!r} is missing or named twice")
+            raise Unconvertible(f"a category of {model.names[feature]!r} is missing or named twice")
     for feature in named.keys() & stored.keys():
         own, new = _spelled(stored[feature]), _spelled(named[feature])
         if len(own) != len(new) or _moves_any(own, new):
-            raise Refused(
+            raise Unconvertible(
                 f"`categories` gives {model.names[feature]!r} another number or order of "
                 f"categories than its own: {listed(map(repr, own))}"
             )
@@ -74,7 +76,7 @@ def with_categories(model: Foreign, given: Mapping[str, Sequence[object]]) -> Fo
     for node, codes in model.sets.items():
         known = categories.get(feature := int(model.nodes.features[node]))
         if known is not None and codes.max(initial=-1) >= len(known):
-            raise Refused(
+            raise Unconvertible(
                 f"{model.names[feature]!r} has at least {codes.max() + 1:,} categories, and only "
                 f"{len(known):,} are named"
             )
@@ -93,7 +95,7 @@ def _stored_categories(
     if not model.categories or any(
         _spelled(named[feature]) in lists for feature in named.keys() - model.categories.keys()
     ):
-        raise Refused(
+        raise Unconvertible(
             f"it has the categories of {len(model.ownerless)} pandas columns, and does not say "
             "which columns. Give each one's categories, in the order of their codes, as "
             f"`categories`. None is given as {listed(map(repr, next(iter(left))))}"
@@ -108,7 +110,7 @@ def _require_mended(model: Foreign, named: Mapping[int, Sequence[object]]) -> No
         if not "".join(_spelled(named.get(feature, ()))).encode().startswith(start)
     ]
     if wrong:
-        raise Refused(
+        raise Unconvertible(
             "XGBoost can spoil the names of categories that are not ASCII. Give those of "
             f"{listed(map(repr, wrong))}, in the order of their codes, as `categories`"
         )

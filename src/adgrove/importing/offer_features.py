@@ -7,7 +7,7 @@ import numpy as np
 
 from adgrove.errors import suggest
 from adgrove.features.variables import Coded, Number, Unreadable
-from adgrove.importing.foreign import Foreign, Refused
+from adgrove.importing.foreign import Foreign, Unconvertible
 from adgrove.importing.naming import find_feature
 from adgrove.importing.tree_layout import OPEN, Output
 from adgrove.runtime.arrays import Floats, Ints
@@ -20,7 +20,8 @@ Fixed: TypeAlias = dict[int, Floats]
 """For each feature that describes the offer, its value for each offer."""
 
 _ONE_HOT_MARKS = ("_", "=")
-_ONE_HOT_REACH = 1.001  # From 1. XGBoost cuts a sparse column of ones just below 0 or above 2.
+# How far from 1 a one-hot column's cuts may be. XGBoost puts them just below 0 or above 2.
+_ONE_HOT_REACH = 1.001
 
 
 def own_offers(model: Foreign, column: str, attributes: Attributes) -> Sequence[object]:
@@ -31,17 +32,17 @@ def own_offers(model: Foreign, column: str, attributes: Attributes) -> Sequence[
     if attributes:
         return list(attributes)
     if feature is not None:
-        raise Refused(
+        raise Unconvertible(
             f"its feature {column!r} holds numbers. List the offers' numbers as `offers`, or give "
             f"their names, in the order of their codes, as the `categories` of {column!r}"
         )
     if suffixes := _one_hot_suffixes(model, column):
         found = listed(map(repr, suffixes.values()))
-        raise Refused(
+        raise Unconvertible(
             f"it seems to have a one-hot column for each offer: {found}. List all the offers as "
             "`offers`, with any whose column was dropped"
         )
-    raise Refused(_no_offer(model, column))
+    raise Unconvertible(_no_offer(model, column))
 
 
 def offer_values(model: Foreign, column: str, offers: Sequence[str], described: Fixed) -> Fixed:
@@ -50,7 +51,7 @@ def offer_values(model: Foreign, column: str, offers: Sequence[str], described: 
     if feature is None:
         fixed = _one_hot(model, column, offers, described)
         if not (fixed or described):
-            raise Refused(_no_offer(model, column))
+            raise Unconvertible(_no_offer(model, column))
         if not fixed:
             _require_no_offer_feature(model, offers, described)
         return fixed
@@ -59,12 +60,12 @@ def offer_values(model: Foreign, column: str, offers: Sequence[str], described: 
     codes = {_name(value): code for code, value in enumerate(model.categories[feature])}
     for offer in offers:
         if offer not in codes:
-            raise Refused(f"it knows no offer {offer!r}. {suggest(offer, codes)[:-1]}")
+            raise Unconvertible(f"it knows no offer {offer!r}. {suggest(offer, codes)[:-1]}")
     return {feature: np.array([codes[offer] for offer in offers], float)}
 
 
 def own_value(model: Foreign, column: str, offer: str) -> Fixed:
-    """For a model that serves one offer, yet was trained on several."""
+    """Return the offer feature's value, for a model of one offer that was trained on several."""
     is_used = find_feature(model, column) in model.nodes.features[model.splits]
     return offer_values(model, column, [offer], {}) if is_used else {}
 
@@ -73,19 +74,19 @@ def attribute_values(model: Foreign, offers: Sequence[str], attributes: Attribut
     if not attributes:
         return {}
     if undescribed := [offer for offer in offers if offer not in attributes]:
-        raise Refused(f"`attributes` does not describe {listed(map(repr, undescribed))}")
+        raise Unconvertible(f"`attributes` does not describe {listed(map(repr, undescribed))}")
     fixed = {}
     for key in dict.fromkeys(key for own in attributes.values() for key in own):
         if (feature := find_feature(model, str(key))) is not None:
             values = [attributes[offer].get(key) for offer in offers]
             fixed[feature] = _values(model, feature, offers, values)
     if not fixed:
-        raise Refused(f"no attribute is among its features: {listed(map(repr, model.names))}")
+        raise Unconvertible(f"no attribute is among its features: {listed(map(repr, model.names))}")
     return fixed
 
 
 def unused_attributes(model: Foreign, fixed: Fixed, attributes: Attributes) -> Iterator[str]:
-    """Describe what a slip in typing would look like."""
+    """Note unused attributes and unknown values, since either may be a typing mistake."""
     keys = dict.fromkeys(str(key) for own in attributes.values() for key in own)
     if strangers := [repr(key) for key in keys if find_feature(model, key) is None]:
         yield f"These attributes are not features, and are left out: {listed(strangers)}."
@@ -122,10 +123,10 @@ def _no_offer(model: Foreign, column: str) -> str:
 
 
 def _require_no_offer_feature(model: Foreign, offers: Sequence[str], described: Fixed) -> None:
-    """Left alone, it would be read from contexts, where it is always missing."""
+    """Refuse an unnamed offer feature, which would be read from contexts and always be missing."""
     for feature, values in model.categories.items():
         if feature not in described and set(map(_name, values)).issuperset(offers):
-            raise Refused(
+            raise Unconvertible(
                 f"its feature {model.names[feature]!r} seems to hold the offer. Name it as "
                 "`offer`, or if it does not, give this model for each offer"
             )
@@ -139,7 +140,7 @@ def _values(model: Foreign, feature: int, offers: Sequence[str], values: Sequenc
         try:
             numbers.append(variable.encode_one(value))
         except Unreadable:
-            raise Refused(
+            raise Unconvertible(
                 f"its feature {name!r} holds numbers, but is {shown(value)} for the offer "
                 f"{offer!r}. If they are codes, give their names in order as its `categories`"
             ) from None
@@ -168,16 +169,16 @@ def _one_hot(model: Foreign, column: str, offers: Sequence[str], described: Fixe
     for feature in others if fixed else ():
         cuts = model.nodes.cuts[splits_on(model, {feature: np.empty(0)})]
         if len(cuts) and (np.abs(cuts - 1) < _ONE_HOT_REACH).all():
-            raise Refused(
+            raise Unconvertible(
                 f"its feature {model.names[feature]!r} seems to be the column of an offer that "
                 "`offers` leaves out. List that offer, or rename the feature with `features`"
             )
     if fixed and len(places) > 1:
         absent = listed(repr(offers[place]) for place in places.values())
-        raise Refused(f"only one offer can lack a one-hot column, and these do: {absent}")
+        raise Unconvertible(f"only one offer can lack a one-hot column, and these do: {absent}")
     cuts = model.nodes.cuts[splits_on(model, fixed)]
     if model.blank is None and ((cuts < 0) | (cuts >= 1)).any():
-        raise Refused(
+        raise Unconvertible(
             "its splits on the one-hot offers do not part 0 from 1, as after training on a sparse "
             "matrix. Give 0 as `missing`"
         )

@@ -22,7 +22,7 @@ from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.importing import offer_features as offer_features
 from adgrove.importing.columns import Columns
-from adgrove.importing.foreign import Foreign, Refused
+from adgrove.importing.foreign import Foreign, Unconvertible
 from adgrove.importing.offer_features import Attributes, Fixed
 from adgrove.importing.sources import Reading, load
 from adgrove.importing.tree_layout import OPEN, Output, Tests, lay_out
@@ -99,7 +99,7 @@ def import_model(
 def _refusing(name: str) -> Iterator[None]:
     try:
         yield
-    except Refused as cause:
+    except Unconvertible as cause:
         end = "?" if "Did you mean" in str(cause) else "."
         raise AdgroveError(f"{name} cannot be imported: {cause}{end}") from None
 
@@ -136,7 +136,7 @@ def _one_for_each(
 def _learned(parts: Sequence[_Part], offers: tuple[str, ...]) -> Learned:
     models = [part.model for part in parts]
     if len({model.are_clicks for model in models}) > 1:
-        raise Refused("some predict clicks, and others amounts")
+        raise Unconvertible("some predict clicks, and others amounts")
     decided = [offer_features.splits_on(part.model, part.fixed) for part in parts]
     columns = Columns(models, [*map(np.setdiff1d, (model.splits for model in models), decided)])
     trees = Ensemble.join([*_ensembles(parts, columns)])

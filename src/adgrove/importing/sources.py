@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adgrove.errors import AdgroveError
-from adgrove.importing.foreign import Foreign, Refused
+from adgrove.importing.foreign import Foreign, Unconvertible
 from adgrove.importing.lightgbm_format import read_lightgbm
 from adgrove.importing.naming import with_categories, with_names
 from adgrove.importing.xgboost_format import read_xgboost
@@ -26,13 +26,13 @@ _OTHER_FILES = {
     b"booster[": "a dump for people to read",
     b"[": "a dump for people to read",
 }
-# What reading raises on altered bytes.
+# The exceptions that reading a damaged file can raise.
 _FAULTS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a model's file may not say."""
+    """Settings that the user supplies, since a model's file may lack them."""
 
     features: Sequence[str] | None
     categories: Mapping[str, Sequence[object]]
@@ -59,7 +59,7 @@ def _read(source: Any, reading: Reading) -> Foreign:
     if isinstance(source, str | PathLike):
         data = read_bytes(source).removeprefix(b"\xef\xbb\xbf")
     elif hasattr(source, "__sklearn_is_fitted__") and not source.__sklearn_is_fitted__():
-        raise Refused("it is not fitted")
+        raise Unconvertible("it is not fitted")
     elif is_wrapped or hasattr(source, "save_raw"):
         data = bytes((source.get_booster() if is_wrapped else source).save_raw("ubj"))
         missing = getattr(source, "missing", None) if missing is None else missing
@@ -67,19 +67,19 @@ def _read(source: Any, reading: Reading) -> Foreign:
         _require_clicks_last(getattr(source, "classes_", ()))
         data = booster.model_to_string(num_iteration=reading.rounds).encode()
     else:
-        raise Refused(
+        raise Unconvertible(
             f"it is a {type(source).__name__}, and not a path, or a Booster or scikit-learn "
             "estimator of XGBoost or LightGBM"
         )
     if missing is not None and np.isinf(np.float32(missing)):
-        raise Refused(f"missing={missing} is too large for float32")
+        raise Unconvertible(f"missing={missing} is too large for float32")
     if data.lstrip().startswith(b"{"):
         return read_xgboost(data, missing, reading.rounds, wrapped=is_wrapped)
     if not data.startswith((b"tree\n", b"tree\r\n")):
         kinds = (kind for start, kind in _OTHER_FILES.items() if data.startswith(start))
-        raise Refused(f"it is {next(kinds, 'in no format that adgrove reads')}. {_SAVE_IT}")
+        raise Unconvertible(f"it is {next(kinds, 'in no format that adgrove reads')}. {_SAVE_IT}")
     if missing is not None:
-        raise Refused("`missing` is XGBoost's setting, and this is a LightGBM model")
+        raise Unconvertible("`missing` is XGBoost's setting, and this is a LightGBM model")
     return read_lightgbm(data, reading.rounds, weighted=bool(getattr(source, "class_weight", None)))
 
 
@@ -88,7 +88,7 @@ def _require_clicks_last(classes: Sequence[object]) -> None:
     labels = [str(label) for label in classes if isinstance(label, str)]
     words = BOOLEAN_WORDS | {"0": False, "1": True}
     if len(labels) == 2 and not words.get(labels[1].lower()):
-        raise Refused(
+        raise Unconvertible(
             f"its classes are {labels[0]!r} and {labels[1]!r}, and it predicts the chance of "
             f"{labels[1]!r}. If that is a click, import its `booster_`. If not, train on 0 and 1"
         )

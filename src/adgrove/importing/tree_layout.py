@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Refused
+from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Unconvertible
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.runtime.jit import kernel
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.splitting import LEAF
 
-OPEN = -1  # The way of a split that the context decides. Otherwise 0 is left and 1 is right.
+# A split's way is the side that it always takes: 0 for left, 1 for right, or OPEN if the context
+# decides.
+OPEN = -1
 MOST_NODES = 50_000_000
 
 
@@ -58,7 +60,7 @@ def lay_out(
         parts.append(_preorder(nodes, words, values, model.tree_starts[output.trees], output.ways))
         bases.append(output.base)
         if (size := size + len(parts[-1][0])) > MOST_NODES:
-            raise Refused(
+            raise Unconvertible(
                 f"a copy of its trees for each offer takes over {MOST_NODES:,} nodes. "
                 "Name fewer offers"
             )
@@ -85,7 +87,7 @@ def lay_out(
 def _preorder(
     nodes: Nodes, words: Ints, values: Floats, roots: Ints, ways: Array
 ) -> tuple[Ints, Ints, Floats, Ints]:
-    """`words` pass where a row goes right. The busier child comes next, and the other jumps."""
+    """Lay out nodes with the busier child next. `words` are tests that pass to go right."""
     tests, jumps = np.empty(len(words), np.int32), np.zeros(len(words), np.int32)
     leaves, sizes = np.empty(len(words), np.float32), np.empty(len(roots), np.int64)
     waiting, jumpers = np.empty(len(words), np.int64), np.empty(len(words), np.int64)

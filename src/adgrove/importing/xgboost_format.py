@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adgrove.importing import ubjson
-from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Refused, Span, joined
+from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Span, Unconvertible, joined
 from adgrove.runtime.arrays import Array, Floats, Ints
 
 _PROBABILITIES = ("binary:logistic", "reg:logistic")
@@ -53,16 +53,18 @@ def read_xgboost(
 def _predicts_clicks(learner: dict[str, Any]) -> bool:
     objective, settings = learner["objective"]["name"], learner["learner_model_param"]
     if learner["gradient_booster"]["name"] == "gblinear":
-        raise Refused("it is a linear booster, which has no trees")
+        raise Unconvertible("it is a linear booster, which has no trees")
     if int(settings["num_class"]) > 1:
-        raise Refused(f"it is a multiclass model, with {settings['num_class']} classes")
+        raise Unconvertible(f"it is a multiclass model, with {settings['num_class']} classes")
     if int(settings.get("num_target", 1)) > 1:
-        raise Refused(f"it predicts {settings['num_target']} targets at once")
+        raise Unconvertible(f"it predicts {settings['num_target']} targets at once")
     if objective.startswith("rank:"):
-        raise Refused(f"it is a ranking model ({objective}), whose scores are not click rates")
+        raise Unconvertible(
+            f"it is a ranking model ({objective}), whose scores are not click rates"
+        )
     if objective not in _PROBABILITIES + _AMOUNTS:
         known = ", ".join(_PROBABILITIES + _AMOUNTS[:1] + _AMOUNTS[2:])
-        raise Refused(f"its objective is {objective}, and only these convert: {known}")
+        raise Unconvertible(f"its objective is {objective}, and only these convert: {known}")
     return objective in _PROBABILITIES
 
 
@@ -139,7 +141,7 @@ def _base(text: str, are_clicks: bool) -> float:
 def _categories(
     columns: list[dict[str, Array]],
 ) -> tuple[dict[int, Sequence[object]], dict[int, bytes]]:
-    """Return the names that XGBoost stores since 3.1, and the bytes of those that are unsafe.
+    """Return the names that XGBoost stores since 3.1, and the bytes of any that may be corrupt.
 
     From pandas it measures names in characters and then cuts their bytes, so any that are not ASCII
     spoil the whole list. What is left can look sound, such as "Züric".

@@ -100,9 +100,11 @@ def test_a_sorted_log_is_not_taken_for_a_changed_split(by):
 def test_no_ramp_makes_a_model_credit_the_sale_to_an_offer(shares, step, eligible):
     of_new = np.where(SALE, shares[1], shares[0])
     frame = served(of_new).with_columns(sets=pl.lit("new|old"))
-    frame = frame.with_columns(p=np.where(frame["offer"] == "new", of_new, 1 - of_new))[::step]
+    frame = frame.with_columns(p=np.where(frame["offer"] == "new", of_new, 1 - of_new))
     plain = frame.group_by("offer").agg(pl.col("reward").mean()).sort("offer")["reward"]
-    new, old = adgrove.train(frame, propensity="p", eligible=eligible, seed=0).predict([{}])[0]
+    logs = (frame[first::step] for first in range(step))  # One small log alone is too noisy.
+    policies = (adgrove.train(log, propensity="p", eligible=eligible, seed=0) for log in logs)
+    new, old = np.mean([policy.predict([{}])[0] for policy in policies], axis=0)
     assert plain[0] / plain[1] > 1.4
     assert new / old < 1.1
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from adgrove.evaluation.totals.breakdowns import Breakdown, crossed
-from adgrove.evaluation.totals.variation import Rows, Variation, factors
+from adgrove.evaluation.totals.variation import TotalRows, Variation, factors
 from adgrove.runtime.arrays import Floats, Ints
 
 _MATERIAL = 0.05  # Of an offer's rate. An advantage that is smaller only widens its interval.
@@ -31,7 +31,7 @@ class Mix:
     adjusted: list[str]  # The columns that were allowed for.
 
 
-def mix_of(rows: Rows, variation: Variation, sets: Ints, known: Floats | None) -> Mix:
+def mix_of(rows: TotalRows, variation: Variation, sets: Ints, known: Floats | None) -> Mix:
     """`sets` numbers each row's set of eligible offers, and `known` are logged propensities."""
     telling, counts = variation.telling, rows.impressions
     parts = factors(rows, [own.groups for own in telling], variation.exposures)[1:]
@@ -70,20 +70,20 @@ def _with_mean_1(levels: Floats, counts: Floats) -> Floats:
     return np.asarray(np.maximum(levels / np.average(levels, weights=counts), 1e-3))
 
 
-def _mean(rows: Rows, values: Floats, weights: Floats) -> Floats:
+def _mean(rows: TotalRows, values: Floats, weights: Floats) -> Floats:
     """Average over each offer's rows."""
     sums = np.bincount(rows.offers, weights * values)
     return np.asarray(sums / np.bincount(rows.offers, weights))
 
 
-def _shares(rows: Rows, cells: Ints) -> Floats:
+def _shares(rows: TotalRows, cells: Ints) -> Floats:
     """Return the share of each row's offer in the impressions of its cell."""
     pairs = crossed(cells, rows.offers)
     own, whole = np.bincount(pairs, rows.impressions), np.bincount(cells, rows.impressions)
     return np.asarray(own[pairs] / whole[cells])
 
 
-def _steady_shares(rows: Rows, cells: Ints, even: Floats, noise: Floats) -> Floats:
+def _steady_shares(rows: TotalRows, cells: Ints, even: Floats, noise: Floats) -> Floats:
     """Return the shares in the cells, or `even` ones for offers that some cells seldom show."""
     shares = _shares(rows, cells)
     weights = [rows.impressions / own for own in (even, shares)]
@@ -93,7 +93,7 @@ def _steady_shares(rows: Rows, cells: Ints, even: Floats, noise: Floats) -> Floa
     return np.where(is_steady[rows.offers], shares, even)
 
 
-def _overlap_cost(rows: Rows, breakdown: Breakdown) -> Floats:
+def _overlap_cost(rows: TotalRows, breakdown: Breakdown) -> Floats:
     """How much variance each offer gains from being compared only within the groups."""
     counts = rows.impressions
     overall = 1 - np.bincount(rows.offers, counts) / counts.sum()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.evaluation.totals.variation import Rows, Variation
+from adgrove.evaluation.totals.variation import TotalRows, Variation
 from adgrove.evaluation.traffic import Traffic, Weighing
 from adgrove.runtime.arrays import Bools, Floats, Ints
 
@@ -19,13 +19,13 @@ _MOST_LOTS = 1e15
 _LEAST_SHARE = 1e-9
 
 
-class Pieces(NamedTuple):
+class SplitRows(NamedTuple):
     rows: Ints  # The row that each comes from.
     shares: Floats  # Of its row's impressions.
     rates: Floats
 
 
-def pieces_of(rows: Rows, variation: Variation, seed: int) -> Pieces:
+def pieces_of(rows: TotalRows, variation: Variation, seed: int) -> SplitRows:
     sizes, rng = np.bincount(rows.offers), np.random.default_rng([seed, 4])
     wanted = np.clip(_PIECES_IN_ALL // len(sizes), _FEWEST, _MOST)
     counts = np.clip(np.minimum(wanted // sizes[rows.offers], variation.exposures), 1, None)
@@ -41,7 +41,7 @@ def pieces_of(rows: Rows, variation: Variation, seed: int) -> Pieces:
             shares = np.full(earned.shape, 1 / count)
         filled = shares > 0
         found.append((index[filled.nonzero()[0]], shares[filled], earned[filled] / shares[filled]))
-    return Pieces(*map(np.concatenate, zip(*found, strict=True)))
+    return SplitRows(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def keep_share(

@@ -24,7 +24,7 @@ _CORRELATIONS = 60
 _BY_CHANCE = 0.01  # For all the breakdowns together.
 
 
-class Rows(NamedTuple):
+class TotalRows(NamedTuple):
     offers: Ints
     rates: Floats
     impressions: Floats
@@ -53,7 +53,7 @@ class Variation:
     telling: list[Breakdown]  # Those that change the rate beyond chance, the strongest first.
 
 
-def variation_of(rows: Rows, breakdowns: Sequence[Breakdown]) -> Variation:
+def variation_of(rows: TotalRows, breakdowns: Sequence[Breakdown]) -> Variation:
     terms = _terms(rows.offers, breakdowns)
     noise = _left_over(rows, terms).noise
     telling = _telling(rows, [own for own in breakdowns if own.column in terms], terms, noise)
@@ -61,7 +61,7 @@ def variation_of(rows: Rows, breakdowns: Sequence[Breakdown]) -> Variation:
     return replace(_left_over(rows, needed), telling=telling)
 
 
-def _left_over(rows: Rows, terms: dict[str, Ints]) -> Variation:
+def _left_over(rows: TotalRows, terms: dict[str, Ints]) -> Variation:
     freedom = _freedom(rows.offers, terms)
     # Weighted by impressions, the first fit would pass through the large rows and hide their luck.
     exposures: Floats = np.sqrt(rows.impressions)
@@ -76,7 +76,7 @@ def _left_over(rows: Rows, terms: dict[str, Ints]) -> Variation:
     return Variation(exposures, noise, freedom, [])
 
 
-def factors(rows: Rows, terms: Sequence[Ints], weights: Floats) -> Floats:
+def factors(rows: TotalRows, terms: Sequence[Ints], weights: Floats) -> Floats:
     """Fit by raking. Return each row's offer's rate, and then its factor from each term."""
     parts = np.ones((1 + len(terms), len(weights)))
     fitted, earned = np.ones(len(weights)), weights * rows.rates
@@ -126,7 +126,7 @@ def _parameters(offers: Ints, groups: Ints) -> int:
     return int(groups.max() - (offers.max() if is_crossed else 0))
 
 
-def _inflation(rows: Rows, squares: Floats, freedom: int) -> Floats:
+def _inflation(rows: TotalRows, squares: Floats, freedom: int) -> Floats:
     """Find the scale and the correlation under which the squared residuals are likeliest.
 
     Where either would explain an excess, the correlation does, since it doubts large rows more.
@@ -150,7 +150,7 @@ def _inflation(rows: Rows, squares: Floats, freedom: int) -> Floats:
 
 
 def _telling(
-    rows: Rows, breakdowns: list[Breakdown], terms: dict[str, Ints], noise: Floats
+    rows: TotalRows, breakdowns: list[Breakdown], terms: dict[str, Ints], noise: Floats
 ) -> list[Breakdown]:
     def misfit(chosen: list[Breakdown]) -> float:
         parts = factors(rows, [terms[own.column] for own in chosen], 1 / noise)

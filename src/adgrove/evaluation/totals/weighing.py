@@ -11,7 +11,7 @@ from adgrove.errors import AdgroveError
 from adgrove.evaluation.totals.breakdowns import breakdown_of, breakdowns_of
 from adgrove.evaluation.totals.delivery_mix import Mix, mix_of
 from adgrove.evaluation.totals.splitting_rows import pieces_of
-from adgrove.evaluation.totals.variation import Rows, Variation, variation_of
+from adgrove.evaluation.totals.variation import TotalRows, Variation, variation_of
 from adgrove.evaluation.traffic import Traffic, Weighing
 from adgrove.features import AnyRows, Schema
 from adgrove.runtime.arrays import Array
@@ -35,7 +35,7 @@ class Weighed(NamedTuple):
 
 def weigh(log: Log, totals: Totals, keep: Sequence[str], seed: int) -> Weighed:
     contexts = log.contexts.table().frame if isinstance(log.contexts, Stack) else log.contexts
-    rows, counts = Rows(log.offers, log.rewards, *totals), totals.impressions
+    rows, counts = TotalRows(log.offers, log.rewards, *totals), totals.impressions
     breakdowns, left_out = breakdowns_of(contexts, log.offers, counts, counts * log.rewards, keep)
     schema = Schema.fit(renamed(contexts, {own.column: own.column for own in breakdowns}))
     if log.times is not None:
@@ -103,7 +103,7 @@ def _check_propensities(log: Log, traffic: Traffic) -> None:
         )
 
 
-def _notes(log: Log, rows: Rows, variation: Variation, mix: Mix) -> list[str]:
+def _notes(log: Log, rows: TotalRows, variation: Variation, mix: Mix) -> list[str]:
     showings = rows.impressions.sum()
     note = f"{len(rows.rates):,} rows of totals stand for {showings:,.0f} showings."
     excess = np.average(rows.impressions / variation.exposures, weights=rows.impressions)

@@ -19,6 +19,7 @@ from adgrove.engine.costs import Costs
 from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
+from adgrove.explore.explorer import ROWS_TO_ADAPT
 from adgrove.models.fitting import FEW_OFFERS
 from adgrove.service.deciding.live_catalog import serving_policy
 from adgrove.service.learning import quality
@@ -42,7 +43,6 @@ _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 20_000
 _WORSE_ERRORS = 2.0  # In standard errors. A candidate this much worse is turned down.
 _BETTER_ERRORS = 1.0  # An upload is replaced only by a candidate this much better.
-_ROWS_TO_ADAPT = 500
 _LEAST_ARRIVED = 0.02  # A younger row would weigh too much if its outcome came.
 _MOST_UNSHOWN = 1_000  # Offers that a model's file lists, though it has no rows for them.
 
@@ -161,7 +161,7 @@ def _train(job: _Job) -> tuple[bytes, Report]:
     is_held = _held_out(rows, job.live_version.report.until_us if job.live_version else 0)
     test = rows.filter(is_held)
     policy = _fitted(job, rows.filter(~is_held), contexts.filter(~is_held))
-    file = _adapted(job, policy, test.tail(_ROWS_TO_ADAPT)).to_bytes()
+    file = _adapted(job, policy, test.tail(ROWS_TO_ADAPT)).to_bytes()
     policy = Policy.from_bytes(file, 1)  # What is checked is what workers will load.
     predicted, rewards = (
         quality.predictions(policy, test, job.attributes),
@@ -222,6 +222,7 @@ def _adapted(job: _Job, policy: Policy, rows: pl.DataFrame) -> Policy:
     if job.live is None or policy.explorer.name != "adaptive-softmax":
         return policy
     live = serving_policy(job.live, names := _most_shown(job), job.row.settings)
-    old, new = (quality.estimates(own, rows) for own in (live, policy.with_offers(names)))
-    explorer = live.explorer.adapted(np.array(list(old)), np.array(list(new)))
+    explorer = live.explorer.adapted(
+        live, policy.with_offers(names), lambda own: np.array(list(quality.estimates(own, rows)))
+    )
     return policy.with_offers(policy.offers, explorer)

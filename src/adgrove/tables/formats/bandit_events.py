@@ -44,7 +44,7 @@ class Actions:
         return self._known.setdefault(repr((known_as, features)), Action(known_as, features))
 
 
-class Event(NamedTuple):
+class BanditEvent(NamedTuple):
     line: int
     context: dict[str, Any]
     actions: Sequence[Action]  # Empty if the log lists only the one chosen.
@@ -56,7 +56,7 @@ class Event(NamedTuple):
 
 
 def table_of(
-    events: list[Event], name: str, notes: list[str], wanted: Wanted, options: ReadOptions
+    events: list[BanditEvent], name: str, notes: list[str], wanted: Wanted, options: ReadOptions
 ) -> Table:
     namer = _Namer(events)
     table = from_records([_row(event, namer) for event in events], name, wanted, options)
@@ -64,7 +64,7 @@ def table_of(
     return replace(table, lines=lines, notes=(*notes, *(f"{name}: {n}" for n in namer.notes())))
 
 
-def _row(event: Event, namer: "_Namer") -> dict[str, Any]:
+def _row(event: BanditEvent, namer: "_Namer") -> dict[str, Any]:
     offer, probability, eligible = event.chosen, event.probability, None
     if isinstance(event.chosen, int):
         names = namer.names(event.actions)
@@ -107,7 +107,7 @@ def _has_ids(actions: Sequence[Action]) -> bool:
 
 
 class _Namer:
-    def __init__(self, events: list[Event]) -> None:
+    def __init__(self, events: list[BanditEvent]) -> None:
         unnamed = [
             [own for own in event.actions if not (own.id and has_ids)]
             for event in events[:: 1 + len(events) // _EVENTS_TO_GLANCE_AT]

@@ -8,7 +8,7 @@ import msgspec
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import spell
-from adgrove.tables.formats.bandit_events import Action, Actions, Event, table_of
+from adgrove.tables.formats.bandit_events import Action, Actions, BanditEvent, table_of
 from adgrove.tables.formats.jsonlines import json_lines
 from adgrove.tables.options import ReadOptions, Wanted
 from adgrove.tables.table import Table
@@ -55,7 +55,7 @@ def read_dsjson(blocks: Iterable[bytes], name: str, wanted: Wanted, options: Rea
     return table_of(events, name, notes, wanted, options)
 
 
-def _event(record: dict[str, Any], known: Actions, name: str, line: int) -> Event:
+def _event(record: dict[str, Any], known: Actions, name: str, line: int) -> BanditEvent:
     if "_outcomes" in record:
         raise AdgroveError(
             f"{name}, line {line}: DSJSON with several slots (_outcomes) is not supported."
@@ -83,7 +83,7 @@ def _event(record: dict[str, Any], known: Actions, name: str, line: int) -> Even
     is_ranking = chosen in ranked and len(actions.keys() & ranked) == len(ranked)
     chances = dict(zip(ranked, label.probabilities, strict=False)) if is_ranking else {}
     places = sorted(ranked if is_ranking else actions)
-    return Event(
+    return BanditEvent(
         line,
         dict(_features(context)),
         [actions[at] for at in places],

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.csv.streams import TextBlocks
-from adgrove.tables.formats.bandit_events import Actions, Event, table_of
+from adgrove.tables.formats.bandit_events import Actions, BanditEvent, table_of
 from adgrove.tables.options import ReadOptions, Wanted
 from adgrove.tables.table import Table
 
@@ -63,7 +63,7 @@ def read_vw_text(blocks: TextBlocks, name: str, wanted: Wanted, options: ReadOpt
     return table_of(_with_actions(events, known), name, notes, wanted, options)
 
 
-def _with_actions(events: list[Event], known: Actions) -> list[Event]:
+def _with_actions(events: list[BanditEvent], known: Actions) -> list[BanditEvent]:
     """Where only some lines list the actions that they could show, the others could show any."""
     unlisted = {str(event.chosen) for event in events if not event.actions}
     listed = {str(own.id) for event in events for own in event.actions}
@@ -144,7 +144,7 @@ def _value(text: str) -> float | str:
         return text
 
 
-def _event(lines: list[_Line], lists_actions: bool, known: Actions, name: str) -> Event:
+def _event(lines: list[_Line], lists_actions: bool, known: Actions, name: str) -> BanditEvent:
     labeled = [(line, label) for line in lines for label in line.outcomes]
     line, label = labeled[-1]
     place = f"{name}, line {line.number}"
@@ -159,9 +159,9 @@ def _event(lines: list[_Line], lists_actions: bool, known: Actions, name: str) -
         names = [own.partition(":")[0] for own in line.labels] if len(line.labels) > 1 else []
         actions = [known.of(own, {}) for own in names]
         chosen = names.index(action) if names else action
-        return Event(line.number, line.features, actions, chosen, cost, probability)
+        return BanditEvent(line.number, line.features, actions, chosen, cost, probability)
     has_context = lines[0].labels == ["shared"]
     own_lines = lines[has_context:]
     actions = [known.of(own.tag, own.features) for own in own_lines]
     context = lines[0].features if has_context else {}
-    return Event(line.number, context, actions, own_lines.index(line), cost, probability)
+    return BanditEvent(line.number, context, actions, own_lines.index(line), cost, probability)
