@@ -185,12 +185,12 @@ def median(loads):
     return Load(*map(statistics.median, zip(*loads, strict=True)))
 
 
-def click_load(server, seconds=2, decided=4_000):
+def click_load(server, seconds=2, decided=4_000, route="clicks"):
     tokens = [
         {"token": offer["token"]}
         for body in decisions(decided, slots=lambda _: 10)
         for offer in server.call("POST", "decisions", body)["offers"]
     ]
-    load = server.load(tokens, seconds, "clicks")
-    assert load.requests < len(tokens), "Some clicks were repeats."
+    load = server.load(tokens, seconds, route)
+    assert load.requests < len(tokens), "Some tokens were sent twice."
     return load

@@ -1,6 +1,6 @@
 """Time one node on PostgreSQL beside the embedded store, and measure what a decision costs.
 
-Usage: python benchmarks/service_stores.py [stores] [clicks] [costs] [rollups] [nodes]
+Usage: python benchmarks/service_stores.py [stores] [clicks] [impressions] [costs] [rollups] [nodes]
 
 The load and the cores are those of service.py. It starts a PostgreSQL server of its own in the
 temporary folder, with the default settings, so each commit is synced to disk on both stores.
@@ -118,6 +118,26 @@ def clicks_under_load(server):
     return (f"{ms:.1f}" for ms in np.percentile(times_ms, [50, 99]))
 
 
+def impressions(_):
+    """Confirm each ad once: those charged by the click, and then those charged by the thousand."""
+    with both() as (_, servers):
+        for name, server in servers.items():
+            loads = {"Decisions": server.load(decisions(), 1), "Impressions": confirming(server)}
+            for n in range(10):
+                terms = {"advertiser": f"a{n}", "placements": ["p"], "charge": "thousand"}
+                server.call("PUT", f"campaigns/c{n}", terms | {"total_budget": "9000000"})
+                server.call("PUT", f"campaigns/c{n}/offers/ad{n}", {"bid": "3.00"})
+                server.call("DELETE", f"placements/p/offers/ad{n}")
+            loads["Decisions by the thousand"] = server.load(decisions(), 1)
+            loads["Billed impressions"] = confirming(server)
+            print_table([name, *LOAD_HEADER[1:]], [(n, *own.cells()) for n, own in loads.items()])
+
+
+def confirming(server):
+    counted(server)
+    return click_load(server, 1, 2_500, "impressions")
+
+
 def cpu_s(processes):
     return sum(sum(process.cpu_times()[:4]) for process in processes)
 
@@ -231,4 +251,4 @@ def nodes(_):
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, stores, clicks, costs, rollups, nodes)
+    run_sections(__doc__, stores, clicks, impressions, costs, rollups, nodes)

@@ -5,7 +5,7 @@ import json
 import random
 import resource
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -14,10 +14,8 @@ from itertools import count
 import psutil
 import pytest
 
-from adgrove.service.tokens import key_of
+from .auditor import BUDGETS, CAMPAIGNS, DIRECT_BID, ORDER, audit
 
-BUDGETS = {"small": "3.00", "medium": "40.00", "large": "1000000"}
-ORDER = {"order": "10.00", "refund": "-3.00"}
 ACKNOWLEDGES_EARLY = """
 import adgrove.service.process.children as processes
 processes.CONTEXT.set_forkserver_preload(["adgrove.service.process.worker_process", "lazy_writer"])
@@ -38,12 +36,13 @@ session._DURABLE = "SET synchronous_commit = off"
 
 
 class Load:
-    """Visitors who click on everything, buy, and get a part refunded. Each is reported twice at
-    once, and retried until it is answered."""
+    """Visitors who see and click everything, buy, and get a part refunded. Some charges are
+    credited. Each is reported twice at once, and retried until it is answered."""
 
     def __init__(self, *servers, may_be_refused=False):
         self.servers, self.may_be_refused, self.is_over = list(servers), may_be_refused, False
-        self.decisions, self.clicks = [], defaultdict(list)
+        self.decisions, self.clicks = [], {}
+        self.impressions, self.credits, self.campaigns = {}, {}, {}
         self.purchases, self._visitors = defaultdict(list), count()
         self.rng, self._goal = random.Random(0), None
 
@@ -52,8 +51,9 @@ class Load:
         return self.servers[0]
 
     async def post(self, link, route, body):
-        content = json.dumps(body)
-        head = f"POST /v1/{route} HTTP/1.1\r\nauthorization: Bearer {self.server.keys.api}"
+        content, keys = json.dumps(body), self.server.keys
+        key = keys.admin if route == "credits" else keys.api
+        head = f"POST /v1/{route} HTTP/1.1\r\nauthorization: Bearer {key}"
         while True:
             try:
                 port = self.rng.choice(self.servers).port
@@ -62,7 +62,8 @@ class Load:
                 lines = (await link[0].readuntil(b"\r\n\r\n")).decode()
                 if self.may_be_refused and lines.startswith("HTTP/1.1 503"):
                     raise ConnectionError
-                assert lines.startswith("HTTP/1.1 200"), lines
+                # The audit judges a refused credit, whose charge may have been lost.
+                assert lines.startswith("HTTP/1.1 200") or route == "credits", lines
                 length = int(lines.partition("content-length: ")[2].split()[0])
                 return json.loads(await link[0].readexactly(length))
             except (OSError, asyncio.IncompleteReadError):
@@ -79,15 +80,26 @@ class Load:
             self.decisions.append(answer["id"])
             if len(self.decisions) == self._goal:
                 self._reached.set_result(None)
-            for token in (offer["token"] for offer in answer["offers"]):
-                twice = (self.post(link, "clicks", {"token": token}) for link in links)
-                self.clicks[token] += await asyncio.gather(*twice)
+            for offer in answer["offers"]:
+                await self.report(links, offer, gives_credit=visitor % 20 == 1)
             for name, amount in ORDER.items() if answer["offers"] and visitor % 3 == 0 else ():
                 body = {"visitor": visitor, "id": f"{name} {visitor}", "amount": amount}
-                twice = (self.post(link, "purchases", body) for link in links)
-                self.purchases[body["id"]] += await asyncio.gather(*twice)
+                self.purchases[body["id"]] += await self.twice(links, "purchases", body)
         for link in filter(None, links):
             link[1].close()
+
+    async def report(self, links, offer, gives_credit):
+        body = {"token": (token := offer["token"])}
+        self.campaigns[token] = offer.get("campaign")
+        billed = self.clicks[token] = await self.twice(links, "clicks", body)
+        if "charge" in offer:
+            billed = self.impressions[token] = await self.twice(links, "impressions", body)
+        if gives_credit and any(Decimal(own.get("charged", 0)) for own in billed):
+            credit = body | {"id": token, "reason": "Invalid"}
+            self.credits[token] = await self.twice(links, "credits", credit)
+
+    async def twice(self, links, route, body):
+        return await asyncio.gather(*(self.post(link, route, body) for link in links))
 
     async def until(self, condition):
         while not (result := condition()):
@@ -110,61 +122,15 @@ class Load:
         await self.visitors
 
 
-def audit(load, store):
-    """Return the faults found, by kind."""
-    with store.read() as db:
-        stored = set(db.rows("SELECT placement, time_us, worker FROM decisions"))
-        sql = (
-            "SELECT placement, time_us, worker, slot, advertiser, date, charged_micros FROM clicks"
-        )
-        clicks = {row[:4]: row[4:] for row in db.rows(sql)}
-        ledger = db.rows("SELECT account, date, billed_micros FROM ledger")
-    faults, totals = Counter(), Counter()
-    faults["lost decision"] = sum(key_of(name) not in stored for name in load.decisions)
-    for token, answers in load.clicks.items():
-        name, slot, *_ = token.split(".")
-        firsts = [own for own in answers if own["status"] != "duplicate"]
-        if (click := clicks.get((*key_of(name), int(slot)))) is None:
-            faults["lost click"] += 1
-        elif firsts:
-            faults["counted twice"] += len(firsts) > 1
-            faults["wrong charge"] += Decimal(firsts[0]["charged"]) * 10**6 != click[2]
-    for advertiser, date, charged in clicks.values():
-        totals[advertiser, date] += charged
-    for advertiser, date, billed in ledger:
-        faults["wrong bill"] += billed != totals[advertiser, date]
-        faults["past budget"] += billed > Decimal(BUDGETS[advertiser]) * 10**6
-    stats = load.server.ok("GET", "placements/p/stats")
-    faults["wrong rollup"] += (stats["decisions"], stats["clicks"]) != (len(stored), len(clicks))
-    faults.update(audit_purchases(load, store, stats))
-    return +faults
-
-
-def audit_purchases(load, store, stats):
-    with store.read() as db:
-        stored = {name for (name,) in db.rows("SELECT id FROM purchases")}
-        sql = "SELECT placement, time_us, worker, slot, amount_micros FROM outcomes"
-        outcomes = Counter(db.rows(f"{sql} WHERE kind IN ('purchase', 'correction')"))
-    faults, promised = Counter(), Counter()
-    for name, answers in load.purchases.items():
-        faults["lost purchase"] += name not in stored
-        faults["purchase counted twice"] += sum(own["status"] == "recorded" for own in answers) > 1
-        faults["answers differ"] += any(a["credited"] != answers[0]["credited"] for a in answers)
-        for own in answers[0]["credited"]:
-            promised[*key_of(own["decision"]), own["slot"] - 1, Decimal(own["amount"]) * 10**6] += 1
-    faults["wrong credit"] += promised != outcomes
-    orders, offers = len(load.purchases) // len(ORDER), stats["offers"].values()
-    sales = orders * sum(map(Decimal, ORDER.values()))
-    counted = sum(own["purchases"] for own in offers), sum(Decimal(own["sales"]) for own in offers)
-    faults["wrong sales"] += not orders or counted != (orders, sales)
-    return faults
-
-
 def stocked(server):
     server.ok("PUT", "placements/p", {})
     for name, budget in BUDGETS.items():
         server.ok("PUT", f"advertisers/{name}", {"daily_budget": budget, "pacing": "asap"})
-        server.ok("PUT", f"placements/p/offers/{name}", {"advertiser": name, "bid": "0.07"})
+        if name != "wide":
+            server.ok("PUT", f"placements/p/offers/{name}", {"advertiser": name, "bid": DIRECT_BID})
+    for name, (bid, terms) in CAMPAIGNS.items():
+        server.ok("PUT", f"campaigns/{name}", terms | {"placements": ["p"]})
+        server.ok("PUT", f"campaigns/{name}/offers/ad", {"bid": bid})
     return server
 
 
@@ -249,7 +215,8 @@ def test_the_audit_catches_a_service_that_answers_before_it_commits(
 def test_failed_writes_are_refused_until_the_fault_ends(serve, store, eventually):
     """A limit on file size stands in for a full disk."""
     server = stocked(serve())
-    token = server.ok("POST", "decisions", {"placement": "p"})["offers"][0]["token"]
+    (offer,) = server.ok("POST", "decisions", {"placement": "p", "eligible": ["large"]})["offers"]
+    token = offer["token"]
     (worker,) = server.workers()
     usual = worker.rlimit(resource.RLIMIT_FSIZE)
     worker.rlimit(resource.RLIMIT_FSIZE, (4096, usual[1]))

@@ -50,6 +50,7 @@ def tokens(site):
     list(tidying.tidy(site.store, site.clock() - DAY_S))
     made = [site.token(), site.token()]
     site.decide(placement="ruled", visitor=0)
+    site.ok("POST", "impressions", {"token": site.token(placement="sold")})
     site.ok("POST", "purchases", {"visitor": 0, "id": "order", "amount": "20"})
     goodwill = {"id": "c", "reason": "goodwill", "advertiser": "x", "amount": "0.10"}
     site.ok("POST", "credits", goodwill)
@@ -73,7 +74,7 @@ def test_a_moved_store_is_whole_and_goes_on_billing(
     assert "is in use" in move().err and is_empty(postgres)
     site.store.close()
     totals = move("--json").json()
-    assert (totals["decisions"], totals["clicks"]) == (103, len(before["clicks"]))
+    assert (totals["decisions"], totals["clicks"]) == (104, len(before["clicks"]))
     assert float(totals["billed"]) == pytest.approx(sum(float(day["billed"]) for day in billed))
     assert contents(postgres) == before
     assert "already holds a store" in move().err
