@@ -5,6 +5,7 @@ An *account* is an advertiser (`acme`), a campaign (`acme/spring`) or a campaign
 one of the advertiser's days, and a total has the one long day `ALL_TIME`.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from adgrove.money import MAX_UNITS, MICROS
@@ -24,6 +25,7 @@ def campaign_accounts(advertiser: str, campaign: str) -> tuple[str, str]:
     return f"{advertiser}/{campaign}", f"{advertiser}/{campaign}/{ALL_TIME}"
 
 
+@lru_cache(4096)
 def budgets_of(advertiser: str, campaign: str | None, date: str) -> tuple[Budget, ...]:
     """Return those that pay for an ad shown on this date, the advertiser's first."""
     if not campaign:

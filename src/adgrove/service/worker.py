@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from ctypes import c_int64
+from functools import partial
 from typing import Any, TypeVar
 
 from adgrove.budgets.accounts import Accounts
@@ -20,7 +21,7 @@ from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.decider import Decider
 from adgrove.service.deciding.live_catalog import POLL_S, LiveCatalog
 from adgrove.service.deciding.visitors import Visitors
-from adgrove.service.group_commit import Batch, Writer
+from adgrove.service.group_commit import Batch, Writer, settle
 from adgrove.service.messages import (
     DecisionAnswer,
     DecisionRequest,
@@ -32,6 +33,7 @@ from adgrove.service.messages import (
 from adgrove.store import change_log, key_hashes
 from adgrove.store.backend import Store, StoreUnavailable, Transaction
 from adgrove.store.billing.books import Books, Click
+from adgrove.store.billing.impressions import Impression
 from adgrove.store.catalog import items
 from adgrove.store.counters import counter
 from adgrove.store.log import decision_log
@@ -223,14 +225,28 @@ class Worker:
             self.counters.update((EXPIRED_REWARDS, placement) for placement in found.too_late)
         return receipt
 
-    async def impression(self, token: str) -> OutcomeAnswer:
+    def submit_impression(
+        self, token: str, reply: Callable[[OutcomeAnswer | Exception], None]
+    ) -> None:
+        """Call `reply` once it is stored, or has failed. A bad token is refused at once."""
         key, slot, _ = self.signer.read(token)
-        status, charge = await self._impression_writer.confirm((key, slot))
-        if charge is None:
-            return OutcomeAnswer(status)
-        self._budgets.note_impression(charge)
-        self.counters[confirmed_shares.CONFIRMED, key.placement] += 1
-        return OutcomeAnswer(status, charged=format_micros(charge.charged_micros))
+
+        def answer(stored: "asyncio.Future[Impression]") -> None:
+            if isinstance(error := stored.exception(), Exception):
+                return reply(error)
+            status, charge = stored.result()
+            if charge is None:
+                return reply(OutcomeAnswer(status))
+            self._budgets.note_impression(charge)
+            self.counters[confirmed_shares.CONFIRMED, key.placement] += 1
+            return reply(OutcomeAnswer(status, charged=format_micros(charge.charged_micros)))
+
+        self._impression_writer.confirm((key, slot)).add_done_callback(answer)
+
+    async def impression(self, token: str) -> OutcomeAnswer:
+        done: asyncio.Future[OutcomeAnswer] = asyncio.get_running_loop().create_future()
+        self.submit_impression(token, partial(settle, done))
+        return await done
 
     async def destination(self, token: str) -> str:
         """Return the stored URL of a token's offer, even if the offer has since been deleted."""

@@ -5,12 +5,13 @@ from decimal import Decimal
 
 from adgrove.service.tokens import key_of
 
-BUDGETS = {"small": "3.00", "medium": "4.00", "large": "1000000", "wide": "1000000"}
+BUDGETS = {"small": "3.00", "large": "1000000", "wide": "1000000"}
 DIRECT_BID = "0.07"  # Each advertiser but `wide` has an offer of its own name.
-# Each has one offer, `ad`, with this bid. The first two share their advertiser's budget.
+# Each has one offer, with this bid. An advertiser's campaigns all list the same one.
 CAMPAIGNS = {
-    "daily": ("0.13", {"advertiser": "medium", "daily_budget": "1.50"}),
-    "total": ("0.11", {"advertiser": "medium", "total_budget": "1.20"}),
+    "daily": ("0.13", {"advertiser": "large", "daily_budget": "1.50"}),
+    "total": ("0.11", {"advertiser": "large", "total_budget": "1.20"}),
+    "shared": ("0.09", {"advertiser": "small"}),
     "signs": ("170", {"advertiser": "wide", "total_budget": "2.00", "charge": "thousand"}),
     "endless": ("70", {"advertiser": "wide", "charge": "thousand"}),
 }

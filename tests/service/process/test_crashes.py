@@ -130,7 +130,7 @@ def stocked(server):
             server.ok("PUT", f"placements/p/offers/{name}", {"advertiser": name, "bid": DIRECT_BID})
     for name, (bid, terms) in CAMPAIGNS.items():
         server.ok("PUT", f"campaigns/{name}", terms | {"placements": ["p"]})
-        server.ok("PUT", f"campaigns/{name}/offers/ad", {"bid": bid})
+        server.ok("PUT", f"campaigns/{name}/offers/{terms['advertiser']}", {"bid": bid})
     return server
 
 

@@ -1,5 +1,5 @@
-"""A fast lane for `POST /v1/decisions`, past ASGI, whose task for each request costs more than
-the model does. It leads to the same decider as the route.
+"""A fast lane for decisions and impressions, past ASGI, whose task for each request costs more
+than the model does. It leads to the same code as their routes.
 """
 
 import asyncio
@@ -11,10 +11,14 @@ import msgspec
 from starlette.responses import Response
 
 from adgrove.service.http.endpoints import count_latency, decoded, error_response
-from adgrove.service.messages import DecisionAnswer, DecisionRequest
+from adgrove.service.messages import DecisionAnswer, DecisionRequest, OutcomeAnswer, TokenRequest
 from adgrove.service.worker import Worker
 
+_DECISIONS = b"/v1/decisions"
+PATHS = (_DECISIONS, b"/v1/impressions")
+
 _decode = msgspec.json.Decoder(DecisionRequest).decode
+_decode_token = msgspec.json.Decoder(TokenRequest).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -32,15 +36,21 @@ class Lane:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 
-    def enter(self, exchange: Exchange) -> None:
+    def enter(self, path: bytes, exchange: Exchange) -> None:
         reply = partial(self._reply, exchange, time.perf_counter())
         try:
-            self._worker.decider.submit(decoded(_decode, exchange.body), reply)
+            if path == _DECISIONS:
+                self._worker.decider.submit(decoded(_decode, exchange.body), reply)
+            else:
+                self._worker.submit_impression(decoded(_decode_token, exchange.body).token, reply)
         except Exception as error:  # Not at once, since the parser is still inside this request.
             asyncio.get_running_loop().call_soon(reply, error)
 
     def _reply(
-        self, exchange: Exchange, started_s: float, result: DecisionAnswer | Exception
+        self,
+        exchange: Exchange,
+        started_s: float,
+        result: DecisionAnswer | OutcomeAnswer | Exception,
     ) -> None:
         if isinstance(result, Exception):
             response = error_response(result)
@@ -48,4 +58,5 @@ class Lane:
             exchange.refuse(response)
         else:
             exchange.answer(_encode(result))
-            count_latency(self._worker, time.perf_counter() - started_s)
+            if isinstance(result, DecisionAnswer):
+                count_latency(self._worker, time.perf_counter() - started_s)

@@ -1,8 +1,8 @@
-"""Uvicorn's HTTP protocol, extended to hand plain decisions straight to the `Lane`.
+"""Uvicorn's HTTP protocol, extended to hand plain requests straight to the `Lane`.
 
-A plain decision is an HTTP/1.1 POST to /v1/decisions with a server's key and a small body of stated
-length, on a connection that stays open and owes no other answer. It skips ASGI, which would cost
-a task and several dictionaries. Uvicorn serves every other request.
+A plain request is an HTTP/1.1 POST to one of the lane's paths with a server's key and a small body
+of stated length, on a connection that stays open and owes no other answer. It skips ASGI, which
+would cost a task and several dictionaries. Uvicorn serves every other request.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from adgrove.service.access.keyring import Keyring, bearer
 from adgrove.service.http.connection import HttpConnection
 from adgrove.service.http.endpoints import problem
-from adgrove.service.http.lane import Lane
+from adgrove.service.http.lane import PATHS, Lane
 from adgrove.service.worker import Worker
 from adgrove.store.key_hashes import hash_of
 
@@ -94,7 +94,7 @@ class _Protocol(HttpConnection):
             raise OverflowError  # It stops the parser, and `read_requests` then answers.
         if self.parser.should_upgrade():
             return
-        if self.url == b"/v1/decisions" and self._is_plain():
+        if self.url in PATHS and self._is_plain():
             self.cycle = self._exchange = _Exchange(self)
         else:
             url, headers = self.url, self.headers
@@ -115,7 +115,7 @@ class _Protocol(HttpConnection):
     def on_message_complete(self) -> None:
         self.is_in_request = self.is_in_body = False
         if self._exchange:
-            self.lane.enter(self._exchange)
+            self.lane.enter(self.url, self._exchange)
         elif not self.parser.should_upgrade():
             super().on_message_complete()
 
