@@ -9,6 +9,7 @@ SCRIPTS = [
     *(
         "learning",
         "catalogs",
+        "offline_catalog",
         "trees",
         "commands",
         "corners",

@@ -64,6 +64,7 @@ def test_the_verdict_finds_the_gain_from_relevance_and_covers_it(offers):
     assert lift.low < truth - 1 < lift.high
     assert earned["auto"] > 0.9 * rates.max(axis=1).sum()
     assert result.policies["random"].reward.low < 0.25 < result.policies["random"].reward.high
+    assert not result.drivers  # The device is not one.
     assert set(result.offers) == set(table["offer"])
 
 

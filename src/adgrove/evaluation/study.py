@@ -169,7 +169,9 @@ def _gains(
         offer = checked.log.offer_names[np.bincount(held.picks[held.tested][members]).argmax()]
         share = float((board.traffic.relative_sizes * members).mean())
         segments.append(Segment(rule, share, offer, board.gain_among(members)))
-    return explanation.drivers, sorted(segments, key=lambda part: -part.share * part.gain.value)
+    # The tree sees only the context, and would credit it with the gain from candidates' values.
+    drivers = [] if checked.values else explanation.drivers
+    return drivers, sorted(segments, key=lambda part: -part.share * part.gain.value)
 
 
 def _notes(
