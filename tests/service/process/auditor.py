@@ -95,6 +95,12 @@ def audit_ledger(load, store, charges):
     for name in BUDGETS:
         for day in load.server.ok("GET", f"advertisers/{name}/statement")["days"]:
             faults["wrong statement"] += micros(day["billed"]) != totals[name, day["date"]]
+    reported, by_payer = Counter(), Counter()
+    for row in load.server.ok("GET", "report?by=advertiser,campaign")["rows"]:
+        reported[row["advertiser"], row["campaign"]] = micros(row["billed"])
+    for advertiser, campaign, _, charged in charges:
+        by_payer[advertiser, campaign] += charged
+    faults["wrong report"] += +reported != +by_payer
     return faults
 
 
@@ -103,6 +109,8 @@ def audit_credits(load, store, charges):
         rows = db.rows("SELECT placement, time_us, worker, slot, amount_micros FROM credits")
     owed = [(*slot, charges[slot][-1]) for slot in map(slot_of, load.credits) if slot in charges]
     faults = Counter({"wrong credits": not owed or sorted(owed) != sorted(rows)})
+    credited = micros(load.server.ok("GET", "report")["total"]["credited"])
+    faults["wrong report"] += credited != sum(row[-1] for row in owed)
     for answers in load.credits.values():
         faults["credited twice"] += sum(own.get("status") == "credited" for own in answers) > 1
         faults["refused credit"] += any("error" in own for own in answers)
