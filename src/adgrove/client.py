@@ -176,6 +176,12 @@ class Client:
         """Confirm that an offer was really shown, and return the status."""
         return self._report("impressions", token)
 
+    def upload(self, file: bytes, *, dry_run: bool = False, **options: Any) -> dict[str, Any]:
+        """Send the bytes of a catalog file, and return what changed. It needs an admin key."""
+        given = {name: own for name, own in options.items() if own is not None}
+        route = f"catalog?{httpx.QueryParams(dry_run=dry_run, **given)}"
+        return self._post(route, file, dict[str, Any], is_repeatable=False)
+
     def link(self, token: str) -> str:
         """Return the address that records a browser's click and redirects to the offer's URL."""
         return f"{self._url}/v1/go/{token}"
@@ -192,9 +198,13 @@ class Client:
         return self._post(route, {"token": token, **fields}, _Outcome).status
 
     def _post(
-        self, route: str, body: dict[str, Any], kind: type[Answer], is_repeatable: bool = True
+        self,
+        route: str,
+        body: dict[str, Any] | bytes,
+        kind: type[Answer],
+        is_repeatable: bool = True,
     ) -> Answer:
-        content, cause = _encoded(body), ""
+        content, cause = body if isinstance(body, bytes) else _encoded(body), ""
         for attempt in range(self._retries + 1):
             time.sleep(attempt and _FIRST_PAUSE_S * 2**attempt)
             try:

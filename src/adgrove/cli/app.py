@@ -19,6 +19,7 @@ from adgrove.cli.serve import backup, export, move, restore, serve
 from adgrove.cli.simulate import simulate
 from adgrove.cli.simulate_market import simulate_market
 from adgrove.cli.train import train
+from adgrove.cli.upload import upload
 from adgrove.errors import AdgroveError
 
 _CLEANUP_S = 3.0
@@ -40,6 +41,7 @@ app.command()(allocate)
 app.command()(match)
 app.command()(simulate_market)
 app.command()(serve)
+app.command()(upload)
 app.command()(export)
 app.command()(backup)
 app.command()(restore)

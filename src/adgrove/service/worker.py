@@ -34,12 +34,13 @@ from adgrove.store import change_log, key_hashes
 from adgrove.store.backend import Store, StoreUnavailable, Transaction
 from adgrove.store.billing.books import Books, Click
 from adgrove.store.billing.impressions import Impression
+from adgrove.store.bulk import steps
 from adgrove.store.catalog import items
 from adgrove.store.counters import counter
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import to_us
 from adgrove.store.purchases import attribution, register
-from adgrove.store.refusals import NotFound, Unauthorized
+from adgrove.store.refusals import NotFound
 from adgrove.store.rollups import tally
 from adgrove.store.rollups.summaries import DECISIONS
 from adgrove.store.shared_secrets import secret
@@ -93,6 +94,7 @@ class Worker:
         self._chores: list[asyncio.Task[None]] = []
 
     async def load(self) -> None:
+        await asyncio.to_thread(steps.finish, self.store, self.clock())
         await self.keyring.sync()
         await self.catalog.sync()
         await self._budgets.restore()
@@ -102,6 +104,10 @@ class Worker:
         chores = [(self.catalog.sync, POLL_S), (self.exchange, POLL_S), (self.keyring.sync, POLL_S)]
         chores += [
             (self._budgets.replan, _REPLAN_S),
+            (
+                lambda: asyncio.to_thread(steps.finish_abandoned, self.store, self.clock()),
+                _REPLAN_S,
+            ),
             (self.catalog.learn_confirmed_shares, _REPLAN_S),
         ]
         self._chores = [asyncio.create_task(_repeat(*chore)) for chore in chores]
@@ -143,14 +149,17 @@ class Worker:
         author = AUTHOR.get()
 
         def run() -> tuple[Result, int, int]:
-            # Both connections are taken first, so that none is waited for with the lock held.
-            with self.store.read() as before, self.store.write("books") as db:
-                if author and not key_hashes.keys(db, "id = ? AND deleted = 0", author.key.id):
-                    raise Unauthorized("This key has been revoked.")
-                result = change(db, *arguments)
-                if author:
-                    change_log.record(db, before, author, to_us(self.clock()))
-                return result, counter(db, items.REVISION), key_hashes.last_revision(db)
+            while True:
+                # Both connections are taken first, so that none is waited for with the lock held.
+                with self.store.read() as before, self.store.write("books") as db:
+                    if not steps.are_waiting(db):
+                        if author:
+                            change_log.check_author(db, author)
+                        result = change(db, *arguments)
+                        if author:
+                            change_log.record(db, before, author, to_us(self.clock()))
+                        return result, counter(db, items.REVISION), key_hashes.last_revision(db)
+                steps.finish(self.store, self.clock())  # An upload that was accepted comes first.
 
         async with self._changing:  # In turn, or many could each hold one connection of the two.
             result, revision, keys_revision = await asyncio.to_thread(run)

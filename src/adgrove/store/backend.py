@@ -78,6 +78,9 @@ class Store(Protocol):
         Visitors are waiting for an `urgent` one, so it fails rather than wait long for a server.
         """
 
+    def opener(self) -> "Callable[[], Store]":
+        """Return a function with which another process can open this store."""
+
     def leads(self) -> bool:
         """Try to become, or to stay, the one process that trains and archives."""
 

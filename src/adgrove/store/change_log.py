@@ -6,7 +6,7 @@ rows that a transaction revised, and the functions that make changes need not kn
 
 from typing import Any, NamedTuple
 
-from msgspec import Raw, Struct, json, structs
+from msgspec import Struct, json, structs
 
 from adgrove.money import format_micros
 from adgrove.store.backend import Transaction
@@ -19,8 +19,9 @@ from adgrove.store.catalog.settings import (
     PlacementSettings,
 )
 from adgrove.store.counters import count_up, counter
-from adgrove.store.key_hashes import KeySettings, NamedKey
+from adgrove.store.key_hashes import KeySettings, NamedKey, keys
 from adgrove.store.log.records import iso_time
+from adgrove.store.refusals import Unauthorized
 
 MOST_ITEMS = 100  # Of one entry, like the next limit.
 MOST_ITEM_BYTES = 64 << 10
@@ -80,27 +81,55 @@ class Change(Struct):
     omitted: int
 
 
+class Listed:
+    """The items of one entry, as many as it has room for."""
+
+    def __init__(self) -> None:
+        self.items: list[ChangedItem] = []
+        self.omitted = self._bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.items) >= MOST_ITEMS or self._bytes >= MOST_ITEM_BYTES
+
+    def add(
+        self, noun: str, name: str, old: dict[str, Any] | None, new: dict[str, Any] | None
+    ) -> None:
+        if self.is_full:
+            self.omitted += 1
+        elif old != new:
+            self.items.append(_item(noun, name, old, new))
+            self._bytes += len(json.encode(self.items[-1]))
+
+
+def check_author(db: Transaction, author: Author) -> None:
+    if not keys(db, "id = ? AND deleted = 0", author.key.id):
+        raise Unauthorized("This key has been revoked.")
+
+
 def record(db: Transaction, before: Transaction, author: Author, now_us: int) -> None:
     """Log what `db`, a `books` transaction, has changed. `before` is a snapshot without it."""
-    revision, written, room = counter(before, REVISION), 0, MOST_ITEM_BYTES
-    items, compared = list[Raw](), 0
+    revision, written, compared, listed = counter(before, REVISION), 0, 0, Listed()
     for kind in KINDS:
         revised, key = f"FROM {kind.table} WHERE revision > ?", ", ".join(kind.key)
         written += db.one(f"SELECT count(*) {revised}", revision)[0]
         sql = f"SELECT {key} {revised} ORDER BY revision, {key} LIMIT ?"
         for names in db.rows(sql, revision, MOST_ITEMS - compared):
-            if room <= 0:
+            if listed.is_full:
                 break
             compared += 1
             old, new = _fields(before, kind, names), _fields(db, kind, names)
-            if old != new:
-                items.append(Raw(json.encode(_item(kind.noun, "/".join(names), old, new))))
-                room -= len(items[-1])
-    omitted = written - compared
-    if written and not items and not omitted:  # Everything was put back as it was.
-        return
-    who, text = (author.key.id, author.key.name), json.encode(items).decode()
-    db.insert("changes", [(count_up(db, _NUMBER), now_us, *who, author.action, text, omitted)])
+            listed.add(kind.noun, "/".join(names), old, new)
+    listed.omitted = written - compared
+    if listed.items or listed.omitted or not written:  # Or else all was put back as it was.
+        add(db, author, now_us, listed)
+
+
+def add(db: Transaction, author: Author, now_us: int, listed: Listed) -> None:
+    who, text = (author.key.id, author.key.name), json.encode(listed.items).decode()
+    db.insert(
+        "changes", [(count_up(db, _NUMBER), now_us, *who, author.action, text, listed.omitted)]
+    )
 
 
 def newest(db: Transaction, count: int, before: int | None, key_id: str | None) -> list[Change]:

@@ -303,7 +303,12 @@ CREATE TABLE report_sums (
     keyword TEXT NOT NULL, shown BIGINT NOT NULL, confirmed BIGINT NOT NULL, clicks BIGINT NOT NULL,
     billed_micros BIGINT NOT NULL, waived_micros BIGINT NOT NULL, purchases BIGINT NOT NULL,
     sales_micros BIGINT NOT NULL, PRIMARY KEY (detail, period, advertiser, digest)
-) {stored_by_key}
+) {stored_by_key};
+
+-- What is left to write of an upload that was accepted. See `store/bulk/steps.py`.
+CREATE TABLE upload_steps (
+    number BIGINT PRIMARY KEY, accepted_us BIGINT NOT NULL, step {blob} NOT NULL
+)
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]
 

@@ -30,11 +30,11 @@ def read_bid_table(
 ) -> tuple[Table, dict[str, str]]:
     """Return the table and the column of each role. `named` has those that the caller chose."""
     with rereadable(source) as source:
-        table, columns = _read(source, _candidates(named, reading), reading)
+        table, columns = read_roles(source, _candidates(named, reading), reading)
         if table.options.header is False and reading.header is None:
             note(f"{table.name} has no header, so its columns count as: {', '.join(_UNHEADED)}.")
             reading = replace(reading, header=False)
-            table, columns = _read(source, _candidates(named, reading), reading)
+            table, columns = read_roles(source, _candidates(named, reading), reading)
     for role in ROLES:
         if role not in columns and (role not in optional or named[role]):
             missing, option = table.no_column(named[role] or role), role.replace("_", "-")
@@ -54,9 +54,11 @@ def read_budget_table(
         "budget": ROLES["budget"],
     }
     with rereadable(source) as source:
-        table, columns = _read(source, names, ReadOptions(decimal=reading.decimal))
+        table, columns = read_roles(source, names, ReadOptions(decimal=reading.decimal))
         if table.options.header is False and len(table.header) == len(names):
-            table, columns = _read(source, {"advertiser": ("1",), "budget": ("2",)}, table.options)
+            table, columns = read_roles(
+                source, {"advertiser": ("1",), "budget": ("2",)}, table.options
+            )
     for role in names:
         if role not in columns:
             raise table.no_column(role)
@@ -77,9 +79,10 @@ def _candidates(
     return names
 
 
-def _read(
+def read_roles(
     source: Source, names: Mapping[str, tuple[str, ...]], reading: ReadOptions
 ) -> tuple[Table, dict[str, str]]:
+    """Read as text the columns that have one of each role's names, and say which they are."""
     every = [name for candidates in names.values() for name in candidates]
     table = read_table(source, expect=every, text=every, only=every, options=reading)
     found = {role: first_present(table, candidates) for role, candidates in names.items()}
@@ -91,7 +94,7 @@ def _read(
         if not found[role] and name not in every and _bare(name) in map(_bare, candidates)
     }
     if dressed:
-        return _read(source, {**names, **dressed}, reading)
+        return read_roles(source, {**names, **dressed}, reading)
     return table, {role: name for role, name in found.items() if name}
 
 

@@ -119,7 +119,7 @@ def _advertisers(table: Table, column: str) -> tuple[list[str], Ints]:
     return [name for _, name in firsts.values()], np.array([at for at, _ in merged], int)[places]
 
 
-def _micros(table: Table, column: str | None, what: str) -> pl.Series:
+def micros_in(table: Table, column: str | None, what: str) -> pl.Series:
     if column is None:
         return pl.repeat(None, table.frame.height, dtype=pl.Int64, eager=True)
     text = table.decimals(column)
@@ -139,7 +139,7 @@ def _has_percent_sign(table: Table, column: str) -> pl.Series:
 
 
 def _bids(table: Table, column: str | None, default: Amount | None) -> pl.Series:
-    bids = _micros(table, column, "bid")
+    bids = micros_in(table, column, "bid")
     if default is not None:
         return bids.fill_null(to_micros(default, "The default bid"))
     cause = "the bid is missing. Fill it in, or give --default-bid."
@@ -202,7 +202,7 @@ def _supplied_budgets(options: BidOptions, reading: ReadOptions) -> dict[str, in
 def _stated_budgets(
     table: Table, column: str | None, advertisers: list[str], advertiser: Ints
 ) -> dict[str, int]:
-    rows = pl.DataFrame({"advertiser": advertiser, "budget": _micros(table, column, "budget")})
+    rows = pl.DataFrame({"advertiser": advertiser, "budget": micros_in(table, column, "budget")})
     stated = (
         rows.with_row_index().drop_nulls().unique(rows.columns, keep="first", maintain_order=True)
     )

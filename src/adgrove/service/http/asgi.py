@@ -27,7 +27,7 @@ from adgrove.service.http import (
     serving_routes,
 )
 from adgrove.service.http.endpoints import Endpoint, Route, problem
-from adgrove.service.selling import report_routes, statement_routes
+from adgrove.service.selling import report_routes, statement_routes, upload_routes
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
 
@@ -68,6 +68,7 @@ ROUTES = [
     *credit_routes.ROUTES,
     *report_routes.ROUTES,
     *statement_routes.ROUTES,
+    *upload_routes.ROUTES,
     *learning_routes.ROUTES,
     *key_routes.ROUTES,
     Route("GET", "/healthz", get_health, "anyone"),

@@ -157,7 +157,7 @@ async def put_campaign_offer(
 ) -> CampaignOffer:
     """Create or replace an offer, for all of the campaign's placements."""
     settings = _OFFER_EDITS.applied(body, offer, None)
-    await worker.change(campaigns.put_offers, campaign, {offer: settings})
+    await worker.change(campaigns.put_offer, campaign, offer, settings)
     return CampaignOffer.of(offer, settings)
 
 
@@ -168,7 +168,7 @@ async def patch_campaign_offer(
 
     def patch(db: Transaction) -> None:
         old = items.campaign_offer(db, campaign, offer)
-        campaigns.put_offers(db, campaign, {offer: _OFFER_EDITS.applied(body, offer, old)})
+        campaigns.put_offer(db, campaign, offer, _OFFER_EDITS.applied(body, offer, old))
 
     await worker.change(patch)
     return await get_campaign_offer(worker, campaign, offer)

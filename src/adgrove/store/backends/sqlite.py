@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +123,9 @@ class SqliteStore:
             connection.run("BEGIN IMMEDIATE")
             yield connection
             connection.run("COMMIT")
+
+    def opener(self) -> "Callable[[], SqliteStore]":
+        return partial(SqliteStore, self.path)
 
     def leads(self) -> bool:
         if self._lead is None:

@@ -15,32 +15,19 @@ from adgrove.money import format_micros, to_micros
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import changes, items, rule_terms
-from adgrove.store.catalog.changes import json_text, micros_of
+from adgrove.store.catalog.changes import REPLACED, json_text, micros_of
 from adgrove.store.catalog.items import REVISION, CampaignRow, revise
 from adgrove.store.catalog.settings import CampaignOfferSettings, CampaignSettings, OfferSettings
 from adgrove.store.counters import count_up
 from adgrove.store.log.records import US, to_us
 from adgrove.store.refusals import Conflict, Refusal
 
-_REPLACED = "DO UPDATE SET revision = excluded.revision, deleted = 0"
-
-
-class BadOffer(Refusal):
-    """It says which of several offers was refused."""
-
-    def __init__(self, offer: str, cause: Refusal) -> None:
-        super().__init__(str(cause), cause.field)
-        self.offer = offer
-
 
 def put(db: Transaction, name: str, settings: CampaignSettings, now_s: float) -> None:
     """Create a campaign or replace its settings. Its offers and bills stay."""
-    changes.check_id(name)
     advertiser = items.advertiser(db, settings.advertiser)
-    settings = _checked(settings, advertiser.settings.timezone)
+    settings = checked(db, name, settings, advertiser.settings.timezone)
     old = next(iter(items.campaigns(db, "id = ?", name)), None)
-    if old:
-        _check_change(db, old, settings)
     _, daily, total = budgets_of(advertiser.id, name, advertiser.day(now_s).date)
     ledger.set_budget(db, daily, _limit_micros(settings.daily_budget))
     ledger.set_budget(db, total, _limit_micros(settings.total_budget))
@@ -56,22 +43,30 @@ def put(db: Transaction, name: str, settings: CampaignSettings, now_s: float) ->
     )
 
 
-def put_offers(db: Transaction, campaign: str, offers: Mapping[str, CampaignOfferSettings]) -> None:
-    """Create or replace any number of offers."""
+def put_offer(db: Transaction, campaign: str, name: str, fields: CampaignOfferSettings) -> None:
     terms = items.campaign(db, campaign).settings
-    timezone = items.advertiser(db, terms.advertiser).settings.timezone
-    for name, fields in offers.items():
-        settings = OfferSettings(**structs.asdict(fields), advertiser=terms.advertiser)
-        try:
-            offer = changes.checked_offer(name, settings, timezone)
-            changes.check_content(settings)
-            if terms.charge == "thousand":
-                _check_thousands(offer)
-        except Refusal as refusal:
-            raise BadOffer(name, refusal) from refusal
+    check_offer(name, fields, terms, items.advertiser(db, terms.advertiser).settings.timezone)
+    write_offers(db, campaign, {name: fields})
+
+
+def check_offer(
+    name: str, fields: CampaignOfferSettings, terms: CampaignSettings, timezone: str
+) -> None:
+    settings = OfferSettings(**structs.asdict(fields), advertiser=terms.advertiser)
+    offer = changes.checked_offer(name, settings, timezone)
+    changes.check_content(settings)
+    if terms.charge == "thousand":
+        _check_thousands(offer)
+
+
+def write_offers(
+    db: Transaction, campaign: str, offers: Mapping[str, CampaignOfferSettings]
+) -> None:
+    """Create or replace offers that `check_offer` has passed."""
+    terms = items.campaign(db, campaign).settings
     head = (count_up(db, REVISION), 0, terms.advertiser)
     rows = [(campaign, name, *head, json_text(fields)) for name, fields in offers.items()]
-    db.insert("campaign_offers", rows, f"(campaign, id) {_REPLACED}, settings = excluded.settings")
+    db.insert("campaign_offers", rows, f"(campaign, id) {REPLACED}, settings = excluded.settings")
     for placement in terms.placements:
         _list_in(db, placement, campaign, offers)
 
@@ -82,7 +77,7 @@ def pause(db: Transaction, name: str, paused: bool, now_s: float) -> None:
 
 def pause_offer(db: Transaction, campaign: str, name: str, paused: bool) -> None:
     settings = structs.replace(items.campaign_offer(db, campaign, name), paused=paused)
-    put_offers(db, campaign, {name: settings})
+    put_offer(db, campaign, name, settings)
 
 
 def delete(db: Transaction, name: str) -> None:
@@ -117,8 +112,13 @@ def _limit_micros(budget: str | None) -> int:
     return NO_LIMIT if budget is None else to_micros(budget)
 
 
-def _checked(settings: CampaignSettings, timezone: str) -> CampaignSettings:
+def checked(
+    db: Transaction, name: str, settings: CampaignSettings, timezone: str
+) -> CampaignSettings:
     """Return the settings as they are stored."""
+    changes.check_id(name)
+    for old in items.campaigns(db, "id = ?", name):
+        _check_change(db, old, settings)
     starts_s, ends_s = items.flight(settings, timezone)
     if ends_s <= starts_s:
         raise Refusal("The campaign must end after it starts.", "ends")
@@ -175,7 +175,7 @@ def _place(db: Transaction, campaign: str, new: tuple[str, ...], old: tuple[str,
         if items.placement(db, placement).settings.goal != "clicks":
             raise Conflict(changes.PAID_NEEDS_CLICKS, "placements")
         row = (placement, campaign, count_up(db, REVISION), 0)
-        db.insert("campaign_placements", [row], f"(placement, campaign) {_REPLACED}")
+        db.insert("campaign_placements", [row], f"(placement, campaign) {REPLACED}")
         _list_in(db, placement, campaign, offers)
 
 

@@ -44,6 +44,8 @@ _SAFE_IN_A_REDIRECT = ":/%#?=@[]!$&'()*+,;"
 MAX_PAYLOAD_BYTES = 64 << 10
 _LONGEST_ID = 200
 _OFFERS_MADE = "offers_made"  # A counter, by placement.
+FULL = f"A placement may have at most {MOST_OFFERS:,} offers."
+REPLACED = "DO UPDATE SET revision = excluded.revision, deleted = 0"
 PAID_NEEDS_CLICKS = "Paid offers are ranked by their clicks, so they need the goal 'clicks'."
 _VALUE_NEEDS_CLICKS = "An offer's value is that of a click, so it needs the goal 'clicks'."
 
@@ -57,23 +59,28 @@ def from_form(kind: type[Settings], fields: Mapping[str, Any]) -> Settings:
         raise Refusal(f"{error}.", field and (field[1] or field[2])) from None
 
 
-def put_advertiser(db: Transaction, name: str, settings: AdvertiserSettings, now_s: float) -> None:
+def checked_advertiser(name: str, settings: AdvertiserSettings) -> AdvertiserSettings:
+    """Return the settings as they are stored."""
     check_id(name)
     budget = micros_of(settings.daily_budget, "daily_budget")
     with about("timezone"):
         zone_named(settings.timezone)
-    last_day = None
+    return structs.replace(settings, daily_budget=format_micros(budget))
+
+
+def put_advertiser(db: Transaction, name: str, settings: AdvertiserSettings, now_s: float) -> None:
+    settings, last_day = checked_advertiser(name, settings), None
     for old in items.advertisers(db, "id = ?", name):
         last_day = old.last_day if old.settings.timezone == settings.timezone else old.day(now_s)
         if old.settings.timezone != settings.timezone:  # It moves the dates of its offers.
             for table in ("offers", "campaigns", "campaign_offers"):
                 revise(db, table, "deleted = 0", "advertiser = ? AND deleted = 0", name)
-    settings = structs.replace(settings, daily_budget=format_micros(budget))
     db.run("DELETE FROM advertisers WHERE id = ?", name)
     db.insert(
         "advertisers", [(name, count_up(db, REVISION), 0, json_text(settings), json_text(last_day))]
     )
-    ledger.set_budget(db, Budget(name, items.advertiser(db, name).day(now_s).date), budget)
+    today = Budget(name, items.advertiser(db, name).day(now_s).date)
+    ledger.set_budget(db, today, to_micros(settings.daily_budget))
 
 
 def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> None:
@@ -111,20 +118,35 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
 
 
 def put_offer(db: Transaction, placement: str, name: str, settings: OfferSettings) -> None:
-    goal, timezone = items.placement(db, placement).settings.goal, "UTC"
+    place, timezone = items.placement(db, placement).settings, "UTC"
     if settings.advertiser is not None:
         timezone = items.advertiser(db, settings.advertiser).settings.timezone
-        if goal != "clicks":
-            raise Conflict(PAID_NEEDS_CLICKS, "advertiser")
-    if settings.value is not None and goal != "clicks":
+    check_offer(name, settings, place, timezone)
+    write_offers(db, placement, {name: settings})
+
+
+def check_offer(
+    name: str, settings: OfferSettings, place: PlacementSettings, timezone: str
+) -> None:
+    if settings.advertiser is not None and place.goal != "clicks":
+        raise Conflict(PAID_NEEDS_CLICKS, "advertiser")
+    if settings.value is not None and place.goal != "clicks":
         raise Conflict(_VALUE_NEEDS_CLICKS, "value")
     checked_offer(name, settings, timezone)
     check_content(settings)
-    db.run("DELETE FROM offers WHERE placement = ? AND id = ?", placement, name)
-    row = (placement, name, count_up(db, REVISION), 0, settings.advertiser, json_text(settings))
-    db.insert("offers", [row])
-    check_room(db, placement, 1)
-    rule_terms.put(db, placement, "", {name: settings})
+
+
+def write_offers(db: Transaction, placement: str, offers: Mapping[str, OfferSettings]) -> None:
+    """Create or replace offers that `check_offer` has passed."""
+    revision = count_up(db, REVISION)
+    rows = [
+        (placement, name, revision, 0, own.advertiser, json_text(own))
+        for name, own in offers.items()
+    ]
+    replaced = f"{REPLACED}, advertiser = excluded.advertiser, settings = excluded.settings"
+    db.insert("offers", rows, f"(placement, id) {replaced}")
+    check_room(db, placement, len(offers))
+    rule_terms.put(db, placement, "", offers)
 
 
 def pause_advertiser(db: Transaction, name: str, paused: bool) -> None:
@@ -249,9 +271,8 @@ def check_id(name: str) -> None:
 def check_room(db: Transaction, placement: str, added: int) -> None:
     """Counting a large catalog is slow, so count only once it may be over the limit."""
     if (at_most := count_up(db, _OFFERS_MADE, placement, added)) > MOST_OFFERS:
-        sql = f"SELECT count(*) FROM {items.LISTINGS} WHERE placement = ? AND deleted = 0"
-        if (count := db.one(sql, placement)[0]) > MOST_OFFERS:
-            raise Conflict(f"A placement may have at most {MOST_OFFERS:,} offers.")
+        if (count := items.count_listings(db, placement)) > MOST_OFFERS:
+            raise Conflict(FULL)
         count_up(db, _OFFERS_MADE, placement, count - at_most)
 
 

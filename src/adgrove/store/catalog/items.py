@@ -8,7 +8,7 @@ from msgspec import json, structs
 
 from adgrove.budgets.days import Day, day_at, zone_named
 from adgrove.errors import suggest
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.catalog.settings import (
     AdvertiserSettings,
     CampaignOfferSettings,
@@ -149,6 +149,21 @@ def _offer_rows(rows: list[Any]) -> list[OfferRow]:
 
 def offers_of(db: Transaction, placement: str) -> list[OfferRow]:
     return offers(db, "placement = ? AND deleted = 0", placement)
+
+
+def offers_among(
+    db: Transaction, campaign: str, placement: str, names: list[str]
+) -> dict[str, CampaignOfferSettings]:
+    """Return those that a campaign has or, if that is empty, a placement has directly."""
+    source = "campaign_offers WHERE campaign" if campaign else "offers WHERE placement"
+    decode = json.Decoder(CampaignOfferSettings if campaign else OfferSettings).decode
+    sql = f"SELECT id, settings FROM {source} = ? AND deleted = 0 AND id IN"
+    return {name: decode(text) for name, text in rows_among(db, sql, names, campaign or placement)}
+
+
+def count_listings(db: Transaction, placement: str) -> int:
+    sql = f"SELECT count(*) FROM {LISTINGS} WHERE placement = ? AND deleted = 0"
+    return int(db.one(sql, placement)[0])
 
 
 def offer_ids(db: Transaction, placement: str) -> list[str]:

@@ -36,15 +36,15 @@ def put(
             rows.append((placement, name, campaign, cap_us, settings.stop_after, share))
     db.insert("rule_terms", rows)
     if any(settings.min_share for settings in offers.values()):
-        _check_shares(db, placement)
+        check_shares(db, placement, {})
 
 
-def _check_shares(db: Transaction, placement: str) -> None:
+def check_shares(db: Transaction, placement: str, coming: Mapping[str, float]) -> None:
     """Paused and dated offers count too, since they may all run at once."""
     shared = f"{IN_FORCE} AND placement = ? AND min_share > 0"
-    by_offer = f"SELECT max(min_share) AS share FROM {shared} GROUP BY offer"
-    sql = f"SELECT coalesce(sum(share), 0) FROM ({by_offer}) AS shares"
-    if (total := db.one(sql, placement)[0]) > 1 + _ROUNDING:
+    shares = dict(db.rows(f"SELECT offer, max(min_share) FROM {shared} GROUP BY offer", placement))
+    shares |= {offer: max(share, shares.get(offer, 0)) for offer, share in coming.items()}
+    if (total := sum(shares.values())) > 1 + _ROUNDING:
         raise Refusal(
             f"The minimum shares in {placement!r} would add up to {total:.10g}, which is more "
             "than 1. Lower this offer's min_share, or another's.",

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 
 import psycopg
 
@@ -27,7 +28,7 @@ class PostgresStore:
     has_one_writer = False
 
     def __init__(self, url: str, create: bool, clock: SteadyClock) -> None:
-        self._clock = clock
+        self._url, self._clock = url, clock
         self._address = Address(url)
         self.name = self._address.name
         self._idle: list[Session] = []
@@ -56,6 +57,9 @@ class PostgresStore:
         if urgent:
             return self._transaction(beginning, time.monotonic() + URGENT_S)
         return self._patiently(beginning)
+
+    def opener(self) -> "Callable[[], PostgresStore]":
+        return partial(PostgresStore, self._url, False, SteadyClock())
 
     def leads(self) -> bool:
         return self._heartbeat.leads()
