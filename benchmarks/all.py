@@ -25,6 +25,7 @@ SCRIPTS = [
         "sponsored",
         "service",
         "service_catalog",
+        "service_selling",
         "service_stores",
         "rules",
         "dashboard",

@@ -69,8 +69,8 @@ def test_a_moved_store_is_whole_and_goes_on_billing(
     site, tokens, move, location, postgres, new_site, run, database, tmp_path
 ):
     before, billed = contents(location), site.ok("GET", "advertisers/x/statement")["days"]
-    # Only older formats wrote `lift`, and only `serve` writes `keys`.
-    assert {name for name, rows in before.items() if not rows} <= {"lift", "keys"}
+    # Only older formats wrote `lift`, only `serve` writes `keys`, and uploads leave no steps.
+    assert {name for name, rows in before.items() if not rows} <= {"lift", "keys", "upload_steps"}
     assert "is in use" in move().err and is_empty(postgres)
     site.store.close()
     totals = move("--json").json()
