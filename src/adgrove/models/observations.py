@@ -111,6 +111,23 @@ class Observations:
         misses = self.rewards - self.exposure_of_rows * self.mean
         return float(misses @ misses) / self.showings or self.mean**2
 
+    @cached_property
+    def offer_variances(self) -> Floats:
+        """The variance of each offer's rewards. A sofa's orders vary far more than a magnet's.
+
+        Each offer starts with one reward of the usual size, or one with none yet would seem sure.
+        """
+        count, exposures = self.offer_count, self.exposure_of_rows
+        if self.are_clicks or self.has_totals or not self.variance:
+            return np.full(count, self.variance)
+        showings = np.bincount(self.offers, exposures, count)
+        means = np.bincount(self.offers, self.rewards, count) / (showings + 1e-300)
+        squares = np.bincount(
+            self.offers, (self.rewards - exposures * means[self.offers]) ** 2, count
+        )
+        usual = max((self.rewards @ self.rewards / np.abs(self.rewards).sum()) ** 2, self.variance)
+        return np.asarray((squares + usual) / (showings + usual / self.variance))
+
     @property
     def effect_size(self) -> float:
         """The scale on which offers and visitors may be expected to differ."""

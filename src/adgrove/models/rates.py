@@ -33,7 +33,7 @@ def fit_rates(data: Observations, weighted: bool = False) -> Rates:
     total = np.bincount(data.offers, exposures, count) + 1e-300
     gaps = np.bincount(data.offers, weights * data.rewards - exposures * data.mean, count) / total
     effective_rows = total**2 / (np.bincount(data.offers, weights * exposures, count) + 1e-300)
-    precision = effective_rows / data.variance
+    precision = effective_rows / data.offer_variances
     design = _design(data)
     usual = (USUAL_DIFFERENCE * data.effect_size) ** 2
     own_variance = attribute_variance = usual
@@ -69,7 +69,7 @@ def evidence_variance(squares: Any, determined: Any, usual: Any, strength: Any) 
 
 def held_out_rates(rates: Rates, data: Observations) -> Floats:
     """Return each row's offer's rate as it would be without that row."""
-    leverage = np.minimum(rates.spread**2 / data.variance, 0.9)[data.offers]
+    leverage = np.minimum(rates.spread**2 / data.offer_variances, 0.9)[data.offers]
     mean = rates.mean[data.offers]
     return np.asarray(
         mean - leverage / (1 - leverage) * (data.rewards - data.exposure_of_rows * mean)

@@ -64,14 +64,16 @@ def fit_smooth(data: Observations, rates: Rates, seed: int, checked: Ints) -> tu
         np.zeros((len(tried), len(groups), len(groups))),
         np.zeros((len(tried), len(groups))),
     )
+    trust = data.variance / data.offer_variances  # The weight of each offer's rows.
     for place, offer in enumerate(tried):
         for index, described in _described(basis, data, data.by_offer[offer]):
-            grams[place] += described.T @ described
-            moments[place] += described.T @ targets[index]
+            grams[place] += trust[offer] * (described.T @ described)
+            moments[place] += trust[offer] * (described.T @ targets[index])
     directions = _directions(data, tried, _SHARED_WEIGHTS // len(groups))
     usual_noise = data.variance / data.effect_size**2
+    weighted = targets * np.sqrt(trust)[data.offers]
     found, own, along, noise = _learn_variances(
-        grams, moments, directions[tried], groups, targets, usual_noise
+        grams, moments, directions[tried], groups, weighted, usual_noise
     )
     # An offer with no rows has what is common, and as much of its attributes' part as is not noise.
     credit = np.vstack([np.ones(len(groups)), np.maximum(1 - own / along[1:], 0)[:, groups]])
@@ -83,7 +85,8 @@ def fit_smooth(data: Observations, rates: Rates, seed: int, checked: Ints) -> tu
     for offer in tried:
         own_rows = data.by_offer[offer]
         for index, described in _described(basis, data, own_rows[is_checked[own_rows]]):
-            leverage = np.minimum((described @ covariances[offer] * described).sum(1) / noise, 0.95)
+            doubt = (described @ covariances[offer] * described).sum(1)
+            leverage = np.minimum(trust[offer] * doubt / noise, 0.95)
             missed = (targets[index] - described @ weights[offer]) / (1 - leverage)
             held_out[index] = data.rewards[index] - data.effect_size * missed
     weights *= data.effect_size

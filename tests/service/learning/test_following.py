@@ -130,10 +130,7 @@ def test_the_sofa_wins_though_its_orders_come_late(site):
     traffic = Traffic(site, sofa(lambda rng: 20))
     traffic.run(15, 4, 200)
     assert traffic.run(5, 4, 200)["sofa"] > 0.9
-    rates = rates_of(site)
-    assert rates["sofa"] == pytest.approx(20, rel=0.3)
-    # The model gives all offers one variance, so the sofa's shrinks this toward the mean.
-    assert 1.5 < rates["impulse"] < 4
+    assert rates_of(site) == pytest.approx({"sofa": 20, "impulse": 2}, rel=0.3)
 
 
 def test_an_offer_with_no_amounts_yet_gets_a_fair_trial_and_no_more(site):
