@@ -14,7 +14,7 @@ from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 
 class Baseline(NamedTuple):
     offers: dict[str, int | None]  # Those that may be shown, each with its place as a candidate.
-    is_comparable: bool  # All of them may be shown, and so may something else.
+    is_comparable: bool  # But for the visitor's history, all may be shown, and so may another.
 
 
 def find(book: OfferBook, candidates: Candidates) -> Baseline:
@@ -28,5 +28,8 @@ def find(book: OfferBook, candidates: Candidates) -> Baseline:
             offers[name] = found.item()
             if not (request.held_out or request.eligible is None or name in request.eligible):
                 candidates.reasons[found] = Reason.NOT_ELIGIBLE
-    possible = np.count_nonzero(running) + sum(place is None for place in offers.values())
-    return Baseline(offers, bool(len(offers) == len(request.baseline) and possible > 1))
+    withheld = {book.ids[place] for place in candidates.withheld}
+    is_whole = all(name in offers or name in withheld for name in request.baseline)
+    unknown = sum(place is None for place in offers.values())
+    possible = np.count_nonzero(running) + unknown + len(withheld)
+    return Baseline(offers, bool(is_whole and possible > 1))

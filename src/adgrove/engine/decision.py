@@ -46,6 +46,9 @@ class Candidates(Struct, gc=False):
     values: Values | None = None
     matches: Matches = NO_MATCHES  # Of the query, for the whole book.
     passed_tests: Ints = NO_TESTS  # Of the book's conditions, those that the context passes.
+    # The places of those that this visitor's caps and stops ruled out. What a visitor has seen
+    # depends on their group, so these still count in deciding whether a request is in a lift.
+    withheld: tuple[int, ...] = ()
     mean: Floats = np.empty(0)  # The expected reward, once it is estimated.
     spread: Floats = np.empty(0)  # Its uncertainty.
     model_mean: Floats = np.empty(0)  # The mean before the offer's level corrected it.
@@ -91,5 +94,5 @@ class Decision(Struct, gc=False):
     shown: list[Shown]
     lost: dict[str, str] | None = None  # With `explain`: the `Reason` of each offer not shown.
     scores: dict[str, Score] | None = None
-    had_choice: bool = False  # Whether any slot's draw was between several offers.
+    had_choice: bool = False  # Whether any slot had several offers, in its draw or withheld.
     is_comparable: bool = False  # With the baseline. See `baseline.Baseline`.

@@ -69,11 +69,11 @@ def _history(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     for name, cause in history.stops:
         for place in book.listings(name):
             if book.offers[place].stop_after == cause:
-                _rule_out(candidates, candidates.places == place, _STOPPED[cause])
+                _withhold(candidates, place, _STOPPED[cause])
     for name, showings in history.showings.items():
         for place in book.listings(name):
             if (cap := book.offers[place].cap) and cap.is_reached(showings, now_s):
-                _rule_out(candidates, candidates.places == place, Reason.CAP_REACHED)
+                _withhold(candidates, place, Reason.CAP_REACHED)
 
 
 def _bids(book: OfferBook, candidates: Candidates, now_s: float) -> None:
@@ -107,11 +107,18 @@ def _rule_out(candidates: Candidates, fails: Bools, reason: Reason) -> None:
     _mark(candidates.reasons, fails, int(reason))
 
 
+def _withhold(candidates: Candidates, place: int, reason: Reason) -> None:
+    if _mark(candidates.reasons, candidates.places == place, int(reason)):
+        candidates.withheld += (place,)
+
+
 @kernel
-def _mark(reasons: Ints, fails: Bools, reason: int) -> None:
+def _mark(reasons: Ints, fails: Bools, reason: int) -> bool:
+    has_marked = False
     for candidate in range(len(reasons)):
         if fails[candidate] and reasons[candidate] == IN_THE_RUNNING:
-            reasons[candidate] = reason
+            reasons[candidate], has_marked = reason, True
+    return has_marked
 
 
 @kernel

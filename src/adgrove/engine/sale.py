@@ -71,9 +71,9 @@ class Sale:
             chances = self._blind if request.control else self._favored
             if request.explain and not slot:
                 scores = explaining.scores(book, candidates, self._expected(), chances)
+            had_choice |= count + len(candidates.withheld) > 1
             if not count:
                 break
-            had_choice |= count > 1
             winner = draw_one(chances, rng)
             probability = propensity = chances.item(winner)
             if control_share:

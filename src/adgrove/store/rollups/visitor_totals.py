@@ -49,8 +49,8 @@ class Gains:
 
     def add_served(self, served: Served) -> None:
         self._times_us[served.placement, served.experiment].append(served.time_us)
-        # Older formats marked no decision as outside the lift, not even an empty one.
-        is_void = not served.offers and served.rivals == OVER_CONTROL
+        # Older formats name no worker, and marked not even an empty decision as outside the lift.
+        is_void = not served.offers and served.worker is None
         for rival in () if is_void else _RIVALS[served.rivals]:
             side = Side(served.placement, served.experiment, rival, served.group_code)
             if served.visitor is None:
