@@ -89,20 +89,21 @@ def read_eligible(
     texts = lists.filter(lengths > 0).explode().fill_null("").cast(pl.String)
     owners = np.repeat(np.arange(len(lists)), lengths)
 
-    def refusal(entry: int, fault: str) -> AdgroveError:
-        where = table.where(int((rows == owners[entry]).argmax()), name)
-        return AdgroveError(f"{where}: the candidate {shown(texts[int(entry)])} {fault}.")
+    def refusal(entries: Ints, fault: str) -> AdgroveError:
+        row = int(np.isin(rows, owners[entries]).argmax())
+        text = texts[int(entries[owners[entries] == rows[row]][0])]
+        return AdgroveError(f"{table.where(row, name)}: the candidate {shown(text)} {fault}.")
 
     is_object = texts.str.starts_with("{") & ~texts.is_in(names)
     every, offers = _offers_of(texts, is_object, names)
     if (is_nameless := (offers < 0) & is_object.to_numpy()).any():
-        raise refusal(int(is_nameless.argmax()), "has no 'offer'")
+        raise refusal(np.flatnonzero(is_nameless), "has no 'offer'")
     keys = owners * len(every) + offers
     order = np.flatnonzero(offers >= 0)
     order = order[np.argsort(keys[order], kind="stable")]
     is_repeat = np.diff(keys[order], prepend=-1) == 0
     if is_object.any() and is_repeat.any():  # Which of its values held is unknown.
-        raise refusal(order[is_repeat.argmax()], "is listed twice")
+        raise refusal(order[is_repeat], "is listed twice")
     order = order[~is_repeat]
     starts = np.searchsorted(owners[order], np.arange(len(lists) + 1))
     kept = texts.gather(order) if is_object.any() else None
