@@ -77,3 +77,13 @@ def test_holds_fade_and_expire():
 def test_bad_settings(attempt, message):
     with pytest.raises(AdgroveError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(("apart_s", "learned_s"), [(1.0, 0.5), (0.01, 15.375)])
+def test_quick_clicks_are_believed_only_once_slow_ones_have_had_time(apart_s, learned_s):
+    accounts = Accounts()
+    accounts.put(Advertiser("a", 1), 0)
+    for number in range(30):
+        accounts.advance(number * apart_s)
+        accounts.note_click_delay(0.5)
+    assert accounts.click_delay_s == pytest.approx(learned_s)

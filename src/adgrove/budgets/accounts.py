@@ -23,6 +23,9 @@ _TICK_S = 0.1
 # The first clicks to arrive are the quickest, so the mean delay starts out too low.
 _FADE_DELAYS = 3
 _PRIOR_CLICKS, _REMEMBERED_CLICKS = 10, 1000
+# The prior stands in for slow clicks that are still to come. It is dropped once this many clicks
+# have come, over a span of this many times their mean delay.
+_ENOUGH_CLICKS, _ENOUGH_DELAYS = 20, 20
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Accounts:
         self._advertisers: dict[int, Advertiser] = {}
         self._billed: dict[int, int] = {}
         self._delays_seen = _PRIOR_CLICKS
+        self._early_delays_s: list[float] | None = []  # Until the prior is dropped.
+        self._first_click_s = math.inf
         self._faded_at_s = -math.inf
         self._next_midnight_s, self._last_midnight_s = math.inf, -math.inf
 
@@ -125,6 +130,13 @@ class Accounts:
         """Learn how long clicks take, and so how long to hold."""
         self._delays_seen = min(self._delays_seen + 1, _REMEMBERED_CLICKS)
         self.click_delay_s += (max(delay_s, 0) - self.click_delay_s) / self._delays_seen
+        if (early := self._early_delays_s) is None or len(early) == _REMEMBERED_CLICKS:
+            return
+        early.append(max(delay_s, 0))
+        self._first_click_s = min(self._first_click_s, self._faded_at_s)
+        mean_s, span_s = sum(early) / len(early), self._faded_at_s - self._first_click_s
+        if len(early) >= _ENOUGH_CLICKS and span_s > _ENOUGH_DELAYS * max(mean_s, _TICK_S):
+            self.click_delay_s, self._delays_seen, self._early_delays_s = mean_s, len(early), None
 
     @property
     def hold_window_s(self) -> float:
