@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from adgrove import Auction, Policy
-from adgrove.engine import slots
 from adgrove.engine.decision import Request
 from adgrove.engine.offer_book import Offer
+from adgrove.engine.steps import slots
 from adgrove.explore import EXPLORERS
 
 from .test_market import DOLLAR, NOON, market_of, taught

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from adgrove import AdgroveError, Policy, import_model
-from adgrove.engine.learning import Learned
+from adgrove.engine.learning.learned import Learned
 
 from .conftest import OFFERS, each_offer, make_estimator, make_visits, save
 

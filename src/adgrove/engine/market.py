@@ -19,18 +19,18 @@ from adgrove.budgets.campaign_table import Campaign
 from adgrove.budgets.keywords.keys import Keywords
 from adgrove.budgets.keywords.words import spelling_of
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
-from adgrove.engine import baseline, slots
 from adgrove.engine.campaigns import filters as campaigns
 from adgrove.engine.campaigns.thousands import as_click_bids
 from adgrove.engine.decision import NO_TESTS, QUERY, Candidates, Decision, Request
-from adgrove.engine.eligibility import FILTERS, named_offers
 from adgrove.engine.levels import Level, Levels
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
 from adgrove.engine.offer_rules import conditions, sticky
 from adgrove.engine.policy import Policy
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
-from adgrove.engine.sale import Sale, Scratch
+from adgrove.engine.steps import baseline, slots
+from adgrove.engine.steps.eligibility import FILTERS, named_offers
+from adgrove.engine.steps.sale import Sale, Scratch
 from adgrove.explore import Explorer
 from adgrove.features.request import Drift
 from adgrove.runtime.arrays import Ints

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from adgrove.engine.batch import NewRows
 from adgrove.engine.costs import Costs
-from adgrove.engine.history import Familiarity
-from adgrove.engine.learning import Learned, history_of, learn_from
-from adgrove.engine.memory import Memory
+from adgrove.engine.learning.batch import NewRows
+from adgrove.engine.learning.history import Familiarity
+from adgrove.engine.learning.learned import Learned, history_of, learn_from
+from adgrove.engine.learning.memory import Memory
+from adgrove.engine.learning.refits import is_due
 from adgrove.engine.offer_list import Label, OfferList
-from adgrove.engine.refits import is_due
 from adgrove.engine.saved import Saved, portable, restore
 from adgrove.engine.serving import Serving
 from adgrove.engine.shelf import Shelf

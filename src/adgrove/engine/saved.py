@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from adgrove.engine.learning import Learned
-from adgrove.engine.memory import Memory
+from adgrove.engine.learning.learned import Learned
+from adgrove.engine.learning.memory import Memory
 from adgrove.engine.offer_list import Label, OfferList
 from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adgrove.engine.history import Familiarity
+from adgrove.engine.learning.history import Familiarity
 from adgrove.engine.offer_list import Named, OfferList, is_collection
 from adgrove.engine.shelf import Shelf
 from adgrove.errors import AdgroveError

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from adgrove.engine.history import Familiarity
-from adgrove.engine.learning import Learned
+from adgrove.engine.learning.history import Familiarity
+from adgrove.engine.learning.learned import Learned
 from adgrove.engine.offer_list import NO_VALUES, Named
 from adgrove.features.descriptions import Description, encode_leniently
 from adgrove.features.request import Drift

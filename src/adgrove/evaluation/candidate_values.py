@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from adgrove.engine.learning import ROWS_FOR_VALUE_SCHEMA
+from adgrove.engine.learning.learned import ROWS_FOR_VALUE_SCHEMA
 from adgrove.features import Rows, Schema
 from adgrove.features.descriptions import encode_leniently, schema_of
 from adgrove.runtime.arrays import Ints

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from adgrove.engine.learning import Learned
+from adgrove.engine.learning.learned import Learned
 from adgrove.engine.offer_list import OfferList
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError

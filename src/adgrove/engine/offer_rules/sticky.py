@@ -5,11 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from adgrove.engine import baseline, explaining
 from adgrove.engine.campaigns.thousands import highest_prices
 from adgrove.engine.decision import Candidates, Decision
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
+from adgrove.engine.steps import baseline, explaining
 
 
 class Earlier(Protocol):

@@ -4,8 +4,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from adgrove.engine import explaining, slots
-from adgrove.engine.baseline import Baseline
 from adgrove.engine.campaigns.thousands import ClickBids, as_click_bids, impression_price
 from adgrove.engine.decision import Candidates, Decision, Shown
 from adgrove.engine.levels import Levels
@@ -13,6 +11,8 @@ from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.offer_rules.min_shares import raised
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.shelf import Shelf
+from adgrove.engine.steps import explaining, slots
+from adgrove.engine.steps.baseline import Baseline
 from adgrove.explore import Explorer, draw_one
 from adgrove.explore.sellers import BLIND, FAVORED, RANKED_RATE, auction_odds
 from adgrove.runtime.arrays import Bools, Floats

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adgrove.engine.memory import Memory
+from adgrove.engine.learning.memory import Memory
 
 _ENOUGH = 0.05  # As a share of all rows.
 _ENOUGH_IF_SURPRISING = 0.01

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.engine.change import still_current
 from adgrove.engine.costs import Costs
-from adgrove.engine.history import Encounters, Familiarity
-from adgrove.engine.memory import Memory
+from adgrove.engine.learning.change import still_current
+from adgrove.engine.learning.history import Encounters, Familiarity
+from adgrove.engine.learning.memory import Memory
 from adgrove.engine.offer_list import NO_VALUES, OfferList
 from adgrove.features import AnyRows, Rows, Schema
 from adgrove.features.descriptions import Description, encode_leniently, schema_of

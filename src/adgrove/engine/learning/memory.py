@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from adgrove.engine.batch import NewRows
+from adgrove.engine.learning.batch import NewRows
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.tables import Table, fold_name
 from adgrove.tables.types.merging import alike

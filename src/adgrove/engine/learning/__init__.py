@@ -1,0 +1,1 @@
+"""How a policy learns: the rows that it keeps and forgets, and when it fits them."""
