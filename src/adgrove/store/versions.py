@@ -10,6 +10,7 @@ from adgrove.store.refusals import Conflict, NotFound
 
 KEPT_FILES = 20  # Of trained versions. Uploads and the live version keep theirs too.
 _LISTED = 100
+ASKED, RUNNING = 1, 2  # Where a requested training stands.
 
 
 class CalibrationBin(msgspec.Struct):
@@ -23,6 +24,8 @@ class Segment(msgspec.Struct):
     share: float
     offer: str  # The one with the highest predicted reward.
     predicted: float
+    observed: float | None = None  # On held-out rows, as is that of the other offers.
+    others_observed: float | None = None
 
 
 class Report(msgspec.Struct):
@@ -36,12 +39,15 @@ class Report(msgspec.Struct):
     until_us: int = 0  # The time of the newest decision that it learned from.
     read_us: int = 0  # When it read them. It knows of no outcome that came later.
     held_out_rows: int = 0
+    last_held_out_us: list[int] = []  # The times of the newest of them.
     auc: float | None = None
     error: float | None = None  # Mean squared.
     previous_error: float | None = None
     calibration: list[CalibrationBin] = []
     importance: dict[str, float] = {}
     segments: list[Segment] = []
+    studied_rows: int = 0  # The held-out rows that bear those two out.
+    studied_until_us: int = 0
     notes: list[str] = []
 
     @property
@@ -65,9 +71,13 @@ class Training(NamedTuple):
     time_us: int = 0
     until_us: int = 0
     rows_used: int = 0
-    requested: int = 0
+    requested: int = 0  # Or `ASKED`, or `RUNNING`.
     outcome: str = "No model has been trained yet."
     events: int = 0  # The placement's count of `tally.EVENTS`.
+
+    def ended(self, outcome: str) -> "Training":
+        """A request that came while it ran still stands."""
+        return self._replace(outcome=outcome, requested=ASKED if self.requested == ASKED else 0)
 
 
 def add(
@@ -133,7 +143,10 @@ def find(db: Transaction, placement: str, version: int) -> Version:
 
 
 def newest(db: Transaction, placement: str) -> list[Version]:
-    return _select(db, placement, "models.version > ?", 0)
+    """Older versions are listed too, while one can roll back to them."""
+    latest = _select(db, placement, "models.version > ?", 0)
+    kept = "model_files.version < ?"
+    return latest and latest + _select(db, placement, kept, latest[-1].version)
 
 
 def file_of(db: Transaction, placement: str, version: int) -> bytes:
@@ -153,7 +166,7 @@ def note_training(db: Transaction, placement: str, state: Training) -> None:
 
 def request_training(db: Transaction, placement: str) -> None:
     items.placement(db, placement)
-    note_training(db, placement, training(db, placement)._replace(requested=1))
+    note_training(db, placement, training(db, placement)._replace(requested=ASKED))
 
 
 def _select(db: Transaction, placement: str, where: str, value: int) -> list[Version]:

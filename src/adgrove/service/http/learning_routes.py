@@ -49,6 +49,7 @@ class Models(Struct):
     live: int
     pinned: bool
     training: str
+    is_training: bool
     drift: Drift
     versions: list[Model]
 
@@ -173,7 +174,8 @@ def _models(db: Transaction, placement: str) -> Models:
         for own in versions.newest(db, placement)
     ]
     drift = Drift(*summaries.drift(db, placement, row.model))
-    return Models(row.model, row.pinned, versions.training(db, placement).outcome, drift, listed)
+    training = versions.training(db, placement)
+    return Models(row.model, row.pinned, training.outcome, bool(training.requested), drift, listed)
 
 
 def _stats(db: Transaction, placement: str) -> Stats:

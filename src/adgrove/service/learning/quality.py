@@ -10,16 +10,15 @@ import polars as pl
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.accuracy import auc
+from adgrove.features import Rows
 from adgrove.features.descriptions import Description
 from adgrove.features.request import Drift
 from adgrove.runtime.arrays import Floats
 from adgrove.service.deciding.live_catalog import context_defaults
 from adgrove.service.learning.dataset import shown_candidates
-from adgrove.store.versions import CalibrationBin, Report, Segment
+from adgrove.store.versions import CalibrationBin, Report
 
 _BINS = 10
-_CELLS_FOR_SEGMENTS = 40_000
-_MOST_SEGMENT_ROWS, _FEWEST_SEGMENT_ROWS = 4_000, 200
 
 
 def estimates(policy: Policy, rows: pl.DataFrame) -> Iterator[Floats]:
@@ -29,20 +28,30 @@ def estimates(policy: Policy, rows: pl.DataFrame) -> Iterator[Floats]:
         yield policy.estimate_one(defaults | msgspec.json.decode(text), drift)[0]
 
 
-def predictions(
-    policy: Policy, rows: pl.DataFrame, attributes: Mapping[str, Description]
-) -> Floats:
-    """Predict the reward that each row's own candidate has earned by now."""
-    names, places = np.unique(rows["offer"].to_numpy(), return_inverse=True)
-    shelf, defaults = policy.shelf(), context_defaults(policy)
-    shelf.put_all(range(len(names)), names, map(attributes.get, names))
-    contexts = [defaults | msgspec.json.decode(text) for text in rows["context"]]
-    values = [[own] if isinstance(own, dict) else None for own in shown_candidates(rows)]
-    found = shelf.estimate(contexts, list(places[:, None]), values, Counter())
-    predicted = np.concatenate([mean for mean, _ in found]) * rows["exposure"].to_numpy()
-    if not np.isfinite(predicted).all():
-        raise AdgroveError("The model predicts values that are not numbers.")
-    return np.asarray(predicted)
+class Predictor:
+    """Predicts the reward that each row's own candidate has earned by now."""
+
+    def __init__(
+        self, policy: Policy, rows: pl.DataFrame, attributes: Mapping[str, Description]
+    ) -> None:
+        names, places = np.unique(rows["offer"].to_numpy(), return_inverse=True)
+        self._shelf, defaults = policy.shelf(), context_defaults(policy)
+        self._shelf.put_all(range(len(names)), names, map(attributes.get, names))
+        contexts = [defaults | msgspec.json.decode(text) for text in rows["context"]]
+        values = [[own] if isinstance(own, dict) else None for own in shown_candidates(rows)]
+        encoded, self._named = self._shelf.joined(
+            contexts, list(places[:, None]), values, Counter()
+        )
+        self.contexts = policy.schema.rows_of(*encoded)
+        self._exposures = rows["exposure"].to_numpy()
+
+    def __call__(self, contexts: Rows | None = None) -> Floats:
+        """Other `contexts` take the place of the rows' own."""
+        own = self.contexts if contexts is None else contexts
+        mean, _ = self._shelf.estimate_named((own.numbers, own.starts, own.flags), self._named)
+        if not np.isfinite(mean).all():
+            raise AdgroveError("The model predicts values that are not numbers.")
+        return np.asarray(mean * self._exposures)
 
 
 def measured(predicted: Floats, rewards: Floats, goal: str) -> Report:
@@ -70,21 +79,3 @@ def excess_error(predicted: Floats, rival: Floats, rewards: Floats, learned: Flo
     variances = np.maximum(middle * (size - middle), np.mean((rewards - middle) ** 2) + 1e-12)
     noise = 4 * np.mean((predicted - rival) ** 2 * variances)
     return float(gaps.mean() / np.sqrt(max(gaps.var(), noise, 1e-300) / len(gaps)))
-
-
-def segments(policy: Policy, contexts: pl.DataFrame) -> list[Segment]:
-    """Describe the groups of recent visitors that the model treats differently."""
-    from adgrove.evaluation.estimates.segments import explain  # scikit-learn is slow to import.
-
-    if not policy.schema.variables:
-        return []
-    wanted = _CELLS_FOR_SEGMENTS // len(policy.offers)
-    recent = contexts.tail(min(max(wanted, _FEWEST_SEGMENT_ROWS), _MOST_SEGMENT_ROWS))
-    means, rows = policy.predict(recent), policy.schema.encode(recent)
-    gains = means - means.mean(axis=1, keepdims=True)
-    found = []
-    for rule, members in explain(policy.schema, rows, np.arange(len(rows)), gains).segments.items():
-        own = means[members].mean(axis=0)
-        offer = str(policy.offers[int(own.argmax())])
-        found.append(Segment(rule, float(members.mean()), offer, float(own.max())))
-    return sorted(found, key=lambda segment: -segment.share)

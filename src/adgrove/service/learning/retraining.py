@@ -21,8 +21,9 @@ from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.explore.explorer import ROWS_TO_ADAPT
 from adgrove.models.fitting import FEW_OFFERS
+from adgrove.runtime.arrays import Floats
 from adgrove.service.deciding.live_catalog import serving_policy
-from adgrove.service.learning import quality
+from adgrove.service.learning import holding_out, insights, quality
 from adgrove.service.learning.bursts import without_bursts
 from adgrove.service.learning.contexts import context_table
 from adgrove.service.learning.dataset import newest_rows, shown_candidates
@@ -39,8 +40,7 @@ from adgrove.store.rollups.tally import EVENTS
 from adgrove.store.versions import Report
 
 _FEWEST_ROWS = 20
-_HELD_OUT_SHARE = 0.2
-_MOST_HELD_OUT = 20_000
+_NEW_SHARE_TO_STUDY = 1 / 3  # Of the rows. With fewer new ones, the last study stands.
 _WORSE_ERRORS = 2.0  # In standard errors. A candidate this much worse is turned down.
 _BETTER_ERRORS = 1.0  # An upload is replaced only by a candidate this much better.
 _LEAST_ARRIVED = 0.02  # A younger row would weigh too much if its outcome came.
@@ -75,7 +75,7 @@ def retrain(store: Store, placement: str, now_s: float, is_requested: bool = Tru
     elif not (is_requested or job.row.settings.retrain_interval_s or job.rows["reward"].sum()):
         outcome = "No decision has earned anything yet, so there is nothing to train on."
     elif job.rows.height >= _FEWEST_ROWS:
-        file, report = _train(job)
+        file, report = _train(job, is_requested)
         outcome = report.verdict
     with store.write("books") as db:
         now = items.placement(db, placement)
@@ -92,7 +92,7 @@ def retrain(store: Store, placement: str, now_s: float, is_requested: bool = Tru
         state = versions.training(db, placement)._replace(
             time_us=job.read_us, until_us=job.read_us, rows_used=job.rows.height, events=events
         )
-        versions.note_training(db, placement, state._replace(outcome=outcome))
+        versions.note_training(db, placement, state.ended(outcome))
 
 
 def _read(db: Transaction, placement: str, now_s: float) -> _Job:
@@ -142,43 +142,56 @@ def _attributes(db: Transaction, placement: str, shown: pl.Series) -> dict[str, 
     return {name: decode(settings).attributes or {} for name, settings in sorted(found.items())}
 
 
-def _held_out(rows: pl.DataFrame, learned_until_us: int) -> pl.Series:
-    """Mark a share of the rows that the live model has not learned, a whole visitor at a time.
-
-    They are spread over time, so that the candidate learns from the newest rows too.
-    """
-    unseen = int((rows["time_us"] > learned_until_us).sum())
-    recent = min(max(unseen, int(_FEWEST_ROWS / _HELD_OUT_SHARE)), len(rows))
-    visitor = pl.coalesce("visitor", pl.col("time_us").cast(pl.String).cast(pl.Binary))
-    turns = rows.tail(recent).select(visitor.hash().rank("ordinal")).to_series()
-    is_held = turns <= min(int(_HELD_OUT_SHARE * recent), _MOST_HELD_OUT)
-    return pl.repeat(False, len(rows) - recent, eager=True).append(is_held)
-
-
-def _train(job: _Job) -> tuple[bytes, Report]:
-    rows = job.rows
+def _train(job: _Job, is_requested: bool) -> tuple[bytes, Report]:
+    rows, rival = job.rows, job.live_version.report if job.live_version else Report()
     contexts, notes = context_table(rows["context"])
-    is_held = _held_out(rows, job.live_version.report.until_us if job.live_version else 0)
+    is_held = holding_out.for_check(rows, rival)
     test = rows.filter(is_held)
     policy = _fitted(job, rows.filter(~is_held), contexts.filter(~is_held))
     file = _adapted(job, policy, test.tail(ROWS_TO_ADAPT)).to_bytes()
     policy = Policy.from_bytes(file, 1)  # What is checked is what workers will load.
-    predicted, rewards = (
-        quality.predictions(policy, test, job.attributes),
-        test["reward"].to_numpy(),
-    )
-    report = quality.measured(predicted, rewards, job.row.settings.goal)
-    report.verdict = "The first model passed its check."
-    if job.live and job.live_version:
-        previous = quality.predictions(job.live, test, job.attributes)
-        report.previous_error = float(np.mean((previous - rewards) ** 2))
-        excess = quality.excess_error(predicted, previous, rewards, rows["reward"].to_numpy())
-        report.accepted, report.verdict = _verdict(excess, job.live_version)
+    predicted = quality.Predictor(policy, test, job.attributes)()
+    report = quality.measured(predicted, test["reward"].to_numpy(), job.row.settings.goal)
     report.model, report.predicts_clicks = job.row.settings.model, policy.model.are_clicks
     report.rows, report.until_us, report.read_us = len(rows), job.until_us, job.read_us
-    report.importance, report.notes = policy.importance, [*notes, *policy.schema.notes]
-    report.segments = quality.segments(policy.with_offers(_most_shown(job)), contexts)
+    report.last_held_out_us = test["time_us"].tail(holding_out.FEWEST).to_list()
+    report.notes = [*notes, *policy.schema.notes]
+    _judge(job, report, test, predicted)
+    new_share = (rows["time_us"] > rival.studied_until_us).sum() / len(rows)
+    if is_requested or new_share >= _NEW_SHARE_TO_STUDY or rival.model != report.model:
+        _study(job, report, contexts, policy, is_held)
+    else:
+        for name in ("importance", "segments", "studied_rows", "studied_until_us"):
+            setattr(report, name, getattr(rival, name))
     return file, report
+
+
+def _judge(job: _Job, report: Report, test: pl.DataFrame, predicted: Floats) -> None:
+    if not (job.live and job.live_version):
+        report.verdict = "The first model passed its check."
+    elif (is_fair := holding_out.unlearned(test, job.live_version.report)).any():
+        test, predicted = test.filter(is_fair), predicted[is_fair.to_numpy()]
+        previous = quality.Predictor(job.live, test, job.attributes)()
+        rewards, learned = test["reward"].to_numpy(), job.rows["reward"].to_numpy()
+        report.previous_error = float(np.mean((previous - rewards) ** 2))
+        excess = quality.excess_error(predicted, previous, rewards, learned)
+        report.accepted, report.verdict = _verdict(excess, job.live_version)
+    else:
+        version = job.live_version.version
+        report.verdict = f"Version {version} had learned every row, so the two were not compared."
+
+
+def _study(
+    job: _Job, report: Report, contexts: pl.DataFrame, policy: Policy, is_held: pl.Series
+) -> None:
+    """Find variables and segments. If the check held out too few rows, that takes a second fit."""
+    rows, wider = job.rows, holding_out.for_study(job.rows)
+    if 2 * is_held.sum() < wider.sum():
+        policy, is_held = _fitted(job, rows.filter(~wider), contexts.filter(~wider)), wider
+    report.studied_rows, report.studied_until_us = int(is_held.sum()), job.until_us
+    report.importance = insights.importance(policy, rows.filter(is_held), job.attributes)
+    few = policy.with_offers(_most_shown(job))
+    report.segments = insights.segments(few, rows, contexts, is_held)
 
 
 def _verdict(excess: float, live: versions.Version) -> tuple[bool, str]:

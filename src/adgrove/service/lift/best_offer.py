@@ -31,10 +31,10 @@ def of_placement(
     db: Transaction, placement: items.PlacementRow, rows: pl.DataFrame
 ) -> BestOffer | None:
     """`rows` are those of `dataset`. An auction has no such rival: it does not aim for clicks."""
-    if items.has_paid_offers(db, placement.id) or items.has_valued_offers(db, placement.id):
-        return None
     counts = (pl.col("rivals") & OVER_CONTROL) > 0
     rows = rows.filter(counts, slot=1, experiment=placement.experiment)
+    if rows["advertiser"].count() or items.has_valued_offers(db, placement.id):
+        return None
     sets = rows.select(_SET).unique().sort("lineup").with_row_index("set")
     names_of = lru_cache(1)(partial(lineups.names_of, db))
     eligible = (

@@ -84,15 +84,17 @@ def lifts_of(
 ) -> list[Lift]:
     """Return the newest comparisons, the current one first.
 
-    The measure is by default billed value where there are paid offers, and else the goal.
+    The measure is by default the goal. With paid offers it is billed value, unless only the goal
+    has a figure, as when they have hardly been shown.
     """
     goal = items.placement(db, placement).settings.goal
-    if measure is None and items.has_paid_offers(db, placement):
-        measure = "billed"
-    return [
-        _lift(db, placement, own, measure or own.terms.goal or goal)
-        for own in comparisons.newest(db, placement, most)
-    ]
+    is_paid = measure is None and items.has_paid_offers(db, placement)
+    found = []
+    for own in comparisons.newest(db, placement, most):
+        lift = _lift(db, placement, own, measure or own.terms.goal or goal)
+        billed = _lift(db, placement, own, "billed") if is_paid else None
+        found.append(billed if billed and (billed.headline or not lift.headline) else lift)
+    return found
 
 
 def _hardest(estimates: dict[Rival, Estimate]) -> Rival | None:

@@ -121,7 +121,8 @@ class Background:
                 return
             with self._store.write("books") as db:
                 started = last_training(db, placement, now())._replace(time_us=to_us(now()))
-                versions.note_training(db, placement, started._replace(requested=0))
+                stage = versions.RUNNING if started.requested else 0
+                versions.note_training(db, placement, started._replace(requested=stage))
             failure = self._run_trainer(placement, bool(started.requested))
             if self._stopping.is_set():
                 return
@@ -158,7 +159,7 @@ class Background:
         outcome = f"Training failed, so the live model stays. {cause}"
         logging.getLogger("adgrove").warning(f"{placement!r}: {outcome}")
         with self._store.write("books") as db:
-            state = versions.training(db, placement)._replace(outcome=outcome)
+            state = versions.training(db, placement).ended(outcome)
             versions.note_training(db, placement, state)
 
 
