@@ -308,6 +308,23 @@ CREATE TABLE report_sums (
 -- What is left to write of an upload that was accepted. See `store/bulk/steps.py`.
 CREATE TABLE upload_steps (
     number BIGINT PRIMARY KEY, accepted_us BIGINT NOT NULL, step {blob} NOT NULL
+);
+
+-- The dashboard. Older counts do not say which decisions were empty, so as few as possible were.
+ALTER TABLE traffic ADD COLUMN filled BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE traffic ADD COLUMN offers_shown BIGINT NOT NULL DEFAULT 0;
+UPDATE traffic SET offers_shown = (
+    SELECT coalesce(sum(own.shown), 0) FROM traffic AS own WHERE own.offer <> ''
+    AND (own.placement, own.span_s, own.start_s, own.group_code)
+    = (traffic.placement, traffic.span_s, traffic.start_s, traffic.group_code)
+) WHERE offer = '';
+UPDATE traffic SET filled = CASE WHEN shown < offers_shown THEN shown ELSE offers_shown END
+WHERE offer = '';
+CREATE INDEX busiest_offers ON traffic (placement, start_s, shown) WHERE span_s = 86400;
+-- An advertiser as it began a `date` on which its time zone or pacing changed.
+CREATE TABLE former_advertisers (
+    id TEXT NOT NULL, date TEXT NOT NULL, settings TEXT NOT NULL, last_day TEXT NOT NULL,
+    PRIMARY KEY (id, date)
 )
 """
 MIGRATIONS = [_FIRST, _SECOND, _THIRD]

@@ -33,6 +33,7 @@ def location(tmp_path):
 @pytest.fixture
 def tokens(site):
     """Fill every table. Return a token that was clicked and one that was not."""
+    site.advertise("x", "1000", "even")
     site.advertise("x", "1000")
     site.place({"ad": {"advertiser": "x", "bid": "0.30"}, "h": {}, "i": {}}, model="logistic")
     site.ok("PUT", "placements/ruled", {"sticky_s": 60})

@@ -68,6 +68,8 @@ class Totals(Struct):
 
 class Stats(Struct):
     decisions: int
+    filled: int
+    shown: int
     clicks: int
     invalid: int
     unknown_candidates: int
@@ -196,6 +198,8 @@ def _stats(db: Transaction, placement: str) -> Stats:
     weights = items.placement(db, placement).position_weights
     return Stats(
         total.shown,
+        total.filled,
+        total.offers_shown,
         total.clicks,
         total.invalid,
         unknown,

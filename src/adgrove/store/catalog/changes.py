@@ -75,6 +75,9 @@ def put_advertiser(db: Transaction, name: str, settings: AdvertiserSettings, now
         if old.settings.timezone != settings.timezone:  # It moves the dates of its offers.
             for table in ("offers", "campaigns", "campaign_offers"):
                 revise(db, table, "deleted = 0", "advertiser = ? AND deleted = 0", name)
+        if (old.settings.timezone, old.settings.pacing) != (settings.timezone, settings.pacing):
+            former = (name, old.day(now_s).date, json_text(old.settings), json_text(old.last_day))
+            db.insert("former_advertisers", [former], "DO NOTHING")
     db.run("DELETE FROM advertisers WHERE id = ?", name)
     db.insert(
         "advertisers", [(name, count_up(db, REVISION), 0, json_text(settings), json_text(last_day))]

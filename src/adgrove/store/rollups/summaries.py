@@ -1,5 +1,6 @@
 """Reading the rollups. Each is up to date as of the last `tally.fold`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,11 @@ from adgrove.store.log.records import DAY_S, Group
 from adgrove.store.rollups.tally import ALL_OFFERS, TRAFFIC
 
 DECISIONS = "decisions"  # In `drift`, the kind that counts the decisions a model served.
+_BUSIEST = 100
 _OWN = "FROM traffic WHERE placement = ? AND span_s = ?"
+_SUMS = ", ".join(
+    f"sum({name})" if name == "amount" else f"CAST(sum({name}) AS BIGINT)" for name in TRAFFIC
+)
 
 
 class Traffic(NamedTuple):
@@ -23,6 +28,8 @@ class Traffic(NamedTuple):
     waived_micros: int = 0
     purchases: int = 0
     sales_micros: int = 0
+    filled: int = 0  # Decisions that showed an offer. Only `ALL_OFFERS` has this and the next.
+    offers_shown: int = 0
 
 
 class TrafficPoint(NamedTuple):
@@ -41,10 +48,7 @@ class SpendPoint(NamedTuple):
 
 def traffic_by_offer(db: Transaction, placement: str) -> dict[str, Traffic]:
     """Return all-time totals. Those under `ALL_OFFERS` are the placement's."""
-    sums = ", ".join(
-        f"sum({name})" if name == "amount" else f"CAST(sum({name}) AS BIGINT)" for name in TRAFFIC
-    )
-    sql = f"SELECT offer, {sums} {_OWN} GROUP BY offer"
+    sql = f"SELECT offer, {_SUMS} {_OWN} GROUP BY offer"
     totals = {
         offer: Traffic(*values)
         for offer, *values in db.rows(f"{sql} ORDER BY offer", placement, DAY_S)
@@ -71,30 +75,47 @@ def traffic_extent(db: Transaction, placement: str, span_s: int) -> tuple[int, i
 def traffic_at(
     db: Transaction, placement: str, steps: range, offers: Sequence[str]
 ) -> list[TrafficPoint]:
-    """Naming each step lets the index skip the other offers."""
     if not offers:
         return []
     sql = (
         f"SELECT start_s, offer, group_code, {', '.join(TRAFFIC)} {_OWN} "
-        f"AND start_s IN {marks(len(steps))} AND offer IN {marks(len(offers))} "
-        "ORDER BY start_s, offer, group_code"
+        f"AND {_among(steps, offers)} ORDER BY start_s, offer, group_code"
     )
     rows = db.rows(sql, placement, steps.step, *steps, *offers)
     return [TrafficPoint(at, offer, Group(own), Traffic(*sums)) for at, offer, own, *sums in rows]
 
 
-def shown_by_offer(db: Transaction, placement: str, steps: range) -> dict[str, int]:
-    sql = f"SELECT offer, CAST(sum(shown) AS BIGINT) {_OWN} AND start_s BETWEEN ? AND ?"
-    return dict(db.rows(f"{sql} GROUP BY offer", placement, steps.step, steps[0], steps[-1]))
+def traffic_over(
+    db: Transaction, placement: str, steps: range, offers: Sequence[str]
+) -> dict[str, Traffic]:
+    """Return the totals of those offers that have any."""
+    sql = f"SELECT offer, {_SUMS} {_OWN} AND {_among(steps, offers)} GROUP BY offer"
+    rows = db.rows(sql, placement, steps.step, *steps, *offers) if offers else []
+    return {offer: Traffic(*sums) for offer, *sums in rows}
 
 
-def shown_by_step(db: Transaction, placement: str, steps: range) -> dict[int, int]:
-    """Count the offers shown, which may be more or fewer than the decisions."""
+def busiest_offers(db: Transaction, placement: str, steps: range) -> dict[str, int]:
+    """Return how often some offers were shown, most first, at a cost that a catalog does not raise.
+
+    They are the offers that led on these days. In a small placement, that is all of them.
+    """
     sql = (
-        f"SELECT start_s, CAST(sum(shown) AS BIGINT) {_OWN} "
-        "AND start_s BETWEEN ? AND ? AND offer <> ? GROUP BY start_s"
+        f"SELECT offer, shown FROM traffic WHERE span_s = {DAY_S} AND placement = ? "
+        "AND start_s = ? ORDER BY shown DESC LIMIT ?"  # Only a literal span finds the index.
     )
-    return dict(db.rows(sql, placement, steps.step, steps[0], steps[-1], ALL_OFFERS))
+    leading: Counter[str] = Counter()
+    for day_s in range(steps[0] // DAY_S * DAY_S, steps[-1] + 1, DAY_S):
+        for offer, shown in db.rows(sql, placement, day_s, len(Group) * _BUSIEST):
+            leading[offer] += shown
+    del leading[ALL_OFFERS]
+    found = traffic_over(db, placement, steps, [name for name, _ in leading.most_common(_BUSIEST)])
+    ranked = sorted(found, key=lambda name: (-found[name].shown, name))
+    return {name: found[name].shown for name in ranked if found[name].shown}
+
+
+def _among(steps: range, offers: Sequence[str]) -> str:
+    """Naming each step lets the index skip the other offers."""
+    return f"start_s IN {marks(len(steps))} AND offer IN {marks(len(offers))}"
 
 
 def spend_through_day(db: Transaction, advertiser: str, date: str) -> list[SpendPoint]:
@@ -112,3 +133,17 @@ def drift(db: Transaction, placement: str, model: int) -> tuple[int, dict[str, d
         else:
             counts.setdefault(variable, {"missing": 0, "unseen": 0})[kind] = value
     return served, counts
+
+
+def shown_by_offer(db: Transaction, placement: str, steps: range) -> dict[str, int]:
+    sql = f"SELECT offer, CAST(sum(shown) AS BIGINT) {_OWN} AND start_s BETWEEN ? AND ?"
+    return dict(db.rows(f"{sql} GROUP BY offer", placement, steps.step, steps[0], steps[-1]))
+
+
+def shown_by_step(db: Transaction, placement: str, steps: range) -> dict[int, int]:
+    """Count the offers shown, which may be more or fewer than the decisions."""
+    sql = (
+        f"SELECT start_s, CAST(sum(shown) AS BIGINT) {_OWN} "
+        "AND start_s BETWEEN ? AND ? AND offer <> ? GROUP BY start_s"
+    )
+    return dict(db.rows(sql, placement, steps.step, steps[0], steps[-1], ALL_OFFERS))

@@ -19,7 +19,8 @@ SPEND_SPAN_S = 60
 EVENTS = "events"  # A counter of each placement's clicks and amounts.
 ALL_OFFERS = ""  # In `traffic`, this offer's `shown` counts decisions, and the rest sum all offers.
 _MONEY, _SOLD = ("billed_micros", "waived_micros"), ("purchases", "sales_micros")
-TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", *_MONEY, *_SOLD)
+_FILLING = ("filled", "offers_shown")  # Only under `ALL_OFFERS`.
+TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", *_MONEY, *_SOLD, *_FILLING)
 
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
@@ -55,6 +56,7 @@ class _Tally:
     def __init__(self) -> None:
         self.keys: list[tuple[int, int]] = []
         self.shown: Counter[tuple[str, int, str, int]] = Counter()
+        self.sizes: Counter[tuple[str, int, int, int]] = Counter()  # Decisions, by their offers.
         self.traffic: Sums = defaultdict(lambda: [0] * len(TRAFFIC))
         self.spend: Sums = defaultdict(lambda: [0] * 3)
         self.counters: Sums = defaultdict(lambda: [0])
@@ -85,7 +87,11 @@ class _Tally:
         self.shown.update(
             (one.placement, one.time_us // step_us, offer, one.group_code)
             for one in served
-            for offer in (ALL_OFFERS, *one.offers)
+            for offer in one.offers
+        )
+        self.sizes.update(
+            (one.placement, one.time_us // step_us, len(one.offers), one.group_code)
+            for one in served
         )
         for one in served:
             self.lift.add_served(one)
@@ -118,6 +124,10 @@ class _Tally:
             return
         for (placement, step, offer, group_code), count in self.shown.items():
             self._add_traffic(placement, step * SPANS_S[0], offer, group_code, (count,))
+        for (placement, step, size, group_code), count in self.sizes.items():
+            sums = {"shown": count, "filled": count * (size > 0), "offers_shown": count * size}
+            values = [sums.get(name, 0) for name in TRAFFIC]
+            self._add_traffic(placement, step * SPANS_S[0], ALL_OFFERS, group_code, values)
         reported = self.report.rows()
         try:
             with store.write("tally") as db:
