@@ -96,10 +96,10 @@ def audit_ledger(load, store, charges):
         for day in load.server.ok("GET", f"advertisers/{name}/statement")["days"]:
             faults["wrong statement"] += micros(day["billed"]) != totals[name, day["date"]]
     reported, by_payer = Counter(), Counter()
-    for row in load.server.ok("GET", "report?by=advertiser,campaign")["rows"]:
-        reported[row["advertiser"], row["campaign"]] = micros(row["billed"])
-    for advertiser, campaign, _, charged in charges:
-        by_payer[advertiser, campaign] += charged
+    for row in load.server.ok("GET", "report?by=advertiser,campaign,day")["rows"]:
+        reported[row["advertiser"], row["campaign"], row["day"]] = micros(row["billed"])
+    for advertiser, campaign, date, charged in charges:
+        by_payer[advertiser, campaign, date] += charged
     faults["wrong report"] += +reported != +by_payer
     return faults
 
@@ -110,6 +110,8 @@ def audit_credits(load, store, charges):
     owed = [(*slot, charges[slot][-1]) for slot in map(slot_of, load.credits) if slot in charges]
     faults = Counter({"wrong credits": not owed or sorted(owed) != sorted(rows)})
     credited = micros(load.server.ok("GET", "report")["total"]["credited"])
+    stated = (load.server.ok("GET", f"advertisers/{name}/statement")["total"] for name in BUDGETS)
+    faults["wrong statement"] += credited != sum(micros(own["credited"]) for own in stated)
     faults["wrong report"] += credited != sum(row[-1] for row in owed)
     for answers in load.credits.values():
         faults["credited twice"] += sum(own.get("status") == "credited" for own in answers) > 1

@@ -21,6 +21,7 @@ from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer
 from adgrove.features.request import Drift
 from adgrove.money import to_micros
+from adgrove.runtime.gil import giving_way
 from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.groups import Groups
 from adgrove.store import versions
@@ -195,7 +196,8 @@ class LiveCatalog:
 
     async def _with_offers(self, live: LivePlacement, rows: list[OfferRow]) -> LivePlacement:
         kept = [row for row in rows if not row.deleted]
-        listings = await asyncio.to_thread(list, map(self._listing, kept)) if kept else []
+        parsed = map(self._listing, giving_way(kept))
+        listings = await asyncio.to_thread(list, parsed) if kept else []
         live.market.change(removed=[(row.id, row.campaign or None) for row in rows if row.deleted])
         await _put(live, listings)
         if not (book := live.market.book).is_mostly_retired:
@@ -217,10 +219,8 @@ class LiveCatalog:
     def _listing(self, row: OfferRow) -> _Listing:
         settings, advertiser = row.settings, self.advertisers.get(row.settings.advertiser or "")
         timezone = advertiser.settings.timezone if advertiser else "UTC"
-        offer = changes.offer_of(row.id, settings, timezone)
-        if row.campaign:
-            per_thousand = self._by_the_thousand[row.campaign]
-            offer = replace(offer, campaign=row.campaign, per_thousand=per_thousand)
+        per_thousand = self._by_the_thousand.get(row.campaign, False)
+        offer = changes.offer_of(row.id, settings, timezone, row.campaign or None, per_thousand)
         if settings.payload is None and settings.url is None:
             return _Listing(offer, None)
         payload = msgspec.Raw(msgspec.json.encode(settings.payload))

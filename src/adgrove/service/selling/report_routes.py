@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, json
 from starlette.responses import Response
 
 from adgrove.money import format_micros
+from adgrove.runtime.gil import giving_way
 from adgrove.service.http.campaign_routes import Whose
 from adgrove.service.http.catalog_messages import Dates
 from adgrove.service.http.endpoints import Route
@@ -73,10 +74,10 @@ async def get_report(worker: Worker, query: ReportQuery, seller: str | None) -> 
     def answer() -> Response:
         with worker.store.read() as db:
             found = grouping.report(db, by, query.first, query.last, only)
-        rows = [_row(by, row) for row in found]
+        rows = [_row(by, row) for row in giving_way(found)]
         if query.format == "csv":
             columns = (*by, *_FIGURES)
-            cells = [[getattr(row, name) for name in columns] for row in rows]
+            cells = [[getattr(row, name) for name in columns] for row in giving_way(rows)]
             return csv_answer("report", columns, cells, _FIGURES)
         total = _row([], grouping.Row((), grouping.total(found)))
         return Response(json.encode(Report(rows, total)), media_type="application/json")

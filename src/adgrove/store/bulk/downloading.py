@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from adgrove.budgets.keywords.syntax import Keyword, bid_keyword, negative_keyword
+from adgrove.runtime.gil import giving_way
 from adgrove.store.backend import Transaction
 from adgrove.store.bulk.columns import COLUMNS, SETTINGS, Level, cell_of
 from adgrove.store.catalog import items
@@ -13,7 +14,7 @@ Cells = dict[str, str | None]
 
 def rows(db: Transaction, advertiser: str | None) -> list[list[str | None]]:
     """Return cells in the order of `COLUMNS`: everyone's, or one advertiser's."""
-    return [list(map(cells.get, COLUMNS)) for cells in _rows(db, advertiser)]
+    return [list(map(cells.get, COLUMNS)) for cells in giving_way(_rows(db, advertiser))]
 
 
 def _rows(db: Transaction, advertiser: str | None) -> Iterator[Cells]:

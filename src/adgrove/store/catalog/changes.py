@@ -215,13 +215,21 @@ def checked_offer(name: str, settings: OfferSettings, timezone: str) -> Offer:
     return offer
 
 
-def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
+def offer_of(
+    name: str,
+    settings: OfferSettings,
+    timezone: str,
+    campaign: str | None = None,
+    per_thousand: bool = False,
+) -> Offer:
     bid = None if settings.bid is None else micros_of(settings.bid, "bid")
     keywords = keywords_of(settings.bids or {}, settings.negative or [])
     starts_s, ends_s = items.flight(settings, timezone)
     value = 0 if settings.value is None else micros_of(settings.value, "value")
-    with about("when"):
-        when = conditions.parse(settings.when) if settings.when else None
+    when = None
+    if settings.when:
+        with about("when"):
+            when = conditions.parse(settings.when)
     with about("advertiser" if settings.advertiser is None else "value" if value else "bid"):
         return Offer(
             id=name,
@@ -237,15 +245,18 @@ def offer_of(name: str, settings: OfferSettings, timezone: str) -> Offer:
             cap=Cap(settings.cap.count, to_us(settings.cap.per_s)) if settings.cap else None,
             stop_after=settings.stop_after,
             min_share=settings.min_share or 0.0,
+            campaign=campaign,
+            per_thousand=per_thousand,
         )
 
 
 def keywords_of(bids: Mapping[str, str], negative: list[str]) -> Keywords:
     if not (bids or negative):
         return NO_KEYWORDS
-    with about("negative"):
-        for text in negative:
-            negative_keyword(text)
+    if negative:
+        with about("negative"):
+            for text in negative:
+                negative_keyword(text)
     micros = {text: micros_of(text, "bids") for text in set(bids.values())}
     with about("bids"):
         return Keywords({keyword: micros[text] for keyword, text in bids.items()}, negative)

@@ -8,6 +8,7 @@ from msgspec import json, structs
 
 from adgrove.budgets.days import Day, day_at, zone_named
 from adgrove.errors import suggest
+from adgrove.runtime.gil import giving_way
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.catalog.settings import (
     AdvertiserSettings,
@@ -141,7 +142,7 @@ def listings(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
 
 def _offer_rows(rows: list[Any]) -> list[OfferRow]:
     found = []
-    for placement, name, campaign, deleted, advertiser, text in sorted(rows):
+    for placement, name, campaign, deleted, advertiser, text in giving_way(sorted(rows)):
         settings = structs.replace(json.decode(text, type=OfferSettings), advertiser=advertiser)
         found.append(OfferRow(placement, name, bool(deleted), settings, campaign))
     return found
