@@ -1,3 +1,4 @@
+import threading
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -6,6 +7,7 @@ import polars as pl
 import pytest
 
 from adgrove.service.learning import exporting
+from adgrove.store.log import decision_log
 from adgrove.store.maintenance import tidying, transfer
 from adgrove.store.opening import Location
 
@@ -318,3 +320,30 @@ def test_a_purchase_stops_an_offer(site):
     assert len(show(site, "a", "b")) == 2
     buy(site, "o", 10, offers=["a"])
     assert list(show(site, "a", "b")) == ["b"]
+
+
+def test_a_refund_of_an_erased_purchase_is_taken_with_a_note(site):
+    site.place("a")
+    show(site, "a")
+    buy(site, "order", "10")
+    site.ok("DELETE", "visitors/v")
+    answer = buy(site, "refund", "-4", corrects="order").json()
+    assert (answer["status"], answer["credited"]) == ("recorded", [])
+    assert "not subtracted" in answer["note"]
+
+
+def test_a_reward_reads_the_archive_before_it_takes_the_lock(site, monkeypatch):
+    def load_part(*arguments):
+        threads.append(threading.current_thread().name)
+        return real(*arguments)
+
+    site.place("a", goal="amount")
+    token = site.token()
+    site.wait(3 * DAY_S)
+    list(tidying.tidy(site.store, site.clock()))
+    threads, real = [], decision_log.load_part
+    monkeypatch.setattr(decision_log, "load_part", load_part)
+    assert site.ok("POST", "rewards", {"token": token, "amount": 7})["status"] == "recorded"
+    assert site.ok("GET", "placements/p/stats")["offers"]["a"]["amount"] == 7
+    assert threads
+    assert "writer" not in threads

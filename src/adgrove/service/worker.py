@@ -38,7 +38,7 @@ from adgrove.store.bulk import steps
 from adgrove.store.catalog import items
 from adgrove.store.counters import counter
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import to_us
+from adgrove.store.log.records import DAY_US, to_us
 from adgrove.store.purchases import attribution, register
 from adgrove.store.refusals import NotFound
 from adgrove.store.rollups import tally
@@ -213,7 +213,12 @@ class Worker:
     async def reward(self, request: RewardRequest) -> OutcomeAnswer:
         key, slot, _ = self.signer.read(request.token)
         micros = amount_micros(request.amount)
-        status = await self._outcome_writer.record(Books.reward, key, slot, request.id, micros)
+        archived = None
+        if key.time_us // DAY_US < to_us(self.clock()) // DAY_US:  # Only past days are archived.
+            async with self._attributing:
+                archived = await self.read(decision_log.find, key)
+        details = (request.id, micros, archived)
+        status = await self._outcome_writer.record(Books.reward, key, slot, *details)
         self.counters[EXPIRED_REWARDS, key.placement] += status == "expired"
         live = self.catalog.placements.get(key.placement)
         if live and live.row.settings.goal != "amount":

@@ -106,3 +106,22 @@ def test_a_decision_that_was_not_stored_is_not_repeated(site, monkeypatch):
 
     assert [answer.status for answer in site.run(overlapping())] == [503, 503]
     assert site.click(site.token(visitor="ann"))[0] == "free"
+
+
+def test_the_reward_window_runs_from_the_last_repeat(site):
+    def outcomes(name):
+        list(tidying.tidy(site.store, site.clock()))
+        bought = site.ok("POST", "purchases", {"visitor": "ann", "id": name, "amount": 5})
+        reward = site.ok("POST", "rewards", {"token": token, "id": name, "amount": 5})
+        return [own["by"] for own in bought["credited"]], reward["status"]
+
+    site.place("ab", goal="amount", sticky_s=30 * DAY_S)
+    token = site.token(visitor="ann")
+    site.wait(10 * DAY_S)
+    assert outcomes("before") == ([], "expired")
+    assert site.token(visitor="ann") == token
+    site.click(token)
+    site.wait(6 * DAY_S)
+    assert outcomes("within") == (["click"], "recorded")
+    site.wait(2 * DAY_S)
+    assert outcomes("after") == ([], "expired")

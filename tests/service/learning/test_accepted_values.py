@@ -138,3 +138,30 @@ def test_an_export_in_many_parts_is_in_order_and_of_one_type(site, tmp_path, mon
             values,
             9,
         )
+
+
+@given(columns=COLUMNS)
+@example(columns={key: ["x", "y", 1] for key in ODD_KEYS})
+@example(columns={key: [1, 2.5, 1e308, -(10**30)] for key in ODD_KEYS})
+@example(columns={str(n): [text, ODD_TEXTS[1]] for n, text in enumerate(ODD_TEXTS)})
+@settings(max_examples=10, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+def test_any_values_of_candidates(site, tmp_path, columns):
+    name, offers = f"p{next(NUMBERS)}", ["a", 7]
+    site.ok("PUT", f"placements/{name}", {"model": "logistic"})
+    for offer in offers:
+        site.ok("PUT", f"placements/{name}/offers/{offer}", {})
+    values = [{key: own[n % len(own)] for key, own in columns.items()} for n in range(42)]
+    requests = [
+        {"placement": name, "eligible": [own | {"offer": offer} for offer in offers]}
+        for own in values
+    ]
+    answers = site.post_all("decisions", requests)
+    site.post_all("clicks", [{"token": own["offers"][0]["token"]} for own in answers[::5]])
+    site.wait(3600)
+    retrain(site.store, name, site.clock())
+    site.wait(0)
+    assert site.ok("GET", f"placements/{name}/models")["live"] == 1
+    for suffix in ("csv", "parquet", "jsonl"):
+        exporting.export(site.store, name, path := tmp_path / f"log.{suffix}", site.clock())
+        assert len(read_log(path).rewards) == len(requests)
+    assert all(own["offers"][0]["probability"] > 0 for own in site.post_all("decisions", requests))

@@ -7,11 +7,11 @@ from typing import Any, Literal, NamedTuple
 from adgrove.money import format_micros
 from adgrove.store.backend import Transaction
 from adgrove.store.billing.charges import Charge, ChargeRow, Charges
-from adgrove.store.billing.open_slots import NamedSlots, OpenSlot, SlotKey, is_open
+from adgrove.store.billing.open_slots import NamedSlots, OpenSlot, SlotKey, is_open, last_shown_us
 from adgrove.store.billing.repeats import Clicker, LastClicks
 from adgrove.store.catalog import items
-from adgrove.store.log import decision_log
-from adgrove.store.log.records import Key, to_us
+from adgrove.store.catalog.settings import PlacementSettings
+from adgrove.store.log.records import Decision, Key, to_us
 from adgrove.store.refusals import Conflict
 from adgrove.store.rollups.journal import Event
 from adgrove.store.visitors import histories
@@ -55,7 +55,7 @@ class Books:
         self._db, self._now_us, self._browsers = db, now_us, browsers
         self._named = NamedSlots(db, now_us, slots)
         self._open = self._named.open
-        self._windows_us: dict[str, int] = {}  # For amounts, by placement.
+        self._settings: dict[str, PlacementSettings] = {}
         self._new_clicks: list[tuple[Any, ...]] = []
         self._new_outcomes: list[tuple[Any, ...]] = []
         self.events: list[Event] = []  # For the journal.
@@ -87,8 +87,13 @@ class Books:
         if opened := self._open.get((key, slot)):
             self._new_event(opened).invalid = 1
 
-    def reward(self, key: Key, slot: int, name: str, micros: int) -> Status:
-        """`name` tells several rewards for one offer apart, such as two orders."""
+    def reward(
+        self, key: Key, slot: int, name: str, micros: int, archived: Decision | None
+    ) -> Status:
+        """`name` tells several rewards for one offer apart, such as two orders.
+
+        The caller reads a decision that may be `archived`, which is too slow for this lock.
+        """
         if (earlier := self._amounts.get(which := (*key, slot, "reward", name))) is not None:
             if earlier != micros:
                 raise Conflict(
@@ -97,9 +102,10 @@ class Books:
                     "id",
                 )
             return "duplicate"
-        if (opened := self._open.get((key, slot)) or self._open_for_amounts(key, slot)) is None:
+        decision = self._named.decisions.get(key) or archived
+        if not (decision and self._takes_amounts(decision)):
             return "expired"
-        event = self._new_event(opened)
+        event = self._new_event(OpenSlot(decision, decision.shown[slot]))
         event.amount_micros = micros
         self._add_outcome(which, event)
         return "recorded"
@@ -116,17 +122,15 @@ class Books:
         histories.note_stops(self._db, "click", [act for own, act in acts if own.clicks])
         histories.note_stops(self._db, "purchase", [act for own, act in acts if own.amount_micros])
 
-    def _open_for_amounts(self, key: Key, slot: int) -> OpenSlot | None:
+    def _takes_amounts(self, decision: Decision) -> bool:
         """The reward window is the placement's present one. It outlasts the move to the archive."""
-        if key.placement not in self._windows_us:
-            settings = items.placement(self._db, key.placement, even_deleted=True).settings
-            self._windows_us[key.placement] = to_us(settings.amount_window_s)
-        if self._now_us >= key.time_us + (window_us := self._windows_us[key.placement]):
-            return None
-        decision = self._named.decisions.get(key) or decision_log.find(self._db, key)
-        if decision and is_open(decision, self._now_us, window_us):
-            return OpenSlot(decision, decision.shown[slot])
-        return None
+        if is_open(decision, self._now_us):
+            return True
+        if (name := decision.placement) not in self._settings:
+            self._settings[name] = items.placement(self._db, name, even_deleted=True).settings
+        settings = self._settings[name]
+        until_us = last_shown_us(decision, settings) + to_us(settings.amount_window_s)
+        return is_open(decision, self._now_us, until_us)
 
     def _add_outcome(self, which: tuple[Any, ...], event: Event) -> None:
         self._amounts[which] = event.amount_micros

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from adgrove.budgets.days import SETBACK_S
 from adgrove.budgets.payers import Budget, budgets_of
 from adgrove.store.backend import Transaction, rows_among
-from adgrove.store.log.records import US, Decision, Key, Slot
+from adgrove.store.catalog.settings import PlacementSettings
+from adgrove.store.log.records import US, Decision, Key, Slot, to_us
 
 SlotKey: TypeAlias = tuple[Key, int]
 
@@ -25,10 +26,15 @@ class OpenSlot(NamedTuple):
         return budgets_of(advertiser, self.shown.campaign, date) if advertiser and date else ()
 
 
-def is_open(decision: Decision, now_us: int, window_us: int = 0) -> bool:
+def last_shown_us(decision: Decision, settings: PlacementSettings) -> int:
+    """A sticky repeat leaves no trace in the log, except that it opens the click window again."""
+    repeated_us = decision.closes_us - to_us(settings.click_window_s)
+    return min(max(repeated_us, decision.time_us), decision.time_us + to_us(settings.sticky_s))
+
+
+def is_open(decision: Decision, now_us: int, until_us: int = 0) -> bool:
     """One that a wrong clock stamped far ahead is closed, or it would bill a day to come."""
-    closes_us = max(decision.closes_us, decision.time_us + window_us)
-    return decision.time_us - SETBACK_S * US <= now_us < closes_us
+    return decision.time_us - SETBACK_S * US <= now_us < max(decision.closes_us, until_us)
 
 
 class NamedSlots:

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, Self
 from msgspec import Struct, structs
 
 from adgrove.store.backend import Transaction, rows_among
+from adgrove.store.billing.open_slots import last_shown_us
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import LONGEST_WINDOW_S
 from adgrove.store.log import decision_log
@@ -78,8 +79,7 @@ def find(db: Transaction, purchase: Purchase) -> Found:
             by_placement[visit.key.placement].append(visit)
     for placement, own in sorted(by_placement.items()):
         row = items.placement(db, placement, even_deleted=True)
-        opened_us = purchase.time_us - to_us(row.settings.amount_window_s)
-        seen = [visit for visit in own if visit.key.time_us >= opened_us]
+        seen = _seen_since(db, row, own, purchase.time_us - to_us(row.settings.amount_window_s))
         if credited := _credited(db, row, purchase, seen):
             found.attribution.credited.append(credited)
         found.attribution.lifts.extend(_lifts(purchase.visitor, own))
@@ -96,6 +96,19 @@ def _report_once(credited: list[Credited]) -> None:
     last = {event.advertiser: event for event in events}
     for event in events:
         event.is_in_reports = event is last[event.advertiser]
+
+
+def _seen_since(
+    db: Transaction, placement: items.PlacementRow, visited: list[Visit], since_us: int
+) -> list[Visit]:
+    """Of the earlier visits, only the newest can have been repeated since."""
+    settings, seen = placement.settings, [own for own in visited if own.key.time_us >= since_us]
+    for earlier in visited[len(seen) : len(seen) + 1]:
+        if earlier.key.time_us + to_us(settings.sticky_s) >= since_us:
+            decision = decision_log.find(db, earlier.key)
+            if decision and last_shown_us(decision, settings) >= since_us:
+                seen.append(earlier)
+    return seen
 
 
 def _credited(

@@ -107,6 +107,8 @@ def _named(db: Transaction, correction: Purchase) -> list[_Row]:
     name = str(correction.corrects)
     if (row := _row(db, name)) is None or row.is_correction:
         raise NotFound(f"There is no purchase {name!r} to correct.", "corrects")
+    if row.visitor is None and correction.amount_micros < 0:  # Erased, with where it counted.
+        return []
     if row.visitor not in (None, correction.visitor):
         raise Conflict(f"Purchase {name!r} is another visitor's.", "corrects")
     if row.open_micros + correction.amount_micros < 0:
