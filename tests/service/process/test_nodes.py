@@ -101,7 +101,7 @@ def test_a_crowd_at_all_three_nodes_at_once_overshoots_a_budget_little(nodes, ta
             return (await site.send("POST", "/v1/decisions", body)).content
         answered = asyncio.Future()
         settle = {"answer": answered.set_result, "refuse": answered.cancel}
-        lane.enter(SimpleNamespace(body=body, **settle))
+        lane.enter(b"/v1/decisions", SimpleNamespace(body=body, **settle))
         return await answered
 
     async def crowd():

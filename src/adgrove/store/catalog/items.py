@@ -23,9 +23,10 @@ from adgrove.store.refusals import NotFound, Refusal
 REVISION = "catalog_revision"
 _NAMES_TRIED = 20
 _DIRECT = "SELECT placement, id, '' AS campaign, deleted, advertiser, settings FROM offers"
+_LINKED = "SELECT placement, id, own.campaign, own.deleted + link.deleted, advertiser, settings"
 _OF_CAMPAIGNS = (
-    "SELECT placement, id, own.campaign, own.deleted + link.deleted, advertiser, settings "
-    "FROM campaign_placements AS link JOIN campaign_offers AS own ON own.campaign = link.campaign"
+    f"{_LINKED} FROM campaign_placements AS link "
+    "JOIN campaign_offers AS own ON own.campaign = link.campaign"
 )
 # A listing is an offer in one placement: made there directly, or by one of its campaigns.
 LISTINGS = f"({_DIRECT} UNION ALL {_OF_CAMPAIGNS}) AS listings"
@@ -253,12 +254,15 @@ def changes_since(db: Transaction, revision: int) -> Changes:
 
 
 def _listings_since(db: Transaction, revision: int) -> list[OfferRow]:
-    """Each query starts from one table's index of revisions."""
-    own_changed = "own.revision > ? AND link.revision <= ? AND link.deleted = 0"
+    """Each query starts from an index of revisions, since SQLite keeps a cross join's order."""
+    own, link = "campaign_offers AS own", "campaign_placements AS link"
+    paired = "WHERE own.campaign = link.campaign AND"
+    relinked = f"{_LINKED} FROM {link} CROSS JOIN {own} {paired} link.revision > ?"
+    changed = f"{_LINKED} FROM {own} CROSS JOIN {link} {paired} own.revision > ?"
     return _offer_rows(
         db.rows(f"{_DIRECT} WHERE revision > ?", revision)
-        + db.rows(f"{_OF_CAMPAIGNS} WHERE link.revision > ?", revision)
-        + db.rows(f"{_OF_CAMPAIGNS} WHERE {own_changed}", revision, revision)
+        + db.rows(relinked, revision)
+        + db.rows(f"{changed} AND link.revision <= ? AND link.deleted = 0", revision, revision)
     )
 
 
