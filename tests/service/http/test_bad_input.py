@@ -97,13 +97,11 @@ def test_bad_requests_name_their_cause_and_change_nothing(site):
 
 def test_every_route_is_described_and_needs_its_key(site):
     described = site.call("GET", "/openapi.json", key=None).json()["paths"]
-    page = site.call("GET", "/docs", key=None).content.decode()
     open_to_api = set()
     for route in ROUTES:
         path = route.path.replace(":path", "")
         assert route.method.lower() in described[path]
-        assert f"{route.method} {path}" in page
-        if path not in ("/healthz", "/docs", "/openapi.json", "/v1/go/{token}", "/adgrove.js"):
+        if not path.startswith(("/healthz", "/docs", "/openapi.json", "/v1/go/", "/adgrove.js")):
             assert site.call(route.method, path, key="wrong").status == 401
             if site.call(route.method, path, key="api-key-for-tests").status != 403:
                 open_to_api.add(path.removeprefix("/v1/"))

@@ -10,7 +10,7 @@ from starlette import routing
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from adgrove.service.access import key_routes
@@ -22,11 +22,11 @@ from adgrove.service.http import (
     credit_routes,
     learning_routes,
     metrics,
-    openapi,
     purchase_routes,
     serving_routes,
 )
 from adgrove.service.http.endpoints import Endpoint, Route, problem
+from adgrove.service.reference import openapi, viewer
 from adgrove.service.selling import report_routes, statement_routes, upload_routes
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
@@ -55,11 +55,6 @@ async def get_openapi(worker: Worker) -> dict[str, Any]:
     return _description()
 
 
-async def get_docs(worker: Worker) -> Response:
-    """Read this description as a page."""
-    return HTMLResponse(openapi.page(_description()))
-
-
 ROUTES = [
     *serving_routes.ROUTES,
     *purchase_routes.ROUTES,
@@ -74,7 +69,7 @@ ROUTES = [
     Route("GET", "/healthz", get_health, "anyone"),
     Route("GET", "/metrics", get_metrics, media_type="text/plain"),
     Route("GET", "/openapi.json", get_openapi, "anyone"),
-    Route("GET", "/docs", get_docs, "anyone", media_type="text/html"),
+    *viewer.ROUTES,
 ]
 
 

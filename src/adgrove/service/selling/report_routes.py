@@ -49,7 +49,7 @@ class ReportRow(Struct, kw_only=True, gc=False):
     return_on_spend: float | None
 
 
-class Report(Struct):
+class ReportAnswer(Struct):
     rows: list[ReportRow]
     total: ReportRow
 
@@ -80,7 +80,7 @@ async def get_report(worker: Worker, query: ReportQuery, seller: str | None) -> 
             cells = [[getattr(row, name) for name in columns] for row in giving_way(rows)]
             return csv_answer("report", columns, cells, _FIGURES)
         total = _row([], grouping.Row((), grouping.total(found)))
-        return Response(json.encode(Report(rows, total)), media_type="application/json")
+        return Response(json.encode(ReportAnswer(rows, total)), media_type="application/json")
 
     return await worker.run_long(answer)
 
@@ -103,4 +103,4 @@ def _row(by: list[str], row: grouping.Row) -> ReportRow:
     return made
 
 
-ROUTES = [Route("GET", "/v1/report", get_report, sellers="by_handler", answer=Report)]
+ROUTES = [Route("GET", "/v1/report", get_report, sellers="by_handler", answer=ReportAnswer)]
