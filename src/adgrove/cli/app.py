@@ -1,5 +1,6 @@
 """The `adgrove` program."""
 
+import io
 import os
 import signal
 import sys
@@ -58,6 +59,8 @@ def _terminate(number: int, _: object) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
         with reporting():

@@ -109,6 +109,8 @@ def test_a_download_uploads_with_no_change_and_rebuilds_the_catalog(shop):
         ("acme,,spring,p,boots,rain boots,phrase,0.41", "bid", "line 2"),
         ("acme,51,,,,,,", "daily budget", "line 2"),
         ("acne,,other,p,x,,,1", "daily budget", "Did you mean 'acme'"),
+        ("ACME,50,other,p,x,,,1", "advertiser", "nearly 'acme'"),
+        ("acme,,Spring,p,x,,,1", "campaign", "nearly 'spring'"),
         ("acme,,spring,home,x,,,1", "placement", "no placement 'home'"),
         ("acme,,other,,x,,,1", "placement", "needs this"),
         ("zenith,,spring,p,x,,,1", "advertiser", "line 2"),

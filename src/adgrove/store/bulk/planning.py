@@ -28,6 +28,7 @@ from adgrove.store.catalog.settings import (
 )
 from adgrove.store.counters import counter
 from adgrove.store.refusals import Refusal
+from adgrove.tables import fold_name
 
 Settings = TypeVar("Settings", bound=Struct)
 
@@ -63,12 +64,24 @@ class _Planner:
         self._shares: defaultdict[str, dict[str, float]] = defaultdict(dict)  # Those added.
         self._sizes: dict[str, int] = {}
         self.drafts = Drafts(sheet, self._placements)
+        self._refuse_lookalikes("advertiser", self.drafts.advertisers, set(self._advertisers))
+        stored = {name for (name,) in db.rows("SELECT id FROM campaigns WHERE deleted = 0")}
+        self._refuse_lookalikes("campaign", self.drafts.campaigns, stored)
         for name, draft in self.drafts.advertisers.items():
             self._advertiser(name, draft)
         for name, draft in self.drafts.campaigns.items():
             self._campaign(name, draft)
         for home, drafts in self.drafts.offers.items():
             self._offers(home, drafts)
+
+    def _refuse_lookalikes(self, level: Level, drafts: dict[str, Draft], stored: set[str]) -> None:
+        """A slip such as `ACME` for `Acme` would make a second one, with a budget of its own."""
+        firsts = {fold_name(name).rstrip("."): name for name in stored}
+        for name, draft in drafts.items():
+            first = firsts.setdefault(fold_name(name).rstrip("."), name)
+            if name != first and name not in stored:
+                cause = f"{name!r} is nearly {first!r}. Spell them alike, or give it another name."
+                raise self._sheet.refusal(draft.row, level, cause)
 
     def _advertiser(self, name: str, draft: Draft) -> None:
         old = self._advertisers.get(name)
