@@ -52,13 +52,18 @@ def _print_outcome(outcome: "TourResult") -> None:
     ]
     header = ["Advertiser", "Budget", "Billed", "Waived"]
     print_table("Sponsored listings (simulated)", header, rows)
-    lift = outcome.lift_over_control
+    rivals = [
+        ("The shop's own rule", outcome.baseline_rate, outcome.lift_over_baseline),
+        ("Random offers", outcome.control_rate, outcome.lift_over_control),
+    ]
+    rows = [["Personalized", number_text(outcome.personalized_rate, "rate"), ""]] + [
+        [name, number_text(rate, "rate"), lift_text(lift) if lift else "too few clicks to tell"]
+        for name, rate, lift in rivals
+    ]
+    print_table(
+        "Home page (simulated)", ["Group", "Click rate", "Lift over it, 95% interval"], rows
+    )
     print_text(
-        f"\nHome page (simulated)\n"
-        f"Click rate, personalized  {number_text(outcome.personalized_rate, 'rate')}\n"
-        f"Click rate, control       {number_text(outcome.control_rate, 'rate')}\n"
-        f"Lift over control         "
-        f"{f'{lift_text(lift)}, a 95% interval' if lift else 'too few clicks to tell'}\n\n"
-        f"{outcome.visitors:,} simulated visitors got {outcome.decisions:,} decisions and made "
+        f"\n{outcome.visitors:,} simulated visitors got {outcome.decisions:,} decisions and made "
         f"{outcome.clicks:,} clicks. A real site's lift will differ."
     )

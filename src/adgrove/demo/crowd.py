@@ -39,12 +39,13 @@ class Crowd:
         time.sleep(max(started_s + _TICK_S - time.monotonic(), 0))
 
     def _visit(self, visitor: shop.Shopper) -> list[tuple[float, str | None]]:
-        pages = [(shop.HOME, None), (shop.SEARCH, visitor.query)][: 2 if visitor.query else 1]
+        pages = [(shop.HOME, None, shop.own_rule(visitor)), (shop.SEARCH, visitor.query, None)]
         return [
             (time.monotonic() + visitor.click_delay_s, shown.token)
-            for (placement, query), luck in zip(pages, visitor.luck, strict=False)
+            for (placement, query, baseline), luck in zip(pages, visitor.luck, strict=True)
+            if query or placement == shop.HOME
             for shown in self._client.decide(
-                placement, visitor.context, query=query, visitor=visitor.id
+                placement, visitor.context, query=query, visitor=visitor.id, baseline=baseline
             ).offers
             if luck < shop.click_rate(visitor, shown.offer)
         ]

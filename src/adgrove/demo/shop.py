@@ -52,7 +52,8 @@ def catalog(visitors: int, now_s: float) -> Iterator[tuple[str, dict[str, Any]]]
         amount = f"{max(budget * visitors // 1000, 1)}.00"
         yield f"advertisers/{name}", {"daily_budget": amount, "timezone": zone, "pacing": "asap"}
     # So that a tour of a few minutes has a lift to show and a log to export.
-    brisk = {"control": 0.2, "click_window_s": CLICK_WINDOW_S, "retrain_interval_s": 5}
+    shares = {"control": 0.2, "holdout": 0.25}
+    brisk = {**shares, "click_window_s": CLICK_WINDOW_S, "retrain_interval_s": 5}
     for placement in (HOME, SEARCH):
         yield f"placements/{placement}", brisk
     for name in _BANNERS:
@@ -74,6 +75,11 @@ def visitors(count: int, seed: int) -> Iterator[Shopper]:
         query = rng.choice(_QUERIES) if rng.random() < _SEARCHING else None
         luck, delay_s = (rng.random(), rng.random()), rng.uniform(*CLICK_DELAYS_S)
         yield Shopper(f"visitor-{number}", context, query, luck, delay_s)
+
+
+def own_rule(visitor: Shopper) -> str:
+    """Return the banner that the shop showed before it had adgrove."""
+    return "install-the-app" if visitor.context["device"] == "phone" else "free-shipping"
 
 
 def click_rate(visitor: Shopper, offer: str) -> float:

@@ -59,6 +59,8 @@ class TourResult(msgspec.Struct):
     personalized_rate: float | None
     control_rate: float | None
     lift_over_control: Estimate | None
+    baseline_rate: float | None
+    lift_over_baseline: Estimate | None
     advertisers: dict[str, Spend]
     simulated: bool = True
 
@@ -114,11 +116,11 @@ class Demo:
             time.sleep(0.25)
 
     def _say_progress(self, sent: int, visitors: int) -> None:
-        lift, version = self._stats(shop.HOME).lift.lift_over_control, self._models().live
+        lift, version = self._stats(shop.HOME).lift.lift_over_baseline, self._models().live
         _log.info(
             f"{sent:>{len(f'{visitors:,}')},} of {visitors:,} visitors, "
             f"{f'model version {version}' if version else 'no model yet'}, "
-            f"lift {lift_text(lift) if lift else 'not known yet'}"
+            f"lift over the shop's rule {lift_text(lift) if lift else 'not known yet'}"
         )
 
     def _outcome(self, visitors: int) -> TourResult:
@@ -132,6 +134,8 @@ class Demo:
             personalized_rate=home.lift.personalized.per_decision,
             control_rate=home.lift.control.per_decision,
             lift_over_control=home.lift.lift_over_control,
+            baseline_rate=home.lift.baseline.per_decision,
+            lift_over_baseline=home.lift.lift_over_baseline,
             advertisers=spend,
         )
 
