@@ -27,7 +27,8 @@ def test_the_steps_of_going_live(serve, run, tmp_path, monkeypatch):
     page = page.replace("http://127.0.0.1:8000", server.url).replace(
         "timeout_s=0.2", "timeout_s=60"
     )
-    training, _, *calls, _ = re.findall(r"```sh\n(.*?)```", page, re.S)
+    training, _, *rest = re.findall(r"```sh\n(.*?)```", page, re.S)
+    calls = [block for block in rest if not block.startswith("adgrove export")]
     for line in training.replace("simulate", "simulate --rows 2000").splitlines():
         assert run(*line.split()[1:]).status == 0
     no_proxy = os.environ | {"no_proxy": "127.0.0.1"}
