@@ -1,13 +1,20 @@
 """An advertiser's days, which follow its time zone and so last 23 to 25 hours."""
 
+import difflib
+import functools
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from adgrove.errors import AdgroveError, suggest
+from adgrove.errors import AdgroveError
 
 # A clock that goes back further than this before an event shows that the event's time was wrong.
 SETBACK_S = 2 * 3600
+_REGIONS = (
+    *("Africa/", "America/", "Antarctica/", "Arctic/", "Asia/", "Atlantic/", "Australia/"),
+    *("Europe/", "Indian/", "Pacific/"),
+)
+_MOST_ZONES_SUGGESTED = 8
 
 
 class Day(NamedTuple):
@@ -24,8 +31,35 @@ def zone_named(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        hint = suggest(name[:64], sorted(available_timezones()))
+        hint = _zone_hint(name[:64])
         raise AdgroveError(f"There is no time zone {name[:64]!r}. {hint}") from None
+
+
+@functools.cache
+def places_zones() -> list[str]:
+    """Return the zones named for a place, as Europe/Paris is and EST5EDT is not."""
+    return sorted(name for name in available_timezones() if name.startswith(_REGIONS))
+
+
+def _zone_hint(name: str) -> str:
+    """Look for a city or a whole name like it, or else for places that use it as a short form."""
+    typed = name.strip().replace(" ", "_").casefold()
+    by_spelling = {
+        spelling.casefold(): zone
+        for zone in ("UTC", *places_zones())
+        for spelling in (zone, zone.rpartition("/")[2])
+    }
+    found = [by_spelling[own] for own in difflib.get_close_matches(typed, by_spelling, 1, 0.8)]
+    if not found:
+        seasons = [datetime(date.today().year, month, 15) for month in (1, 7)]
+        found = [
+            zone
+            for zone in places_zones()
+            if any(ZoneInfo(zone).tzname(moment) == typed.upper() for moment in seasons)
+        ]
+    if 0 < len(found) <= _MOST_ZONES_SUGGESTED:
+        return f"Did you mean {' or '.join(map(repr, found))}?"
+    return "Name a region and its main city, such as 'America/New_York' or 'Europe/Paris'."
 
 
 def day_at(now_s: float, timezone: str, last_day: Day | None = None) -> Day:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import re
 from collections.abc import Sequence
 
@@ -30,6 +31,7 @@ def templates(*packages: str) -> jinja2.Environment:
         count="{:,.0f}".format,
         figure=number_text,
         gain=gain_text,
+        json=functools.partial(json.dumps, ensure_ascii=False),
         labeled=_labeled,
         lift=lift_text,
         money=format_rounded,

@@ -38,7 +38,7 @@ from adgrove.store.bulk import steps
 from adgrove.store.catalog import items
 from adgrove.store.counters import counter
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import DAY_US, to_us
+from adgrove.store.log.records import DAY_US, Group, to_us
 from adgrove.store.purchases import attribution, register
 from adgrove.store.refusals import NotFound
 from adgrove.store.rollups import tally
@@ -183,9 +183,11 @@ class Worker:
     async def decide(self, request: DecisionRequest) -> DecisionAnswer:
         return await self.decider.decide(request)
 
-    async def trial(self, request: DecisionRequest) -> dict[str, Standing]:
-        """Explain a decision that is neither logged nor held."""
-        return (await self.decider.decide(request, is_trial=True)).explain or {}
+    async def trial(
+        self, request: DecisionRequest, group: Group = Group.PERSONALIZED
+    ) -> dict[str, Standing]:
+        """Explain a decision that is neither logged nor held. The offers shown come first."""
+        return (await self.decider.decide(request, group)).explain or {}
 
     async def reasons(self, placement: str, offers: list[str]) -> dict[str, Reason]:
         """Say which of these offers the filters rule out now, for a request that tells nothing."""

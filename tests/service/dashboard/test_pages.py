@@ -150,7 +150,7 @@ def test_an_edit_keeps_what_it_does_not_touch(site, reader):
 
 def test_an_open_form_does_not_undo_what_the_api_changed_meanwhile(site, reader):
     def filled(page):
-        inputs = re.findall(r'<input [^>]*name="(\w+)"[^>]* value="(.*?)"', page.text)
+        inputs = re.findall(r'<input [^>]*name="(\w+)"[^>]* value="(.*?)"', page.text, re.S)
         areas = re.findall(r'<textarea id="(\w+)".*?>(.*?)</textarea>', page.text, re.S)
         return {name: html.unescape(text).replace("\n", "\r\n") for name, text in inputs + areas}
 

@@ -53,14 +53,8 @@ class ChangesPage(Struct):
 
 async def create_key(worker: Worker, body: KeySettings) -> NewKey:
     """Make a key. Only its hash is stored, so this answer is the one chance to read it."""
-    settings, secret = _checked(body), f"adgrove_{body.role}_{secrets.token_hex(20)}"
-
-    def create(db: Transaction) -> NamedKey:
-        if settings.advertiser is not None:
-            items.advertiser(db, settings.advertiser)
-        return key_hashes.add(db, secret, settings, to_us(worker.clock()))
-
-    return NewKey.of(await worker.change(create), key=secret)
+    secret = secret_of(body.role, secrets.token_bytes())
+    return NewKey.of(await worker.change(add_key, body, secret, worker.clock()), key=secret)
 
 
 async def list_keys(worker: Worker) -> ListedKeys:
@@ -87,6 +81,17 @@ async def list_changes(worker: Worker, query: ChangesQuery) -> ChangesPage:
     found = await worker.read(change_log.newest, query.limit + 1, query.before, query.key_id)
     page = found[: query.limit]
     return ChangesPage(page, page[-1].number if len(found) > query.limit else None)
+
+
+def secret_of(role: str, drawn: bytes) -> str:
+    return f"adgrove_{role}_{drawn[:20].hex()}"
+
+
+def add_key(db: Transaction, settings: KeySettings, secret: str, now_s: float) -> NamedKey:
+    settings = _checked(settings)
+    if settings.advertiser is not None:
+        items.advertiser(db, settings.advertiser)
+    return key_hashes.add(db, secret, settings, to_us(now_s))
 
 
 def _checked(settings: KeySettings) -> KeySettings:

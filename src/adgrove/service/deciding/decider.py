@@ -25,7 +25,7 @@ from adgrove.service.deciding.pending import Pending, Reply
 from adgrove.service.deciding.recorder import Recorder, standings_of
 from adgrove.service.deciding.visitors import Visitor, Visitors
 from adgrove.service.group_commit import Writer, settle
-from adgrove.service.messages import DecisionAnswer, DecisionRequest
+from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, DecisionRequest, Standing
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.catalog.changes import could_be_id
 from adgrove.store.catalog.nesting import check_nesting
@@ -62,16 +62,17 @@ class Decider:
         self._waiting: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
         self.recorder = Recorder(budgets, signer, writer)
 
-    def submit(self, body: DecisionRequest, reply: Reply, is_trial: bool = False) -> None:
-        """Call `reply` once the decision is stored, or has failed. A trial is not stored.
+    def submit(self, body: DecisionRequest, reply: Reply, trial: Group | None = None) -> None:
+        """Call `reply` once the decision is stored, or has failed.
 
+        A trial, for a visitor in the group `trial`, is not stored.
         A request that is wrong in itself is refused at once, with an error.
         """
-        self._enqueue([Pending(body, reply, is_trial)])
+        self._enqueue([Pending(body, reply, trial)])
 
-    async def decide(self, body: DecisionRequest, is_trial: bool = False) -> DecisionAnswer:
+    async def decide(self, body: DecisionRequest, trial: Group | None = None) -> DecisionAnswer:
         done: asyncio.Future[DecisionAnswer] = self._loop.create_future()
-        self.submit(body, partial(settle, done), is_trial)
+        self.submit(body, partial(settle, done), trial)
         return await done
 
     def _enqueue(self, group: list[Pending]) -> None:
@@ -129,11 +130,11 @@ class Decider:
             pending.values_json = _checked_json(pending.values)
         if pending.eligible and not pending.look_up(live.market.book):
             pending.set_aside_unknown()
-        settings, visitor, group = live.row.settings, pending.hashed, Group.PERSONALIZED
+        settings, visitor = live.row.settings, pending.hashed
         baseline = () if body.baseline is None or settings.paused else _baseline_of(body)
         if not pending.is_trial:
-            group = live.groups.of(visitor, bool(baseline), self._group_draws)
-        pending.group = group
+            pending.group = live.groups.of(visitor, bool(baseline), self._group_draws)
+        group = pending.group
         request = Request(
             context=live.defaults | body.context if live.defaults else body.context,
             query=body.query,
@@ -202,9 +203,10 @@ class Decider:
             return None
         pending.decision = pending.live.market.draw(pending.candidates, now_s, self._rng)
         if pending.is_trial:
-            return pending.reply(
-                DecisionAnswer("", [], "personalized", standings_of(pending.decision))
-            )
+            # A baseline's offer has no standing of its own if the catalog lacks it.
+            shown = {ad.offer: Standing("shown") for ad in pending.decision.shown}
+            standings = shown | standings_of(pending.decision)
+            return pending.reply(DecisionAnswer("", [], GROUP_NAMES[pending.group], standings))
         for ad in pending.decision.shown:
             if ad.advertiser is not None:
                 self._budgets.note_hold(ad)

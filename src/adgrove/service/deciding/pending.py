@@ -40,8 +40,10 @@ class Pending:
     decision: Decision
     answer: DecisionAnswer
 
-    def __init__(self, body: DecisionRequest, reply: Reply, is_trial: bool) -> None:
-        self.body, self.reply, self.is_trial = body, reply, is_trial
+    def __init__(self, body: DecisionRequest, reply: Reply, trial: Group | None) -> None:
+        self.body, self.reply, self.is_trial = body, reply, trial is not None
+        if trial is not None:
+            self.group = trial
         self.eligible, self.values = None, None
         self.unknown: list[str] | None = None  # The candidates that the placement lacks.
         self.places: list[int] | None = None  # Those of `eligible`, in the placement's book.

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from adgrove.service.access import key_routes
 from adgrove.service.config import Keys
+from adgrove.service.dashboard import lost
 from adgrove.service.dashboard.routes import Dashboard
 from adgrove.service.http import (
     campaign_routes,
@@ -30,6 +31,7 @@ from adgrove.service.reference import openapi, viewer
 from adgrove.service.selling import report_routes, statement_routes, upload_routes
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
+from adgrove.store.catalog.changes import NO_SLASH
 
 
 class Health(Struct):
@@ -102,6 +104,10 @@ def _description() -> dict[str, Any]:
 
 
 async def _no_route(request: Request, error: Any) -> Response:
+    path = request.scope["path"]
+    if lost.wants_a_page(request.headers):
+        return lost.page(path, error.status_code, error.headers)
     code = "not_found" if error.status_code == 404 else "method_not_allowed"
-    message = f"There is no route {request.method} {request.scope['path'][:200]}. See /docs."
+    hint = NO_SLASH if b"%2f" in request.scope.get("raw_path", b"").lower() else "See /docs."
+    message = f"There is no route {request.method} {path[:200]}. {hint}"
     return problem(error.status_code, code, message, error.headers)

@@ -79,8 +79,8 @@ async def list_campaigns(worker: Worker, query: Whose, seller: str | None) -> Ca
 
     def read(db: Transaction) -> list[Campaign]:
         if (owner := query.owner(db, seller)) is None:
-            return _billed(db, items.campaigns(db), now_s)
-        return _billed(db, items.campaigns(db, "advertiser = ? AND deleted = 0", owner), now_s)
+            return with_bills(db, items.campaigns(db), now_s)
+        return with_bills(db, items.campaigns(db, "advertiser = ? AND deleted = 0", owner), now_s)
 
     now_s = worker.clock()
     return Campaigns(await worker.read(read))
@@ -89,7 +89,7 @@ async def list_campaigns(worker: Worker, query: Whose, seller: str | None) -> Ca
 async def get_campaign(worker: Worker, campaign: str, seller: str | None = None) -> Campaign:
     """Read a campaign and its bills."""
     now_s = worker.clock()
-    return await worker.read(lambda db: _billed(db, [_visible(db, campaign, seller)], now_s)[0])
+    return await worker.read(lambda db: with_bills(db, [_visible(db, campaign, seller)], now_s)[0])
 
 
 async def put_campaign(worker: Worker, campaign: str, body: Struct) -> Campaign:
@@ -198,7 +198,7 @@ def _visible(db: Transaction, campaign: str, seller: str | None) -> items.Campai
     return row
 
 
-def _billed(db: Transaction, rows: list[items.CampaignRow], now_s: float) -> list[Campaign]:
+def with_bills(db: Transaction, rows: list[items.CampaignRow], now_s: float) -> list[Campaign]:
     owners = [row.settings.advertiser for row in rows]
     dates = {name: items.advertiser(db, name).day(now_s).date for name in set(owners)}
     budgets = [

@@ -46,6 +46,7 @@ _LONGEST_ID = 200
 _OFFERS_MADE = "offers_made"  # A counter, by placement.
 FULL = f"A placement may have at most {MOST_OFFERS:,} offers."
 REPLACED = "DO UPDATE SET revision = excluded.revision, deleted = 0"
+NO_SLASH = "An id cannot have a slash (/), since it is one part of a URL's path."
 PAID_NEEDS_CLICKS = "Paid offers are ranked by their clicks, so they need the goal 'clicks'."
 _VALUE_NEEDS_CLICKS = "An offer's value is that of a click, so it needs the goal 'clicks'."
 
@@ -278,7 +279,9 @@ def check_id(name: str) -> None:
     if not could_be_id(name):
         rule = f"1 to {_LONGEST_ID} printable characters, with no space at either end"
         raise Refusal(f"An id must be {rule}, not {name[:_LONGEST_ID]!r}.", "id")
-    if "/" in name or name in (".", ".."):
+    if "/" in name:
+        raise Refusal(f"{NO_SLASH} So it cannot be {name!r}.", "id")
+    if name in (".", ".."):
         raise Refusal(f"An id is one part of a URL's path, so it cannot be {name!r}.", "id")
 
 

@@ -1,0 +1,1 @@
+"""Forms, and the pages that create, edit, pause and delete the items of the catalog."""

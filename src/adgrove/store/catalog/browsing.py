@@ -1,0 +1,62 @@
+"""Reading a few of the catalog's items, for pages that must not decode all of a large one."""
+
+import re
+from typing import Any, NamedTuple
+
+from msgspec import json
+
+from adgrove.store.backend import Transaction
+from adgrove.store.catalog.settings import CampaignOfferSettings
+
+_DIRECT = "SELECT id FROM offers WHERE deleted = 0"
+_OF_CAMPAIGNS = "SELECT id FROM campaign_offers WHERE deleted = 0"
+
+
+class Query(NamedTuple):
+    """A SELECT that has a column `id`, and its values."""
+
+    sql: str
+    values: tuple[Any, ...] = ()
+    order: str = "id"
+
+    def named_like(self, part: str) -> "Query":
+        """Keep the rows whose id holds this text."""
+        pattern = re.sub("[!%_]", r"!\g<0>", part.replace("\0", "\n"))  # No id has either.
+        sql = f"SELECT * FROM ({self.sql}) AS named WHERE lower(id) LIKE lower(?) ESCAPE '!'"
+        return Query(sql, (*self.values, f"%{pattern}%"), self.order)
+
+    def total(self, db: Transaction) -> int:
+        return int(db.one(f"SELECT count(*) FROM ({self.sql}) AS counted", *self.values)[0])
+
+    def rows(self, db: Transaction, skipped: int, most: int) -> list[Any]:
+        sql = f"{self.sql} ORDER BY {self.order} LIMIT ? OFFSET ?"
+        return db.rows(sql, *self.values, most, skipped)
+
+
+def advertiser_ids(db: Transaction) -> list[str]:
+    return sorted(name for (name,) in db.rows("SELECT id FROM advertisers WHERE deleted = 0"))
+
+
+def campaigns_of(advertiser: str | None) -> Query:
+    every = "SELECT id FROM campaigns WHERE deleted = 0"
+    return Query(f"{every} AND advertiser = ?", (advertiser,)) if advertiser else Query(every)
+
+
+def offers_of_placement(placement: str) -> Query:
+    return Query(f"{_DIRECT} AND placement = ?", (placement,))
+
+
+def offers_of_campaign(campaign: str) -> Query:
+    return Query(f"{_OF_CAMPAIGNS} AND campaign = ?", (campaign,))
+
+
+def offers_of_advertiser(advertiser: str) -> Query:
+    campaigns = campaigns_of(advertiser).sql
+    sql = f"{_DIRECT} AND advertiser = ? UNION ALL {_OF_CAMPAIGNS} AND campaign IN ({campaigns})"
+    return Query(sql, (advertiser, advertiser))
+
+
+def campaign_offer(db: Transaction, campaign: str, name: str) -> CampaignOfferSettings | None:
+    sql = "SELECT settings FROM campaign_offers WHERE campaign = ? AND id = ? AND deleted = 0"
+    found = db.one(sql, campaign, name)
+    return json.decode(found[0], type=CampaignOfferSettings) if found else None
