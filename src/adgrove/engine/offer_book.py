@@ -107,7 +107,7 @@ class OfferBook:
         self._more_places: dict[str, list[int]] = {}  # Of each that has ever had several at once.
         self._listing_count = 0
         self.confirmed_share = 1.0  # Of the ads by the thousand that are shown.
-        self.change_count = 0
+        self.change_count = 0  # Places that were looked up hold only until it rises.
         self.is_paused = False  # As a whole.
         self.has_paid = self.has_paused = self.has_dates = False  # At any place.
         self.has_conditions = self.has_min_shares = False
@@ -174,6 +174,7 @@ class OfferBook:
 
     def remove(self, name: str, campaign: str | None = None) -> None:
         vars(self).pop("_on_any_query", None)
+        self.change_count += 1
         if (place := self._place_in(name, campaign)) is None:
             return
         if others := [own for own in self.listings(name) if own != place]:

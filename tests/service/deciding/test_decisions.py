@@ -124,6 +124,7 @@ def test_tokens_expire_and_cannot_be_altered(site):
     assert site.click(early) == ("billed", "0.30")
     site.wait(1)
     assert (site.click(early), site.click(late)) == (("duplicate", "0"), ("expired", "0"))
+    site.wait(0.001)  # The second decision is stamped a microsecond after the first.
     assert site.ok("POST", "rewards", {"token": late, "amount": 1})["status"] == "expired"
     for place in range(len(early)):
         altered = early[:place] + ("1" if early[place] == "0" else "0") + early[place + 1 :]
