@@ -2,38 +2,62 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from math import nan
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from adgrove.features.occasional import PACKED
 from adgrove.features.rows import Rows
 from adgrove.features.schema import Schema
 from adgrove.features.variables import Number
 from adgrove.runtime.arrays import Floats
-from adgrove.tables import read_table
+from adgrove.tables import fold_name, read_table
 
 Description: TypeAlias = Mapping[str, Any]
 
 _MOST_KEYS = 200
+_NO_COLUMNS = ("", PACKED)  # Polars renames the first, and the second is ours.
 _NUMBERS = {int, float, bool}
 
 
 def schema_of(descriptions: Sequence[Description], most: int = 250_000) -> Schema:
     """Learn the variables of up to `most` of these dicts. Only the commonest keys count."""
     descriptions = descriptions[:: len(descriptions) // most + 1]
+    descriptions = _with_plain_keys(descriptions)
     keys = Counter(chain.from_iterable(descriptions))
-    if not keys:
+    commonest = (key for key, _ in keys.most_common(_MOST_KEYS) if key not in _NO_COLUMNS)
+    kept = {key: _stray_kinds(descriptions, key) for key in commonest}
+    if not kept:
         return Schema()
-    kept = {key: _stray_kinds(descriptions, key) for key, _ in keys.most_common(_MOST_KEYS)}
     if len(kept) < len(keys) or any(kept.values()):
         descriptions = [
             {key: cell for key, cell in own.items() if key in kept and type(cell) not in kept[key]}
             for own in descriptions
         ]
     return Schema.fit(read_table(descriptions).frame)
+
+
+def flat_items(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield nested values under dotted keys."""
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from flat_items(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _with_plain_keys(descriptions: Sequence[Description]) -> Sequence[Description]:
+    """Flatten them, and spell each key one way, so that no two keys claim one column."""
+    if dict in map(type, chain.from_iterable(own.values() for own in descriptions)):
+        descriptions = [dict(flat_items(own)) for own in descriptions]
+    keys, by_folded = Counter(chain.from_iterable(descriptions)), dict[str, str]()
+    usual = {key: by_folded.setdefault(fold_name(str(key)), key) for key, _ in keys.most_common()}
+    if len(by_folded) == len(keys):
+        return descriptions
+    return [{usual[key]: cell for key, cell in own.items()} for own in descriptions]
 
 
 def _stray_kinds(descriptions: Sequence[Description], key: str) -> set[type]:

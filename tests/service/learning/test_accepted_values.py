@@ -142,7 +142,9 @@ def test_an_export_in_many_parts_is_in_order_and_of_one_type(site, tmp_path, mon
 
 @given(columns=COLUMNS)
 @example(columns={key: ["x", "y", 1] for key in ODD_KEYS})
-@example(columns={key: [1, 2.5, 1e308, -(10**30)] for key in ODD_KEYS})
+@example(columns={key: [1, 2.5, 1e308, -(10**30)] for key in ("", "column_0", "*", "* ")})
+@example(columns={PACKED: ["1,5", ["x"]]})
+@example(columns={"a.b": [1, 2], "a": [{"b": 3}, 4, {str(n): n for n in range(300)}]})
 @example(columns={str(n): [text, ODD_TEXTS[1]] for n, text in enumerate(ODD_TEXTS)})
 @settings(max_examples=10, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 def test_any_values_of_candidates(site, tmp_path, columns):

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from adgrove.features.descriptions import flat_items
 from adgrove.features.occasional import PACKED, entries
 from adgrove.store.catalog.nesting import MAX_FIELDS
 from adgrove.tables import ReadOptions, fold_name, to_numbers, to_times
@@ -164,7 +165,7 @@ def _cells(texts: pl.Series) -> dict[str, _Cells]:
     joined = ",".join(texts.to_list())
     records = msgspec.json.decode(f"[{joined}]")
     if joined.count("{") > len(texts):
-        records = [dict(_flat(own, "")) for own in records]
+        records = [dict(flat_items(own)) for own in records]
     rows_by_keys = defaultdict(list)  # Rows with the same keys are transposed in one step.
     for row, record in enumerate(records):
         rows_by_keys[tuple(record)].append(row)
@@ -183,14 +184,6 @@ def _cells(texts: pl.Series) -> dict[str, _Cells]:
             cells.rows.extend(rows if given is None else [rows[at] for at in given])
             cells.values.extend(values if given is None else [values[at] for at in given])
     return found
-
-
-def _flat(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _typed(values: list[Any], dtype: pl.DataType) -> pl.Series:
