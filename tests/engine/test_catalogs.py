@@ -1,5 +1,6 @@
 """A policy with many offers, and candidates that carry values."""
 
+import gc
 import time
 import tracemalloc
 
@@ -149,7 +150,9 @@ def test_offers_come_and_go_in_bounded_memory(monkeypatch):
         policy.add_offer(number, {"price": number})
         policy.remove_offer(policy.offers[1])
         assert policy.choose_one({}, [number]).offer == number
-        sizes += [tracemalloc.get_traced_memory()[0]] * (number in (500, 2999))
+        if number in (500, 2999):
+            gc.collect()  # Empties Python's free lists, which hold up to 2,000 tuples of a size.
+            sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[1] - sizes[0] < 100_000
     assert policy.offers == ["first", 2999]
