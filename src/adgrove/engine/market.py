@@ -140,9 +140,10 @@ class Market:
         return sticky.repeat(self.book, own, earlier)
 
     def reasons(self, offers: Sequence[str], now_s: float) -> dict[str, Reason]:
-        """Run the filters alone, with each offer's highest bid. Return why some are ruled out."""
+        """Run the filters alone, with each offer's easiest bid. Return why some are ruled out."""
         book, places = self.book, self.book.places_of(offers)
-        bids = np.array([book.offers[place].highest_bid_micros for place in places], np.int64)
+        least = book.auction.least_bid_micros
+        bids = np.array([book.offers[at].easiest_bid_micros(least) for at in places], np.int64)
         reasons = np.zeros(len(places), np.uint8)
         found = Candidates(Request(), None, places, book.table["account"][places], bids, reasons)
         found.mean = found.spread = found.model_mean = np.ones(len(places))

@@ -80,6 +80,11 @@ class Offer:
     def highest_bid_micros(self) -> int:
         return max(self.bid_micros or 0, self.keywords.highest_bid_micros)
 
+    def easiest_bid_micros(self, least: int) -> int:
+        """Return the bid that is the last to be ruled out: the lowest that reaches `least`."""
+        bids = np.append(self.keywords.rows["bid"][: self.keywords.bid_count], self.bid_micros or 0)
+        return int(bids.min(where=bids >= least, initial=self.highest_bid_micros))
+
 
 class Bidders(NamedTuple):
     places: Ints
