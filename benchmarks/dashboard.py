@@ -1,19 +1,21 @@
 """Time the dashboard's pages over a large store, and decisions while pages load.
 
-Usage: python benchmarks/dashboard.py [pages] [decisions]
+Usage: [DECISIONS=N] [OFFERS=N] python benchmarks/dashboard.py [pages] [decisions]
 
-The store is simulated and written by bulk SQL: 10 million decisions over 60 days on one placement
-with 500 paid offers, and rollups in which every offer has traffic in every step that is kept. It
-takes about 2 GB in the temporary folder, and is deleted afterwards. Training and archiving are held
-off, so that the decisions stay in their table.
+The store is simulated and written by bulk SQL: by default 10 million decisions over 60 days, on one
+placement with 100,000 paid offers. In each step of the rollups, as many offers have traffic as its
+decisions allow. It takes about 5 GB in the temporary folder, and is deleted afterwards. Training
+and archiving are held off, so that the decisions stay in their table.
 """
 
+import os
 import statistics
 import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 import httpx
@@ -35,10 +37,13 @@ from adgrove.store.log import lineups
 from adgrove.store.log.lineups import Lineup
 from adgrove.store.log.records import DAY_S, US, Slot
 from adgrove.store.opening import Location
+from adgrove.store.reporting.sums import Detail
 from adgrove.store.rollups import lift_sums
 from adgrove.store.rollups.lift_sums import Cells, Side
 
-DECISIONS, OFFERS, ADVERTISERS, DAYS, VERSIONS = 10_000_000, 500, 50, 60, 30
+DECISIONS = int(os.environ.get("DECISIONS", 10_000_000))
+OFFERS = int(os.environ.get("OFFERS", 100_000))
+ADVERTISERS, DAYS, VERSIONS, MODELED_OFFERS = 50, 60, 30, 500
 KEPT_STEPS = {10: 720, 3600: 35 * 24, DAY_S: DAYS}
 CONTEXT = '{"device":"phone","age":31}'
 LOADS, SECONDS = 7, 3
@@ -49,11 +54,17 @@ PAGES = {
     "Results, 10 minutes": "/placements/shop?last=10 minutes",
     "Results, 48 hours": "/placements/shop?last=48 hours",
     "Results, 60 days": "/placements/shop?last=60 days",
+    "Results, a search": "/placements/shop?find=77",
+    "Results, the last page": "/placements/shop?page=999999",
     "Models": "/placements/shop/models",
     "Playground, a trial": "/placements/shop/playground",
     "Offer form": "/placements/shop/offers/offer_1",
     "Advertisers": "/advertisers",
     "One advertiser": "/advertisers/advertiser_0",
+    "Report": "/reports",
+    "Report by day": "/reports?by=day",
+    "Report of one advertiser's offers": "/reports?by=offer&advertiser=advertiser_0",
+    "Report of all offers": "/reports?by=offer",
     "Statement as CSV": "/advertisers/advertiser_0/statement.csv",
     "`stats`": "/v1/placements/shop/stats",
     "`/metrics`": "/metrics",
@@ -61,13 +72,16 @@ PAGES = {
 
 
 def fill(store, decisions):
-    now_s, campaign = int(time.time()), Campaign(OFFERS, 12)
+    now_s, campaign = int(time.time()), Campaign(min(OFFERS, MODELED_OFFERS), 12)
+    offers = [f"offer_{number + 1}" for number in range(OFFERS)]
     with store.write("books") as db:
-        add_catalog(db, campaign.offer_names, now_s)
+        add_catalog(db, offers, now_s)
         add_models(db, campaign, now_s)
-        add_rollups(db, decisions, now_s)
+        add_traffic(db, decisions, now_s)
+        add_reports(db)
+        add_lift(db, decisions)
     slots = msgspec.json.encode([Slot("offer_1", 0.002, 0, None, None, 0, 0.03, 1.0, b"\x80")])
-    lineup, gap_us = Lineup(campaign.offer_names), DAYS * DAY_S * US // decisions
+    lineup, gap_us = Lineup(offers), DAYS * DAY_S * US // decisions
     with store.write() as db:
         lineups.add(db, [lineup.next_page(now_s * US, 0)])
     for first in range(0, decisions, 50_000):
@@ -76,7 +90,15 @@ def fill(store, decisions):
             db.run(
                 f"{COUNTING} INSERT INTO decisions SELECT ? + i * ?, 1, 'shop', ?, NULL, "
                 "i % 20 = 0, 1, 1, 0, ?, ?, ?, 2, NULL FROM n",
-                *(50_000, start_us, gap_us, start_us, lineup.id, slots.decode(), CONTEXT),
+                *(
+                    min(50_000, decisions - first),
+                    start_us,
+                    gap_us,
+                    start_us,
+                    lineup.id,
+                    slots.decode(),
+                    CONTEXT,
+                ),
             )
 
 
@@ -92,9 +114,8 @@ def add_catalog(db, offers, now_s):
             ledger.save(db, stored, {budget: stored[budget].plus(3 * US * len(minutes), 0, 1, 0)})
             if days_ago < 2:
                 db.insert("spend", [(name, day.date, at, 10, 3 * US, 0) for at in minutes])
-    for number, offer in enumerate(offers):
-        settings = OfferSettings(advertiser=names[number % ADVERTISERS], bid="0.30")
-        changes.put_offer(db, "shop", offer, settings)
+    owned = [OfferSettings(advertiser=name, bid="0.30") for name in names]
+    changes.write_offers(db, "shop", dict(zip(offers, cycle(owned))))
 
 
 def add_models(db, campaign, now_s):
@@ -108,21 +129,40 @@ def add_models(db, campaign, now_s):
     versions.make_live(db, "shop", version, pinned=False)
 
 
-def add_rollups(db, decisions, now_s):
+def add_traffic(db, decisions, now_s):
     for span_s, steps in KEPT_STEPS.items():
-        each = decisions * span_s / (DAYS * DAY_S * OFFERS)
-        db.run(
-            f"{COUNTING} INSERT INTO traffic SELECT 'shop', ?, ? + i * ?, id, control, "
-            "1 + CAST(? * share * (1.5 + abs(random() % 100) / 100.0) / 2 AS INT), 0, "
-            "CAST(? * share * (0.04 - control * 0.01) + abs(random() % 100) / 100.0 AS INT), "
-            "0, 0, 300000, 0 FROM n CROSS JOIN (SELECT id FROM offers ORDER BY id) "
-            "CROSS JOIN (SELECT 0 AS control, 0.95 AS share UNION SELECT 1, 0.05)",
-            *(steps, span_s, (now_s // span_s - steps + 1) * span_s, span_s, each, each),
-        )
+        for group, share in ((0, 0.95), (1, 0.05)):
+            in_step = share * decisions * span_s / (DAYS * DAY_S)
+            offers = max(min(int(in_step), OFFERS), 1)
+            each = in_step / offers
+            db.run(
+                f"{COUNTING} INSERT INTO traffic SELECT 'shop', ?, ? + i * ?, id, ?, "
+                "max(CAST(? + abs(random() % 100) / 100.0 AS INT), 1), 0, "
+                "CAST(? + abs(random() % 100) / 100.0 AS INT), 0, 0, 12000, 0, 0, 0, 0, 0 "
+                "FROM n CROSS JOIN (SELECT id FROM offers ORDER BY id LIMIT ?)",
+                *(steps, span_s, (now_s // span_s - steps + 1) * span_s, span_s, group),
+                *(each, each * (0.04 - 0.01 * group), offers),
+            )
     db.run(
         "INSERT INTO traffic SELECT 'shop', span_s, start_s, '', group_code, sum(shown), 0, "
-        "sum(clicks), 0, 0, sum(billed_micros), 0 FROM traffic GROUP BY span_s, start_s, group_code"
+        "sum(clicks), 0, 0, sum(billed_micros), 0, 0, 0, sum(shown), sum(shown) FROM traffic "
+        "GROUP BY span_s, start_s, group_code"
     )
+
+
+def add_reports(db):
+    for period in ("%Y-%m-%d", "%Y-%m"):
+        for detail, offer in ((Detail.CAMPAIGN, "''"), (Detail.FLAT, "id")):
+            db.run(
+                "INSERT INTO report_sums SELECT ?, strftime(?, start_s, 'unixepoch'), advertiser, "
+                f"CAST({offer} AS BLOB), '', 'shop', {offer}, '', sum(shown), 0, sum(clicks), "
+                "sum(billed_micros), 0, 0, 0 FROM traffic JOIN offers USING (placement) "
+                "WHERE span_s = ? AND id = offer GROUP BY 2, 3, 4",
+                *(detail.value, period, DAY_S),
+            )
+
+
+def add_lift(db, decisions):
     for control, share, rate in ((0, 0.95, 0.04), (1, 0.05, 0.03)):
         counts = np.round(decisions * share * np.array([1 - rate, rate]))
         earned = {"clicks": 1.0, "billed": 0.3}

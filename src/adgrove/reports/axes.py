@@ -31,18 +31,30 @@ class Axis:
         return round(100 * (value - self.low) / (self.high - self.low), 2)
 
 
-def numbers(label: str, values: Iterable[float], unit: Unit = "amount", zero: bool = True) -> Axis:
-    """Return an axis from one round number to another that holds all the values."""
+def numbers(
+    label: str,
+    values: Iterable[float],
+    unit: Unit = "amount",
+    zero: bool = True,
+    least: float = -math.inf,
+) -> Axis:
+    """Return an axis from one round number to another that holds all the values.
+
+    It stops at `least`, the lowest value that has a meaning.
+    """
     held = [*values, *([0.0] * zero)] or [0.0]
     low, high = min(held), max(held)
     if high - low <= 1e-9 * abs(high):
         high = low + (abs(low) / 10 or (0.01 if unit in _HUNDREDTHS else 1))
-    least = max((high - low) / _MOST_STEPS, unit == "count") * (1 - 1e-9)
-    power = 10.0 ** math.floor(math.log10(least))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+    finest = max((high - low) / _MOST_STEPS, unit == "count") * (1 - 1e-9)
+    power = 10.0 ** math.floor(math.log10(finest))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= finest)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     ticks = {at * step: _tick_text(at * step, step, unit) for at in range(first, last + 1)}
-    return Axis(label, first * step, last * step, ticks, lambda value: number_text(value, unit))
+    ticks = {at: text for at, text in ticks.items() if at >= least}
+    return Axis(
+        label, max(first * step, least), last * step, ticks, lambda value: number_text(value, unit)
+    )
 
 
 def times(start_s: float, end_s: float, zone: tzinfo = UTC) -> Axis:

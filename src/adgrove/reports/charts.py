@@ -3,6 +3,7 @@
 Positions are percentages and text is never scaled, so one drawing fits a phone and a wide screen.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -36,6 +37,16 @@ class Bar(NamedTuple):
     high: float | None = None
 
 
+class Numbers(NamedTuple):
+    """How a chart's table is folded. With a `link`, unfolding it goes to that address."""
+
+    link: str = ""
+    is_open: bool = False
+
+
+_FOLDED = Numbers()
+
+
 class _Mark(NamedTuple):
     name: str
     style: str
@@ -43,7 +54,9 @@ class _Mark(NamedTuple):
     dots: list[Point]
 
 
-def lines(title: str, x: Axis, y: Axis, series: Sequence[Series]) -> Markup:
+def lines(
+    title: str, x: Axis, y: Axis, series: Sequence[Series], numbers: Numbers = _FOLDED
+) -> Markup:
     """Each line has its own dashes as well as its own color."""
     marks: list[_Mark] = []
     for place, (name, points, kind) in enumerate(series):
@@ -52,11 +65,16 @@ def lines(title: str, x: Axis, y: Axis, series: Sequence[Series]) -> Markup:
         dots = placed if is_line and len(placed) <= _MOST_DOTS else []
         marks.append(_Mark(name, style, _path(placed), dots))
     columns = {own.name: dict(own.points) for own in series if own.kind == "line"}
-    return _plot(title, x, y, marks, columns)
+    return _plot(title, x, y, marks, columns, numbers)
 
 
 def stack(
-    title: str, x: Axis, y: Axis, edges: Sequence[float], layers: Mapping[str, Sequence[float]]
+    title: str,
+    x: Axis,
+    y: Axis,
+    edges: Sequence[float],
+    layers: Mapping[str, Sequence[float]],
+    numbers: Numbers = _FOLDED,
 ) -> Markup:
     """Pile the layers up, the first at the bottom. Value i spans from edge i to edge i + 1."""
     marks, below = [], [0.0] * (len(edges) - 1)
@@ -66,13 +84,15 @@ def stack(
         marks.append(_Mark(name, f"area c{place}", f"{_path(outline)}Z", []))
         below = above
     columns = {name: dict(zip(edges, values, strict=False)) for name, values in layers.items()}
-    return _plot(title, x, y, marks, columns)
+    return _plot(title, x, y, marks, columns, numbers)
 
 
-def bars(title: str, label: str, rows: Sequence[Bar], unit: Unit = "amount") -> Markup:
+def bars(
+    title: str, label: str, rows: Sequence[Bar], unit: Unit = "amount", least: float = -math.inf
+) -> Markup:
     """Draw a bar from zero for each row, or a dot on a line for a row with an interval."""
     values = [end for row in rows for end in (row.value, row.low, row.high) if end is not None]
-    return _macro("bars", title, axes.numbers(label, values, unit), rows)
+    return _macro("bars", title, axes.numbers(label, values, unit, least=least), rows)
 
 
 def interval(name: str, text: str, estimate: Interval | None) -> Bar:
@@ -85,13 +105,18 @@ def heights(series: Iterable[Series]) -> list[float]:
 
 
 def _plot(
-    title: str, x: Axis, y: Axis, marks: list[_Mark], columns: Mapping[str, Mapping[float, float]]
+    title: str,
+    x: Axis,
+    y: Axis,
+    marks: list[_Mark],
+    columns: Mapping[str, Mapping[float, float]],
+    numbers: Numbers,
 ) -> Markup:
     rows = [
         [x.text(at), *(y.text(own[at]) if at in own else UNKNOWN for own in columns.values())]
         for at in sorted({at for own in columns.values() for at in own})
     ]
-    return _macro("plot", title, x, y, marks, [x.label, *columns], rows)
+    return _macro("plot", title, x, y, marks, [x.label, *columns], rows, numbers)
 
 
 def _steps(edges: Sequence[float], values: Sequence[float]) -> list[Point]:

@@ -3,6 +3,8 @@
 import math
 from typing import Protocol
 
+from adgrove.money import MICROS, to_decimal
+
 UNKNOWN = "-"
 
 _SMALL_RATE = 0.001
@@ -28,6 +30,11 @@ def brief_text(value: float, measure: str = "amount") -> str:
         return f"{brief_text(100 * value)}%"
     places = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
     return f"{value:,.{places}f}"
+
+
+def cents_text(micros: int) -> str:
+    """Write an amount with two decimal places, so that a column of them lines up."""
+    return "<0.01" if 0 < micros < MICROS // 100 else f"{to_decimal(micros):,.2f}"
 
 
 def reward_text(estimate: Interval | None, measure: str) -> str:

@@ -10,7 +10,14 @@ import jinja2
 from markupsafe import Markup
 
 from adgrove.money import format_rounded
-from adgrove.reports.figures import brief_text, gain_text, lift_text, number_text, reward_text
+from adgrove.reports.figures import (
+    brief_text,
+    cents_text,
+    gain_text,
+    lift_text,
+    number_text,
+    reward_text,
+)
 
 _INTERVAL = re.compile(r"\[[-+0-9.,e% ]{1,60}\](?=</td>)")
 
@@ -28,6 +35,7 @@ def templates(*packages: str) -> jinja2.Environment:
     )
     environment.filters.update(
         brief=brief_text,
+        cents=cents_text,
         count="{:,.0f}".format,
         figure=number_text,
         gain=gain_text,

@@ -181,7 +181,7 @@ def test_results_add_up_and_follow_the_period(site, reader):
     page = reader.words("/placements/p")
     assert f"300 decisions and {a['clicks']} clicks since 2025-06-02 08:00:00 UTC" in page
     assert f"a {a['shown']} {a['shown'] / 300:.1%} {a['clicks']} 100.00%" in page
-    assert f"control {lift['control']['per_decision']:.2%}" in page
+    assert "Control {visitors} {decisions} {per_decision:.4f}".format(**lift["control"]) in page
     assert "{value:+.1%} [{low:+.1%}, {high:+.1%}]".format(**lift["lift_over_control"]) in page
     assert "100 decisions and" in reader.words("/placements/p?last=10 minutes")
 

@@ -8,16 +8,19 @@ from msgspec import structs
 from starlette.responses import Response
 
 from adgrove.budgets.auction import FINISH
-from adgrove.budgets.days import Day, day_named, zone_named
+from adgrove.budgets.days import Day, zone_named
 from adgrove.money import MICROS
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Point, Series
+from adgrove.service.dashboard import offer_lists
 from adgrove.service.dashboard.visit import Visit
 from adgrove.service.http.endpoints import query_of
 from adgrove.service.selling.statement_routes import StatementQuery, get_statement
 from adgrove.store.backend import Transaction
-from adgrove.store.billing import ledger
+from adgrove.store.billing import ledger, past_days, statements
 from adgrove.store.catalog import items
+from adgrove.store.catalog.settings import AdvertiserSettings
+from adgrove.store.reporting.sums import MONTH
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.tally import SPEND_SPAN_S
 
@@ -29,7 +32,9 @@ async def overview(visit: Visit) -> Response:
 
 
 async def spend(visit: Visit, advertiser: str) -> Response:
-    return await visit.show("advertiser.html", **await visit.worker.read(_spend, visit, advertiser))
+    values = await visit.worker.read(_spend, visit, advertiser)
+    values["lines"] = await offer_lists.with_reasons(visit.worker, values["lines"])
+    return await visit.show("advertiser.html", **values)
 
 
 async def statement(visit: Visit, advertiser: str) -> Response:
@@ -44,24 +49,37 @@ def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
 
 def _spend(db: Transaction, visit: Visit, advertiser: str) -> dict[str, Any]:
     row, now_s = items.advertiser(db, advertiser), visit.worker.clock()
-    day = today = row.day(now_s)
+    today = row.day(now_s)
     bills = {bill.date: bill for bill in ledger.statement(db, advertiser)}
     bills[today.date] = ledger.todays_bills(db, [row], now_s)[advertiser]
-    if (date := visit.option("date")) in bills and date != today.date:
-        day = day_named(date, row.settings.timezone)
-    bill, steps = bills[day.date], summaries.spend_through_day(db, advertiser, day.date)
-    is_kept = steps or not bill.clicks or day == today  # Old days keep only their totals.
+    bill = bills.get(visit.option("date"), bills[today.date])
+    settings, day = past_days.as_it_began(db, row, bill.date)
+    if is_today := bill.date == today.date:
+        settings, day = structs.replace(settings, pacing=row.settings.pacing), today
+    steps = summaries.spend_through_day(db, advertiser, day.date)
+    is_kept = steps or not bill.billed_micros or is_today  # Old days keep only their totals.
+    paged, lines = offer_lists.of_advertiser(db, visit, advertiser)
+    credited = db.rows("SELECT DISTINCT date FROM credits WHERE advertiser = ?", advertiser)
+    months = sorted(
+        {date[:MONTH] for date in (*bills, *(own for (own,) in credited))}, reverse=True
+    )
+    month = visit.option("month") if visit.option("month") in months else bill.date[:MONTH]
     return {
         "row": row,
+        "settings": settings,
         "bill": bill,
-        "is_today": day == today,
-        "chart": is_kept and _chart(row, day, bill, steps, now_s),
-        "paged": visit.paged(sorted(bills.values(), reverse=True), lambda bill: bill.date),
+        "is_today": is_today,
+        "chart": is_kept and _chart(settings, day, bill, steps, now_s),
+        "paged": paged,
+        "lines": lines,
+        "months": months,
+        "month": month,
+        "statement": statements.statement(db, advertiser, *StatementQuery(month=month).span),
     }
 
 
 def _chart(
-    row: items.AdvertiserRow,
+    settings: AdvertiserSettings,
     day: Day,
     bill: ledger.Bill,
     steps: list[summaries.SpendPoint],
@@ -74,9 +92,10 @@ def _chart(
         waived = _running([(s.start_s, s.waived_micros) for s in steps], day, until_s)
         series.append(Series("Waived", waived))
     series.append(Series("Budget", [(day.start_s, budget), (day.end_s, budget)], "limit"))
-    finish_s = day.start_s + FINISH * (day.end_s - day.start_s)
-    series.append(Series("Even pace", [(day.start_s, 0), (finish_s, budget)], "guide"))
-    x = axes.times(day.start_s, day.end_s, zone_named(row.settings.timezone))
+    if settings.pacing == "even":
+        finish_s = day.start_s + FINISH * (day.end_s - day.start_s)
+        series.append(Series("Even pace", [(day.start_s, 0), (finish_s, budget)], "guide"))
+    x = axes.times(day.start_s, day.end_s, zone_named(settings.timezone))
     y = axes.numbers("Amount so far", charts.heights(series), "money")
     return charts.lines("Spend through the day", x, y, series)
 

@@ -6,28 +6,44 @@ from markupsafe import Markup
 
 from adgrove.reports import charts
 from adgrove.reports.figures import lift_text
-from adgrove.service.lift.results import Lift, lift_of, lifts_of, sales_lift_of
+from adgrove.service.lift.results import GroupTotals, Lift, lift_of, lifts_of, sales_lift_of
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 
-MEASURES = {"clicks": "Click rate", "amount": "Amount", "billed": "Billed value"}
+MEASURES = {"clicks": "Clicks", "amount": "Amount", "billed": "Billed value"}
 RIVALS = {"baseline": "baseline", "best_offer": "best single offer", "control": "control group"}
 _EARLIER_SHOWN = 10
 
 
-def values(db: Transaction, row: items.PlacementRow, is_paid: bool) -> dict[str, Any]:
+def values(db: Transaction, row: items.PlacementRow) -> dict[str, Any]:
     current, *earlier = lifts_of(db, row.id, most=1 + _EARLIER_SHOWN)
-    lifts = [lift_of(db, row.id, row.settings.goal), current] if is_paid else [current]
+    lifts = [current]
+    if current.measure != row.settings.goal:
+        lifts.append(lift_of(db, row.id, row.settings.goal))
     if row.settings.goal != "amount" and (sales := sales_lift_of(db, row.id)):
         lifts.append(sales)
     return {
         "proof": _proof(current, row),
         "lifts": lifts,
+        "groups": _groups(lifts),
         "lift_chart": _chart(lifts),
         "earlier": earlier,
         "measures": MEASURES,
         "rivals": RIVALS,
     }
+
+
+def _groups(lifts: list[Lift]) -> dict[str, list[GroupTotals]]:
+    """Return each group's totals in each measure. The two lifts may rest on different requests."""
+    named = {
+        "Personalized": [own.personalized for own in lifts],
+        "Control": [own.control for own in lifts],
+    }
+    if lifts[0].baseline.decisions:
+        if (beside := [own.personalized_beside_baseline for own in lifts]) != named["Personalized"]:
+            named["Personalized, where a baseline was named"] = beside
+        named["Baseline"] = [own.baseline for own in lifts]
+    return {name: totals for name, totals in named.items() if totals[0].decisions}
 
 
 def _proof(lift: Lift, row: items.PlacementRow) -> str:
@@ -41,10 +57,10 @@ def _proof(lift: Lift, row: items.PlacementRow) -> str:
     estimate, rival = lift.estimates[lift.headline], RIVALS[lift.headline]
     measure = MEASURES[lift.measure].lower()
     if estimate.low > 0:
-        return f"The {measure} is {estimate.value:.0%} above the {rival}'s."
+        return f"Personalizing is {estimate.value:.0%} above the {rival} in {measure}."
     if estimate.high < 0:
-        return f"The {measure} is {-estimate.value:.0%} below the {rival}'s."
-    return f"So far the {measure} does not clearly differ from the {rival}'s."
+        return f"Personalizing is {-estimate.value:.0%} below the {rival} in {measure}."
+    return f"So far personalizing does not clearly differ from the {rival} in {measure}."
 
 
 def _chart(lifts: list[Lift]) -> Markup:
@@ -55,4 +71,4 @@ def _chart(lifts: list[Lift]) -> Markup:
         for own in lifts
         for rival, estimate in own.estimates.items()
     ]
-    return charts.bars("Lift", "Lift", rows, "rate") if rows else Markup()
+    return charts.bars("Lift", "Lift per decision", rows, "rate", least=-1) if rows else Markup()

@@ -3,22 +3,27 @@
 from typing import Any
 
 from markupsafe import Markup
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Bar, Series
 from adgrove.service.dashboard.placements import learning
-from adgrove.service.dashboard.visit import Visit, done, whole_number
+from adgrove.service.dashboard.visit import Visit, done, link, whole_number
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.rollups import summaries
 
 _VARIABLES_SHOWN = 10
+_REFRESH_S = 3  # While a requested training is under way.
 
 
 async def history(visit: Visit, placement: str) -> Response:
-    return await visit.show("models.html", **await visit.worker.read(_history, visit, placement))
+    values = await visit.worker.read(_history, visit, placement)
+    page = await visit.show("models.html", **values)
+    if values["training"].requested:
+        page.headers["refresh"] = str(_REFRESH_S)
+    return page
 
 
 async def roll_back(visit: Visit, placement: str) -> Response:
@@ -34,7 +39,7 @@ async def unpin(visit: Visit, placement: str) -> Response:
 
 async def train(visit: Visit, placement: str) -> Response:
     await visit.worker.change(versions.request_training, placement)
-    return done("training", "placements", placement, "models")
+    return RedirectResponse(link("placements", placement, "models"), 303)
 
 
 def _history(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:

@@ -1,17 +1,18 @@
 """A placement's recent traffic, step by step, and its charts."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
 
 from adgrove.reports import axes, charts
-from adgrove.reports.charts import Series
+from adgrove.reports.charts import Numbers, Series
 from adgrove.store.backend import Transaction
+from adgrove.store.catalog.items import PlacementRow
 from adgrove.store.log.records import DAY_S, Group
 from adgrove.store.rollups import summaries
-from adgrove.store.rollups.summaries import Traffic, TrafficPoint
+from adgrove.store.rollups.summaries import TrafficPoint
 from adgrove.store.rollups.tally import ALL_OFFERS
 
 
@@ -57,61 +58,71 @@ def most_telling(found: Mapping[str, Period]) -> Period | None:
     return enough[-1] if enough else next(iter(found.values()), None)
 
 
-def totals(points: Iterable[TrafficPoint]) -> defaultdict[str, Traffic]:
-    by_offer = defaultdict(list)
-    for point in points:
-        by_offer[point.offer].append(point.traffic)
-    sums = {offer: Traffic(*map(sum, zip(*own, strict=True))) for offer, own in by_offer.items()}
-    return defaultdict(Traffic, sums)
+def charts_of(
+    db: Transaction,
+    row: PlacementRow,
+    period: Period,
+    offers: Sequence[str],
+    numbers: Callable[[str], Numbers],
+) -> list[Markup]:
+    """`numbers` gets each chart's name."""
+    points = summaries.traffic_at(db, row.id, period.steps, [ALL_OFFERS])
+    drawn = sorted(offers[: charts.COLORS])
+    own = summaries.traffic_at(db, row.id, period.steps, drawn)
+    return [
+        _reward_chart(period, points, row.settings.goal, numbers("reward")),
+        _share_chart(period, points, own, numbers("share")),
+        _traffic_chart(period, points, numbers("traffic")),
+    ]
 
 
-def traffic_chart(period: Period, points: Sequence[TrafficPoint]) -> Markup:
-    counts = _shown(period, points, ALL_OFFERS)
-    y = axes.numbers(f"Decisions per {VIEWS[period.name].step}", counts, "count")
-    return charts.stack("Traffic", period.axis, y, period.edges, {"Decisions": counts})
+def _traffic_chart(period: Period, points: Sequence[TrafficPoint], numbers: Numbers) -> Markup:
+    every, filled = _by_step(period, points, "shown"), _by_step(period, points, "filled")
+    layers = {"With an offer": filled}
+    if every != filled:
+        layers["Empty"] = [count - own for count, own in zip(every, filled, strict=True)]
+    y = axes.numbers(f"Decisions per {VIEWS[period.name].step}", every, "count")
+    return charts.stack("Traffic", period.axis, y, period.edges, layers, numbers)
 
 
-def reward_chart(period: Period, points: Sequence[TrafficPoint], goal: str) -> Markup:
+def _reward_chart(
+    period: Period, points: Sequence[TrafficPoint], goal: str, numbers: Numbers
+) -> Markup:
     series = [
         Series(group.name.capitalize(), sorted(_reward(period, point, goal) for point in own))
         for group in Group
-        if (own := [point for point in points if point.group == group and point.traffic.shown])
+        if (own := [point for point in points if point.group == group and point.traffic.filled])
     ]
     if goal == "amount":
-        y = axes.numbers("Amount per decision", charts.heights(series))
-        return charts.lines("Amount by group", period.axis, y, series)
-    y = axes.numbers("Clicks per decision", charts.heights(series), "rate")
-    return charts.lines("Click rate by group", period.axis, y, series)
+        y = axes.numbers("Amount per offer shown", charts.heights(series))
+        return charts.lines("Amount by group", period.axis, y, series, numbers)
+    y = axes.numbers("Clicks per offer shown", charts.heights(series), "rate")
+    return charts.lines("Click rate by group", period.axis, y, series, numbers)
 
 
-def share_chart(
-    db: Transaction, placement: str, period: Period, offers: Sequence[str], among: int
+def _share_chart(
+    period: Period, totals: Sequence[TrafficPoint], points: Sequence[TrafficPoint], numbers: Numbers
 ) -> Markup:
-    """Draw the first of these offers, as many as there are colors."""
-    drawn = sorted(offers[: charts.COLORS])
-    points = summaries.traffic_at(db, placement, period.steps, drawn)
-    every = summaries.shown_by_step(db, placement, period.steps)
-    shares = {
-        offer: [
-            count / (every.get(start_s) or 1)
-            for start_s, count in zip(period.steps, _shown(period, points, offer), strict=True)
-        ]
-        for offer in drawn
-    }
+    every, shares = _by_step(period, totals, "offers_shown"), {}
+    for offer in sorted({point.offer for point in points}):
+        own = _by_step(period, (point for point in points if point.offer == offer), "shown")
+        shares[offer] = [count / (total or 1) for count, total in zip(own, every, strict=True)]
+    if not shares:
+        return Markup()
     tops = [sum(step) for step in zip(*shares.values(), strict=True)]
     y = axes.numbers("Share of the offers shown", tops, "rate")
-    title = "Each offer's share" if len(drawn) == among else f"{len(drawn)} of {among:,} offers"
-    return charts.stack(title, period.axis, y, period.edges, shares)
+    is_whole = sum(point.traffic.shown for point in points) == sum(every)
+    title = "Each offer's share" if is_whole else f"The share of {len(shares)} of the offers"
+    return charts.stack(title, period.axis, y, period.edges, shares, numbers)
 
 
-def _shown(period: Period, points: Iterable[TrafficPoint], offer: str) -> list[float]:
-    counts = dict.fromkeys(period.steps, 0.0)
+def _by_step(period: Period, points: Iterable[TrafficPoint], field: str) -> list[float]:
+    counts: Counter[int] = Counter()
     for point in points:
-        if point.offer == offer:
-            counts[point.start_s] += point.traffic.shown
-    return list(counts.values())
+        counts[point.start_s] += getattr(point.traffic, field)
+    return [counts[start_s] for start_s in period.steps]
 
 
 def _reward(period: Period, point: TrafficPoint, goal: str) -> charts.Point:
     earned = point.traffic.amount if goal == "amount" else point.traffic.clicks
-    return point.start_s + period.steps.step / 2, earned / point.traffic.shown
+    return point.start_s + period.steps.step / 2, earned / point.traffic.offers_shown

@@ -2,38 +2,36 @@
 
 import json
 import shlex
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
 
-from adgrove.engine.reasons import Reason
-from adgrove.money import format_rounded, to_micros
-from adgrove.service.dashboard import lift_panel
+from adgrove.reports.charts import Numbers
+from adgrove.service.dashboard import lift_panel, offer_lists
 from adgrove.service.dashboard import period as recent
 from adgrove.service.dashboard.visit import Visit, moment
+from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.learning.schedule import FEWEST_NEW_DECISIONS
 from adgrove.service.lift.results import lift_of
 from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
-from adgrove.store.catalog.settings import OfferSettings
 from adgrove.store.counters import counter
 from adgrove.store.log.records import US
 from adgrove.store.rollups import summaries
+from adgrove.store.rollups.summaries import Traffic
 from adgrove.store.rollups.tally import ALL_OFFERS
 
-# The reasons that hold whoever the visitor is.
-_STATES = {
-    Reason.PAUSED: "paused",
-    Reason.NOT_STARTED: "not started",
-    Reason.ENDED: "ended",
-    Reason.ADVERTISER_INACTIVE: "advertiser paused",
-    Reason.CAMPAIGN_PAUSED: "campaign paused",
-    Reason.CAMPAIGN_NOT_STARTED: "campaign not started",
-    Reason.CAMPAIGN_ENDED: "campaign ended",
-    Reason.TOTAL_BUDGET_SPENT: "campaign spent",
+_LOSSES = {
+    EXPIRED_CLICKS: "Too late to count, after the click window: {:,}. You can lengthen it in "
+    "the settings.",
+    EXPIRED_REWARDS: "Too late to count, after the reward window: {:,}. You can lengthen it in "
+    "the settings.",
+    UNKNOWN: "Candidates that requests named and this placement lacks: {:,}. Each answer lists "
+    "its own under “unknown”.",
 }
 _UNTRAINED = versions.Training().outcome
 
@@ -44,9 +42,8 @@ async def overview(visit: Visit) -> Response:
 
 async def results(visit: Visit, placement: str) -> Response:
     values = await visit.worker.read(_results, visit, placement)
-    reasons = await visit.worker.reasons(placement, list(values["offers"]))
-    states = {name: _STATES.get(reason, "") for name, reason in reasons.items()}
-    return await visit.show("placement.html", states=states, **values)
+    values["lines"] = await offer_lists.with_reasons(visit.worker, values["lines"])
+    return await visit.show("placement.html", **values)
 
 
 def learning(db: Transaction, row: items.PlacementRow) -> str:
@@ -65,14 +62,9 @@ def learning(db: Transaction, row: items.PlacementRow) -> str:
     return f"{start} The first is trained after {FEWEST_NEW_DECISIONS} decisions and an outcome."
 
 
-def _too_late(db: Transaction, placement: str) -> str:
-    clicks, rewards = (counter(db, name, placement) for name in (EXPIRED_CLICKS, EXPIRED_REWARDS))
-    if not (clicks or rewards):
-        return ""
-    return (
-        f"Too late to count: {clicks:,} after the click window, and {rewards:,} after the reward "
-        "window. You can lengthen either in the settings."
-    )
+def _losses(db: Transaction, placement: str) -> list[str]:
+    counts = {name: counter(db, name, placement) for name in _LOSSES}
+    return [_LOSSES[name].format(count) for name, count in counts.items() if count]
 
 
 def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
@@ -88,66 +80,37 @@ def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
 
 
 def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
-    row = items.placement(db, placement)
-    is_paid = items.has_paid_offers(db, placement)
-    periods = recent.periods(db, placement)
+    row, periods = items.placement(db, placement), recent.periods(db, placement)
     period = periods.get(visit.option("last")) or recent.most_telling(periods)
-    shown = summaries.shown_by_offer(db, placement, period.steps) if period else {}
-    shown = {offer: count for offer, count in shown.items() if count and offer != ALL_OFFERS}
-    values: dict[str, Any] = {
+    busiest = summaries.busiest_offers(db, placement, period.steps) if period else {}
+    paged, lines = offer_lists.of_placement(db, visit, placement, busiest)
+    names, totals, charts = [line.row.id for line in lines], defaultdict[str, Traffic](Traffic), []
+    if period:
+        totals.update(summaries.traffic_over(db, placement, period.steps, [ALL_OFFERS, *names]))
+        # A search in the list also picks the offers to draw.
+        drawn = [name for name in names if name in totals] if visit.option("find") else [*busiest]
+        charts = recent.charts_of(db, row, period, drawn, partial(_numbers, visit))
+    return {
         "row": row,
-        "is_paid": is_paid,
+        "is_paid": items.has_paid_offers(db, placement) or totals[ALL_OFFERS].billed_micros > 0,
         "standing": learning(db, row),
-        "too_late": _too_late(db, placement),
-        **lift_panel.values(db, row, is_paid),
+        "losses": _losses(db, placement),
+        **lift_panel.values(db, row),
         "periods": periods,
         "period": period,
+        "charts": charts,
         "command": _script(visit, _decide(visit, placement)),
-        **_offers(db, visit, placement, period, shown),
-    }
-    if period:
-        points = summaries.traffic_at(db, placement, period.steps, [ALL_OFFERS])
-        # A search in the list below also picks the offers to draw.
-        listed = values["paged"].items if visit.option("find") else _by_traffic(shown, shown)
-        drawn = [offer for offer in listed if offer in shown]
-        values["charts"] = [
-            recent.reward_chart(period, points, row.settings.goal),
-            drawn and recent.share_chart(db, placement, period, drawn, len(shown)),
-            recent.traffic_chart(period, points),
-        ]
-    return values
-
-
-def _offers(
-    db: Transaction,
-    visit: Visit,
-    placement: str,
-    period: recent.Period | None,
-    shown: Mapping[str, int],
-) -> dict[str, Any]:
-    paged = visit.paged(_by_traffic(items.offer_ids(db, placement), shown), str)
-    names = [ALL_OFFERS, *paged.items]
-    points = summaries.traffic_at(db, placement, period.steps, names) if period else []
-    listed = [items.listing(db, placement, name) for name in paged.items]
-    offers = {row.id: row.settings for row in listed}
-    return {
         "paged": paged,
-        "offers": offers,
-        "campaigns": {row.id: row.campaign for row in listed},
-        "bids": {name: _bids(settings) for name, settings in offers.items()},
-        "totals": recent.totals(points),
-        "all_shown": sum(shown.values()),
+        "lines": lines,
+        "totals": totals,
     }
 
 
-def _by_traffic(offers: Iterable[str], shown: Mapping[str, int]) -> list[str]:
-    return sorted(offers, key=lambda offer: (-shown.get(offer, 0), offer))
-
-
-def _bids(settings: OfferSettings) -> str:
-    flat = [format_rounded(to_micros(settings.bid))] if settings.bid else []
-    count = len(settings.bids or {})
-    return " + ".join(flat + [f"{count:,} keyword{'s' * (count > 1)}"] * bool(count))
+def _numbers(visit: Visit, chart: str) -> Numbers:
+    """A refresh would fold the table again, so unfolding it stops the refreshing."""
+    if visit.option("live"):
+        return Numbers(link=visit.here(live=None, numbers=chart) + "#over-time")
+    return Numbers(is_open=visit.option("numbers") == chart)
 
 
 def _first_steps(visit: Visit) -> str:

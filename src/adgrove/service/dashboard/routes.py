@@ -14,7 +14,7 @@ from adgrove.service.access.authors import acting
 from adgrove.service.access.keyring import bearer
 from adgrove.service.access.sellers import Sellers, admit_seller, as_told_to
 from adgrove.service.config import Keys
-from adgrove.service.dashboard import advertisers, models, placements, playground
+from adgrove.service.dashboard import advertisers, models, placements, playground, report_page
 from adgrove.service.dashboard.editing import edit_pages, editors
 from adgrove.service.dashboard.managing import (
     campaign_pages,
@@ -67,6 +67,8 @@ PAGES = [
     Page("/advertisers", _GET, advertisers.overview),
     Page(_ADVERTISER, _GET, advertisers.spend, "by_path"),
     Page(_ADVERTISER + "/statement.csv", _GET, advertisers.statement, "by_path"),
+    Page("/reports", _GET, report_page.show, "by_handler"),
+    Page("/reports.csv", _GET, report_page.download, "by_handler"),
     Page("/campaigns", _GET, campaign_pages.overview),
     Page(_CAMPAIGN, _GET, campaign_pages.offers),
     *_editing(editors.PlacementEditor, "/new-placement", _PLACEMENT, "/settings"),

@@ -13,6 +13,7 @@ from adgrove.service.http.catalog_messages import Dates
 from adgrove.service.http.endpoints import Route
 from adgrove.service.selling.sheets import csv_answer
 from adgrove.service.worker import Worker
+from adgrove.store.backend import Transaction
 from adgrove.store.catalog.settings import Money, Name
 from adgrove.store.refusals import Refusal
 from adgrove.store.reporting import grouping
@@ -27,6 +28,20 @@ class ReportQuery(Dates):
     campaign: Name | None = None
     placement: Name | None = None
     offer: Name | None = None
+
+    @property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(str.strip, self.by.split(",")))))
+
+    def rows(self, db: Transaction, seller: str | None) -> list[grouping.Row]:
+        named = {"campaign": self.campaign, "placement": self.placement, "offer": self.offer}
+        only = {field: name for field, name in named.items() if name}
+        for field, name in only.items():
+            if not name.isprintable():
+                raise Refusal(f"The {field} has a character that cannot be printed.", field)
+        if owner := Whose(self.advertiser).owner(db, seller):
+            only["advertiser"] = owner
+        return grouping.report(db, self.groups, self.first, self.last, only)
 
 
 class ReportRow(Struct, kw_only=True, gc=False):
@@ -60,20 +75,12 @@ _FIGURES = ReportRow.__struct_fields__[len(grouping.GROUPS) :]
 async def get_report(worker: Worker, query: ReportQuery, seller: str | None) -> Response:
     """Read what was shown, clicked, billed and sold, by any of advertiser, campaign, placement,
     offer, keyword and day."""
-    by = list(dict.fromkeys(filter(None, map(str.strip, query.by.split(",")))))
-    only = {
-        name: own for name in ("campaign", "placement", "offer") if (own := getattr(query, name))
-    }
-    for field, name in only.items():
-        if not name.isprintable():
-            raise Refusal(f"The {field} has a character that cannot be printed.", field)
-    if owner := await worker.read(Whose(query.advertiser).owner, seller):
-        only["advertiser"] = owner
+    by = query.groups
     await worker.update_rollups()
 
     def answer() -> Response:
         with worker.store.read() as db:
-            found = grouping.report(db, by, query.first, query.last, only)
+            found = query.rows(db, seller)
         rows = [_row(by, row) for row in giving_way(found)]
         if query.format == "csv":
             columns = (*by, *_FIGURES)

@@ -133,17 +133,3 @@ def drift(db: Transaction, placement: str, model: int) -> tuple[int, dict[str, d
         else:
             counts.setdefault(variable, {"missing": 0, "unseen": 0})[kind] = value
     return served, counts
-
-
-def shown_by_offer(db: Transaction, placement: str, steps: range) -> dict[str, int]:
-    sql = f"SELECT offer, CAST(sum(shown) AS BIGINT) {_OWN} AND start_s BETWEEN ? AND ?"
-    return dict(db.rows(f"{sql} GROUP BY offer", placement, steps.step, steps[0], steps[-1]))
-
-
-def shown_by_step(db: Transaction, placement: str, steps: range) -> dict[int, int]:
-    """Count the offers shown, which may be more or fewer than the decisions."""
-    sql = (
-        f"SELECT start_s, CAST(sum(shown) AS BIGINT) {_OWN} "
-        "AND start_s BETWEEN ? AND ? AND offer <> ? GROUP BY start_s"
-    )
-    return dict(db.rows(sql, placement, steps.step, steps[0], steps[-1], ALL_OFFERS))

@@ -1,0 +1,87 @@
+"""The offers of a placement or of an advertiser, and why some cannot be shown."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from adgrove.engine.reasons import WORDS, Reason
+from adgrove.money import to_decimal, to_micros
+from adgrove.service.dashboard.visit import Paged, Visit, link
+from adgrove.service.worker import Worker
+from adgrove.store.backend import Transaction, marks
+from adgrove.store.catalog import items
+from adgrove.store.catalog.browsing import Query
+from adgrove.store.catalog.items import LISTINGS, OfferRow
+from adgrove.store.catalog.settings import OfferSettings
+
+# These say more of an offer than the playground's words, which are about one query.
+_WORDS = {**WORDS, Reason.NO_BID: "Its bid is 0"}
+
+
+class Line(NamedTuple):
+    row: OfferRow
+    bid: str
+    reason: str = ""  # Why it cannot be shown now.
+
+    @property
+    def address(self) -> str:
+        row = self.row
+        owner = ("campaigns", row.campaign) if row.campaign else ("placements", row.placement)
+        return link(*owner, "offers", row.id)
+
+
+def of_placement(
+    db: Transaction, visit: Visit, placement: str, busiest: Mapping[str, int]
+) -> tuple[Paged[Any], list[Line]]:
+    """The `busiest` come first, even if they are deleted, and then the others by name."""
+    every = f"SELECT id, 0 AS shown FROM {LISTINGS} WHERE placement = ? AND deleted = 0"
+    if busiest:
+        every += f" UNION ALL SELECT * FROM (VALUES {marks(2, len(busiest))}) AS busiest"
+    sql = f"SELECT id, max(shown) AS most FROM ({every}) AS offered GROUP BY id"
+    values = (placement, *(value for pair in busiest.items() for value in pair))
+    paged = visit.paged_rows(db, Query(sql, values, "most DESC, id"))
+    return paged, _lines([_first_listing(db, placement, name) for name, _ in paged.items])
+
+
+def of_advertiser(db: Transaction, visit: Visit, advertiser: str) -> tuple[Paged[Any], list[Line]]:
+    sql = f"SELECT id, placement, campaign FROM {LISTINGS} WHERE advertiser = ? AND deleted = 0"
+    paged = visit.paged_rows(db, Query(sql, (advertiser,), "id, placement, campaign"))
+    where = "id = ? AND placement = ? AND campaign = ?"
+    return paged, _lines([items.listings(db, where, *key)[0] for key in paged.items])
+
+
+async def with_reasons(worker: Worker, lines: Sequence[Line]) -> list[Line]:
+    names = defaultdict(list)
+    for line in lines:
+        names[line.row.placement].append(line.row.id)
+    reasons = {own: await worker.reasons(own, listed) for own, listed in names.items()}
+    return [
+        line._replace(reason=_WORDS[reason])
+        if (reason := reasons[line.row.placement].get(line.row.id))
+        else line
+        for line in lines
+    ]
+
+
+def _first_listing(db: Transaction, placement: str, name: str) -> OfferRow:
+    """A baseline may have been shown though it was never an offer."""
+    found = items.listings(db, "placement = ? AND id = ?", placement, name)
+    unlisted = OfferRow(placement, name, True, OfferSettings())
+    return min(found, key=lambda row: row.deleted, default=unlisted)
+
+
+def _lines(rows: Sequence[OfferRow]) -> list[Line]:
+    flat = _aligned(row.settings.bid for row in rows)
+    lines = []
+    for row, bid in zip(rows, flat, strict=True):
+        count = len(row.settings.bids or {})
+        keywords = f"{count:,} keyword{'s' * (count > 1)}" if count else ""
+        lines.append(Line(row, " + ".join(filter(None, (keywords, bid)))))
+    return lines
+
+
+def _aligned(amounts: Iterable[str | None]) -> list[str]:
+    """Write amounts exactly, and all with the same number of decimal places."""
+    exact = [None if own is None else to_decimal(to_micros(own)) for own in amounts]
+    places = max((-int(own.as_tuple().exponent) for own in exact if own is not None), default=0)
+    return ["" if own is None else f"{own:,.{places}f}" for own in exact]
