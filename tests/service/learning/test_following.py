@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from adgrove import Policy
 from adgrove.service.learning.retraining import retrain
 from adgrove.service.learning.schedule import is_due
 from adgrove.store.catalog import items
@@ -184,3 +185,28 @@ def test_three_slots_are_learned_with_their_weights(site):
     assert [offer["position_weight"] for offer in logged] == learned
     site.place(list(rates), position_weights=[1])
     assert site.ok("GET", "placements/p/stats")["position_weights"] == [1]
+
+
+def test_a_rollback_brings_back_the_model_as_it_was(site):
+    def visit(count):
+        requests = [{"context": {"likes": "ab"[n % 2]}} for n in rng.integers(2, size=count)]
+        site.visit(requests, lambda own, offer, _: rates[own["context"]["likes"] == offer], rng)
+        site.follow(60)
+
+    def estimates():
+        explained = [site.decide(context={"likes": own}, explain=True)["explain"] for own in "ab"]
+        return [own[offer]["rate"] for own in explained for offer in "ab"]
+
+    rng, rates = np.random.default_rng(0), (0.05, 0.4)
+    site.place("ab", model="logistic")
+    visit(1000)
+    site.train()
+    good = estimates()
+    site.wait(60)
+    site.ok("PUT", "placements/p/model", Policy(["a", "b"]).to_bytes())
+    visit(3000)
+    site.ok("POST", "placements/p/rollback", {"version": 1})
+    for _ in range(2):
+        site.follow()
+        assert estimates() == pytest.approx(good, rel=0.2)
+        visit(50)

@@ -79,7 +79,7 @@ def shown_rows(decisions: list[Decision]) -> pl.DataFrame:
             owners.append(owner)
             slots.append(
                 (
-                    *(place, slot.offer, propensity, slot.model_rate),
+                    *(place, slot.offer, propensity, slot.model_rate or slot.rate),
                     *(slot.eligible, slot.advertiser, is_shuffled),
                 )
             )

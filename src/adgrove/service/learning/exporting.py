@@ -39,7 +39,8 @@ def export(store: Store, placement: str, path: str | PathLike[str], now_s: float
         if not spooled.height:
             raise AdgroveError(
                 f"Placement {placement!r} has no offers shown whose click window "
-                f"({row.settings.click_window_s:,g} s) has closed, so there is nothing to export."
+                f"({row.settings.click_window_s:,g} s) has closed, so there is nothing to export. "
+                "Baselines were not drawn, and are left out."
             )
         columns = ContextColumns(rows["context"] for rows in spooled.in_order())
         names_of = lru_cache(_LINEUPS_KEPT)(lambda number: lineups.names_of(db, number))

@@ -112,6 +112,8 @@ def _levels(
 ) -> dict[str, Level]:
     """Count only what the live model has not learned: the outcomes that came after it read."""
     learned_us = versions.find(db, placement.id, placement.model).read_us if placement.model else 0
+    if placement.model:  # After a rollback. Later versions showed each offer to other visitors.
+        rows = rows.filter(pl.col("model") <= placement.model)
     rows, delays = without_bursts(rows), Delays.read(db, placement, now_s)
     arrived = delays.share(rows, now_s) - delays.share(rows, learned_us / US)
     exposures = arrived.clip(0) * weights_of(rows, placement.position_weights)
