@@ -5,12 +5,13 @@ rows as it answers with, however many decisions there were. A paid offer's day i
 advertiser's day when it was shown. A house offer's is the day in UTC.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from enum import IntEnum
 from functools import lru_cache
 from hashlib import blake2b
+from operator import add
 from typing import Any, NamedTuple
 
 from adgrove.store.backend import Transaction, add_to, storable
@@ -68,10 +69,10 @@ class Sums:
         lines: list[tuple[Any, ...]] = []
         for one in served:
             if one.worker is not None:
-                day = utc_date(one.time_us // DAY_US)
                 for slot, offer in enumerate(one.offers):
                     payer = one.payers[slot] if one.payers else None
-                    lines.append((one.placement, offer, *(payer or (None, day))))
+                    payer = payer or (None, utc_date(one.time_us // DAY_US), None, None)
+                    lines.append((one.placement, offer, *payer))
         self._shown.update(lines)
 
     def add_event(self, event: Event) -> None:
@@ -82,17 +83,14 @@ class Sums:
             self.add(Line(event.placement, event.offer, *names), counts)
 
     def rows(self) -> list[tuple[Any, ...]]:
-        shown = ((Line(*line), Counts(count)) for line, count in self._shown.items())
-        sums: defaultdict[tuple[Any, ...], list[Counts]] = defaultdict(list)
+        """Return whole rows of the table, in the order of its key."""
+        zeros = Counts()[1:]
+        shown = [(line, (count, *zeros)) for line, count in self._shown.items()]
+        sums: dict[tuple[Any, ...], tuple[int, ...]] = {}
         for line, counts in (*shown, *self._counts):
-            day, advertiser = line.date or "", line.advertiser or ""
-            for detail, names in _details(line):
-                for period in (day, day[:MONTH]):
-                    sums[detail.value, period, advertiser, _digest(names), names].append(counts)
-        return [
-            (*key, *names, *(own[0] if len(own) == 1 else map(sum, zip(*own, strict=True))))
-            for (*key, names), own in sorted(sums.items())
-        ]
+            for key in _keys(*line):
+                sums[key] = tuple(map(add, sums[key], counts)) if key in sums else counts
+        return [key + sums[key] for key in sorted(sums)]
 
 
 def save(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
@@ -104,13 +102,26 @@ def utc_date(day: int) -> str:
     return (date(1970, 1, 1) + timedelta(day)).isoformat()
 
 
-def _details(line: Line) -> list[tuple[Detail, tuple[str, ...]]]:
-    campaign = (line.campaign or "", line.placement)
-    whole, offer = (Detail.CAMPAIGN, (*campaign, "", "")), (*campaign, line.offer, "")
-    if line.keyword is None:
-        return [whole, (Detail.FLAT, offer)]
-    keyword = (*campaign, line.offer, storable(line.keyword))
-    return [whole, (Detail.OFFER, offer), (Detail.KEYWORD, keyword)]
+def _keys(
+    placement: str,
+    offer: str,
+    advertiser: str | None,
+    day: str | None,
+    campaign: str | None,
+    keyword: str | None,
+) -> Iterator[tuple[Any, ...]]:
+    """Yield the start of each row that a `Line` counts in, up to the counts."""
+    advertiser, day, campaign = advertiser or "", day or "", campaign or ""
+    details = [(Detail.CAMPAIGN, "", "")]
+    if keyword is None:
+        details.append((Detail.FLAT, offer, ""))
+    else:
+        details += [(Detail.OFFER, offer, ""), (Detail.KEYWORD, offer, storable(keyword))]
+    for detail, own_offer, own_keyword in details:
+        names = (campaign, placement, own_offer, own_keyword)
+        whose = (advertiser, _digest(names), *names)
+        yield int(detail), day, *whose
+        yield int(detail), day[:MONTH], *whose
 
 
 @lru_cache(4096)

@@ -21,6 +21,7 @@ ALL_OFFERS = ""  # In `traffic`, this offer's `shown` counts decisions, and the 
 _MONEY, _SOLD = ("billed_micros", "waived_micros"), ("purchases", "sales_micros")
 _FILLING = ("filled", "offers_shown")  # Only under `ALL_OFFERS`.
 TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", *_MONEY, *_SOLD, *_FILLING)
+_SHOWN, _FILLED, _OFFERS_SHOWN = map(TRAFFIC.index, ("shown", *_FILLING))
 
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
@@ -57,21 +58,20 @@ class _Tally:
         self.keys: list[tuple[int, int]] = []
         self.shown: Counter[tuple[str, int, str, int]] = Counter()
         self.sizes: Counter[tuple[str, int, int, int]] = Counter()  # Decisions, by their offers.
-        self.traffic: Sums = defaultdict(lambda: [0] * len(TRAFFIC))
+        self.traffic: Sums = defaultdict(([0] * len(TRAFFIC)).copy)
         self.spend: Sums = defaultdict(lambda: [0] * 3)
         self.counters: Sums = defaultdict(lambda: [0])
         self.drift: Sums = defaultdict(lambda: [0])
         self.lift = Gains()
         self.report = report_sums.Sums()
-        self.visits: list[Served] = []
+        self.visits: list[tuple[Any, ...]] = []
 
     def add(self, time_us: int, nonce: int, entry: Entry) -> None:
         self.keys.append((time_us, nonce))
         self._add_served(entry.served)
         self.report.add_served(entry.served)
         # Or a group whose offers repeat more often would seem to earn more for each decision.
-        for repeat in entry.repeated:
-            self.lift.add_served(repeat)
+        self.lift.add_served(entry.repeated)
         for event in entry.events:
             self._add_event(event)
             self.report.add_event(event)
@@ -93,16 +93,16 @@ class _Tally:
             (one.placement, one.time_us // step_us, len(one.offers), one.group_code)
             for one in served
         )
-        for one in served:
-            self.lift.add_served(one)
-        self.visits += (one for one in served if one.visitor)
+        self.lift.add_served(served)
+        self.visits += visits.rows_of(served)
 
     def _add_event(self, event: Event) -> None:
         amount, money = event.amount_micros / MICROS, (event.billed_micros, event.waived_micros)
-        sold = (event.purchases, event.sales_micros)
+        sold, time_s = (event.purchases, event.sales_micros), event.time_us // US
         values = (0, event.confirmed, event.clicks, event.invalid, amount, *money, *sold)
         for offer in (ALL_OFFERS, event.offer):
-            self._add_traffic(event.placement, event.time_us // US, offer, event.group_code, values)
+            for sums in self._traffic_at(event.placement, time_s, offer, event.group_code):
+                _add(sums, values)
         if event.advertiser is not None and (event.clicks or any(money)):
             start_s = event.received_us // US // SPEND_SPAN_S * SPEND_SPAN_S
             _add(self.spend[event.advertiser, event.date, start_s], (event.clicks, *money))
@@ -110,24 +110,26 @@ class _Tally:
             self.counters[EVENTS, event.placement][0] += 1
         self.lift.add_event(event)
 
-    def _add_traffic(
-        self, placement: str, time_s: int, offer: str, group_code: int, values: Iterable[Any]
-    ) -> None:
-        for span_s in SPANS_S:
-            _add(
-                self.traffic[placement, span_s, time_s // span_s * span_s, offer, group_code],
-                values,
-            )
+    def _traffic_at(
+        self, placement: str, time_s: int, offer: str, group_code: int
+    ) -> list[list[Any]]:
+        """Return the sums of each span that holds this time."""
+        return [
+            self.traffic[placement, span_s, time_s // span_s * span_s, offer, group_code]
+            for span_s in SPANS_S
+        ]
 
     def save(self, store: Store) -> None:
         if not self.keys:
             return
         for (placement, step, offer, group_code), count in self.shown.items():
-            self._add_traffic(placement, step * SPANS_S[0], offer, group_code, (count,))
+            for sums in self._traffic_at(placement, step * SPANS_S[0], offer, group_code):
+                sums[_SHOWN] += count
         for (placement, step, size, group_code), count in self.sizes.items():
-            sums = {"shown": count, "filled": count * (size > 0), "offers_shown": count * size}
-            values = [sums.get(name, 0) for name in TRAFFIC]
-            self._add_traffic(placement, step * SPANS_S[0], ALL_OFFERS, group_code, values)
+            for sums in self._traffic_at(placement, step * SPANS_S[0], ALL_OFFERS, group_code):
+                sums[_SHOWN] += count
+                sums[_FILLED] += count * (size > 0)
+                sums[_OFFERS_SHOWN] += count * size
         reported = self.report.rows()
         try:
             with store.write("tally") as db:

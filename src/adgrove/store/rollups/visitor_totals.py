@@ -1,6 +1,9 @@
 """Each visitor's totals in a comparison. Folding a change to them also updates the lift's sums."""
 
+from array import array
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import repeat
 from typing import get_args
 
 import numpy as np
@@ -47,16 +50,16 @@ class Gains:
     def __len__(self) -> int:
         return sum(map(len, self._visitors.values()))
 
-    def add_served(self, served: Served) -> None:
-        self._times_us[served.placement, served.experiment].append(served.time_us)
-        # Older formats name no worker, and marked not even an empty decision as outside the lift.
-        is_void = not served.offers and served.worker is None
-        for rival in () if is_void else _RIVALS[served.rivals]:
-            side = Side(served.placement, served.experiment, rival, served.group_code)
-            if served.visitor is None:
-                self._strangers[side] += 1
-            else:
-                self._gain(side, served.visitor, served.time_us).decisions += 1
+    def add_served(self, served: Iterable[Served]) -> None:
+        alike: defaultdict[tuple[str, int, int, int], list[Served]] = defaultdict(list)
+        for one in served:
+            # Older formats marked no decision as outside the lift, not even an empty one.
+            rivals = one.rivals if one.offers or one.rivals != OVER_CONTROL else 0
+            alike[one.placement, one.experiment, rivals, one.group_code].append(one)
+        for (placement, experiment, rivals, group_code), own in alike.items():
+            self._times_us[placement, experiment] += [one.time_us for one in own]
+            for rival in _RIVALS[rivals]:
+                self._add_decisions(Side(placement, experiment, rival, group_code), own)
 
     def add_event(self, event: Event) -> None:
         if event.experiment is None or not (event.clicks or event.amount_micros):
@@ -64,7 +67,7 @@ class Gains:
         name = event.visitor or b"?" + event.time_us.to_bytes(8) + event.worker.to_bytes(8)
         for rival in _RIVALS[event.rivals]:
             side = Side(event.placement, event.experiment, rival, event.group_code)
-            gain = self._gain(side, name, event.time_us)
+            gain = _gain(self._visitors[side], name, event.time_us)
             gain.is_stranger = event.visitor is None
             gain.clicks += event.clicks
             gain.amount += event.amount_micros / MICROS
@@ -76,12 +79,22 @@ class Gains:
         for (placement, experiment), times_us in sorted(self._times_us.items()):
             comparisons.extend(db, placement, experiment, min(times_us), max(times_us))
 
-    def _gain(self, side: Side, visitor: bytes, time_us: int) -> _Gain:
-        gains = self._visitors[side]
-        if (gain := gains.get(visitor)) is None:
-            gain = gains[visitor] = _Gain()
-        gain.last_us = max(gain.last_us, time_us)
-        return gain
+    def _add_decisions(self, side: Side, served: list[Served]) -> None:
+        gains, strangers = self._visitors[side], 0
+        for one in served:
+            if one.visitor is None:
+                strangers += 1
+            else:
+                _gain(gains, one.visitor, one.time_us).decisions += 1
+        self._strangers[side] += strangers
+
+
+def _gain(gains: dict[bytes, _Gain], visitor: bytes, time_us: int) -> _Gain:
+    if (gain := gains.get(visitor)) is None:
+        gain = gains[visitor] = _Gain(last_us=time_us)
+    elif time_us > gain.last_us:
+        gain.last_us = time_us
+    return gain
 
 
 def _save(db: Transaction, side: Side, gains: dict[bytes, _Gain], strangers: int) -> None:
@@ -91,25 +104,24 @@ def _save(db: Transaction, side: Side, gains: dict[bytes, _Gain], strangers: int
         f"SELECT visitor, {', '.join(_TOTALS)} FROM visitors "
         "WHERE placement = ? AND experiment = ? AND rival = ? AND visitor IN"
     )
-    stored = {name: totals for name, *totals in rows_among(db, sql, list(gains), *own)}
-    unrewarded = [1, 0, 0, 0]  # How a stranger is counted until its first outcome.
-    old = np.zeros((len(gains), len(_TOTALS)))
-    added, was_counted = np.zeros_like(old), np.zeros(len(gains))
-    for place, (name, gain) in enumerate(gains.items()):
-        added[place] = gain.decisions, gain.clicks, gain.amount, gain.billed
-        if totals := stored.get(name, unrewarded if gain.is_stranger else None):
-            old[place], was_counted[place] = totals, 1
-    new = np.round(old + added, 6)  # To micros, so that a full refund leaves exactly 0.
-    rows = [
-        (name, *own, gain.last_us, int(decisions), int(clicks), amount, billed)
-        for (name, gain), (decisions, clicks, amount, billed) in zip(
-            gains.items(), new.tolist(), strict=True
-        )
-    ]
+    stored = {row[0]: row[1:] for row in rows_among(db, sql, list(gains), *own)}
+    unrewarded = (1, 0, 0, 0)  # How a stranger is counted until its first outcome.
+    old, added, was_counted = array("d"), array("d"), array("d")
+    for name, gain in gains.items():
+        totals = stored.get(name, unrewarded if gain.is_stranger else None)
+        old.extend(totals or (0, 0, 0, 0))
+        added.extend((gain.decisions, gain.clicks, gain.amount, gain.billed))
+        was_counted.append(totals is not None)
+    before = np.reshape(old, (-1, len(_TOTALS)))
+    # To micros, so that a full refund leaves exactly 0.
+    after = np.round(before + np.reshape(added, before.shape), 6)
+    counted, money = after[:, :2].astype(np.int64).T.tolist(), after[:, 2:].T.tolist()
+    last_us = [gain.last_us for gain in gains.values()]
+    rows = list(zip(gains, *map(repeat, own), last_us, *counted, *money, strict=False))
     db.insert(
         "visitors", rows, f"(visitor, placement, experiment, rival) DO UPDATE SET {_REPLACED}"
     )
-    decisions, *rewards = np.vstack([old, new, unrewarded]).T
-    counts = np.concatenate([-was_counted, np.ones(len(gains)), [strangers]])
+    decisions, *rewards = np.vstack([before, after, unrewarded]).T
+    counts = np.concatenate([np.negative(was_counted), np.ones(len(gains)), [strangers]])
     cells = [Cells.of(decisions, reward, counts) for reward in rewards]
     lift_sums.add(db, side, dict(zip(_MEASURES, cells, strict=True)))

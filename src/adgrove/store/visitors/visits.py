@@ -6,6 +6,7 @@ key starts with the day, so that writes fall in one day's pages and a day is del
 """
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,6 +18,7 @@ from adgrove.store.rollups import journal
 
 _ROWS_AT_ONCE = 2_000
 _encode = msgspec.json.Encoder().encode
+_BY_VISITOR = itemgetter(1)  # So that neighbors in the table are written together.
 _OFFERS = msgspec.json.Decoder(tuple[str, ...])
 
 
@@ -48,10 +50,13 @@ def of_visitor(db: Transaction, visitor: bytes, since_us: int = 0) -> list[Visit
     return sorted(found, key=lambda visit: (visit.key.time_us, visit.key), reverse=True)
 
 
-def add(db: Transaction, served: Iterable[journal.Served]) -> None:
+def rows_of(served: Iterable[journal.Served]) -> list[tuple[Any, ...]]:
     """An entry of an older format names no worker. `index_log` has added its decisions."""
-    known = (own for own in served if own.visitor and own.worker is not None)
-    _insert(db, [_row(own, own.offers) for own in known])
+    return [_row(own, own.offers) for own in served if own.visitor and own.worker is not None]
+
+
+def add(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
+    db.insert("visits", sorted(rows, key=_BY_VISITOR))
 
 
 def remove(db: Transaction, visitor: bytes, visits: Iterable[Visit]) -> None:
@@ -70,7 +75,7 @@ def index_log(db: Transaction) -> None:
 
 def _index(db: Transaction, rows: Iterable[Sequence[Any]]) -> None:
     known = (own for own in map(Decision._make, rows) if own.visitor)
-    _insert(db, [_row(own, [slot.offer for slot in own.shown]) for own in known])
+    add(db, [_row(own, [slot.offer for slot in own.shown]) for own in known])
 
 
 def _row(own: Decision | journal.Served, offers: list[str]) -> tuple[Any, ...]:
@@ -80,10 +85,6 @@ def _row(own: Decision | journal.Served, offers: list[str]) -> tuple[Any, ...]:
 
 def _standing(own: Decision | journal.Served) -> tuple[int, int, int]:
     return own.experiment, own.group_code, own.rivals
-
-
-def _insert(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
-    db.insert("visits", sorted(rows))
 
 
 def _days(db: Transaction, earliest: int) -> range:
