@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from itertools import count
 from typing import NamedTuple
@@ -30,6 +30,7 @@ from adgrove.store import key_hashes
 from adgrove.store.opening import Location
 from adgrove.store.rollups import tally
 
+from . import nginx
 from .database import Database, find_programs
 
 KEYS = Keys("api-key-for-tests", "admin-key-for-tests")
@@ -300,6 +301,12 @@ def serve_node(serve, tmp_path):
     """Start a node that shares no folder with any other."""
     numbers = count()
     return lambda **how: serve("--data", tmp_path / f"node-{next(numbers)}", **how)
+
+
+@pytest.fixture
+def proxy(tmp_path, eventually):
+    with ExitStack() as stack:
+        yield lambda *servers: stack.enter_context(nginx.in_front_of(servers, tmp_path, eventually))
 
 
 @pytest.fixture

@@ -3,17 +3,14 @@
 import difflib
 import functools
 from datetime import date, datetime, time, timedelta
+from importlib.resources import files
 from typing import NamedTuple
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from adgrove.errors import AdgroveError
 
 # A clock that goes back further than this before an event shows that the event's time was wrong.
 SETBACK_S = 2 * 3600
-_REGIONS = (
-    *("Africa/", "America/", "Antarctica/", "Arctic/", "Asia/", "Atlantic/", "Australia/"),
-    *("Europe/", "Indian/", "Pacific/"),
-)
 _MOST_ZONES_SUGGESTED = 8
 
 
@@ -37,8 +34,9 @@ def zone_named(name: str) -> ZoneInfo:
 
 @functools.cache
 def places_zones() -> list[str]:
-    """Return the zones named for a place, as Europe/Paris is and EST5EDT is not."""
-    return sorted(name for name in available_timezones() if name.startswith(_REGIONS))
+    """Return the zones that countries use today, without old aliases such as EST5EDT."""
+    table = files("tzdata.zoneinfo").joinpath("zone.tab").read_text("utf-8")
+    return sorted(line.split("\t")[2] for line in table.splitlines() if not line.startswith("#"))
 
 
 def _zone_hint(name: str) -> str:

@@ -99,10 +99,14 @@ class Visit:
     def passing_back(self, address: str) -> str:
         return _with_back(address, self.back)
 
-    def done(self, what: str, otherwise: str) -> Response:
-        """Go back to the list, or else on to another page, which confirms what was done."""
-        address = URL(self.back or otherwise).include_query_params(done=what)
-        is_in_a_list = re.search("[?&](find|page)=", self.back)
+    def done(self, what: str, otherwise: str, gone: str | None = None) -> Response:
+        """Go back to the list, or else on to another page, which confirms what was done.
+
+        `gone` is the address of a page that no longer exists.
+        """
+        back = "" if URL(self.back).path == gone else self.back
+        address = URL(back or otherwise).include_query_params(done=what)
+        is_in_a_list = re.search("[?&](find|page)=", back)
         return RedirectResponse(address.replace(fragment="list" if is_in_a_list else ""), 303)
 
     def paged_rows(self, db: Transaction, query: Query) -> Paged[Any]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_type_hints
 from urllib.parse import parse_qsl
 
 import msgspec
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -17,6 +18,7 @@ from adgrove.service.access.authors import acting
 from adgrove.service.access.keyring import bearer
 from adgrove.service.access.origins import PREFLIGHT_HEADERS, cors_headers
 from adgrove.service.access.sellers import Sellers, admit_seller, as_told_to
+from adgrove.service.dashboard import lost
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.catalog.changes import from_form
@@ -136,6 +138,8 @@ class Endpoint:
             answer = error_response(as_told_to(key, error))
             if route.access != "anyone":
                 self._worker.counters["errors", str(answer.status_code)] += 1
+            elif lost.wants_a_page(Headers(scope=scope)):  # As a shopper's click link does.
+                answer = lost.page(scope["path"], answer.status_code)
         if isinstance(answer, Response):
             answer.headers.update(cors)
             return await answer(scope, receive, send)

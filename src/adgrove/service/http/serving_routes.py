@@ -6,11 +6,9 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import Scope
 
 from adgrove import robots
-from adgrove.errors import AdgroveError
 from adgrove.money import format_micros
 from adgrove.service import tokens
 from adgrove.service.browser import page_handlers
-from adgrove.service.dashboard import lost
 from adgrove.service.group_commit import Overloaded
 from adgrove.service.http.endpoints import Route, error_response, problem
 from adgrove.service.messages import (
@@ -60,13 +58,8 @@ async def impression(worker: Worker, body: TokenRequest) -> OutcomeAnswer:
 
 async def go(worker: Worker, token: str, scope: Scope) -> Response:
     """Record a browser's click, and redirect it to the offer's stored URL."""
-    request = HTTPConnection(scope)
-    try:
-        redirect = RedirectResponse(await worker.destination(token), 302, _NOT_KEPT)
-    except (AdgroveError, StoreUnavailable) as error:
-        if not lost.wants_a_page(request.headers):
-            raise
-        return lost.page(scope["path"], error_response(error).status_code)
+    url = await worker.destination(token)
+    redirect, request = RedirectResponse(url, 302, _NOT_KEPT), HTTPConnection(scope)
     if robots.is_prefetch(request.headers):
         worker.counters["clicks", "prefetch"] += 1
         return problem(503, "prefetch", "A click link is followed only on a click.", _NOT_KEPT)

@@ -66,7 +66,7 @@ async def delete(kind: type[Editor], visit: Visit, **parts: str) -> Response:
 
     if visit.request.method == "POST":
         await visit.worker.change(remove)
-        return visit.done("deleted", editor.list_page)
+        return visit.done("deleted", editor.list_page, gone=editor.address(name))
     await visit.worker.read(_stored, editor, name)
     return await visit.show(
         "editing/confirm.html",

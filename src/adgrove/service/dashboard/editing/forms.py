@@ -89,7 +89,8 @@ class Form:
                 try:
                     values[field.name] = self._checked(field, text)
                 except AdgroveError as error:
-                    self.errors[field.name] = _reworded(field, str(error))
+                    said = (self.errors.get(field.name), _reworded(field, str(error)))
+                    self.errors[field.name] = " ".join(dict.fromkeys(filter(None, said)))
         if self.errors:
             raise BadFields
         return values
