@@ -53,7 +53,7 @@ def test_it_learns_fills_a_budget_and_exits(tmp_path):
     assert result["simulated"] is True
     assert result["lift_over_control"]["low"] > 0
     assert result["lift_over_baseline"]["low"] > 0
-    assert result["baseline_rate"] == pytest.approx(0.075, abs=0.02)
+    assert result["baseline_rate"] == pytest.approx(0.068, abs=0.02)
     left = [
         Decimal(a["daily_budget"]) - Decimal(a["billed"]) for a in result["advertisers"].values()
     ]

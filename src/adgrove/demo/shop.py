@@ -79,7 +79,9 @@ def visitors(count: int, seed: int) -> Iterator[Shopper]:
 
 def own_rule(visitor: Shopper) -> str:
     """Return the banner that the shop showed before it had adgrove."""
-    return "install-the-app" if visitor.context["device"] == "phone" else "free-shipping"
+    is_regular = visitor.context["earlier_visits"] > 0
+    is_on_a_phone = visitor.context["device"] == "phone"
+    return "install-the-app" if is_regular and is_on_a_phone else "free-shipping"
 
 
 def click_rate(visitor: Shopper, offer: str) -> float:

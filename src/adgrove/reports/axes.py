@@ -60,7 +60,8 @@ def numbers(
 def times(start_s: float, end_s: float, zone: tzinfo = UTC) -> Axis:
     """Return an axis of epoch seconds, labeled by the zone's clock."""
     length_s = end_s - start_s
-    step_s = next((s for s in _TIME_STEPS if length_s / s < _MOST_STEPS), 28 * _DAY_S)
+    # Labels with seconds are wider, so one fewer fits.
+    step_s = next((s for s in _TIME_STEPS if length_s / s < _MOST_STEPS - (s < 60)), 28 * _DAY_S)
     short = "%H:%M:%S" if step_s < 60 else "%H:%M" if step_s < _DAY_S else "%b %d"
 
     def written(at_s: float, style: str = "%Y-%m-%d %H:%M:%S") -> str:

@@ -50,7 +50,7 @@ def test_a_few_new_rows_do_not_hide_what_is_real(site):
         for own in report["segments"]:
             assert own["observed"] == pytest.approx(0.4, abs=0.2)
             assert own["others_observed"] == pytest.approx(0.05, abs=0.07)
-    assert (report["held_out_rows"], report["studied_rows"]) == (20, 312)
+    assert (report["held_out_rows"], report["studied_rows"]) == (20, 780)
     site.visit(visitors(60, rng), by_device, rng)
     site.wait(3600)
     retrain(site.store, "p", site.clock(), is_requested=False)
@@ -74,8 +74,7 @@ def test_training_twice_compares_on_rows_that_neither_model_learned(site, monkey
 
     def watched(rows, live):
         is_held = for_check(rows, live)
-        if bool(live.rows) == bool(held):  # Not the study's own call.
-            held.append(set(rows.filter(is_held)["time_us"]))
+        held.append(set(rows.filter(is_held)["time_us"]))
         return is_held
 
     monkeypatch.setattr(holding_out, "for_check", watched)

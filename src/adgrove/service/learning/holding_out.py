@@ -20,13 +20,14 @@ def unlearned(rows: pl.DataFrame, model: Report) -> pl.Series:
 def for_check(rows: pl.DataFrame, live: Report) -> pl.Series:
     """Mark a share of the new rows. If there are few, add those that the live model left out."""
     is_new, fewest = rows["time_us"] > live.until_us, min(FEWEST, int(_SHARE * len(rows)))
-    if (count := int(_SHARE * is_new.sum())) >= fewest:
+    if (count := int(_SHARE * int(is_new.sum()))) >= fewest:
         return _first(rows, is_new, count)
     return _first(rows, unlearned(rows, live), fewest)
 
 
 def for_study(rows: pl.DataFrame) -> pl.Series:
-    return for_check(rows, Report())
+    """Mark half, since it takes more rows to confirm an effect than to find it."""
+    return _first(rows, pl.repeat(True, len(rows), eager=True), len(rows) // 2)
 
 
 def _first(rows: pl.DataFrame, is_preferred: pl.Series, count: int) -> pl.Series:

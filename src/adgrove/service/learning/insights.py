@@ -18,7 +18,7 @@ from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.service.learning.quality import Predictor
 from adgrove.store.versions import Segment
 
-_FALSE_ALARMS = 0.02  # The chance that either list has an entry that is only noise.
+_FALSE_ALARMS = 0.05  # The chance that either list has an entry that is only noise.
 _SHUFFLES = 3
 _MOST_VARIABLES, _SCREENING_ROWS = 20, 300
 _CELLS_FOR_SEGMENTS = 40_000
