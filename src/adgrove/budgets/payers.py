@@ -26,9 +26,11 @@ def campaign_accounts(advertiser: str, campaign: str) -> tuple[str, str]:
 
 
 @lru_cache(4096)
+def accounts_of(advertiser: str, campaign: str | None) -> tuple[str, ...]:
+    """Return those that pay for an ad, the advertiser's first."""
+    return (advertiser, *campaign_accounts(advertiser, campaign)) if campaign else (advertiser,)
+
+
 def budgets_of(advertiser: str, campaign: str | None, date: str) -> tuple[Budget, ...]:
-    """Return those that pay for an ad shown on this date, the advertiser's first."""
-    if not campaign:
-        return (Budget(advertiser, date),)
-    daily, total = campaign_accounts(advertiser, campaign)
-    return Budget(advertiser, date), Budget(daily, date), Budget(total, ALL_TIME)
+    """Return the budget of each of `accounts_of`, for an ad shown on this date."""
+    return tuple(map(Budget, accounts_of(advertiser, campaign), (date, date, ALL_TIME)))

@@ -7,7 +7,6 @@ so each logged probability is the true one.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -30,7 +29,7 @@ from adgrove.engine.policy import Policy
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.steps import baseline, slots
 from adgrove.engine.steps.eligibility import FILTERS, named_offers
-from adgrove.engine.steps.sale import Sale, Scratch
+from adgrove.engine.steps.sale import Sale
 from adgrove.explore import Explorer
 from adgrove.features.request import Drift
 from adgrove.runtime.arrays import Ints
@@ -44,7 +43,6 @@ class Market:
 
     def __init__(self, book: OfferBook, policy: Policy) -> None:
         self.book, self._shelf, self.levels = book, policy.shelf(), Levels()
-        self._scratch_for = lru_cache(4)(Scratch.for_candidates)
         self._shelve(0)
         self.use(policy, policy.explorer)
 
@@ -123,8 +121,7 @@ class Market:
             self._sample(candidates, weights, now_s)
         for apply in self._late_filters:
             apply(book, candidates, now_s)
-        scratch = self._scratch_for(len(candidates.places))
-        sale = Sale(book, self._shelf, self.levels, self._explorer, candidates, weights, scratch)
+        sale = Sale(book, self._shelf, self.levels, self._explorer, candidates, weights)
         named = baseline.find(book, candidates) if request.baseline else None
         if named and request.held_out:
             return sale.show(named)
@@ -158,8 +155,10 @@ class Market:
         book, own = self.book, candidates
         if book.has_campaigns:
             campaigns.budgets(book, own := structs.replace(own, reasons=own.reasons.copy()), now_s)
-        bids, rates, _ = as_click_bids(book, own, own.mean, weights[0])
-        bidders = slots.bidders(own.accounts, bids, rates, own.reasons, len(weights))
+        bids = as_click_bids(book, own, own.mean, weights[0])
+        bidders = slots.bidders(
+            own.accounts, bids.bids_micros, bids.mean, own.reasons, len(weights)
+        )
         book.accounts.pacer.record(now_s, own.query, *bidders, weights)
 
     def _shelve(self, first_place: int) -> None:

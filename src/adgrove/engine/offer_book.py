@@ -204,7 +204,8 @@ class OfferBook:
 
     def widest_cap(self, name: str) -> Cap | None:
         """Return the offer's cap that counts the most showings."""
-        return max(filter(None, (self.offers[at].cap for at in self.listings(name))), default=None)
+        caps = [cap for place in self.listings(name) if (cap := self.offers[place].cap)]
+        return max(caps) if caps else None
 
     def every_place(self) -> Ints:
         more = chain.from_iterable(self._more_places.values())

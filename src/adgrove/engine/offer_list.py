@@ -140,7 +140,7 @@ def split_candidates(candidates: list[Any]) -> tuple[list[Any], Sequence[Descrip
     else:
         offers = [own.get(OFFER) if isinstance(own, Mapping) else own for own in candidates]
         values = [own if isinstance(own, Mapping) else NO_VALUES for own in candidates]
-    if None in offers:
+    if not all(offers) and None in offers:  # The first test is the quicker.
         raise AdgroveError(f"The candidate {candidates[offers.index(None)]!r} has no {OFFER!r}.")
     return offers, values
 

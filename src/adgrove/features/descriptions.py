@@ -1,6 +1,6 @@
 """Reading an offer's attributes, or a candidate's values. One of the wrong kind is missing."""
 
-from array import array
+import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -83,7 +83,8 @@ def _plain_numbers(schema: Schema, descriptions: Sequence[Description]) -> Float
     try:
         for place, variable in enumerate(schema.variables):
             key = variable.column
-            numbers[:, place] = array("f", [own[key] if own else nan for own in descriptions])
-    except (KeyError, TypeError, OverflowError):
+            cells = [own[key] if own else nan for own in descriptions]
+            numbers[:, place] = np.frombuffer(struct.pack(f"{len(cells)}f", *cells), np.float32)
+    except (KeyError, struct.error, OverflowError):
         return None
     return numbers

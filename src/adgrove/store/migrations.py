@@ -161,7 +161,7 @@ CREATE TABLE visitors (
     rival SMALLINT NOT NULL, last_us BIGINT NOT NULL, decisions BIGINT NOT NULL,
     clicks BIGINT NOT NULL, amount DOUBLE PRECISION NOT NULL, billed DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (visitor, placement, experiment, rival)
-);
+) {stored_by_key};
 INSERT INTO visitors SELECT visitor, placement, experiment, 1, last_us, decisions, clicks, amount,
     billed FROM old_visitors;
 DROP TABLE old_visitors;

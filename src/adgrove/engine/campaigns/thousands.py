@@ -4,9 +4,8 @@ Such an ad earns the same whether or not it is clicked. So it enters the auction
 that is certain, the mean of the candidates', and with the bid for a click that would earn as much.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec import Struct
 
 from adgrove.budgets.payers import NO_LIMIT, THOUSAND
 from adgrove.engine.decision import Candidates
@@ -17,7 +16,7 @@ from adgrove.runtime.jit import kernel
 LEAST_RATE = 1e-4
 
 
-class ClickBids(NamedTuple):
+class ClickBids(Struct, gc=False):
     """What each candidate competes with."""
 
     bids_micros: Ints

@@ -1,7 +1,5 @@
 """Filling one request's slots: the probabilities, the draw, the price and the hold."""
 
-from typing import NamedTuple, Self
-
 import numpy as np
 
 from adgrove.engine.campaigns.thousands import ClickBids, as_click_bids, impression_price
@@ -18,25 +16,12 @@ from adgrove.explore.sellers import BLIND, FAVORED, RANKED_RATE, auction_odds
 from adgrove.runtime.arrays import Bools, Floats
 
 
-class Scratch(NamedTuple):
-    """Arrays that one sale after another may fill, which is quicker than making them anew."""
-
-    worth: Floats
-    odds: Floats
-    rows_of_odds: tuple[Floats, Floats, Floats]
-
-    @classmethod
-    def for_candidates(cls, count: int) -> Self:
-        odds = np.empty((3, count))
-        return cls(np.empty(count), odds, (odds[FAVORED], odds[BLIND], odds[RANKED_RATE]))
-
-
 class Sale:
     """Make one once the filters have run. Offers with a bid or a value fill the slots first."""
 
     __slots__ = (
         *("_book", "_shelf", "_levels", "_explorer", "_candidates", "_weights", "_table", "_shown"),
-        *("_scratch", "_bids", "_in_draw", "_worth", "_favored", "_blind", "_ranked_rates"),
+        *("_bids", "_in_draw", "_worth", "_favored", "_blind", "_ranked_rates"),
     )
     # For the slot on sale, by candidate.
     _bids: ClickBids
@@ -54,13 +39,12 @@ class Sale:
         explorer: Explorer,
         candidates: Candidates,
         weights: list[float],
-        scratch: Scratch,
     ) -> None:
         """`weights` has the position weight of each slot."""
         self._book, self._shelf, self._levels, self._explorer = book, shelf, levels, explorer
         self._candidates, self._weights, table = candidates, weights, book.accounts.table
         self._table = table.copy() if candidates.request.is_trial else table
-        self._scratch, self._worth = scratch, scratch.worth
+        self._worth = np.empty(len(candidates.places))
         self._shown: list[Shown] = []
 
     def draw(self, rng: np.random.Generator, is_comparable: bool) -> Decision:
@@ -110,16 +94,18 @@ class Sale:
         candidates, explorer = self._candidates, self._explorer
         mean = self._shelf.net(candidates.mean, candidates.places)
         weight, rows = self._weights[len(self._shown)], candidates.accounts
-        bids, mean, spread = self._bids = as_click_bids(self._book, candidates, mean, weight)
+        own = self._bids = as_click_bids(self._book, candidates, mean, weight)
+        bids, mean, spread = own.bids_micros, own.mean, own.spread
         in_draw = self._in_draw = np.empty(len(rows), np.bool_)
         worth = self._worth
         count, is_auction = slots.contenders(
             self._table, rows, bids, candidates.reasons, in_draw, worth
         )
         if is_auction:
-            odds = self._scratch.odds
+            odds = np.empty((3, len(rows)))
             count = auction_odds(explorer.rule, mean, spread, worth, rows, in_draw, odds)
-            self._favored, self._blind, self._ranked_rates = self._scratch.rows_of_odds
+            self._favored, self._blind = odds[FAVORED], odds[BLIND]
+            self._ranked_rates = odds[RANKED_RATE]
         else:
             untried = self._shelf.owed_even_share(candidates.places, len(self._book.places))
             untried = self._levels.still_untried(candidates.places, candidates.mean, untried)
@@ -171,7 +157,7 @@ class Sale:
             position_weight=weight,
             eligible=in_draw,
             model_rate=candidates.model_mean.item(winner),
-            keyword=book.keyword_of(place, candidates.matches),
+            keyword=book.keyword_of(place, candidates.matches) if candidates.query else None,
             campaign=offer.campaign,
             per_impression=offer.per_thousand,
         )

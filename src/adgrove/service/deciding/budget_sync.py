@@ -8,7 +8,7 @@ from ctypes import c_int64
 from datetime import UTC, datetime
 
 from adgrove.budgets.accounts import Accounts
-from adgrove.budgets.payers import budgets_of
+from adgrove.budgets.payers import accounts_of, budgets_of
 from adgrove.engine.decision import Shown
 from adgrove.service.tokens import WORKER_BITS
 from adgrove.store.backend import Store, StoreUnavailable
@@ -66,7 +66,7 @@ class BudgetSync:
                 await self.poll()
 
     def note_hold(self, ad: Shown) -> None:
-        for account, _ in budgets_of(ad.advertiser or "", ad.campaign, ""):
+        for account in accounts_of(ad.advertiser or "", ad.campaign):
             if (allowance := self._allowances.get(account)) is None:
                 budget = self._accounts.table["budget"][self._accounts.row(account)]
                 allowance = max(int(_UNHEARD_SHARE * budget), ad.price_micros)

@@ -34,7 +34,7 @@ from adgrove.store.log.records import Group
 UNKNOWN = "unknown_candidates"  # A counter, by placement.
 _LARGEST_GROUP = 64  # More would hardly save time, and would keep other work waiting.
 # A context within both of these cannot pass the limits of `check_nesting`.
-_FEW_BRACKETS, _FEW_BYTES = 8, 20_000
+_FEW_BRACKETS, _FEW_BYTES = 7, 20_000
 
 _encode = msgspec.json.Encoder().encode
 
@@ -124,7 +124,7 @@ class Decider:
     def _find_candidates(self, pending: Pending, now_s: float) -> None:
         body, live = pending.body, pending.live
         text = pending.context_json = _encode(body.context)
-        if len(text) > _FEW_BYTES or text.count(b"{") + text.count(b"[") > _FEW_BRACKETS:
+        if len(text) > _FEW_BYTES or _brackets(text) > _FEW_BRACKETS:
             check_nesting(body.context, "context")
         if pending.values:
             pending.values_json = _checked_json(pending.values)
@@ -235,9 +235,14 @@ class Decider:
         task.add_done_callback(self._waiting.discard)
 
 
+def _brackets(text: bytes) -> int:
+    """Count those that open inside some JSON. Deleting them is quicker than `count`."""
+    return len(text) - len(text.replace(b"{", b"").replace(b"[", b"")) - 1
+
+
 def _checked_json(values: Values) -> bytes:
     text = _encode(values)
-    if text.count(b"{") + text.count(b"[") > len(values) + 1:
+    if _brackets(text) > len(values):
         for own in values:
             check_nesting(own, "eligible")
     return text

@@ -1,8 +1,9 @@
 """A request on its way through the decider."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress, repeat
+from operator import itemgetter
 from typing import TypeAlias
 
 from adgrove.engine.decision import Candidates, Decision, Values
@@ -46,7 +47,7 @@ class Pending:
             self.group = trial
         self.eligible, self.values = None, None
         self.unknown: list[str] | None = None  # The candidates that the placement lacks.
-        self.places: list[int] | None = None  # Those of `eligible`, in the placement's book.
+        self.places: Sequence[int] | None = None  # Those of `eligible`, in the placement's book.
         self._looked_in: tuple[OfferBook, int] | None = None
         self.values_json: bytes | None = None
         if body.eligible is not None:
@@ -62,8 +63,7 @@ class Pending:
         """
         if self._looked_in != (book, book.change_count):
             self._looked_in = (book, book.change_count)
-            self.places = list(map(book.places.get, self.eligible or (), repeat(_UNKNOWN)))
-            self._are_known = _UNKNOWN not in self.places
+            self.places, self._are_known = _places_of(self.eligible or [], book)
         return self._are_known
 
     def set_aside_unknown(self) -> None:
@@ -80,6 +80,16 @@ class Pending:
         if again := last and live.market.repeat(self.candidates, last.sticky.decision.shown, now_s):
             self.decision, self.repeatable = again, last
         return bool(again)
+
+
+def _places_of(names: list[str], book: OfferBook) -> tuple[Sequence[int], bool]:
+    """Also say whether all are known. In `itemgetter`'s tight loop, the trips to memory overlap."""
+    try:
+        if len(names) > 1:  # With one name, it returns no tuple.
+            return itemgetter(*names)(book.places), True
+        return [book.places[name] for name in names], True
+    except KeyError:
+        return list(map(book.places.get, names, repeat(_UNKNOWN))), False
 
 
 def _checked(candidates: list[Candidate]) -> tuple[list[str], Values | None]:

@@ -26,7 +26,7 @@ _SHOWN, _FILLED, _OFFERS_SHOWN = map(TRAFFIC.index, ("shown", *_FILLING))
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
 _ENTRIES_AT_ONCE = 400
-_ROWS_AT_ONCE = 300  # Of visitors or of reports. Writers wait while these are updated.
+_ROWS_AT_ONCE = 500  # Of visitors or of reports. Writers wait while these are updated.
 
 
 class _Taken(Exception):

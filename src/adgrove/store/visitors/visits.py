@@ -6,7 +6,6 @@ key starts with the day, so that writes fall in one day's pages and a day is del
 """
 
 from collections.abc import Iterable, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,7 +17,6 @@ from adgrove.store.rollups import journal
 
 _ROWS_AT_ONCE = 2_000
 _encode = msgspec.json.Encoder().encode
-_BY_VISITOR = itemgetter(1)  # So that neighbors in the table are written together.
 _OFFERS = msgspec.json.Decoder(tuple[str, ...])
 
 
@@ -56,7 +54,7 @@ def rows_of(served: Iterable[journal.Served]) -> list[tuple[Any, ...]]:
 
 
 def add(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
-    db.insert("visits", sorted(rows, key=_BY_VISITOR))
+    db.insert("visits", sorted(rows))
 
 
 def remove(db: Transaction, visitor: bytes, visits: Iterable[Visit]) -> None:
