@@ -26,8 +26,7 @@ async def create(kind: type[Editor], visit: Visit, **parts: str) -> Response:
         form.texts["advertiser"] = visit.option("advertiser")
 
     async def act() -> Response:
-        may_be_repeat = visit.form.get(_OPENED, revision) != revision
-        name = await visit.worker.change(_create, editor, form, may_be_repeat)
+        name = await visit.worker.change(_create, editor, form, visit.form.get(_OPENED))
         return visit.done("saved", editor.page_after_saving(name))
 
     return await form.submit(visit, act) or await _show_new(visit, editor, form, revision)
@@ -127,12 +126,12 @@ def _save(db: Transaction, editor: Editor, name: str, form: Form) -> None:
     editor.put(db, name, changes.from_form(editor.kind, editor.blank | form.values(stored)))
 
 
-def _create(db: Transaction, editor: Editor, form: Form, may_be_repeat: bool) -> str:
+def _create(db: Transaction, editor: Editor, form: Form, opened: str | None) -> str:
     """A double click sends the form twice. The second succeeds if it makes the very same item."""
     name = form.texts["id"]
     taken = {"id": f"The {editor.noun} {name!r} already exists. Choose another name."}
     existing = editor.find(db, name) if changes.could_be_id(name) else None
-    if existing and not may_be_repeat:
+    if existing and opened in (None, str(counter(db, items.REVISION))):  # So it is no repeat.
         form.errors |= taken
     values = editor.blank | form.values(_defaults(editor))
     del values["id"]
