@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
@@ -27,7 +27,14 @@ from adgrove.service.deciding.groups import Groups
 from adgrove.store import versions
 from adgrove.store.backend import Store
 from adgrove.store.catalog import campaigns, changes, items
-from adgrove.store.catalog.items import AdvertiserRow, CampaignRow, Changes, OfferRow, PlacementRow
+from adgrove.store.catalog.items import (
+    AdvertiserRow,
+    CampaignRow,
+    Changes,
+    OfferRow,
+    PlacementRow,
+    StoredListing,
+)
 from adgrove.store.catalog.settings import PlacementSettings
 from adgrove.store.log.lineups import Lineup
 from adgrove.store.rollups import stored_levels
@@ -139,8 +146,8 @@ class LiveCatalog:
             self._put_advertiser(advertiser)
         for row in news.campaigns:
             await self._put_campaign(row)
-        changed: defaultdict[str, list[OfferRow]] = defaultdict(list)
-        for offer in news.offers:
+        changed: defaultdict[str, list[StoredListing]] = defaultdict(list)
+        for offer in _drained(news.offers):
             changed[offer.placement].append(offer)
         rows = {row.id: row for row in news.placements}
         for name in dict.fromkeys([*rows, *changed]):
@@ -194,11 +201,11 @@ class LiveCatalog:
         _configure(live)
         return live
 
-    async def _with_offers(self, live: LivePlacement, rows: list[OfferRow]) -> LivePlacement:
-        kept = [row for row in rows if not row.deleted]
-        parsed = map(self._listing, giving_way(kept))
-        listings = await asyncio.to_thread(list, parsed) if kept else []
-        live.market.change(removed=[(row.id, row.campaign or None) for row in rows if row.deleted])
+    async def _with_offers(self, live: LivePlacement, rows: list[StoredListing]) -> LivePlacement:
+        removed = [(row.id, row.campaign or None) for row in rows if row.deleted]
+        kept = (row.parsed() for row in giving_way(_drained(rows)) if not row.deleted)
+        listings = await asyncio.to_thread(list, map(self._listing, kept)) if rows else []
+        live.market.change(removed=removed)
         await _put(live, listings)
         if not (book := live.market.book).is_mostly_retired:
             return live
@@ -221,8 +228,8 @@ class LiveCatalog:
         timezone = advertiser.settings.timezone if advertiser else "UTC"
         per_thousand = self._by_the_thousand.get(row.campaign, False)
         offer = changes.offer_of(row.id, settings, timezone, row.campaign or None, per_thousand)
-        if settings.payload is None and settings.url is None:
-            return _Listing(offer, None)
+        if settings.payload is None:
+            return _Listing(offer, Content(None, settings.url) if settings.url else None)
         payload = msgspec.Raw(msgspec.json.encode(settings.payload))
         return _Listing(offer, Content(payload, settings.url))
 
@@ -240,6 +247,13 @@ class LiveCatalog:
             return (old.model, old.policy) if old else (0, None)
         policy.shelf().prepare()
         return row.model, policy
+
+
+def _drained(rows: list[StoredListing]) -> Iterator[StoredListing]:
+    """Take the rows out of the list, so that each one's memory is free once it has been used."""
+    rows.reverse()
+    while rows:
+        yield rows.pop()
 
 
 async def _put(live: LivePlacement, listings: list[_Listing]) -> None:

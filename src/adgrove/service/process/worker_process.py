@@ -57,6 +57,7 @@ def run(
 async def _serve(
     config: Config, keys: Keys, listener: socket.socket, bell: c_int64, ready: Connection
 ) -> None:
+    gc.set_threshold(20_000)  # At the default, collections take much of a large catalog's load.
     with closing(config.location.open()) as store:
         worker = Worker(store, store.now, config.seed, bell)
         await worker.load()
@@ -67,7 +68,6 @@ async def _serve(
         # What is loaded by now stays, so spare the garbage collector from visiting it again.
         gc.collect()
         gc.freeze()
-        gc.set_threshold(20_000)
         ready.send(True)
         await _Server(settings, worker).serve([listener])
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -315,6 +316,7 @@ def _is_web_address(url: str) -> bool:
     return is_clean and parts.scheme in ("http", "https") and bool(parts.hostname)
 
 
+@lru_cache(4096)  # A large catalog has the same few bids many times.
 def micros_of(text: str, field: str) -> int:
     with about(field):
         return to_micros(text, field)

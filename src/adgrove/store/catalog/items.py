@@ -1,5 +1,7 @@
 """Reading the catalog. Every change has a rising revision, so workers fetch only what is new."""
 
+import math
+import sys
 from bisect import bisect
 from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
@@ -30,6 +32,8 @@ _OF_CAMPAIGNS = (
 )
 # A listing is an offer in one placement: made there directly, or by one of its campaigns.
 LISTINGS = f"({_DIRECT} UNION ALL {_OF_CAMPAIGNS}) AS listings"
+
+_decode_offer = json.Decoder(OfferSettings).decode
 
 
 class AdvertiserRow(NamedTuple):
@@ -73,12 +77,28 @@ class OfferRow(NamedTuple):
     campaign: str = ""  # That lists it, if one does.
 
 
+class StoredListing(NamedTuple):
+    """A row of `LISTINGS`. A million of these take far less memory than their parsed form."""
+
+    placement: str
+    id: str
+    campaign: str
+    deleted: int
+    advertiser: str | None
+    settings: str  # JSON.
+
+    def parsed(self) -> OfferRow:
+        advertiser = self.advertiser and sys.intern(self.advertiser)
+        settings = structs.replace(_decode_offer(self.settings), advertiser=advertiser)
+        return OfferRow(self.placement, self.id, bool(self.deleted), settings, self.campaign)
+
+
 class Changes(NamedTuple):
     revision: int
     advertisers: list[AdvertiserRow]
     placements: list[PlacementRow]
     campaigns: list[CampaignRow]
-    offers: list[OfferRow]
+    offers: list[StoredListing]
 
 
 def advertisers(db: Transaction, where: str = "deleted = 0", *values: Any) -> list[AdvertiserRow]:
@@ -142,11 +162,11 @@ def listings(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
 
 
 def _offer_rows(rows: list[Any]) -> list[OfferRow]:
-    found = []
-    for placement, name, campaign, deleted, advertiser, text in giving_way(sorted(rows)):
-        settings = structs.replace(json.decode(text, type=OfferSettings), advertiser=advertiser)
-        found.append(OfferRow(placement, name, bool(deleted), settings, campaign))
-    return found
+    return [row.parsed() for row in giving_way(_stored(rows))]
+
+
+def _stored(rows: list[Any]) -> list[StoredListing]:
+    return sorted(map(StoredListing._make, giving_way(rows)))
 
 
 def offers_of(db: Transaction, placement: str) -> list[OfferRow]:
@@ -248,18 +268,20 @@ def changes_since(db: Transaction, revision: int) -> Changes:
     if newest == revision:
         return Changes(revision, [], [], [], [])
     newer = ("revision > ?", revision)
-    changed = _listings_since(db, revision) if revision else listings(db, "deleted = 0")
+    changed = _stored(_listings_since(db, revision))
     above = (advertisers(db, *newer), placements(db, *newer), campaigns(db, *newer))
     return Changes(newest, *above, changed)
 
 
-def _listings_since(db: Transaction, revision: int) -> list[OfferRow]:
+def _listings_since(db: Transaction, revision: int) -> list[Any]:
     """Each query starts from an index of revisions, since SQLite keeps a cross join's order."""
+    if not revision:
+        return db.rows(f"SELECT * FROM {LISTINGS} WHERE deleted = 0")
     own, link = "campaign_offers AS own", "campaign_placements AS link"
     paired = "WHERE own.campaign = link.campaign AND"
     relinked = f"{_LINKED} FROM {link} CROSS JOIN {own} {paired} link.revision > ?"
     changed = f"{_LINKED} FROM {own} CROSS JOIN {link} {paired} own.revision > ?"
-    return _offer_rows(
+    return (
         db.rows(f"{_DIRECT} WHERE revision > ?", revision)
         + db.rows(relinked, revision)
         + db.rows(f"{changed} AND link.revision <= ? AND link.deleted = 0", revision, revision)
@@ -276,8 +298,8 @@ def flight(settings: OfferSettings | CampaignSettings, timezone: str) -> tuple[f
     """Return when an offer or a campaign starts and ends. An end date is its last day."""
     starts, ends = settings.starts, settings.ends
     return (
-        float("-inf") if starts is None else _instant(starts, "starts", timezone, 0),
-        float("inf") if ends is None else _instant(ends, "ends", timezone, 1),
+        -math.inf if starts is None else _instant(starts, "starts", timezone, 0),
+        math.inf if ends is None else _instant(ends, "ends", timezone, 1),
     )
 
 

@@ -71,8 +71,8 @@ class Sums:
             if one.worker is not None:
                 for slot, offer in enumerate(one.offers):
                     payer = one.payers[slot] if one.payers else None
-                    payer = payer or (None, utc_date(one.time_us // DAY_US), None, None)
-                    lines.append((one.placement, offer, *payer))
+                    names = payer or (None, utc_date(one.time_us // DAY_US), None, None)
+                    lines.append((one.placement, offer, *names))
         self._shown.update(lines)
 
     def add_event(self, event: Event) -> None:
