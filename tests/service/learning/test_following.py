@@ -78,7 +78,7 @@ def test_an_offer_that_stops_working_is_dropped_on_every_worker_with_no_training
     traffic = Traffic(site, clicks(rates), trains=False)
     traffic.run(1, 10, 2000)
     site.train()
-    assert traffic.run(1, 4, 200)["a"] > 0.9
+    assert site.decide(explain=True)["explain"]["a"]["probability"] > 0.9
     rates["a"] = 0
     traffic.run(5, 4, 200)
     for worker in (site, new_site(1)):
