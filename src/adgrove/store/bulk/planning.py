@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from msgspec import Struct, structs
 
 from adgrove.budgets.keywords.syntax import bid_keyword, negative_keyword
-from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.store import change_log
 from adgrove.store.backend import Transaction
 from adgrove.store.bulk.columns import SETTINGS, Level, cell_of
@@ -160,8 +159,7 @@ class _Planner:
             if placement not in self._sizes:
                 self._sizes[placement] = items.count_listings(self._db, placement)
             self._sizes[placement] += added
-            if self._sizes[placement] > MOST_OFFERS:
-                raise Refusal(changes.FULL)
+            changes.check_size(self._sizes[placement])
 
     def _settled(
         self,

@@ -45,7 +45,6 @@ _SAFE_IN_A_REDIRECT = ":/%#?=@[]!$&'()*+,;"
 MAX_PAYLOAD_BYTES = 64 << 10
 _LONGEST_ID = 200
 _OFFERS_MADE = "offers_made"  # A counter, by placement.
-FULL = f"A placement may have at most {MOST_OFFERS:,} offers."
 REPLACED = "DO UPDATE SET revision = excluded.revision, deleted = 0"
 NO_SLASH = "An id cannot have a slash (/), since it is one part of a URL's path."
 PAID_NEEDS_CLICKS = "Paid offers are ranked by their clicks, so they need the goal 'clicks'."
@@ -289,9 +288,13 @@ def check_id(name: str) -> None:
 def check_room(db: Transaction, placement: str, added: int) -> None:
     """Counting a large catalog is slow, so count only once it may be over the limit."""
     if (at_most := count_up(db, _OFFERS_MADE, placement, added)) > MOST_OFFERS:
-        if (count := items.count_listings(db, placement)) > MOST_OFFERS:
-            raise Conflict(FULL)
+        check_size(count := items.count_listings(db, placement))
         count_up(db, _OFFERS_MADE, placement, count - at_most)
+
+
+def check_size(offers: int) -> None:
+    if offers > MOST_OFFERS:
+        raise Conflict(f"A placement may have at most {MOST_OFFERS:,} offers.")
 
 
 def check_content(settings: OfferSettings) -> None:
