@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import xgboost
+from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from adgrove import BoostedClassifier, BoostedRegressor
@@ -80,3 +81,33 @@ def test_sampling_is_seeded_and_still_learns(mixed, sampling):
     assert (first.predict(X) != other.predict(X)).any()
     unsampled = BoostedRegressor(max_depth=4).fit(X, y).score(new_X, new_y)
     assert first.score(new_X, new_y) == pytest.approx(unsampled, abs=0.03)
+
+
+def test_sampled_misses_stay_calibrated_on_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200_000, 12))
+    rates = expit(X[:, 0] + (X[:, 1] > 0) - 4.5)
+    y = rng.random(len(X)) < rates
+    settings = {"n_estimators": 40, "max_depth": 3, "learning_rate": 0.25, "random_state": 0}
+    whole, sampled, threaded = (
+        BoostedClassifier(**settings, **more).fit(X, y).predict_proba(X)[:, 1]
+        for more in ({}, {"misses_per_click": 8}, {"misses_per_click": 8, "n_jobs": 3})
+    )
+    assert (whole != sampled).any()
+    np.testing.assert_array_equal(sampled, threaded)
+    for third in np.array_split(np.argsort(rates), 3):
+        assert sampled[third].mean() == pytest.approx(whole[third].mean(), rel=0.05)
+    assert np.abs(sampled - rates).mean() < 1.2 * np.abs(whole - rates).mean()
+
+
+def test_numbers_too_many_to_list_give_the_same_trees(mixed, monkeypatch):
+    X, y = mixed(3000)
+    usual = BoostedRegressor(5).fit(X, y).predict(X)
+    monkeypatch.setattr("adgrove.trees.binning._MOST_COPIED_BINS", 0)
+    np.testing.assert_array_equal(BoostedRegressor(5).fit(X, y).predict(X), usual)
+
+
+def test_max_bins_limits_the_cuts():
+    X = np.arange(1000.0)[:, None]
+    trees = BoostedRegressor(30, max_bins=4).fit(X, X[:, 0]).ensemble_
+    assert np.unique(trees.test_thresholds).tolist() == [249.5, 499.5, 749.5]

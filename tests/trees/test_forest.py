@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -36,10 +38,11 @@ def test_is_as_accurate_as_scikit_learns_forest(mixed):
     assert set(np.argsort(-ours.feature_importances_)[:3]) == {0, 1, 9}
 
 
-def test_out_of_bag_averages_only_trees_that_missed_the_row(mixed, plain_walk):
+@pytest.mark.parametrize("sampling", ["bootstrap", "subset"])
+def test_out_of_bag_averages_only_trees_that_missed_the_row(mixed, plain_walk, sampling):
     X, y = mixed(1100)
     rows = MatrixLayout.fit(X).encode(X)
-    forest = fit_forest(rows, y, Binning.fit(rows), Growth(3, 20), 6, seed=0)
+    forest = fit_forest(rows, y, Binning.fit(rows), Growth(3, 20), 6, seed=0, sampling=sampling)
     missed = np.unpackbits(forest.left_out.view(np.uint8), axis=1, bitorder="little")[:, : len(y)].T
     assert missed.mean() == pytest.approx(np.exp(-1), abs=0.02)
     leaves = np.ma.masked_array(plain_walk(forest.ensemble, rows), missed == 0)
@@ -48,17 +51,50 @@ def test_out_of_bag_averages_only_trees_that_missed_the_row(mixed, plain_walk):
         np.testing.assert_allclose(forest.out_of_bag(rows, index), expected[index])
 
 
+@pytest.mark.parametrize("drawn", [12, 150])
+@pytest.mark.parametrize("amounts", [False, True])
+def test_counted_misses_give_each_leaf_the_mean_of_its_rows(plain_walk, drawn, amounts):
+    rng = np.random.default_rng(0)
+    numbers = np.where(rng.random((2000, 9)) < 0.1, np.nan, rng.random((2000, 9)))
+    X = np.hstack([numbers, rng.random((2000, 141)) < 0.98 / np.arange(1, 142) ** 0.7])
+    y = (rng.random(2000) < 0.05 + 0.2 * X[:, 10]) * (rng.random(2000) if amounts else 1.0)
+    rows = MatrixLayout.fit(X).encode(X)
+    forest = fit_forest(rows, y, Binning.fit(rows), Growth(drawn, 20), 1, 0, sampling="subset")
+    seen = np.unpackbits(forest.left_out.view(np.uint8), bitorder="little")[: len(y)] == 0
+    values, leaves = np.unique(plain_walk(forest.ensemble, rows)[seen, 0], return_inverse=True)
+    assert len(values) > 10
+    np.testing.assert_allclose(values, np.bincount(leaves, y[seen]) / np.bincount(leaves), 1e-6)
+
+
+def test_only_replacement_repeats_rows():
+    X, y = np.zeros((3, 1)), [0, 1, 100]
+    means = {
+        replace: {
+            ForestRegressor(1, replace=replace, random_state=seed).fit(X, y).predict(X)[0]
+            for seed in range(40)
+        }
+        for replace in (False, True)
+    }
+    assert len(means[False]) <= 7 < len(means[True])  # Three rows have seven subsets.
+
+
 def test_leaves_hold_the_least_number_of_distinct_rows(mixed, plain_walk):
     X, y = mixed()
     rows = MatrixLayout.fit(X).encode(X)
-    forest = fit_forest(rows, y, Binning.fit(rows), Growth(3, 15), 1, seed=0)
-    seen = np.unpackbits(forest.left_out.view(np.uint8), bitorder="little")[: len(y)] == 0
-    assert np.unique(plain_walk(forest.ensemble, rows)[seen], return_counts=True)[1].min() == 15
+    forest = fit_forest(rows, y, Binning.fit(rows), Growth(3, 15), 5, seed=0)
+    seen = (
+        np.unpackbits(forest.left_out.view(np.uint8), axis=1, bitorder="little")[:, : len(y)] == 0
+    )
+    leaves = zip(plain_walk(forest.ensemble, rows).T, seen, strict=True)
+    assert min(np.unique(own[kept], return_counts=True)[1].min() for own, kept in leaves) == 15
 
 
-@pytest.mark.parametrize("kind", [ForestRegressor, BoostedRegressor])
+@pytest.mark.parametrize(
+    "kind", [ForestRegressor, partial(ForestRegressor, replace=True), BoostedRegressor]
+)
 def test_threads_do_not_change_the_result(mixed, kind):
     X, y = mixed(260_000)
+    y = np.maximum(y - 1, 0)
     one, three = (kind(4, n_jobs=jobs, random_state=0, max_depth=5).fit(X, y) for jobs in (1, 3))
     np.testing.assert_array_equal(one.predict(X), three.predict(X))
 

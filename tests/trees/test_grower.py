@@ -84,7 +84,10 @@ import sys, numpy as np, adgrove
 X, y = np.load(sys.argv[1]).values()
 forest = adgrove.ForestRegressor(2, oob_score=True, random_state=0).fit(X, y)
 boosted = adgrove.BoostedClassifier(2, subsample=0.7, pruning="post", random_state=0).fit(X, y > 0)
-found = [forest.predict(X), forest.predict(X[:3]), boosted.decision_function(X)]
+rare = adgrove.ForestRegressor(2, random_state=0).fit(X, y > 1).predict(X)
+sampled = adgrove.BoostedClassifier(2, misses_per_click=2, random_state=0).fit(X, y > 1)
+found = [forest.predict(X), forest.predict(X[:3]), boosted.decision_function(X), rare]
+found.append(sampled.decision_function(X))
 """
     np.savez(tmp_path / "data.npz", *mixed(150))
     program = program.replace("sys.argv[1]", repr(str(tmp_path / "data.npz")))

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from adgrove import AdgroveError, BoostedRegressor, ForestRegressor
+from adgrove import AdgroveError, BoostedClassifier, BoostedRegressor, ForestRegressor
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.matrices import MatrixLayout
 from adgrove.trees.scoring import Scorer
@@ -40,6 +40,24 @@ def test_a_tree_too_large_for_narrow_words(plain_walk):
     expected = trees.bases + plain_walk(trees, rows)
     np.testing.assert_allclose(Scorer(trees).score(rows), expected)
     np.testing.assert_allclose(one_by_one(Scorer(trees), rows), expected)
+
+
+@pytest.mark.parametrize("form", [np.float32, np.float64, np.int16, np.asfortranarray])
+def test_a_few_rows_score_as_they_do_in_a_batch(mixed, form):
+    X, y = mixed(missing=0 if form is np.int16 else 0.1)
+    model, X = BoostedClassifier(10).fit(X, y > 0), form(X)
+    batch = model.predict_proba(X)
+    for part in (slice(1), slice(5, 68), slice(None, None, 20)):
+        np.testing.assert_array_equal(model.predict_proba(X[part]), batch[part])
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [([np.inf] + [0] * 11, "infinity"), ([0] * 11 + [np.inf], "infinity"), ([0] * 11, "features")],
+)
+def test_a_bad_row_is_refused(mixed, row, cause):
+    with pytest.raises(ValueError, match=cause):
+        BoostedRegressor(2).fit(*mixed()).predict(np.array([row]))
 
 
 def test_first_trees_are_a_smaller_forest(mixed):

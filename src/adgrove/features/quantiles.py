@@ -7,12 +7,13 @@ bin after the last is for missing values.
 import numpy as np
 
 from adgrove.runtime.arrays import Array, Floats, Ints
-from adgrove.runtime.jit import kernel, lean_kernel
+from adgrove.runtime.jit import kernel
+from adgrove.runtime.searching import count_below
 from adgrove.runtime.threads import in_threads
 
 BINS = 256
+VALUE_BINS = BINS - 1
 
-_VALUE_BINS = BINS - 1
 _ROWS_FOR_EDGES = 200_000
 _ROWS_AT_ONCE = 256
 _MANY_COLUMNS, _COARSE_BINS = 1_000, 16
@@ -25,12 +26,12 @@ def rows_for_edges(count: int) -> Ints | slice:
     return np.sort(np.random.default_rng(0).choice(count, _ROWS_FOR_EDGES, replace=False))
 
 
-def fit_edges(numbers: Floats) -> Floats:
-    """Return numbers x BINS."""
+def fit_edges(numbers: Floats, value_bins: int = VALUE_BINS) -> Floats:
+    """Return numbers x BINS, with edges for at most `value_bins` bins and the missing one."""
     sample = numbers[rows_for_edges(len(numbers))]
     edges = np.full((numbers.shape[1], BINS), np.inf, np.float32)
     for column, column_edges in enumerate(edges):
-        _find_edges(np.sort(sample[:, column]), column_edges)
+        _find_edges(np.sort(sample[:, column]), value_bins, column_edges)
     if len(edges) > max(len(numbers), _MANY_COLUMNS):
         _coarsen(edges)
     return edges
@@ -77,7 +78,7 @@ def from_bins(bins: Array, values: Floats) -> Floats:
 
 
 @kernel
-def _find_edges(ordered: Floats, edges: Floats) -> None:
+def _find_edges(ordered: Floats, value_bins: int, edges: Floats) -> None:
     """Cut between distinct values: everywhere if they are few, else into equal shares of rows."""
     present = len(ordered)
     while present and np.isnan(ordered[present - 1]):
@@ -85,32 +86,31 @@ def _find_edges(ordered: Floats, edges: Floats) -> None:
     gaps_left = 0
     for position in range(1, present):
         gaps_left += ordered[position] != ordered[position - 1]
-    cuts = bin_start = 0
+    cuts, bin_start, share = 0, 0, present // value_bins
     for position in range(1, present):
         below, above = ordered[position - 1], ordered[position]
         if below == above:
             continue
-        bins_left = _VALUE_BINS - cuts
+        bins_left = value_bins - cuts
         full = (position - bin_start) * bins_left >= present - bin_start
         # A value that would fill a bin alone must not share one with the values before it.
-        ahead = position + (present - bin_start) // bins_left
+        ahead = position + share
         heavy_next = ahead < present and ordered[ahead] == above
         if bins_left > 1 and (gaps_left < bins_left or full or heavy_next):
             middle = np.float32(below / 2 + above / 2)
             edges[cuts] = middle if below <= middle < above else below
-            cuts, bin_start = cuts + 1, position
+            cuts, bin_start, share = cuts + 1, position, (present - position) // (bins_left - 1)
         gaps_left -= 1
 
 
-@lean_kernel
+@kernel
 def _bin(numbers: Floats, edges: Floats, missing: Ints, bins: Array) -> None:
+    values, found = np.empty(_ROWS_AT_ONCE, np.float32), np.empty(_ROWS_AT_ONCE, np.uint32)
     for start in range(0, len(numbers), _ROWS_AT_ONCE):
+        some, own = numbers[start : start + _ROWS_AT_ONCE], bins[start : start + _ROWS_AT_ONCE]
         for column in range(numbers.shape[1]):
-            cuts = edges[column]
-            for row in range(start, min(start + _ROWS_AT_ONCE, len(numbers))):
-                value = numbers[row, column]
-                low = 0
-                for level in range(8):  # A binary search without branches.
-                    width = 128 >> level
-                    low += width * int(cuts[low + width - 1] < value)
-                bins[row, column] = missing[column] if np.isnan(value) else low
+            for row in range(len(some)):
+                values[row] = some[row, column]
+            count_below(edges[column, : missing[column]], values[: len(some)], found)
+            for row in range(len(some)):
+                own[row, column] = missing[column] if np.isnan(values[row]) else found[row]

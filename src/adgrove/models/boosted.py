@@ -28,6 +28,7 @@ DRAWN_SHARE = 0.35
 _FEWEST_EVENTS = 40
 _GAIN_BY_CHANCE = 0.8  # What stopping at the best round gains on one fold of pure noise.
 _FEWEST_LEAF_ROWS = 5
+_MISSES_PER_CLICK, _ROWS_TO_SAMPLE = 8.0, 20_000  # Fewer rows are quick enough whole.
 _AMOUNT_LAMBDA = 8.0  # Amounts have a hessian of 1 for each row, and clicks one near their rate.
 
 
@@ -58,7 +59,7 @@ shared_booster = ContextVar("shared_booster", default=None)  # Set to fit the fi
 def _boost_here(lesson: Lesson, binning: Binning, threads: int, folds: int) -> _Boost:
     rows, targets, offsets, growth, seed = lesson
     binning = binning.narrowed(rows, growth.min_rows)
-    binned = binning.apply(rows, threads)
+    binned = binning.apply(rows, threads, list_numbers=True)
     growth = growth._replace(drawn=math.ceil(DRAWN_SHARE * candidate_count(binned)))
 
     def boost(plan: Boosting, held: Bools | None) -> Boosted:
@@ -95,7 +96,8 @@ def fit_boosted_offers(
             threads = 1
         else:
             boost = _boost_here(lesson, binning, threads, len(folds))
-        plan = Boosting(rounds, stage.learning_rate, data.are_clicks)
+        misses = _MISSES_PER_CLICK if len(rows) > _ROWS_TO_SAMPLE else math.inf
+        plan = Boosting(rounds, stage.learning_rate, data.are_clicks, misses_per_click=misses)
         masks = [fold[index] for fold in folds]
         fits = in_threads(partial(boost, plan), masks, threads)
         fitted = np.choose(np.argmax(masks, axis=0), [fit.margins for fit in fits])

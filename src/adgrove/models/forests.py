@@ -13,7 +13,7 @@ from adgrove.runtime.threads import in_threads, thread_count
 from adgrove.runtime.workers import Workers
 from adgrove.trees.binning import Binning
 from adgrove.trees.ensemble import Ensemble
-from adgrove.trees.forest import fit_forest, tree_count
+from adgrove.trees.forest import Sampling, fit_forest, tree_count
 from adgrove.trees.grower import Growth
 
 _FEWEST_TREES = 100  # With few variables the paper's rule gives too few for stable scores.
@@ -36,9 +36,10 @@ def fit_forests(
     """Return an output for each offer, and predictions that are out of bag for `checked` rows."""
     held_out, threads = held_out_rates(rates, data), thread_count(settings.threads)
     trees, leaf_scale = usual_tree_count(data.rows.variable_count), 1.0
+    sampling: Sampling = "bootstrap"
     if settings.name == "auto":  # Other parts steady a blend, so its forest is there for detail.
         trees = min(_BLEND_TREES, max(8, _BLEND_TREES_IN_ALL // data.offer_count))
-        leaf_scale = _BLEND_LEAF_SCALE
+        leaf_scale, sampling = _BLEND_LEAF_SCALE, "subset"
     trees = settings.trees or trees
     drawn = max(1, math.isqrt(data.rows.variable_count))
     # Leaves grow as clicks get rarer, and with the log, which also bounds the model's size.
@@ -55,7 +56,7 @@ def fit_forests(
             return replace(no_trees, bases=rates.mean[[offer]])
         rows, seed = data.rows.take(index), settings.seed + offer
         rewards, own = data.rewards[index], binning.narrowed(rows, growth.min_rows)
-        forest = fit_forest(rows, rewards, own, growth, trees, seed, inner, cluster=cluster)
+        forest = fit_forest(rows, rewards, own, growth, trees, seed, inner, sampling, cluster)
         if len(wanted := np.flatnonzero(checked[index])):
             out_of_bag, index = forest.out_of_bag(rows, wanted, inner), index[wanted]
             held_out[index] = np.where(np.isnan(out_of_bag), held_out[index], out_of_bag)

@@ -23,8 +23,9 @@ from adgrove.models.sets import Sets, flags_of_rows
 from adgrove.models.smooth import Smooth
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.threads import in_threads
+from adgrove.trees.block_scoring import BLOCK_ROWS
 from adgrove.trees.ensemble import Ensemble
-from adgrove.trees.scoring import BLOCK_ROWS, Scorer
+from adgrove.trees.scoring import Scorer
 
 __all__ = ["PARTS", "Model", "Slates"]
 

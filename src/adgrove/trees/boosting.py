@@ -2,6 +2,10 @@
 
 Cells hold the negative gradient, so a leaf's value is G/(H + λ). Under logistic loss a row's
 prediction is kept as odds, which a leaf multiplies: that takes one exp for each leaf, not each row.
+
+Where clicks are rare, most misses say little. A round may keep every click, and each miss with a
+chance in proportion to its predicted odds. A kept miss is weighted by the inverse of that chance,
+so every sum is unbiased and predictions stay calibrated.
 """
 
 import math
@@ -40,6 +44,8 @@ class Boosting:
     logistic: bool
     subsample: float = 1.0
     patience: int = 10  # With held-out rows, stop after this many rounds without a lower loss.
+    # Under logistic loss, a round keeps about this many misses for each click. At least 1.
+    misses_per_click: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -66,14 +72,19 @@ def fit_boosted(
     margins = np.full(len(targets), base) if offsets is None else offsets.copy()
     predictions = np.exp(margins) if plan.logistic else margins
     work = make_workspace(data, growth)
+    is_sampled = (targets == 0) & (plan.logistic and plan.misses_per_click < math.inf)
+    extra_chances = np.where(held_out, -np.inf, ~is_sampled).astype(np.float32)
+    shares = plan.subsample, plan.misses_per_click if is_sampled.any() else 0.0
     others = np.empty((len(work.nodes), 2), np.int64)
     trees, best_size, best = [], 0, predictions.copy() if len(checked) else predictions
     best_loss = _loss(targets, predictions, checked, plan.logistic)
     for state in tracked(tree_seeds(seed, plan.rounds), "Boosting", plan.rounds):
         widest = 1.0 if plan.logistic else float(np.abs(targets - predictions).max())
         units = fixed_point_units(widest * len(targets), len(targets))
-        _fill_cells(targets, predictions, plan.logistic, units, work.cells)
-        size = _sample(held_out, plan.subsample, state, work.rows)
+        size = _sample(data.order, predictions, extra_chances, shares, state, work.rows)
+        _fill_cells(
+            targets, predictions, plan.logistic, plan.misses_per_click, units, work.cells.ravel()
+        )
         _sum_root(data, work, size, threads)
         count = grow(data, work, size, growth, units, state)
         _advance(data, work, count, others, plan.learning_rate, plan.logistic, predictions)
@@ -109,24 +120,46 @@ def _loss(targets: Floats, predictions: Floats, rows: Ints, logistic: bool) -> f
 
 @lean_kernel
 def _fill_cells(
-    targets: Floats, predictions: Floats, logistic: bool, units: tuple[float, float], cells: Array
+    targets: Floats,
+    predictions: Floats,
+    logistic: bool,
+    misses_per_click: float,
+    units: tuple[float, float],
+    cells: Array,
 ) -> None:
+    """`cells` is flat, which lets the loop compile to vector code."""
     per_gradient, per_hessian = 1 / units[0], 1 / units[1]
     for row in range(len(targets)):
-        mean = predictions[row] / (1 + predictions[row]) if logistic else predictions[row]
-        hessian = mean * (1 - mean) if logistic else 1.0
-        cells[row, 0] = int((targets[row] - mean) * per_gradient)
-        cells[row, 1] = one_row(int(hessian * per_hessian + 0.5))
+        mean, hessian, weight = predictions[row], 1.0, 1.0
+        if logistic:
+            weight /= 1.0 if targets[row] else min(misses_per_click * mean, 1.0)
+            mean /= 1 + mean
+            hessian = mean * (1 - mean)
+        cells[2 * row] = int(weight * (targets[row] - mean) * per_gradient)
+        cells[2 * row + 1] = one_row(int(weight * hessian * per_hessian + 0.5))
 
 
 @lean_kernel
-def _sample(held_out: Bools, share: float, state: Array, rows: Array) -> int:
-    """Put this round's rows at the front of `rows` and the others behind them. Count the first."""
-    size, back, below = 0, len(held_out) - 1, int(share * 2**32)
-    for row in range(len(held_out)):
-        taken = int(not held_out[row])
-        if share < 1:
-            taken &= int(random_bits(state) < below)
+def _sample(
+    order: Array,
+    odds: Floats,
+    extra_chances: Floats,
+    shares: tuple[float, float],
+    state: Array,
+    rows: Array,
+) -> int:
+    """Put this round's rows at the front of `rows` and the others behind them. Count the first.
+
+    A row's extra chance is 0 for a sampled miss, -inf if it is held out, and otherwise 1.
+    """
+    (share, per_odds), size, back = shares, 0, len(order) - 1
+    for position in range(len(order)):
+        row = order[position]
+        if share < 1 or per_odds:
+            chance = min(per_odds * odds[row] + extra_chances[row], 1.0)
+            taken = int(random_bits(state) < chance * (share * 2**32))
+        else:
+            taken = int(extra_chances[row] > 0)
         rows[np.uint64(size)] = rows[np.uint64(back)] = row
         size, back = size + taken, back - 1 + taken
     return size
@@ -134,7 +167,7 @@ def _sample(held_out: Bools, share: float, state: Array, rows: Array) -> int:
 
 def _sum_root(data: Binned, work: Workspace, size: int, threads: int) -> None:
     """Fill the first histogram, the largest single piece of a round, on several threads."""
-    worth = (data.bins.size + len(data.flags)) // _CELLS_PER_THREAD
+    worth = (data.bins[:, data.listed_numbers :].size + len(data.lists)) // _CELLS_PER_THREAD
     parts = max(1, min(threads, worth, len(work.histograms)))
 
     def sum_part(part: int) -> None:
@@ -166,7 +199,9 @@ def _advance(
         if start < 0:  # Pruned away.
             continue
         if node["test"] != LEAF:
-            middle = start + partition(data, node["test"], work.rows[start:stop], work.spare)
+            middle = start + partition(
+                data, node["test"], work.rows[start:], stop - start, work.spare
+            )
             others[node["child"], 0], others[node["child"], 1] = start, middle
             others[node["child"] + 1, 0], others[node["child"] + 1, 1] = middle, stop
             continue

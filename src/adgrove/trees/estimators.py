@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from adgrove.errors import AdgroveError
+from adgrove.features.quantiles import VALUE_BINS, fit_edges
 from adgrove.features.rows import Rows
 from adgrove.runtime.arrays import Array, Floats
 from adgrove.runtime.threads import thread_count
@@ -24,7 +25,7 @@ from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.forest import fit_forest, tree_count
 from adgrove.trees.grower import NO_DEPTH_LIMIT, Growth
 from adgrove.trees.matrices import MatrixLayout
-from adgrove.trees.scoring import Scorer
+from adgrove.trees.scoring import FEWEST_BATCH_ROWS, Scorer
 
 MaxFeatures = Literal["sqrt", "log2"] | int | float | None
 
@@ -34,6 +35,7 @@ _MATRIX = {
     "order": "C",
     "ensure_all_finite": "allow-nan",
 }
+_SIGNS = np.array([-1.0, 1.0])  # Of the two classes' log odds.
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARE = Interval(Real, 0, 1, closed="right")
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -49,6 +51,7 @@ class _Trees(BaseEstimator):  # type: ignore[misc]
         ],
         "max_depth": [_COUNT, None],
         "min_samples_leaf": [_COUNT],
+        "max_bins": [Interval(Integral, 2, VALUE_BINS, closed="both")],
         "n_jobs": [Integral, None],
         "random_state": ["random_state"],
     }
@@ -75,6 +78,10 @@ class _Trees(BaseEstimator):  # type: ignore[misc]
         depth = min(int(self.max_depth or NO_DEPTH_LIMIT), NO_DEPTH_LIMIT)
         return Growth(min(max(drawn, 1), variables), int(self.min_samples_leaf), depth)
 
+    def _binning(self, rows: Rows) -> Binning:
+        edges = fit_edges(rows.numbers, int(self.max_bins))
+        return Binning.fit(rows, int(self.min_samples_leaf), edges)
+
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
@@ -84,7 +91,23 @@ class _Trees(BaseEstimator):  # type: ignore[misc]
         gains = np.bincount(rows.column_variables, ensemble.column_gains, self.n_features_in_)
         self.feature_importances_ = gains / (gains.sum() or 1)
 
+    def _is_small_array(self, X: Any) -> bool:
+        """Say whether X is a few plain rows. scikit-learn's checks take far longer than they do."""
+        return (
+            type(X) is np.ndarray
+            and X.ndim == 2
+            and X.dtype.kind in "fiub"
+            and 0 < len(X) < FEWEST_BATCH_ROWS
+            and hasattr(self, "_scorer")
+            and X.shape[1] == len(self._layout.is_number)
+            and not hasattr(self, "feature_names_in_")
+        )
+
     def _output(self, X: Any) -> Floats:
+        if self._is_small_array(X):
+            contexts, has_infinite = self._layout.encode_few(X)
+            if not has_infinite:
+                return self._scorer.score_few(contexts)
         check_is_fitted(self)
         rows = self._layout.encode(validate_data(self, X, reset=False, **_MATRIX))
         return self._scorer.score(rows, thread_count(self.n_jobs))[:, 0]
@@ -94,14 +117,17 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
     """A random forest. On 0/1 targets it predicts a rate.
 
     `n_estimators="auto"` is the smallest B with (1 - M/N)^B < 1e-4, for M of N variables drawn at
-    each split. `min_samples_leaf` counts distinct rows. With `oob_score`, `oob_prediction_` holds
-    each training row's out-of-bag prediction, which is NaN if every tree saw the row.
+    each split. With `bootstrap`, each tree gets a random 63.2% of the rows. `replace` repeats them
+    as drawing with replacement would, which is the classic bootstrap and is slower.
+    `min_samples_leaf` counts distinct rows. With `oob_score`, `oob_prediction_` holds each training
+    row's out-of-bag prediction, which is NaN if every tree saw the row.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **_Trees._parameter_constraints,
         "n_estimators": [_COUNT, StrOptions({"auto"})],
         "bootstrap": ["boolean"],
+        "replace": ["boolean"],
         "oob_score": ["boolean"],
     }
 
@@ -113,7 +139,9 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
         min_samples_leaf: int = 5,
         max_depth: int | None = None,
         bootstrap: bool = True,
+        replace: bool = False,
         oob_score: bool = False,
+        max_bins: int = VALUE_BINS,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
@@ -122,7 +150,9 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
         self.min_samples_leaf = min_samples_leaf
         self.max_depth = max_depth
         self.bootstrap = bootstrap
+        self.replace = replace
         self.oob_score = oob_score
+        self.max_bins = max_bins
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -135,12 +165,12 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
         forest = fit_forest(
             rows,
             y.astype(float),
-            Binning.fit(rows, growth.min_rows),
+            self._binning(rows),
             growth,
             tree_count(self.n_features_in_, growth.drawn) if trees == "auto" else int(trees),
             self._seed(),
             threads,
-            bool(self.bootstrap),
+            ("bootstrap" if self.replace else "subset") if self.bootstrap else "all",
         )
         self._keep(forest.ensemble, rows)
         if self.oob_score:
@@ -171,6 +201,7 @@ class _Boosted(_Trees):
         "gamma": [_NOT_NEGATIVE],
         "min_child_weight": [_NOT_NEGATIVE],
         "subsample": [_SHARE],
+        "misses_per_click": [Interval(Real, 1, None, closed="left"), None],
         "pruning": [StrOptions({"pre", "post"})],
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
@@ -188,11 +219,13 @@ class _Boosted(_Trees):
         min_child_weight: float = 1.0,
         min_samples_leaf: int = 1,
         subsample: float = 1.0,
+        misses_per_click: float | None = None,
         max_features: MaxFeatures = None,
         pruning: Literal["pre", "post"] = "pre",
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
+        max_bins: int = VALUE_BINS,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
@@ -204,11 +237,13 @@ class _Boosted(_Trees):
         self.min_child_weight = min_child_weight
         self.min_samples_leaf = min_samples_leaf
         self.subsample = subsample
+        self.misses_per_click = misses_per_click
         self.max_features = max_features
         self.pruning = pruning
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
+        self.max_bins = max_bins
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -220,13 +255,14 @@ class _Boosted(_Trees):
             post_prune=self.pruning == "post",
         )
         rate, share = float(self.learning_rate), float(self.subsample)
-        plan = Boosting(int(self.n_estimators), rate, logistic, share, self.n_iter_no_change)
+        patience, misses = int(self.n_iter_no_change), float(self.misses_per_click or math.inf)
+        plan = Boosting(int(self.n_estimators), rate, logistic, share, patience, misses)
         seed, threads, held_out = self._seed(), thread_count(self.n_jobs), None
         if self.early_stopping:
             held = min(math.ceil(self.validation_fraction * len(rows)), len(rows) - 1)
             held_out = np.random.default_rng(seed).permutation(len(rows)) < held
-        binning = Binning.fit(rows, growth.min_rows)
-        data = binning.apply(rows, threads)
+        binning = self._binning(rows)
+        data = binning.apply(rows, threads, list_numbers=True)
         boosted = fit_boosted(data, targets, binning, growth, plan, seed, held_out, threads=threads)
         self._keep(boosted.ensemble, rows)
         return self
@@ -236,6 +272,8 @@ class BoostedRegressor(RegressorMixin, _Boosted):  # type: ignore[misc]
     __doc__ = f"{_Boosted.__doc__}\n    The loss is squared error."
 
     def fit(self, X: Any, y: Any) -> Self:
+        if self.misses_per_click is not None:
+            raise AdgroveError("misses_per_click is for BoostedClassifier. Use subsample here.")
         rows, y = self._training_rows(X, y, y_numeric=True)
         return self._boost(rows, y.astype(float), logistic=False)
 
@@ -245,6 +283,9 @@ class BoostedRegressor(RegressorMixin, _Boosted):  # type: ignore[misc]
 
 class BoostedClassifier(ClassifierMixin, _Boosted):  # type: ignore[misc]
     __doc__ = f"{_Boosted.__doc__}\n    The loss is logistic, for two classes."
+    __doc__ += """ Where the second class is rare, `misses_per_click=8` is
+    much faster: each tree gets all its rows, and about 8 of the first class for each of them,
+    weighted so that probabilities stay calibrated."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -265,8 +306,8 @@ class BoostedClassifier(ClassifierMixin, _Boosted):  # type: ignore[misc]
         return self._output(X)
 
     def predict_proba(self, X: Any) -> Floats:
-        margins = self._output(X)
-        return np.column_stack([expit(-margins), expit(margins)])
+        chances: Floats = expit(self._output(X)[:, None] * _SIGNS)
+        return chances
 
     def predict(self, X: Any) -> Array:
         positive = self._output(X) > 0

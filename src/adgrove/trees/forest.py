@@ -1,9 +1,9 @@
-"""Random forests: bootstrap regression trees with a random subset of variables at each split."""
+"""Random forests: regression trees on random rows, with random variables at each split."""
 
 import math
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,21 +12,24 @@ from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import lean_kernel
 from adgrove.runtime.progress import tracked
 from adgrove.runtime.workers import Threads, Workers
-from adgrove.trees.binning import Binned, Binning
+from adgrove.trees.binning import COUNT_BITS, Binned, Binning
+from adgrove.trees.block_scoring import BLOCK_ROWS
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.grower import (
     Growth,
     Tree,
-    Workspace,
     grow,
     harvest,
     make_workspace,
     sum_carried,
 )
-from adgrove.trees.histogram import fixed_point_units, one_row
+from adgrove.trees.histogram import fixed_point_units, hessian_in, one_row
 from adgrove.trees.intrinsics import MASK_WORDS
 from adgrove.trees.randomness import random_bits, tree_seeds
-from adgrove.trees.scoring import BLOCK_ROWS, Scorer
+from adgrove.trees.scoring import Scorer
+
+# A tree's rows: a bootstrap sample, the same 63.2% of the rows without their repeats, or all.
+Sampling = Literal["bootstrap", "subset", "all"]
 
 _CHANCE_OF_NEGLECT = 1e-4
 _MOST_COPIES = 8
@@ -55,7 +58,7 @@ def tree_count(variables: int, drawn: int | None = None) -> int:
 @dataclass(frozen=True)
 class Forest:
     ensemble: Ensemble
-    left_out: Array  # For each tree, a bitset of the rows that its bootstrap missed.
+    left_out: Array  # For each tree, a bitset of the rows that its sample missed.
 
     def out_of_bag(self, rows: AnyRows, index: Ints, threads: int = 1) -> Floats:
         """Predict some training rows from the trees that did not see them, or NaN if all did."""
@@ -72,10 +75,11 @@ class _Planting(NamedTuple):
     """All that it takes to grow any of a forest's trees."""
 
     data: Binned
-    gradients: Ints
+    cells: Array  # Each row's cell, at a weight of one.
     growth: Growth
     units: tuple[float, float]
-    bootstrap: bool
+    sampling: Sampling
+    has_plain_rows: bool  # See `histogram`.
 
 
 def fit_forest(
@@ -86,7 +90,7 @@ def fit_forest(
     trees: int,
     seed: int,
     threads: int = 1,
-    bootstrap: bool = True,
+    sampling: Sampling = "bootstrap",
     cluster: Workers | None = None,
 ) -> Forest:
     base = float(targets.min())
@@ -94,8 +98,14 @@ def fit_forest(
         _MOST_COPIES * float((targets - base).sum()), _MOST_COPIES * len(rows)
     )
     gradients = np.rint((targets - base) / units[0]).astype(np.int64)
+    cells = np.column_stack([gradients, np.full(len(rows), int(1 / units[1]) << COUNT_BITS | 1)])
+    has_plain_rows = sampling != "bootstrap" and bool(2 * np.count_nonzero(gradients) < len(rows))
     growth = growth._replace(zero_is_pure=True)
-    planting = _Planting(binning.apply(rows, threads), gradients, growth, units, bootstrap)
+    data = binning.apply(rows, threads, with_bit_rows=has_plain_rows)
+    if has_plain_rows:
+        is_plain = gradients[data.order] == 0
+        data = data._replace(order=np.append(data.order[~is_plain], data.order[is_plain]))
+    planting = _Planting(data, cells, growth, units, sampling, has_plain_rows)
     workers = cluster or Threads(threads)
     turns = _TURNS if len(rows) > _ROWS_FOR_TURNS else 1
     batches = np.array_split(tree_seeds(seed, trees), min(trees, turns * workers.size))
@@ -106,10 +116,16 @@ def fit_forest(
 
 
 def _grow_batch(planting: _Planting, states: Array) -> tuple[list[Tree], Array]:
-    work, trees = make_workspace(planting.data, planting.growth), []
-    left_out = _no_rows(len(states), len(planting.gradients))
-    for state, bitset in zip(states, left_out, strict=True):
-        trees.append(harvest(work, _grow_on_sample(planting, work, state.copy(), bitset)))
+    data, cells, growth, units, sampling, has_plain_rows = planting
+    work = make_workspace(data, growth, has_plain_rows)
+    trees, left_out = [], _no_rows(len(states), len(cells))
+    work.cells[:] = cells
+    least_bits = 0 if sampling == "all" else _POISSON[0]
+    for state, bitset in zip(states.copy(), left_out, strict=True):
+        repeated = cells if sampling == "bootstrap" else cells[:0]
+        size = _sample(data.order, least_bits, repeated, state, work.rows, work.cells, bitset)
+        sum_carried(data, work, work.rows[:size], work.histograms[0])
+        trees.append(harvest(work, grow(data, work, size, growth, units, state)))
     return trees, left_out
 
 
@@ -127,22 +143,33 @@ def _pick_bits(bitsets: Array, rows: Ints, picked: Array, counts: Ints) -> None:
 
 
 @lean_kernel
-def _grow_on_sample(planting: _Planting, work: Workspace, state: Array, left_out: Array) -> int:
-    """Weigh each row by a Poisson draw, which is what sampling with replacement tends to."""
-    data, gradients, growth, units, bootstrap = planting
-    hessian, size = int(1 / units[1]), np.int64(0)  # A literal 0 would compile `grow` twice.
+def _sample(
+    order: Array,
+    least_bits: int,
+    repeated: Array,
+    state: Array,
+    rows: Array,
+    cells: Array,
+    left_out: Array,
+) -> int:
+    """Put the rows that draw `least_bits` or more into `rows`, and count them.
+
+    Given cells to be `repeated`, weigh each by the same draw read as a Poisson count, which is what
+    sampling with replacement tends to.
+    """
+    size = 0
     while size == 0:  # A few rows may all be missed.
-        left_out[:] = 0
-        for row in range(len(gradients)):
-            copies = 1
-            if bootstrap:
-                bits, copies = random_bits(state), 0
+        for word in range(len(left_out)):
+            left_out[word] = 0
+        for row in order:
+            bits = random_bits(state)
+            left_out[row >> 6] |= np.uint64(bits < least_bits) << np.uint64(row & 63)
+            rows[np.uint64(size)] = row
+            size += bits >= least_bits
+            if len(repeated):
+                copies = 0
                 for step in _POISSON:
                     copies += int(bits >= step)
-            work.cells[row, 0] = copies * gradients[row]
-            work.cells[row, 1] = one_row(copies * hessian)
-            left_out[row >> 6] |= np.uint64(copies == 0) << np.uint64(row & 63)
-            work.rows[size] = row
-            size += copies > 0
-    sum_carried(data, work, work.rows[:size], work.histograms[0])
-    return grow(data, work, int(size), growth, units, state)
+                cells[row, 0] = copies * repeated[row, 0]
+                cells[row, 1] = one_row(copies * hessian_in(repeated[row, 1]))
+    return size

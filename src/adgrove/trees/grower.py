@@ -14,13 +14,15 @@ from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import inlined, lean_kernel
 from adgrove.trees.binning import Binned
 from adgrove.trees.histogram import (
+    clear,
+    count_flags,
     hessian_in,
     rows_in,
     subtract,
-    sum_flags,
+    sum_listed,
     sum_numbers,
 )
-from adgrove.trees.partition import partition
+from adgrove.trees.partition import make_room, partition
 from adgrove.trees.randomness import random_below
 from adgrove.trees.splitting import (
     LEAF,
@@ -65,9 +67,11 @@ class Workspace(NamedTuple):
     stack: Ints
     nodes: Array
     candidates: Array
-    columns: Array
+    columns: Array  # Every number, and in a second row the drawn ones.
     scratch: Scratch
+    counters: Array  # A byte for each flag.
     carried: int  # How many numbers have cells kept by subtraction: all of them or none.
+    has_plain_rows: bool  # The rows with no gradient come last, and have the same weight.
 
 
 class Tree(NamedTuple):
@@ -83,32 +87,51 @@ def candidate_count(data: Binned) -> int:
     return len(data.cell_starts) - 1 + len(data.flag_groups) - 1
 
 
-def make_workspace(data: Binned, growth: Growth) -> Workspace:
+def make_workspace(data: Binned, growth: Growth, has_plain_rows: bool = False) -> Workspace:
     size, numbers = data.bins.shape
     leaves = min(size // growth.min_rows + 1, 2 ** min(growth.max_depth, 30))
     places = min(growth.max_depth, math.ceil(math.log2(size + 1))) + 2
     # Summing every number for the smaller child beats summing the drawn ones for both children
     # only if many are drawn.
-    carried = numbers if 3 * growth.drawn > candidate_count(data) else 0
+    carried = numbers if 3 * growth.drawn > candidate_count(data) else data.listed_numbers
+    rows, spare = make_room(size)
     return Workspace(
         cells=np.zeros((size, 2), np.int64),
-        rows=np.empty(size + 1, np.uint32),
-        spare=np.empty(size + 1, np.uint32),
+        rows=rows,
+        spare=spare,
         histograms=np.empty((places, data.cell_starts[-1], 2), np.int64),
         stack=np.empty(places, np.int64),
         nodes=np.empty(2 * leaves, NODE),
         candidates=np.empty(candidate_count(data), np.uint32),
         columns=np.arange(2 * numbers, dtype=np.uint32).reshape(2, numbers),
         scratch=make_scratch(),
+        counters=np.zeros(64 * data.bit_rows.shape[1], np.uint8),
         carried=carried,
+        has_plain_rows=has_plain_rows,
     )
 
 
 @lean_kernel
 def sum_carried(data: Binned, work: Workspace, rows: Array, histogram: Array) -> None:
     """Fill the cells that children inherit by subtraction."""
-    sum_flags(data, work.cells, rows, histogram)
-    sum_numbers(data, work.cells, rows, work.columns[0, : work.carried], histogram)
+    clear(histogram[: data.cell_starts[data.listed_numbers]])
+    weighted = _first_plain(work, rows)
+    listed = weighted if len(data.bit_rows) else len(rows)
+    sum_listed(data, work.cells, rows[:listed], histogram)
+    if listed < len(rows):
+        weight, flags = work.cells[rows[-1], 1], histogram[: len(data.bitsets)]
+        count_flags(data.bit_rows, weight, rows[listed:], work.counters, flags)
+    if work.carried > data.listed_numbers:
+        sum_numbers(data, work.cells, rows, weighted, work.columns[0], histogram)
+
+
+@inlined
+def _first_plain(work: Workspace, rows: Array) -> int:
+    low, high = 0 if work.has_plain_rows else len(rows), len(rows)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if work.cells[rows[middle], 0] else (low, middle)
+    return low
 
 
 @lean_kernel
@@ -149,7 +172,7 @@ def grow(
             count,
             (best.score - whole) * gain_unit,
         )
-        failed = partition(data, best.test, rows, work.spare)
+        failed = partition(data, best.test, work.rows[node["start"] :], len(rows), work.spare)
         gradient, weight = cell.gradient - best.gradient, cell.weight - best.weight
         _sprout(nodes[count], node["start"], node["depth"] + 1, gradient, weight)
         _sprout(nodes[count + 1], node["start"] + failed, node["depth"] + 1, best[2], best[3])
@@ -159,7 +182,7 @@ def grow(
             rows = work.rows[range_of(nodes[count + smaller])]
             sum_carried(data, work, rows, work.histograms[top + 1])
             inherited = data.cell_starts[work.carried]
-            subtract(work.histograms[top], work.histograms[top + 1], inherited)
+            subtract(work.histograms[top], work.histograms[top + 1, :inherited])
         count, top = count + 2, top + 1
     if growth.post_prune:
         _prune(nodes[:count], growth.gamma)
@@ -196,7 +219,7 @@ def _may_split(node: np.void, growth: Growth) -> bool:
     return large and not pure and node["depth"] < growth.max_depth
 
 
-@lean_kernel
+@inlined
 def _best_split(
     data: Binned,
     work: Workspace,
@@ -226,7 +249,8 @@ def _best_split(
                 best, varies = best_flag_split(data, histogram, group, node, best, limits)
                 any_varies |= varies
         if found and not work.carried:
-            sum_numbers(data, work.cells, rows, work.columns[1, :found], histogram)
+            drawn = work.columns[1, :found]
+            sum_numbers(data, work.cells, rows, _first_plain(work, rows), drawn, histogram)
         for position in range(found):
             column = np.int64(work.columns[1, position])
             cells = histogram[data.cell_starts[column] : data.cell_starts[column + 1]]

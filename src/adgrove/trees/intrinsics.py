@@ -1,4 +1,4 @@
-"""Machine operations that Numba does not offer: vector adds, wide masks, prefetch, bit scans.
+"""Machine operations that Numba does not offer: vectors, wide masks, prefetch, bit scans.
 
 Each is a plain Python function, which states its meaning and runs when the JIT is off, and an LLVM
 form that kernels use. LLVM lowers the vectors to whatever the processor has.
@@ -16,9 +16,11 @@ from numba.extending import lower_builtin, type_callable
 from adgrove.runtime.arrays import Array
 
 MASK_WORDS = 16
+LANES = 16
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _PAIR, _MASK = ir.VectorType(_I64, 2), ir.VectorType(_I64, MASK_WORDS)
+_ROWS, _BYTES = ir.VectorType(_I32, LANES), ir.VectorType(_I8, LANES)
 
 
 def add_pair(pairs: Array, index: Any, first: Any, second: Any) -> None:
@@ -27,16 +29,42 @@ def add_pair(pairs: Array, index: Any, first: Any, second: Any) -> None:
     pairs[index, 1] += second
 
 
-def split_mask(live: Array, top: Any, tests: Array, test: Any, flip: Any) -> int:
-    """Leave in `live[top]` the bits that pass a test, and move the others to `live[top + 1]`.
+def add_bits(lanes: Array, group: Any, word: Any, amount: Any) -> None:
+    """Add `amount` to each of the `group`-th 64 integers whose bit is set in `word`."""
+    for lane in range(64):
+        lanes[64 * group + lane] += amount * (int(word) >> lane & 1)
 
-    `flip` is 1 to negate the test. The result has a bit for each word of `live[top]` that is not
-    empty, and above those a bit for each such word of `live[top + 1]`.
-    """
-    passing = ~tests[test] if flip else tests[test]
-    live[top + 1] = live[top] & ~passing
-    live[top] &= passing
-    return sum(1 << int(word) for word in np.flatnonzero(live[top : top + 2]))
+
+def copy_chosen(target: Array, at: Any, source: Array, start: Any, chosen: Any) -> int:
+    """Of the LANES uint32 from `source[start]`, copy to `target[at]` those whose bit is set in
+    `chosen`, and count them. The rest of the LANES places from `target[at]` are overwritten."""
+    lanes = [start + lane for lane in range(LANES) if chosen >> lane & 1]
+    target[at : at + LANES] = np.append(source[lanes], np.zeros(LANES - len(lanes), np.uint32))
+    return len(lanes)
+
+
+def bits_of_rows(bitset: Array, rows: Array, start: Any) -> int:
+    """Return the bits, in a bitset of bytes, of the LANES rows from `rows[start]`."""
+    own = rows[start : start + LANES]
+    return sum(int(bitset[row >> 3] >> (row & 7) & 1) << lane for lane, row in enumerate(own))
+
+
+def bins_within(bins: Array, rows: Array, start: Any, low: Any, high: Any) -> int:
+    """Return a bit for each of the LANES rows from `rows[start]`: whether low < its bin <= high."""
+    own = rows[start : start + LANES]
+    return sum(int(low < bins[row] <= high) << lane for lane, row in enumerate(own))
+
+
+def blend_masks(masks: Array, target: Any, tests: Array, test: Any, yes: Any, no: Any) -> int:
+    """Take each bit of `masks[target]` from `masks[yes]` if it is set in `tests[test]`, and else
+    from `masks[no]`. Return 0 only if those two masks are equal."""
+    masks[target] = (masks[yes] & tests[test]) | (masks[no] & ~tests[test])
+    return int((masks[yes] != masks[no]).any())
+
+
+def flip_mask(targets: Array, target: Any, masks: Array, mask: Any) -> None:
+    """Flip the bits of `targets[target]` that are set in `masks[mask]`."""
+    targets[target] ^= masks[mask]
 
 
 def prefetch(array: Array, index: Any) -> None:
@@ -53,8 +81,12 @@ def _lowers(function: Callable[..., Any], result: Any) -> Callable[[Any], Any]:
 
     def register(emit: Callable[..., Any]) -> Callable[..., Any]:
         def typer(*arguments: Any) -> Any:
-            contiguous = all(getattr(argument, "layout", "C") == "C" for argument in arguments)
-            return result if contiguous else None
+            is_supported = all(
+                argument.layout == "C" or (argument.ndim, argument.dtype) == (1, types.uint8)
+                for argument in arguments
+                if isinstance(argument, types.Array)
+            )
+            return result if is_supported else None
 
         typer.__wrapped__ = function  # type: ignore[attr-defined]
         type_callable(function)(lambda context: typer)
@@ -62,7 +94,7 @@ def _lowers(function: Callable[..., Any], result: Any) -> Callable[[Any], Any]:
         @lower_builtin(function, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             operands = [
-                _row_pointers(context.make_array(kind)(context, builder, value), kind, builder)
+                _RowPointers(context.make_array(kind)(context, builder, value), kind, builder)
                 if isinstance(kind, types.Array)
                 else context.cast(builder, value, kind, types.int64)
                 for kind, value in zip(signature.args, values, strict=True)
@@ -74,15 +106,32 @@ def _lowers(function: Callable[..., Any], result: Any) -> Callable[[Any], Any]:
     return register
 
 
-def _row_pointers(array: Any, kind: Any, builder: Any) -> Callable[[Any, Any], Any]:
-    def pointer(index: Any, pointee: Any) -> Any:
+class _RowPointers:
+    """Makes pointers to the rows of an array."""
+
+    def __init__(self, array: Any, kind: Any, builder: Any) -> None:
+        self._array, self._dimensions, self._builder = array, kind.ndim, builder
+        self._is_strided = kind.layout == "A"
+        self.element = ir.IntType(kind.dtype.bitwidth)
+
+    def __call__(self, index: Any, pointee: Any) -> Any:
+        array, builder = self._array, self._builder
+        if self._is_strided:  # A column of bytes.
+            offset = builder.mul(index, builder.extract_value(array.strides, 0))
+            return builder.gep(builder.bitcast(array.data, _I8.as_pointer()), [offset])
         if isinstance(pointee, ir.VectorType):  # A vector is one whole row.
             return builder.gep(builder.bitcast(array.data, pointee.as_pointer()), [index])
-        if kind.ndim == 2:
+        if self._dimensions == 2:
             index = builder.mul(index, builder.extract_value(array.shape, 1))
         return builder.bitcast(builder.gep(array.data, [index]), pointee.as_pointer())
 
-    return pointer
+
+def _repeated(builder: Any, kind: Any, lane: Any) -> Any:
+    first, zeros = (
+        _vector(builder, kind, [lane]),
+        ir.Constant(ir.VectorType(_I32, kind.count), None),
+    )
+    return builder.shuffle_vector(first, first, zeros)
 
 
 def _vector(builder: Any, kind: Any, lanes: list[Any]) -> Any:
@@ -92,6 +141,23 @@ def _vector(builder: Any, kind: Any, lanes: list[Any]) -> Any:
     return vector
 
 
+def _load_rows(builder: Any, rows: Any, start: Any) -> Any:
+    return builder.load(builder.bitcast(rows(start, _I32), _ROWS.as_pointer()), align=4)
+
+
+def _look_up(builder: Any, table: Any, rows: Any, start: Any, shift: int) -> Any:
+    """Load the byte `table[row >> shift]` for each of LANES rows."""
+    found = []
+    for lane in range(LANES):
+        row = builder.zext(builder.load(rows(builder.add(start, _I64(lane)), _I32)), _I64)
+        found.append(builder.load(table(builder.lshr(row, _I64(shift)), _I8)))
+    return _vector(builder, _BYTES, found)
+
+
+def _as_bits(builder: Any, truths: Any) -> Any:
+    return builder.zext(builder.bitcast(truths, ir.IntType(truths.type.count)), _I64)
+
+
 @_lowers(add_pair, types.none)
 def _add_pair(builder: Any, pairs: Any, index: Any, first: Any, second: Any) -> None:
     cell = pairs(index, _PAIR)
@@ -99,19 +165,62 @@ def _add_pair(builder: Any, pairs: Any, index: Any, first: Any, second: Any) -> 
     builder.store(total, cell, align=8)
 
 
-@_lowers(split_mask, types.int64)
-def _split_mask(builder: Any, live: Any, top: Any, tests: Any, test: Any, flip: Any) -> Any:
-    negation = _vector(builder, _MASK, [builder.neg(flip)] * MASK_WORDS)
-    passing = builder.xor(builder.load(tests(test, _MASK), align=8), negation)
-    rows = builder.load(live(top, _MASK), align=8)
-    passed = builder.and_(rows, passing)
-    occupied = _I64(0)
-    for side, mask in enumerate([passed, builder.xor(rows, passed)]):
-        builder.store(mask, live(builder.add(top, _I64(side)), _MASK), align=8)
-        lanes = builder.icmp_unsigned("!=", mask, ir.Constant(_MASK, None))
-        words = builder.zext(builder.bitcast(lanes, ir.IntType(MASK_WORDS)), _I64)
-        occupied = builder.or_(occupied, builder.shl(words, _I64(MASK_WORDS * side)))
-    return occupied
+@_lowers(add_bits, types.none)
+def _add_bits(builder: Any, lanes: Any, group: Any, word: Any, amount: Any) -> None:
+    kind = ir.VectorType(lanes.element, 64)
+    before = builder.load(lanes(group, kind), align=1)
+    after = builder.add(before, _repeated(builder, kind, builder.trunc(amount, kind.element)))
+    chosen = builder.bitcast(word, ir.VectorType(ir.IntType(1), 64))
+    builder.store(builder.select(chosen, after, before), lanes(group, kind), align=1)
+
+
+@_lowers(copy_chosen, types.int64)
+def _copy_chosen(builder: Any, target: Any, at: Any, source: Any, start: Any, chosen: Any) -> Any:
+    kind, mask = _ROWS, ir.VectorType(ir.IntType(1), LANES)
+    name = f"llvm.experimental.vector.compress.v{LANES}i32"
+    compress = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(kind, [kind, mask, kind]), name
+    )
+    lanes = _load_rows(builder, source, start)
+    chosen = builder.trunc(chosen, ir.IntType(LANES))
+    packed = builder.call(compress, [lanes, builder.bitcast(chosen, mask), kind(ir.Undefined)])
+    builder.store(packed, builder.bitcast(target(at, _I32), kind.as_pointer()), align=4)
+    return builder.zext(builder.ctpop(chosen), _I64)
+
+
+@_lowers(bits_of_rows, types.int64)
+def _bits_of_rows(builder: Any, bitset: Any, rows: Any, start: Any) -> Any:
+    found = builder.zext(_look_up(builder, bitset, rows, start, 3), _ROWS)
+    places = builder.and_(_load_rows(builder, rows, start), _ROWS([7] * LANES))
+    bits = builder.and_(builder.lshr(found, places), _ROWS([1] * LANES))
+    return _as_bits(builder, builder.icmp_unsigned("!=", bits, _ROWS(None)))
+
+
+@_lowers(bins_within, types.int64)
+def _bins_within(builder: Any, bins: Any, rows: Any, start: Any, low: Any, high: Any) -> Any:
+    found = _look_up(builder, bins, rows, start, 0)
+    low, high = (_repeated(builder, _BYTES, builder.trunc(end, _I8)) for end in (low, high))
+    above, below = builder.icmp_unsigned(">", found, low), builder.icmp_unsigned("<=", found, high)
+    return _as_bits(builder, builder.and_(above, below))
+
+
+@_lowers(blend_masks, types.int64)
+def _blend_masks(
+    builder: Any, masks: Any, target: Any, tests: Any, test: Any, yes: Any, no: Any
+) -> Any:
+    failing = builder.load(masks(no, _MASK), align=8)
+    differing = builder.xor(builder.load(masks(yes, _MASK), align=8), failing)
+    changed = builder.and_(differing, builder.load(tests(test, _MASK), align=8))
+    builder.store(builder.xor(failing, changed), masks(target, _MASK), align=8)
+    return _as_bits(builder, builder.icmp_unsigned("!=", differing, _MASK(None)))
+
+
+@_lowers(flip_mask, types.none)
+def _flip_mask(builder: Any, targets: Any, target: Any, masks: Any, mask: Any) -> None:
+    before, flips = (
+        builder.load(at, align=8) for at in (targets(target, _MASK), masks(mask, _MASK))
+    )
+    builder.store(builder.xor(before, flips), targets(target, _MASK), align=8)
 
 
 @_lowers(prefetch, types.none)

@@ -14,11 +14,13 @@ from scipy import sparse
 
 from adgrove.features.rows import Rows
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel
+from adgrove.runtime.jit import inlined, kernel, lean_kernel, undispatched
+from adgrove.trees.intrinsics import lowest_bit
 
 _SPARSE_SHARE = 0.02
 _MOST_CUTS = 16
 _NONZERO, _NOT_ONE, _NAN = range(3)
+_IMPLIED = np.empty(0, np.int64), np.empty(0, np.int32)  # A dense matrix's row starts and columns.
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,11 @@ class MatrixLayout:
     def fit(cls, matrix: Any) -> Self:
         matrix, width = _canonical(matrix), matrix.shape[1]
         counts = np.zeros((width, 3), np.int64)
-        _count_values(*_entries(matrix), counts)
+        _count_values(*_entries(matrix), matrix.shape[0], counts)
         is_binary = counts[:, _NOT_ONE] == 0
         is_rare = (counts[:, _NONZERO] <= _SPARSE_SHARE * matrix.shape[0]) & (counts[:, _NAN] == 0)
         binary, stepped = np.flatnonzero(is_binary), np.flatnonzero(is_rare & ~is_binary)
-        owners, steps = _steps(sparse.coo_array(matrix[:, stepped]))
+        owners, steps = _steps(sparse.coo_array(matrix[:, stepped] if len(stepped) else (1, 0)))
         columns = np.append(binary, stepped[owners])
         cuts = np.append(np.full(len(binary), 0.5), steps)[np.argsort(columns, kind="stable")]
         starts = np.append(0, np.bincount(columns, minlength=width).cumsum())
@@ -47,20 +49,24 @@ class MatrixLayout:
         flags = np.repeat(np.arange(len(self.is_number)), np.diff(self.cut_starts))
         return flags, np.flatnonzero(self.is_number)
 
+    @cached_property
+    def _tables(self) -> tuple[Ints, Ints, Floats, int]:
+        """Each column's place among the numbers or -1, the cuts, and how many numbers there are."""
+        places = np.where(self.is_number, np.cumsum(self.is_number) - 1, -1)
+        return places, self.cut_starts, self.cuts, int(self.is_number.sum())
+
     def encode(self, matrix: Any) -> Rows:
-        matrix, (flag_variables, number_variables) = _canonical(matrix), self._variables
-        if not isinstance(matrix, np.ndarray):
-            numbers = matrix[:, number_variables].toarray()
-        else:
-            numbers = matrix.take(number_variables, axis=1) if len(self.cuts) else matrix
-        starts, flags = np.zeros(matrix.shape[0] + 1, np.int64), np.empty(0, np.int32)
-        if len(self.cuts):
-            # Once to count, and once to write.
-            entries = _entries(matrix)
-            _find_flags(*entries, self.cut_starts, self.cuts, starts, flags)
-            flags = np.empty(starts[-1], np.int32)
-            _find_flags(*entries, self.cut_starts, self.cuts, starts, flags)
-        return Rows(_writable(numbers, np.float32), starts, flags, flag_variables, number_variables)
+        matrix, count = _canonical(matrix), matrix.shape[0]
+        if isinstance(matrix, np.ndarray) and self.is_number.all():  # No copy is needed.
+            no_flags = np.zeros(count + 1, np.int64), np.empty(0, np.int32)
+            return Rows(_writable(matrix, np.float32), *no_flags, *self._variables)
+        return Rows(*_scan(*_entries(matrix), count, self._tables)[0], *self._variables)
+
+    def encode_few(self, matrix: Array) -> tuple[tuple[Floats, Ints, Ints], bool]:
+        """Return a small dense matrix's numbers, starts and flags with the least overhead, and
+        whether any value is infinite."""
+        values = matrix.astype(np.float32, "C").ravel()
+        return _scan(values, *_IMPLIED, len(matrix), self._tables)
 
 
 def _steps(matrix: Any) -> tuple[Ints, Floats]:
@@ -93,13 +99,11 @@ def _canonical(matrix: Any) -> Any:
 
 
 def _entries(matrix: Any) -> tuple[Floats, Ints, Ints]:
-    """Return values, row starts and columns. A dense matrix has no columns: they are implied."""
-    if not isinstance(matrix, np.ndarray):
-        values, starts, columns = matrix.data, matrix.indptr, matrix.indices
-    else:
-        values, columns = matrix.ravel(), np.empty(0, np.int32)
-        starts = np.arange(matrix.shape[0] + 1) * matrix.shape[1]
-    return _writable(values, np.float32), _writable(starts, np.int64), _writable(columns, np.int32)
+    """Return values, row starts and columns."""
+    if isinstance(matrix, np.ndarray):
+        return _writable(matrix.ravel(), np.float32), *_IMPLIED
+    starts, columns = _writable(matrix.indptr, np.int64), _writable(matrix.indices, np.int32)
+    return _writable(matrix.data, np.float32), starts, columns
 
 
 def _writable(array: Array, kind: type) -> Array:
@@ -108,42 +112,67 @@ def _writable(array: Array, kind: type) -> Array:
 
 
 @inlined
-def _column_of(columns: Ints, position: int, row_start: int) -> int:
-    return int(columns[position]) if len(columns) else position - row_start
+def _span_of(row: int, starts: Ints, width: int) -> tuple[int, int]:
+    return (starts[row], starts[row + 1]) if len(starts) else (row * width, (row + 1) * width)
 
 
-@kernel
-def _count_values(values: Floats, starts: Ints, columns: Ints, counts: Ints) -> None:
-    for row in range(len(starts) - 1):
-        for position in range(starts[row], starts[row + 1]):
-            value = values[position]
-            if value != 0:
-                column = _column_of(columns, position, starts[row])
+@inlined
+def _column_of(columns: Ints, position: int, row_start: int) -> np.uint64:
+    return np.uint64(columns[np.uint64(position)] if len(columns) else position - row_start)
+
+
+@inlined
+def _nonzero_bits(values: Floats) -> int:
+    """Return a bit for each of up to 64 values. Vector code finds them, with no branch on each."""
+    bits = np.int64(0)
+    for place in range(len(values)):
+        bits |= np.int64(values[place] != 0) << place
+    return bits  # type: ignore[return-value]
+
+
+@lean_kernel
+def _count_values(values: Floats, starts: Ints, columns: Ints, rows: int, counts: Ints) -> None:
+    for row in range(rows):
+        start, stop = _span_of(row, starts, len(counts))
+        for first in range(start, stop, 64):
+            bits = _nonzero_bits(values[first : min(first + 64, stop)])
+            while bits:
+                position, bits = first + lowest_bit(bits), bits & (bits - 1)
+                value, column = values[np.uint64(position)], _column_of(columns, position, start)
                 counts[column, _NONZERO] += 1
                 counts[column, _NOT_ONE] += value != 1
                 counts[column, _NAN] += np.isnan(value)
 
 
+@undispatched
 @kernel
-def _find_flags(
-    values: Floats,
-    starts: Ints,
-    columns: Ints,
-    cut_starts: Ints,
-    cuts: Floats,
-    flag_starts: Ints,
-    flags: Ints,
-) -> None:
-    size = 0
-    for row in range(len(starts) - 1):
-        for position in range(starts[row], starts[row + 1]):
-            value = values[position]
-            if value == 0:
-                continue
-            column = _column_of(columns, position, starts[row])
-            for flag in range(cut_starts[column], cut_starts[column + 1]):
-                if value > cuts[flag] > 0 or value < cuts[flag] < 0:
-                    if len(flags):
-                        flags[size] = flag
-                    size += 1
+def _scan(
+    values: Floats, starts: Ints, columns: Ints, rows: int, tables: tuple[Ints, Ints, Floats, int]
+) -> tuple[tuple[Floats, Ints, Ints], bool]:
+    """Read the matrix once, for its numbers, starts and flags. Say if any value is infinite."""
+    places, cut_starts, cuts, number_count = tables
+    numbers, flag_starts = np.zeros((rows, number_count), np.float32), np.zeros(rows + 1, np.int64)
+    flags = np.empty(len(cuts) + len(values) // (1 if len(starts) else 8), np.int32)
+    size, has_infinite = 0, False
+    for row in range(rows):
+        if size + len(cuts) > len(flags):
+            full, flags = flags, np.empty(2 * len(flags), np.int32)
+            for place in range(size):
+                flags[place] = full[place]
+        start, stop = _span_of(row, starts, len(places))
+        for first in range(start, stop, 64):
+            bits = _nonzero_bits(values[first : min(first + 64, stop)])
+            while bits:
+                position, bits = first + lowest_bit(bits), bits & (bits - 1)
+                value, column = values[np.uint64(position)], _column_of(columns, position, start)
+                has_infinite |= np.isinf(value)
+                if places[column] >= 0:
+                    numbers[row, places[column]] = value
+                flag = np.uint64(cut_starts[column])
+                while flag < np.uint64(cut_starts[column + np.uint64(1)]):
+                    if value > cuts[flag] > 0 or value < cuts[flag] < 0:
+                        flags[np.uint64(size)] = flag
+                        size += 1
+                    flag += np.uint64(1)
         flag_starts[row + 1] = size
+    return (numbers, flag_starts, flags[:size]), has_infinite

@@ -1,41 +1,53 @@
-"""Moving a node's rows to its children."""
+"""Moving a node's rows to its children, LANES rows at a time and with no branch on a row."""
 
 import numpy as np
 
 from adgrove.runtime.arrays import Array
-from adgrove.runtime.jit import inlined, lean_kernel
+from adgrove.runtime.jit import inlined
 from adgrove.trees.binning import Binned
+from adgrove.trees.histogram import reads_by_column
+from adgrove.trees.intrinsics import LANES, bins_within, bits_of_rows, copy_chosen
 from adgrove.trees.splitting import TESTS_PER_NUMBER
 
+_EVERY_LANE = (1 << LANES) - 1
 
-@lean_kernel
-def partition(data: Binned, test: int, rows: Array, spare: Array) -> int:
-    """Put the rows that fail `test` first, keeping their order, and return how many they are."""
-    column = test // TESTS_PER_NUMBER
-    failed = passed = np.uint64(0)
-    if column < data.bins.shape[1]:
-        bins, cut = data.bins[:, column], test % TESTS_PER_NUMBER // 2
+
+def make_room(rows: int) -> tuple[Array, Array]:
+    """Return the arrays `rows` and `spare`, with room for whole vectors past their ends."""
+    return np.zeros(rows + LANES, np.uint32), np.zeros(rows + 3 * LANES, np.uint32)
+
+
+@inlined
+def partition(data: Binned, test: int, rows: Array, count: int, spare: Array) -> int:
+    """Of `rows[:count]`, put those that fail `test` first, keeping their order, and count them."""
+    column, numbers, following = test // TESTS_PER_NUMBER, data.bins.shape[1], len(spare) - LANES
+    copy_chosen(spare, following, rows, count, _EVERY_LANE)  # The next node's, to be put back.
+    ends = 0, 0
+    if column < numbers:
+        by_column = reads_by_column(data, count)
+        bins = data.bins_by_column[column] if by_column else data.bins[:, column]
         missing_bin = data.cell_starts[column + 1] - data.cell_starts[column] - 1
-        highest = missing_bin - 1 + test % 2
-        for row in rows:
-            passes = (bins[row] > cut) & (bins[row] <= highest)
-            failed, passed = _place(row, np.uint64(passes), rows, failed, spare, passed)
+        cut, highest = test % TESTS_PER_NUMBER // 2, missing_bin - 1 + test % 2
+        for start in range(0, count, LANES):
+            passing = bins_within(bins, rows, start, cut, highest)
+            ends = _place(rows, start, count, passing, spare, ends)
     else:
-        bitset = data.bitsets[test - data.bins.shape[1] * TESTS_PER_NUMBER]
-        for row in rows:
-            passes = (bitset[row >> np.uint32(3)] >> (row & np.uint32(7))) & np.uint32(1)
-            failed, passed = _place(row, np.uint64(passes), rows, failed, spare, passed)
-    tail = rows[np.int64(failed) :]
-    for position in range(len(tail)):
-        tail[position] = spare[position]
-    return len(rows) - len(tail)
+        bitset = data.bitsets[test - numbers * TESTS_PER_NUMBER]
+        for start in range(0, count, LANES):
+            ends = _place(rows, start, count, bits_of_rows(bitset, rows, start), spare, ends)
+    failed, passed = ends
+    for start in range(0, passed, LANES):
+        copy_chosen(rows, failed + start, spare, start, _EVERY_LANE)
+    copy_chosen(rows, count, spare, following, _EVERY_LANE)
+    return failed
 
 
 @inlined
 def _place(
-    row: int, passes: np.uint64, rows: Array, failed: np.uint64, spare: Array, passed: np.uint64
-) -> tuple[np.uint64, np.uint64]:
-    """Write to both sides and advance one, so that there is no branch to mispredict."""
-    rows[failed] = row
-    spare[passed] = row
-    return failed + np.uint64(1) - passes, passed + passes
+    rows: Array, start: int, count: int, passing: int, spare: Array, ends: tuple[int, int]
+) -> tuple[int, int]:
+    """Add one vector's passing rows to `spare`, and its others to the front of `rows`."""
+    own, (failed, passed) = (1 << min(count - start, LANES)) - 1, ends
+    passed += copy_chosen(spare, passed, rows, start, own & passing)
+    failed += copy_chosen(rows, failed, rows, start, own & ~passing)
+    return failed, passed

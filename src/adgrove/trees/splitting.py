@@ -11,7 +11,7 @@ import numpy as np
 
 from adgrove.features.quantiles import BINS
 from adgrove.runtime.arrays import Array, Floats, Ints
-from adgrove.runtime.jit import inlined, lean_kernel
+from adgrove.runtime.jit import inlined
 from adgrove.trees.binning import Binned
 from adgrove.trees.histogram import hessian_in, rows_in
 
@@ -65,7 +65,7 @@ def _split_score(gradient: int, weight: int, node: Split, limits: Limits) -> flo
     return top / (passing * failing) if allowed else -1.0
 
 
-@lean_kernel
+@inlined
 def best_flag_split(
     data: Binned, histogram: Array, group: int, node: Split, best: Split, limits: Limits
 ) -> tuple[Split, bool]:
@@ -82,7 +82,7 @@ def best_flag_split(
     return best, varies
 
 
-@lean_kernel
+@inlined
 def best_number_split(
     cells: Array, column: Any, node: Split, best: Split, limits: Limits, scratch: Scratch
 ) -> tuple[Split, bool]:
