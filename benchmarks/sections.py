@@ -24,12 +24,12 @@ def measured(*arguments, **options):
     return json.loads(subprocess.check_output(command, **options))
 
 
-def best_time(work, repeats=2):
+def best_time(work, repeats=2, clock=time.perf_counter):
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
