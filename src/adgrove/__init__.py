@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from adgrove.allocation.readers.bid_file import read_bids as read_bids
     from adgrove.allocation.readers.edge_file import match as match
     from adgrove.budgets.auction import Auction as Auction
-    from adgrove.engine.policy import Choice as Choice
-    from adgrove.engine.policy import Choices as Choices
+    from adgrove.engine.chooser import Choice as Choice
+    from adgrove.engine.chooser import Choices as Choices
     from adgrove.engine.policy import Policy as Policy
     from adgrove.evaluation.study import evaluate as evaluate
     from adgrove.importing.policies import import_model as import_model
@@ -35,8 +35,8 @@ _MODULES = {
     "BidOptions": "allocation.readers.bid_file",
     "BoostedClassifier": "trees.estimators",
     "BoostedRegressor": "trees.estimators",
-    "Choice": "engine.policy",
-    "Choices": "engine.policy",
+    "Choice": "engine.chooser",
+    "Choices": "engine.chooser",
     "ForestRegressor": "trees.estimators",
     "Matcher": "allocation.bipartite.matching",
     "Policy": "engine.policy",

@@ -1,41 +1,40 @@
-"""Choosing offers, and learning from what they earned."""
+"""A policy: making one, changing its offers, teaching it and saving it."""
 
 import copy
 import logging
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
 from os import PathLike
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from adgrove.engine.chooser import Chooser
 from adgrove.engine.costs import Costs
 from adgrove.engine.learning.batch import NewRows
 from adgrove.engine.learning.history import Familiarity
+from adgrove.engine.learning.intake import Intake
 from adgrove.engine.learning.learned import Learned, history_of, learn_from
 from adgrove.engine.learning.memory import Memory
-from adgrove.engine.learning.refits import is_due
-from adgrove.engine.offer_list import Label, OfferList
+from adgrove.engine.learning.plain_rows import NotPlain
+from adgrove.engine.offer_list import OfferList
 from adgrove.engine.saved import Saved, portable, restore
 from adgrove.engine.serving import Serving
 from adgrove.engine.shelf import Shelf
 from adgrove.errors import AdgroveError
-from adgrove.explore import Explorer, draw, draw_one
+from adgrove.explore import Explorer
 from adgrove.explore.explorer import ROWS_TO_ADAPT
 from adgrove.features import AnyRows, Schema
-from adgrove.features.request import Drift
-from adgrove.models import Model, ModelSettings
+from adgrove.models import ModelSettings
 from adgrove.models.model_file import pack, read_bytes
-from adgrove.runtime.arrays import Array, Bools, Floats
+from adgrove.runtime.arrays import Floats
 from adgrove.runtime.files import written_whole
 from adgrove.runtime.forks import Draws, Lock, require_polars
-from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, Source, Stack, offer_name, read_table
-from adgrove.tables.logs.eligible_column import values_of
 
 DEFAULT_WINDOW = 250_000
 _OFFERS_TO_ADAPT = 2_000
@@ -43,21 +42,7 @@ _MOST_REMOVED = 100_000  # Offers whose attributes are kept, and whose late outc
 _OFFERS_IN_REPR = 20
 
 
-class Choice(NamedTuple):
-    offer: Label
-    probability: float
-
-
-@dataclass(frozen=True, eq=False)
-class Choices:
-    offer: Array
-    probability: Floats
-
-    def __len__(self) -> int:
-        return len(self.offer)
-
-
-class Policy:
+class Policy(Chooser):
     """Chooses among offers, with the exact probability of each choice.
 
     `epsilon`, `temperature` and `floor` are described in `Explorer`. `attributes` maps an offer to
@@ -70,7 +55,6 @@ class Policy:
     0.5
     """
 
-    _serving: Serving
     _attributes: dict[str, dict[str, Any]]
 
     def __init__(
@@ -106,7 +90,7 @@ class Policy:
         for offer in costs.by_offer:
             listed.place(offer)
         fit = learn_from(Memory(), listed, self._attributes, self._settings)
-        self._memory: Memory | None = fit.memory
+        self._intake: Intake | None = Intake.of(fit.memory, fit.learned.schema)
         explorer = Explorer(explore, epsilon, temperature, floor)
         self._serve(listed, replace(fit.learned, costs=costs), explorer, None)
 
@@ -120,19 +104,9 @@ class Policy:
     ) -> Self:
         """Fit on every row of a log, whose `features` may be at hand already."""
         policy = cls(log.offer_names, **settings)
-        known = np.full(len(log.rewards), np.nan) if log.propensities is None else log.propensities
-        periods = np.zeros(len(log.rewards), bool)
-        contexts = pl.DataFrame() if isinstance(log.contexts, Stack) else log.contexts
-        shown = log.offer_names[: log.offers.max(initial=-1) + 1]  # The others come last.
-        memory = Memory(
-            contexts, shown, log.offers, log.rewards, known, periods, exposures=exposures
-        )
-        if log.eligible and log.eligible.texts is not None:
-            texts = log.eligible.texts.gather(log.eligible.entries_of(log.offers))
-            memory = replace(memory, values=tuple(values_of(texts)))
-        policy._fit(memory, features)
+        policy._fit(Memory.of_log(log, exposures), features)
         if isinstance(log.contexts, Stack) or log.totals:
-            policy._memory = None
+            policy._intake = None
         return policy
 
     def __repr__(self) -> str:
@@ -142,90 +116,8 @@ class Policy:
         return f"Policy({offers}, model={model!r}, explore={explore!r})"
 
     @property
-    def offers(self) -> list[Label]:
-        return list(self._serving.offers.labels)
-
-    @property
     def attributes(self) -> Mapping[str, Mapping[str, Any]]:
         return MappingProxyType(self._attributes)
-
-    @property
-    def schema(self) -> Schema:
-        return self._serving.shelf.learned.schema
-
-    @property
-    def model(self) -> Model:
-        return self._serving.shelf.learned.model
-
-    @property
-    def costs(self) -> Costs:
-        return self._serving.shelf.learned.costs
-
-    @property
-    def explorer(self) -> Explorer:
-        return self._serving.explorer
-
-    @property
-    def untried(self) -> Bools:
-        """Which offers the model has no rows for."""
-        serving = self._serving
-        return serving.shelf.untried(serving.offers.places)
-
-    @property
-    def importance(self) -> dict[str, float]:
-        """Each variable's share of the model's gain, the largest first."""
-        shares = zip(self.schema.names, self.model.importance.tolist(), strict=True)
-        return dict(sorted(shares, key=lambda pair: -pair[1]))
-
-    def choose_one(
-        self, context: Mapping[str, Any], eligible: Iterable[Any] | None = None
-    ) -> Choice:
-        """`eligible` lists candidates: offers, or dicts of "offer" and values for this request."""
-        serving = self._serving
-        places, probabilities = serving.chances_of_one(context, eligible)
-        picked = draw_one(probabilities, self._draws.rng)
-        return Choice(serving.offers.label_at[places.item(picked)], probabilities.item(picked))
-
-    def choose(self, contexts: Source, eligible: Iterable[Any] | None = None) -> Choices:
-        """Choose for each row. `eligible` is one list of candidates, or one list for each row."""
-        serving, picks, chances = self._serving, [], []
-        for places, probabilities in serving.chances(contexts, eligible, self._threads):
-            picked = np.arange(len(places)), draw(probabilities, self._draws.rng)
-            picks += places[picked].tolist()
-            chances.append(probabilities[picked])
-        labels = np.array([serving.offers.label_at[place] for place in picks], object)
-        return Choices(labels, np.concatenate(chances))
-
-    def probabilities(self, contexts: Source, eligible: Iterable[Any] | None = None) -> Floats:
-        """Return the chance that `choose` gives each offer, as rows x offers."""
-        serving = self._serving
-        runs = list(serving.chances(contexts, eligible, self._threads))
-        table = np.zeros((sum(len(run.places) for run in runs), len(serving.offers.label_at)))
-        first = 0
-        for places, probabilities in runs:
-            rows, columns = np.nonzero(probabilities)
-            table[first + rows, places[rows, columns]] = probabilities[rows, columns]
-            first += len(places)
-        listed = serving.offers.places
-        return table if len(listed) == table.shape[1] else table.take(listed, axis=1, mode="clip")
-
-    def predict(self, contexts: Source) -> Floats:
-        """Return the expected reward of each offer, as rows x offers."""
-        return self._serving.predict(contexts, self._threads)
-
-    def estimate_one(
-        self, context: Mapping[str, Any], drift: Drift | None = None
-    ) -> tuple[Floats, Floats]:
-        """Return each offer's expected reward and its uncertainty. `drift` is the encoder's."""
-        serving = self._serving
-        return serving.estimate_one(context, serving.offers.places, None, drift, None)
-
-    def shelf(self, earlier: Shelf | None = None) -> Shelf:
-        """Return the model for a caller that keeps its own list of offers.
-
-        It starts with no offers, or takes over those of an `earlier` shelf.
-        """
-        return Shelf(self._serving.shelf.learned, earlier)
 
     def learn(
         self,
@@ -250,29 +142,32 @@ class Policy:
                 "This policy was imported, so learning would replace all that it knows. Import a "
                 "newer model, or train a new policy on the whole log."
             )
-        if self._memory is None:
+        if self._intake is None:
             raise AdgroveError(
                 "This policy was saved without its rows, or trained on totals, a large log or a "
                 "cluster, so learning would replace all that it knows. Save it with "
                 "include_rows=True, or train a new one on the whole log."
             )
+        require_polars()
+        with self._learning:
+            given = contexts, offers, rewards, propensities, bool(in_order)
+            if exposures is None and self._take_plain(self._intake, *given):
+                return
         table = read_table(contexts, text=self.schema.text_columns)
         batch = NewRows.read(table, offers, rewards, propensities, exposures)
         with self._learning:
-            serving = self._serving
-            learned = serving.shelf.learned
-            with self._swapping:
-                for name in sorted(set(batch.offers)):
-                    # An offer that was removed may still report outcomes.
-                    if name not in learned.output_numbers and name not in self._removed:
+            learned = self._serving.shelf.learned
+            for name in sorted(set(batch.offers)):
+                if not self._accepts(name):
+                    with self._swapping:
                         self._serving.offers.place(name)
             if not batch.offers:
                 return
-            memory = self._memory.extended(batch, in_order)
-            if not is_due(memory):
-                self._memory = memory
+            memory = self._intake.whole().extended(batch, in_order)
+            if not (intake := Intake.of(memory, learned.schema)).is_due:
+                self._intake = intake
                 return
-            self._fit(self._windowed(replace(memory, contexts=memory.contexts.rechunk())))
+            self._fit(replace(memory, contexts=memory.contexts.rechunk()).within(self._window))
             self._adapt(learned, table.frame.tail(ROWS_TO_ADAPT))
 
     def add_offer(self, offer: Any, attributes: Mapping[str, Any] | None = None) -> None:
@@ -312,7 +207,7 @@ class Policy:
     def with_learned(self, learned: Learned) -> Self:
         """Return a copy that serves a model made elsewhere, and so has no rows to learn on."""
         other = self.with_offers(self.offers)
-        other._memory = None
+        other._intake = None
         other._serve(other._serving.offers, learned, self.explorer, None)
         return other
 
@@ -323,12 +218,13 @@ class Policy:
             file.write(data)
 
     def to_bytes(self, include_rows: bool = False) -> bytes:
-        if include_rows and self._memory is None:
+        if include_rows and self._intake is None:
             raise AdgroveError("This policy is without its rows, so it has none to save.")
         if include_rows:
             require_polars()
         with self._swapping:
-            serving, memory, attributes = self._serving, self._memory, dict(self._attributes)
+            serving, intake, attributes = self._serving, self._intake, dict(self._attributes)
+        memory = intake.whole() if intake and (include_rows or not intake.memory) else None
         saved = Saved(
             serving.offers.labels,
             attributes,
@@ -337,7 +233,7 @@ class Policy:
             self._window,
             self._draws.state,
             serving.shelf.learned,
-            memory if include_rows or not memory else None,
+            memory,
         )
         return pack(saved)
 
@@ -351,16 +247,13 @@ class Policy:
         policy = cls.__new__(cls)
         policy._make_locks()
         policy._settings = replace(saved.settings, threads=threads)
-        policy._draws, policy._window, policy._memory = draws, saved.window, saved.memory
+        policy._draws, policy._window, memory = draws, saved.window, saved.memory
+        policy._intake = None if memory is None else Intake.of(memory, saved.learned.schema)
         offers, history = OfferList(saved.offers), history_of(saved.learned, saved.memory)
         policy._attributes = saved.attributes
         policy._removed = OrderedDict((own, None) for own in saved.attributes if own not in offers)
         policy._serve(offers, saved.learned, saved.explorer, history)
         return policy
-
-    @property
-    def _threads(self) -> int:
-        return thread_count(self._settings.threads)
 
     def _make_locks(self) -> None:
         """Choosing takes neither lock, and a change of offers does not wait for a fit."""
@@ -375,24 +268,33 @@ class Policy:
         shelf.put_all(range(len(names)), names, map(self._attributes.get, names))
         self._serving = Serving(offers, shelf, explorer, history)
 
-    def _windowed(self, memory: Memory) -> Memory:
-        if self._window is None or len(memory) <= self._window:
-            return memory
-        if memory.unfitted > self._window:
-            logging.getLogger("adgrove").warning(
-                f"Learning from the last {self._window:,} rows only. Pass window=None to keep all."
-            )
-        return memory.kept(np.arange(len(memory)) >= len(memory) - self._window)
+    def _take_plain(self, intake: Intake, *given: Any) -> bool:
+        """Put a few plain rows aside, unless they call for a refit. Return whether it did."""
+        try:
+            rows = intake.checks.reader.read(*given)
+        except NotPlain:
+            return False
+        intake = intake.with_rows(rows)
+        if intake.is_due or not all(self._accepts(row.offer) for row in rows):
+            return False
+        self._intake = Intake.of(intake.whole(), self.schema) if intake.is_full else intake
+        return True
+
+    def _accepts(self, name: str) -> bool:
+        """An offer that was removed may still report outcomes."""
+        with self._swapping:
+            offers, learned = self._serving.offers, self._serving.shelf.learned
+            return name in offers or name in learned.output_numbers or name in self._removed
 
     def _fit(self, memory: Memory, features: tuple[Schema, AnyRows] | None = None) -> None:
         forgetful = self._window is not None
-        said = self.schema.notes if self._memory else ()
+        said = self.schema.notes if self._intake and self._intake.memory else ()
         learned, memory, history = learn_from(
             memory, self._serving.offers, self._attributes, self._settings, forgetful, features
         )
         learned = replace(learned, costs=self.costs)
         with self._swapping:  # Other threads may have changed the offers meanwhile.
-            now, self._memory = self._serving, memory
+            now, self._intake = self._serving, Intake.of(memory, learned.schema)
             self._serving = now._replace(shelf=Shelf(learned, now.shelf), history=history)
         for note in learned.schema.notes:
             if note not in said and features is None:

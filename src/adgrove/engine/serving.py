@@ -37,11 +37,15 @@ class Serving(NamedTuple):
 
     def chances_of_one(self, context: Mapping[str, Any], eligible: Any) -> tuple[Ints, Floats]:
         """Return the candidates' places, and the probability of each."""
-        places, values = self._candidates(eligible)
-        mean, spread = self.estimate_one(context, places, values, None, self.history)
-        untried = self.shelf.owed_even_share(places, len(self.offers))
-        net = self.shelf.net(mean, places)
-        return places, self.explorer.probabilities(net, spread, None, None, untried)
+        offers, shelf, explorer, history = self
+        if eligible is None and history is None:
+            places, slates, untried = shelf.lineup(offers.places)
+            mean, spread = shelf.learned.model.estimate_slates(self._encoded(context, None), slates)
+        else:
+            places, values = self._candidates(eligible)
+            mean, spread = self.estimate_one(context, places, values, None, history)
+            untried = shelf.owed_even_share(places, len(offers))
+        return places, explorer.probabilities(shelf.net(mean, places), spread, None, None, untried)
 
     def chances(self, contexts: Source, eligible: Any, threads: int) -> Iterator[Chances]:
         """Yield them for a run of rows at a time, since rows x candidates can be huge."""
@@ -67,11 +71,8 @@ class Serving(NamedTuple):
         drift: Drift | None,
         history: Familiarity | None,
     ) -> tuple[Floats, Floats]:
-        numbers, flags = self.shelf.learned.schema.request_encoder.encode(context, drift)
         named = Named(_one_row(len(places)), places, values)
-        return self.shelf.estimate_named(
-            (numbers[None], _one_row(len(flags)), flags), named, history
-        )
+        return self.shelf.estimate_named(self._encoded(context, drift), named, history)
 
     def predict(self, contexts: Source, threads: int) -> Floats:
         learned, places = self.shelf.learned, self.offers.places
@@ -80,6 +81,12 @@ class Serving(NamedTuple):
             return learned.model.predict(rows, threads).take(self.shelf.outputs(places), axis=1)
         parts = _runs(rows, len(places))
         return np.vstack([self._for_all(part, places, None, None, threads)[0] for part in parts])
+
+    def _encoded(
+        self, context: Mapping[str, Any], drift: Drift | None
+    ) -> tuple[Floats, Ints, Ints]:
+        numbers, flags = self.shelf.learned.schema.request_encoder.encode(context, drift)
+        return numbers[None], _one_row(len(flags)), flags
 
     def _candidates(self, eligible: Any) -> tuple[Ints, Sequence[Description] | None]:
         if eligible is None:

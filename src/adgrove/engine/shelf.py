@@ -38,6 +38,14 @@ class _Known(NamedTuple):
         return cls(np.zeros(size, bool), np.zeros(size, np.int64), profiles, np.zeros(size))
 
 
+class Lineup(NamedTuple):
+    """Every offer as the candidates of one request."""
+
+    places: Ints
+    slates: Slates
+    owed_even_share: Bools
+
+
 class Shelf:
     """Other threads may estimate while one puts offers."""
 
@@ -50,6 +58,7 @@ class Shelf:
         self._has_no_rows: Bools = learned.model.rates.rows == 0
         pairs = learned.model.pairs
         self._known = _Known.empty(0, pairs.profiles.shape[1] if pairs else 0)
+        self._lineup: Lineup | None = None
         self._tilt_of_no_values = learned.model.tilts(learned.value_schema.encode([{}]))
 
     def put(self, place: int, name: str, attributes: Description | None = None) -> None:
@@ -68,6 +77,7 @@ class Shelf:
                 self._names[place], self._attributes[place] = name, own or NO_VALUES
                 if place < len(is_ready):
                     is_ready[place] = False
+            self._lineup = None
 
     def prepare(self) -> None:
         """Work out every offer now, and load the kernels, so that no request waits for either."""
@@ -124,17 +134,30 @@ class Shelf:
         self, contexts: tuple[Floats, Ints, Ints], named: Named, history: Familiarity | None = None
     ) -> tuple[Floats, Floats]:
         """Like `estimate`, for encoded contexts and with all candidates end to end."""
+        slates = self._slates(named)
+        if history:
+            remembered = history.tilts(contexts, named.starts, slates.outputs)
+            tilts = slates.tilts + remembered if len(slates.tilts) else remembered
+            slates = slates._replace(tilts=tilts)
+        return self.learned.model.estimate_slates(contexts, slates)
+
+    def lineup(self, places: Ints) -> Lineup:
+        """Look up all of a caller's offers, once for as long as it passes the same array."""
+        lineup = self._lineup
+        if lineup is None or lineup.places is not places:
+            slates = self._slates(Named(np.array([0, len(places)]), places, None))
+            untried = self.owed_even_share(places, len(places))
+            lineup = self._lineup = Lineup(places, slates, untried)
+        return lineup
+
+    def _slates(self, named: Named) -> Slates:
         model, known = self.learned.model, self._look_up(named.places)
         outputs, tilts = known.outputs[named.places], self._tilt_of_no_values
         if len(tilts) and named.values is None:
             tilts = tilts.repeat(len(outputs))
         elif len(tilts) and named.values:
             tilts = model.tilts(encode_leniently(self.learned.value_schema, named.values))
-        if history:
-            remembered = history.tilts(contexts, named.starts, outputs)
-            tilts = tilts + remembered if len(tilts) else remembered
-        slates = Slates(named.starts, outputs, tilts, (known.profiles, named.places))
-        return model.estimate_slates(contexts, slates)
+        return Slates(named.starts, outputs, tilts, (known.profiles, named.places))
 
     def _look_up(self, places: Ints) -> _Known:
         known = self._known

@@ -1,5 +1,6 @@
 """The rows that a policy learns from, oldest first."""
 
+import logging
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Self
@@ -9,7 +10,8 @@ import polars as pl
 
 from adgrove.engine.learning.batch import NewRows
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.tables import Table, fold_name
+from adgrove.tables import Log, Stack, Table, fold_name
+from adgrove.tables.logs.eligible_column import values_of
 from adgrove.tables.types.merging import alike
 
 _MOST_CHUNKS = 64
@@ -31,7 +33,8 @@ class Memory:
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def extended(self, new: NewRows, in_order: bool) -> Self:
+    def extended(self, new: NewRows, in_order: bool | Bools) -> Self:
+        """`in_order` says whether each new row is known to have come after the one before."""
         names, size = tuple(dict.fromkeys([*self.offer_names, *new.offers])), len(new.rewards)
         codes = {name: code for code, name in enumerate(names)}
         chances = np.full(size, np.nan) if new.propensities is None else new.propensities
@@ -53,6 +56,27 @@ class Memory:
             exposures,
             values and (self.values or ({},) * len(self)) + (new.values or ({},) * size),
         )
+
+    def within(self, window: int | None) -> Self:
+        if window is None or len(self) <= window:
+            return self
+        if self.unfitted > window:
+            logging.getLogger("adgrove").warning(
+                f"Learning from the last {window:,} rows only. Pass window=None to keep all."
+            )
+        return self.kept(np.arange(len(self)) >= len(self) - window)
+
+    @classmethod
+    def of_log(cls, log: Log, exposures: Floats | None) -> Self:
+        known = np.full(len(log.rewards), np.nan) if log.propensities is None else log.propensities
+        periods = np.zeros(len(log.rewards), bool)
+        contexts = pl.DataFrame() if isinstance(log.contexts, Stack) else log.contexts
+        shown = log.offer_names[: log.offers.max(initial=-1) + 1]  # The others come last.
+        memory = cls(contexts, shown, log.offers, log.rewards, known, periods, exposures=exposures)
+        if log.eligible and log.eligible.texts is not None:
+            texts = log.eligible.texts.gather(log.eligible.entries_of(log.offers))
+            return replace(memory, values=tuple(values_of(texts)))
+        return memory
 
     def kept(self, mask: Bools) -> Self:
         """Keep some rows, and forget the offers and columns that only the others had."""

@@ -14,7 +14,7 @@ from adgrove.tables.types.convert import first_true, to_booleans, to_numbers, to
 from adgrove.tables.types.values import to_series
 
 _SINGLE_PRECISION = 1e-6
-_LEAST_PROPENSITY = 1e-15  # No offer is ever drawn at such odds, and its weight would overflow.
+LEAST_PROPENSITY = 1e-15  # No offer is ever drawn at such odds, and its weight would overflow.
 LARGEST_AMOUNT = 1e18  # Models hold variances in single precision.
 
 
@@ -76,8 +76,8 @@ def propensities_of(table: Table, name: str) -> NDArray[np.float64]:
     numbers = _floats(table, values)
     valid = (numbers > 0) & (numbers <= 1 + _SINGLE_PRECISION)
     _require(valid, table, values, "propensity", "A propensity is above 0 and at most 1.")
-    rule = f"An offer with a chance below {_LEAST_PROPENSITY:g} would not have been shown."
-    _require(numbers >= _LEAST_PROPENSITY, table, values, "propensity", rule)
+    rule = f"An offer with a chance below {LEAST_PROPENSITY:g} would not have been shown."
+    _require(numbers >= LEAST_PROPENSITY, table, values, "propensity", rule)
     return np.minimum(numbers, 1.0)
 
 
