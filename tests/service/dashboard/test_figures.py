@@ -113,6 +113,17 @@ def test_the_busiest_offers_lead_a_long_list(site, reader, monkeypatch):
     assert "30 in all" in table
 
 
+def test_an_offer_in_several_campaigns_is_listed_once(site, reader):
+    site.advertise("acme", "5.00")
+    site.place(["house"])
+    for campaign, is_paused in (("a", True), ("b", False)):
+        body = {"advertiser": "acme", "placements": ["p"], "paused": is_paused}
+        site.ok("PUT", f"campaigns/{campaign}", body)
+        site.ok("PUT", f"campaigns/{campaign}/offers/boots", {"bid": "0.30"})
+    page = reader.words("/placements/p")
+    assert page.count("boots") == 1 and "not showing" not in page
+
+
 def test_offers_that_cannot_be_shown_say_why(site, reader):
     site.advertise("acme", "5.00")
     bids = {"zero": "0", "low": "0.005", "dear": "6", "fine": "0.30"}

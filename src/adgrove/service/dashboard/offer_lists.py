@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from adgrove.engine.reasons import WORDS, Reason
@@ -34,12 +35,16 @@ def of_placement(
     db: Transaction, visit: Visit, placement: str, busiest: Mapping[str, int]
 ) -> tuple[Paged[Any], list[Line]]:
     """The `busiest` come first, even if they are deleted, and then the others by name."""
-    every = f"SELECT id, 0 AS shown FROM {LISTINGS} WHERE placement = ? AND deleted = 0"
+    listed = f"FROM {LISTINGS} WHERE placement = ? AND deleted = 0"
+    direct = f"SELECT id {listed} AND campaign = ''"
+    # Only campaigns can list an offer twice, so the direct offers need no grouping.
+    of_campaigns = f"SELECT DISTINCT id {listed} AND campaign <> '' AND id NOT IN ({direct})"
+    sql = f"SELECT id, 0 AS shown FROM ({direct} UNION ALL {of_campaigns}) AS offered"
     if busiest:
-        every += f" UNION ALL SELECT * FROM (VALUES {marks(2, len(busiest))}) AS busiest"
-    sql = f"SELECT id, max(shown) AS most FROM ({every}) AS offered GROUP BY id"
-    values = (placement, *(value for pair in busiest.items() for value in pair))
-    paged = visit.paged_rows(db, Query(sql, values, "most DESC, id"))
+        sql += f" WHERE id NOT IN {marks(len(busiest))} UNION ALL"
+        sql += f" SELECT * FROM (VALUES {marks(2, len(busiest))}) AS busiest"
+    values = (*[placement] * 3, *busiest, *chain.from_iterable(busiest.items()))
+    paged = visit.paged_rows(db, Query(sql, values, "shown DESC, id"))
     return paged, _lines([_first_listing(db, placement, name) for name, _ in paged.items])
 
 
