@@ -116,7 +116,7 @@ def test_the_dashboard_leads_with_the_baseline_and_lists_earlier_comparisons(sit
     requests = [{"visitor": n, "baseline": "a"} for n in range(1500)]
     site.visit(requests, lambda _, offer, __: {"a": 0.1, "b": 0.5}[offer], np.random.default_rng(0))
     value = lift(site)["lift_over_baseline"]["value"]
-    assert f"The click rate is {value:.0%} above the baseline's." in page("/placements/p")
+    assert f"Personalizing is {value:.0%} above the baseline in clicks." in page("/placements/p")
     assert "2025-06-02 to 2025-06-02" in page("/placements/p")
     assert '"Compared with">baseline<' in page("/")
 
