@@ -31,8 +31,14 @@ from adgrove.service.process.supervisor import running
 from adgrove.simulation.campaign import Campaign
 from adgrove.store import versions
 from adgrove.store.billing import ledger
-from adgrove.store.catalog import changes, items
-from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, PlacementSettings
+from adgrove.store.catalog import campaigns, changes, items
+from adgrove.store.catalog.settings import (
+    AdvertiserSettings,
+    CampaignOfferSettings,
+    CampaignSettings,
+    OfferSettings,
+    PlacementSettings,
+)
 from adgrove.store.log import lineups
 from adgrove.store.log.lineups import Lineup
 from adgrove.store.log.records import DAY_S, US, Slot
@@ -57,8 +63,12 @@ PAGES = {
     "Results, a search": "/placements/shop?find=77",
     "Results, the last page": "/placements/shop?page=999999",
     "Models": "/placements/shop/models",
-    "Playground, a trial": "/placements/shop/playground",
+    "Playground, a trial": f"/placements/shop/playground?context={CONTEXT}",
     "Offer form": "/placements/shop/offers/offer_1",
+    "Campaigns": "/campaigns",
+    "One campaign, a search": "/campaigns/all?find=77",
+    "One campaign, the last page": "/campaigns/all?page=999999",
+    "Deleting an advertiser": "/advertisers/advertiser_0/delete",
     "Advertisers": "/advertisers",
     "One advertiser": "/advertisers/advertiser_0",
     "Report": "/reports",
@@ -116,6 +126,8 @@ def add_catalog(db, offers, now_s):
                 db.insert("spend", [(name, day.date, at, 10, 3 * US, 0) for at in minutes])
     owned = [OfferSettings(advertiser=name, bid="0.30") for name in names]
     changes.write_offers(db, "shop", dict(zip(offers, cycle(owned))))
+    campaigns.put(db, "all", CampaignSettings(names[0], ()), now_s)
+    campaigns.write_offers(db, "all", dict.fromkeys(offers, CampaignOfferSettings(bid="0.30")))
 
 
 def add_models(db, campaign, now_s):
@@ -179,10 +191,7 @@ def timed(call):
 
 
 def load(http, path):
-    if not path.endswith("playground"):
-        return timed(lambda: http.get(path))
-    token = http.get(path).text.split('name="form_token" value="')[1].partition('"')[0]
-    return timed(lambda: http.post(path, data={"form_token": token, "context": CONTEXT}))
+    return timed(lambda: http.get(path))
 
 
 @cache

@@ -54,7 +54,7 @@ class Sale:
             count = self._open_slot()
             chances = self._blind if request.control else self._favored
             if request.explain and not slot:
-                scores = explaining.scores(book, candidates, self._expected(), chances)
+                first_slot = self._expected().copy(), chances.copy()
             had_choice |= count + len(candidates.withheld) > 1
             if not count:
                 break
@@ -66,6 +66,7 @@ class Sale:
                 control_share = as_control / propensity  # By Bayes' rule, given the slots so far.
             self._sell(winner, probability, propensity, self._in_draw)
         if request.explain:
+            scores = explaining.scores(book, candidates, *first_slot)
             lost = explaining.lost(book, candidates, self._shown)
         return Decision(self._shown, lost, scores, had_choice, is_comparable)
 

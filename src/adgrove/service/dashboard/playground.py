@@ -1,6 +1,5 @@
 """Trying a decision, which is neither logged nor billed."""
 
-import heapq
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,7 @@ import msgspec
 from starlette.responses import RedirectResponse, Response
 
 from adgrove.engine.reasons import WORDS
+from adgrove.engine.steps.explaining import MOST_IN_A_TRIAL
 from adgrove.errors import AdgroveError
 from adgrove.service.dashboard.editing import notations
 from adgrove.service.dashboard.editing.forms import Field, Form
@@ -21,7 +21,6 @@ from adgrove.store.log import decision_log
 from adgrove.store.log.records import Group
 from adgrove.store.refusals import Refusal
 
-_MOST_LISTED = 200
 _LONGEST_QUERY = 4_000  # Of an address. Proxies refuse much longer ones.
 _FOLD = "Candidates, baseline and slots"
 _FIELDS = [
@@ -74,12 +73,13 @@ async def _outcome(visit: Visit, request: DecisionRequest) -> dict[str, Any]:
     except AdgroveError as error:
         raise Refusal(str(error), getattr(error, "field", None) or "context") from error
     named = (str(own["offer"] if isinstance(own, dict) else own) for own in request.eligible or ())
+    book = visit.worker.catalog.placement(request.placement).market.book
     held_out = await visit.worker.trial(request, Group.BASELINE) if request.baseline else None
     return {
         "shown": _shown(standings),
-        "standings": heapq.nsmallest(_MOST_LISTED, standings.items(), key=_likeliest_first),
-        "unlisted": max(len(standings) - _MOST_LISTED, 0),
-        "unknown": [name for name in named if name not in standings],
+        "standings": sorted(standings.items(), key=_likeliest_first),
+        "is_cut": len(standings) >= MOST_IN_A_TRIAL,
+        "unknown": [name for name in named if name not in book],
         "held_out": None if held_out is None else _shown(held_out),
         "reasons": {reason.name.lower(): words for reason, words in WORDS.items()},
     }

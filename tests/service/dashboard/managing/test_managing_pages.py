@@ -2,6 +2,9 @@ import re
 
 import pytest
 
+from adgrove.store.catalog import changes
+from adgrove.store.catalog.settings import OfferSettings
+
 from ..editing.test_edit_pages import Fields, opened
 from ..test_pages import Reader, errors, words
 
@@ -117,3 +120,14 @@ def test_the_playground_takes_candidates_and_a_baseline(site, reader):
     large = reader.post("/placements/p/playground", context=f'{{"a": "{"x" * 5000}"}}')
     assert "would see a" in words(large)
     assert site.ok("GET", "placements/p/stats")["decisions"] == 0
+
+
+def test_a_trial_on_a_large_catalog_lists_the_winner_and_the_likeliest(site, reader):
+    offers = {f"o{number}": OfferSettings(paused=number < 300) for number in range(2000)}
+    site.run(
+        site.worker.change(changes.write_offers, "p", offers | {"a": OfferSettings(paused=True)})
+    )
+    page = reader.words("/placements/p/playground?context=")
+    winner = re.search(r"would see (o\d+)", page)[1]
+    assert f"{winner} Shown {1 / 1700:.2%}"[:-2] in page
+    assert "Show 185 more" in page and "Only the likeliest" in page and "Paused" not in page
