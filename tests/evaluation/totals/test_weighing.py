@@ -5,6 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 import adgrove
 from adgrove.evaluation.estimates.profit import Profit
@@ -81,6 +82,29 @@ def test_intervals_cover_the_rate_however_much_rows_vary(luck, most_width):
     assert np.mean([own.highs - own.lows for own in found]) < most_width * 0.02
 
 
+def false_winners(**shape):
+    tables = (report({"all": (0.02, 0.02)}, seed=seed, **shape) for seed in range(150))
+    return np.mean([not standings(own.filter(pl.col("shown") > 0)).tied().all() for own in tables])
+
+
+def test_a_few_rows_that_seem_to_vary_by_chance_alone_get_students_interval():
+    clicks = np.array([380, 400, 420])
+    table = pl.DataFrame({"offer": [*"AAABBB"], "shown": 20_000, "reward": [*clicks, *clicks]})
+    margin = stats.t.ppf(0.975, 4) * stats.sem(clicks / 20_000)
+    found = standings(table)
+    assert (found.highs - found.lows) / 2 == pytest.approx(margin, rel=0.03)
+
+
+@pytest.mark.parametrize(("days", "sale_days"), [(20, 5), (90, 3)])
+def test_an_offer_that_ran_only_in_a_short_sale_is_seldom_a_false_winner(days, sale_days):
+    sale = range(days - sale_days, days)
+    shape = {
+        "level": lambda day: 1 + (day in sale),
+        "share": lambda day, device, offer: float(offer == "A" or day in sale),
+    }
+    assert false_winners(days=days, luck=0.15, **shape) < 0.09
+
+
 def test_lucky_rows_give_no_false_gain():
     assert evaluate(report(EQUAL, days=7, size=1e6, luck=0.3)).verdict != "personalize"
 
@@ -126,8 +150,9 @@ def test_totals_of_amounts():
         evaluate(table.head(2))
 
 
-def test_replay_weighs_rows_by_their_impressions():
-    table = report(B_WINS)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_replay_weighs_rows_by_their_impressions(seed):
+    table = report(B_WINS, seed=seed)
     result = replay_log(read_log(table, COLUMNS), runs=1, threads=1)
     assert result.rows == table["shown"].sum()
     assert result.policies["random"].reward.value == pytest.approx(0.025, rel=0.03)

@@ -50,9 +50,10 @@ class CheckedLog:
         """Return some rows for a model. `traffic` replaces what the log says that they earned."""
         own = self.traffic.take(index) if traffic is None else traffic
         rewards, exposures = own.rewards, None
-        if own.weighing and len(index):
+        if own.weighing and (whole := self.traffic.weighing):
             # Trees take each row as one. So a typical row is the unit, and its rate an amount.
-            exposures = own.weighing.exposures / np.median(own.weighing.exposures)
+            # It is the whole log's, since most of the rows that replay has thinned are slivers.
+            exposures = own.weighing.exposures / np.median(whole.exposures)
             rewards = rewards * exposures
         shown = own.offers, rewards, own.offer_count, own.propensities
         values = self.values.listed.take(self.values.shown[index]) if self.values else None

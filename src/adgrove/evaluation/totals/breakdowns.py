@@ -73,7 +73,10 @@ def breakdown_of(column: pl.Series) -> Breakdown:
     groups = _codes(column)
     count, rows = int(groups.max()) + 1, len(groups)
     if is_period and count > min(_MOST_PERIODS, rows / 2):
-        groups = _binned(groups, min(_MOST_PERIODS, max(2, rows // _BINS)))
+        # Periods are joined, apart from those in which rows can be compared with each other.
+        bins = _binned(groups, min(_MOST_PERIODS, max(2, rows // _BINS)))
+        stays = (np.bincount(groups) > 1)[groups] & (count <= _MOST_PERIODS)
+        groups = np.unique(np.where(stays, groups, count + bins), return_inverse=True)[1]
     elif column.dtype.is_numeric() and not is_period and count > _MOST_NUMBERS:
         groups = _binned(groups, _BINS)
     return Breakdown(column.name, groups, is_period)
@@ -130,4 +133,7 @@ def _goes_with_offer(column: pl.Series, breakdown: Breakdown, offers: Ints) -> b
     repeats = codes.max() < 0.9 * len(codes)
     groups = codes if repeats and not breakdown.is_period else breakdown.groups
     firsts = np.unique(crossed(groups, offers), return_index=True)[1]
-    return bool((np.bincount(groups[firsts]) == 1)[groups].mean() >= _NEARLY_ALL)
+    is_alone = (np.bincount(groups[firsts]) == 1)[groups]
+    if breakdown.is_period:  # An offer that ran for a few days has all of its rows to compare.
+        return bool((np.bincount(offers, is_alone) >= _NEARLY_ALL * np.bincount(offers)).all())
+    return bool(is_alone.mean() >= _NEARLY_ALL)

@@ -13,10 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from adgrove.evaluation.totals.breakdowns import Breakdown, crossed
-from adgrove.evaluation.totals.variation import TotalRows, Variation, factors
+from adgrove.evaluation.totals.variation import MATERIAL, TotalRows, Variation, factors
 from adgrove.runtime.arrays import Floats, Ints
 
-_MATERIAL = 0.05  # Of an offer's rate. An advantage that is smaller only widens its interval.
 _STEADY = 0.2  # Weights may cut an offer's effective rows to this share.
 _REACH = 0.99  # Of the impressions.
 
@@ -57,7 +56,7 @@ def mix_of(rows: TotalRows, variation: Variation, sets: Ints, known: Floats | No
     rates = [_mean(rows, rows.rates, counts / own) for own in (even, weighted)]
     suited_gap = (rates[0] - rates[1]) / np.maximum(np.abs(rates[0]), rows.mean)
     gaps = np.abs([periods_gap, contexts_gap, suited_gap])
-    if not (gaps > np.maximum(_MATERIAL, errors)).any():
+    if not (gaps > np.maximum(MATERIAL, errors)).any():
         doubts = np.abs(periods_gap + contexts_gap)
         return Mix(np.ones(len(counts)), even, ones, doubts, swing, [])
     advantages = _mean(rows, contexts, counts * periods / weighted)

@@ -16,6 +16,8 @@ from adgrove.evaluation.estimates.intervals import Z
 from adgrove.evaluation.totals.breakdowns import Breakdown, crossed
 from adgrove.runtime.arrays import Floats, Ints
 
+MATERIAL = 0.05  # Of an offer's rate. An advantage that is smaller only widens its interval.
+
 _ROUNDS, _REFITS = 25, 2
 _FEW_VALUES = 8
 _LEAST_FREEDOM = 0.25  # Of the rows.
@@ -50,7 +52,12 @@ class Variation:
     exposures: Floats
     noise: Floats  # The variance of each row's rate.
     freedom: int  # How many rows were left to measure it on. With none, it is chance alone.
-    telling: list[Breakdown]  # Those that change the rate beyond chance, the strongest first.
+    telling: list[Breakdown]  # Those that change the rate or the offers' order, strongest first.
+
+
+class _Fit(NamedTuple):
+    misfit: float
+    standings: Floats  # Each row's offer's rate, relative to the others'.
 
 
 def variation_of(rows: TotalRows, breakdowns: Sequence[Breakdown]) -> Variation:
@@ -68,7 +75,8 @@ def _left_over(rows: TotalRows, terms: dict[str, Ints]) -> Variation:
     for _ in range(_REFITS):
         fitted = factors(rows, list(terms.values()), exposures).prod(axis=0)
         variances = rows.variances(fitted)
-        inflation = _inflation(rows, np.square(rows.rates - fitted) / variances, freedom)
+        squares = np.square(rows.rates - fitted) / variances
+        inflation = _inflation(rows, squares, variances / variances.mean(), freedom)
         exposures = rows.impressions / inflation
     noise = variances / exposures
     if not rows.are_clicks:  # Their scale is no excess: it is the variance of one amount.
@@ -126,40 +134,47 @@ def _parameters(offers: Ints, groups: Ints) -> int:
     return int(groups.max() - (offers.max() if is_crossed else 0))
 
 
-def _inflation(rows: TotalRows, squares: Floats, freedom: int) -> Floats:
+def _inflation(rows: TotalRows, squares: Floats, levels: Floats, freedom: int) -> Floats:
     """Find the scale and the correlation under which the squared residuals are likeliest.
 
     Where either would explain an excess, the correlation does, since it doubts large rows more.
+    Luck multiplies a rate, so the correlation grows with a row's level, as it does in a sale.
     """
     counts, least = rows.impressions, 1.0 if rows.are_clicks else 1e-12
     if not freedom:
         return np.ones(len(counts))
     correlations = np.append(0, np.geomspace(0.1 / counts.max(), 10 / counts.min(), _CORRELATIONS))
-    scales, misfits = np.empty((2, len(correlations)))
+    measured, misfits = np.empty((2, len(correlations)))
     for at, correlation in enumerate(correlations):
-        shape = 1 + correlation * (counts - 1)
+        shape = 1 + correlation * levels * (counts - 1)
         pearson = (squares * counts / shape).sum()
-        scales[at] = max(pearson / freedom, least)
-        misfits[at] = freedom * np.log(scales[at] * shape).mean() + pearson / scales[at]
-    is_plausible = (scales > least) & (misfits <= misfits.min() + Z**2)
+        measured[at] = pearson / freedom
+        scale = max(measured[at], least)
+        misfits[at] = freedom * np.log(scale * shape).mean() + pearson / scale
+    is_plausible = (measured > least) & (misfits <= misfits.min() + Z**2)
     best = max([int(misfits.argmin()), *np.flatnonzero(is_plausible).tolist()])
-    inflation = scales[best] * (1 + correlations[best] * (counts - 1))
-    # A variance that was measured on few rows may be too low, as Student's t allows for.
+    inflation = measured[best] * (1 + correlations[best] * levels * (counts - 1))
+    # A variance that was measured on few rows may be too low, as Student's t allows for. That
+    # holds also where it comes out as chance alone, which a few noisy rows often do.
     widening = (stdtrit(max(freedom, 2), 0.975) / Z) ** 2
-    return np.asarray(least + (inflation - least) * widening)
+    return np.asarray(np.maximum(inflation * widening, least))
 
 
 def _telling(
     rows: TotalRows, breakdowns: list[Breakdown], terms: dict[str, Ints], noise: Floats
 ) -> list[Breakdown]:
-    def misfit(chosen: list[Breakdown]) -> float:
+    def fit(chosen: list[Breakdown]) -> _Fit:
         parts = factors(rows, [terms[own.column] for own in chosen], 1 / noise)
-        return float((np.square(rows.rates - parts.prod(axis=0)) / noise).sum())
+        misfit = float((np.square(rows.rates - parts.prod(axis=0)) / noise).sum())
+        return _Fit(misfit, parts[0] / max(np.abs(parts[0]).mean(), 1e-300))
 
     chosen: list[Breakdown] = []
-    before = misfit(chosen)
-    for own in sorted(breakdowns, key=lambda own: misfit([own])):
-        after, added = misfit([*chosen, own]), _parameters(rows.offers, terms[own.column])
-        if chdtrc(max(added, 1), max(before - after, 0)) < _BY_CHANCE / len(breakdowns):
+    before = fit(chosen)
+    for own in sorted(breakdowns, key=lambda own: fit([own]).misfit):
+        after, added = fit([*chosen, own]), _parameters(rows.offers, terms[own.column])
+        by_chance = chdtrc(max(added, 1), max(before.misfit - after.misfit, 0))
+        # A short sale is easily lost among many days, though it decides between the offers.
+        moves = np.abs(after.standings - before.standings).max()
+        if by_chance < _BY_CHANCE / len(breakdowns) or (own.is_period and moves > MATERIAL):
             chosen, before = [*chosen, own], after
     return chosen
