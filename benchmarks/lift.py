@@ -18,9 +18,9 @@ from sections import print_table, run_sections
 
 from adgrove.money import MICROS
 from adgrove.service.deciding.groups import Groups
-from adgrove.service.http.purchase_routes import PurchaseRequest, purchase
+from adgrove.service.http.api.purchase_routes import PurchaseRequest, purchase
 from adgrove.service.lift import interval
-from adgrove.service.lift.results import lift_of
+from adgrove.service.lift.placement_lift import lift_of
 from adgrove.service.messages import DecisionRequest
 from adgrove.service.worker import Worker
 from adgrove.store.catalog import changes, items

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from adgrove.cluster.connection import connected
+from adgrove.cluster.connecting import connected
 from adgrove.cluster.jobs import Returned, returned_by
 from adgrove.engine.offer_list import Named
 from adgrove.engine.policy import Policy

@@ -181,7 +181,7 @@ def test_a_bad_address_is_not_repeated(run, logs, bad):
 
 @pytest.mark.usefixtures("client")
 def test_an_unreachable_cluster_is_one_error(run, logs, monkeypatch):
-    monkeypatch.setattr("adgrove.cluster.connection.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("adgrove.cluster.connecting.CONNECT_SECONDS", 0.5)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         result = run("evaluate", logs, "--cluster", f"127.0.0.1:{closed.getsockname()[1]}")

@@ -8,19 +8,19 @@ import threading
 
 import typer
 
-from adgrove.cli.allocate import allocate
-from adgrove.cli.demo import demo
+from adgrove.cli.commands.allocate import allocate
+from adgrove.cli.commands.demo import demo
+from adgrove.cli.commands.import_model import import_model
+from adgrove.cli.commands.match import match
+from adgrove.cli.commands.predict import predict
+from adgrove.cli.commands.replay import replay
+from adgrove.cli.commands.serve import backup, export, move, restore, serve
+from adgrove.cli.commands.simulate import simulate
+from adgrove.cli.commands.simulate_market import simulate_market
+from adgrove.cli.commands.upload import upload
 from adgrove.cli.evaluate import evaluate
-from adgrove.cli.import_model import import_model
-from adgrove.cli.match import match
 from adgrove.cli.output import reporting, say
-from adgrove.cli.predict import predict
-from adgrove.cli.replay import replay
-from adgrove.cli.serve import backup, export, move, restore, serve
-from adgrove.cli.simulate import simulate
-from adgrove.cli.simulate_market import simulate_market
 from adgrove.cli.train import train
-from adgrove.cli.upload import upload
 from adgrove.errors import AdgroveError
 
 _CLEANUP_S = 3.0

@@ -11,7 +11,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from adgrove.cluster.connection import connected
+from adgrove.cluster.connecting import connected
 from adgrove.cluster.dask_workers import DaskWorkers
 from adgrove.errors import AdgroveError
 from adgrove.runtime import progress

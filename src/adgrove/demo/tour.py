@@ -23,7 +23,7 @@ from adgrove.errors import AdgroveError
 from adgrove.reports.figures import lift_text
 from adgrove.service.config import Config
 from adgrove.service.dashboard.sessions import Sessions
-from adgrove.service.http.learning_routes import Models, Stats
+from adgrove.service.http.api.learning_routes import Models, Stats
 from adgrove.service.process.supervisor import Service, running
 from adgrove.store import key_hashes
 from adgrove.store.backend import Store

@@ -21,7 +21,7 @@ from adgrove.engine.offer_list import OfferList
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.importing import offer_features as offer_features
-from adgrove.importing.columns import Columns
+from adgrove.importing.feature_columns import Columns
 from adgrove.importing.foreign import Foreign, Unconvertible
 from adgrove.importing.offer_features import Attributes, Fixed
 from adgrove.importing.sources import Reading, load

@@ -15,7 +15,7 @@ from adgrove.money import format_micros
 from adgrove.service import tokens
 from adgrove.service.access.authors import AUTHOR
 from adgrove.service.access.keyring import Keyring
-from adgrove.service.access.rates import Rates
+from adgrove.service.access.rate_limits import Rates
 from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.decider import Decider

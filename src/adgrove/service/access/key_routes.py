@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 from msgspec import Meta, Struct, structs
 
 from adgrove.service.access.origins import origin_of
-from adgrove.service.access.rates import DEFAULT_RATE
-from adgrove.service.http.catalog_messages import Deleted
+from adgrove.service.access.rate_limits import DEFAULT_RATE
+from adgrove.service.http.api.catalog_messages import Deleted
 from adgrove.service.http.endpoints import Route
 from adgrove.service.worker import Worker
 from adgrove.store import change_log, key_hashes

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from adgrove.reports import charts
 from adgrove.reports.figures import lift_text
-from adgrove.service.lift.results import GroupTotals, Lift, lift_of, lifts_of, sales_lift_of
+from adgrove.service.lift.placement_lift import GroupTotals, Lift, lift_of, lifts_of, sales_lift_of
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 

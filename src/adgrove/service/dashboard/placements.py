@@ -14,7 +14,7 @@ from adgrove.service.dashboard import period as recent
 from adgrove.service.dashboard.visit import Visit, moment
 from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.learning.schedule import FEWEST_NEW_DECISIONS
-from adgrove.service.lift.results import lift_of
+from adgrove.service.lift.placement_lift import lift_of
 from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS
 from adgrove.store import versions
 from adgrove.store.backend import Transaction

@@ -4,7 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from adgrove.service.access.sellers import as_told_to
+from adgrove.service.access.seller_keys import as_told_to
 from adgrove.service.dashboard.visit import Visit
 from adgrove.service.selling.report_routes import ReportQuery, get_report
 from adgrove.store.backend import Transaction

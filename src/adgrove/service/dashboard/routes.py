@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from adgrove.service.access.authors import acting
 from adgrove.service.access.keyring import bearer
-from adgrove.service.access.sellers import Sellers, admit_seller, as_told_to
+from adgrove.service.access.seller_keys import Sellers, admit_seller, as_told_to
 from adgrove.service.config import Keys
 from adgrove.service.dashboard import advertisers, models, placements, playground, report_page
 from adgrove.service.dashboard.editing import edit_pages, editors

@@ -17,7 +17,7 @@ from adgrove.service.access import key_routes
 from adgrove.service.config import Keys
 from adgrove.service.dashboard import lost
 from adgrove.service.dashboard.routes import Dashboard
-from adgrove.service.http import (
+from adgrove.service.http.api import (
     campaign_routes,
     catalog_routes,
     credit_routes,

@@ -17,7 +17,7 @@ from adgrove.errors import AdgroveError, suggest
 from adgrove.service.access.authors import acting
 from adgrove.service.access.keyring import bearer
 from adgrove.service.access.origins import PREFLIGHT_HEADERS, cors_headers
-from adgrove.service.access.sellers import Sellers, admit_seller, as_told_to
+from adgrove.service.access.seller_keys import Sellers, admit_seller, as_told_to
 from adgrove.service.dashboard import lost
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct, json, structs
 from starlette.responses import Response
 
 from adgrove.money import format_micros
-from adgrove.service.http.catalog_messages import Dates
-from adgrove.service.http.credit_routes import Credit, credit_answer
+from adgrove.service.http.api.catalog_messages import Dates
+from adgrove.service.http.api.credit_routes import Credit, credit_answer
 from adgrove.service.http.endpoints import Route
 from adgrove.service.selling.sheets import csv_answer
 from adgrove.service.worker import Worker

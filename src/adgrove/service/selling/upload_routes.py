@@ -7,13 +7,13 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from adgrove.service.access.authors import AUTHOR
-from adgrove.service.http.campaign_routes import Whose
+from adgrove.service.http.api.campaign_routes import Whose
 from adgrove.service.http.endpoints import Route
 from adgrove.service.selling import upload_process
 from adgrove.service.selling.sheets import csv_answer
 from adgrove.service.worker import Worker
 from adgrove.store.bulk import downloading, uploading
-from adgrove.store.bulk.columns import COLUMNS
+from adgrove.store.bulk.sheet_columns import COLUMNS
 from adgrove.tables import ReadOptions
 
 MAX_FILE_BYTES = 128 << 20

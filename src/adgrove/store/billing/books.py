@@ -8,7 +8,7 @@ from adgrove.money import format_micros
 from adgrove.store.backend import Transaction
 from adgrove.store.billing.charges import Charge, ChargeRow, Charges
 from adgrove.store.billing.open_slots import NamedSlots, OpenSlot, SlotKey, is_open, last_shown_us
-from adgrove.store.billing.repeats import Clicker, LastClicks
+from adgrove.store.billing.repeat_clicks import Clicker, LastClicks
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import PlacementSettings
 from adgrove.store.log.records import Decision, Key, to_us

@@ -6,7 +6,7 @@ from typing import Any
 from adgrove.budgets.keywords.syntax import Keyword, bid_keyword, negative_keyword
 from adgrove.runtime.gil import giving_way
 from adgrove.store.backend import Transaction
-from adgrove.store.bulk.columns import COLUMNS, SETTINGS, Level, cell_of
+from adgrove.store.bulk.sheet_columns import COLUMNS, SETTINGS, Level, cell_of
 from adgrove.store.catalog import items
 
 Cells = dict[str, str | None]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from adgrove.budgets.keywords.syntax import Keyword, row_keyword
 from adgrove.errors import AdgroveError
 from adgrove.runtime.notes import note
-from adgrove.store.bulk.columns import SETTINGS, Level
 from adgrove.store.bulk.sheet import Sheet
+from adgrove.store.bulk.sheet_columns import SETTINGS, Level
 from adgrove.store.catalog import items
 from adgrove.tables import offer_name
 

@@ -15,9 +15,9 @@ from msgspec import Struct, structs
 from adgrove.budgets.keywords.syntax import bid_keyword, negative_keyword
 from adgrove.store import change_log
 from adgrove.store.backend import Transaction
-from adgrove.store.bulk.columns import SETTINGS, Level, cell_of
 from adgrove.store.bulk.drafts import Draft, Drafts, Home
 from adgrove.store.bulk.sheet import Sheet
+from adgrove.store.bulk.sheet_columns import SETTINGS, Level, cell_of
 from adgrove.store.catalog import campaigns, changes, items, rule_terms
 from adgrove.store.catalog.settings import (
     AdvertiserSettings,

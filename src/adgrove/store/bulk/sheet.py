@@ -12,7 +12,7 @@ from adgrove.allocation.readers.bid_file import micros_in
 from adgrove.allocation.readers.column_values import refuse, spellings
 from adgrove.money import format_micros
 from adgrove.runtime.notes import note
-from adgrove.store.bulk.columns import COLUMNS, NAMES, SETTINGS, Form
+from adgrove.store.bulk.sheet_columns import COLUMNS, NAMES, SETTINGS, Form
 from adgrove.store.refusals import Refusal
 from adgrove.tables import ReadOptions, to_booleans
 from adgrove.tables.cells import listed

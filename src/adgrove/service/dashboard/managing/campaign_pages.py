@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from adgrove.money import format_rounded, to_micros
 from adgrove.service.dashboard.visit import Visit
-from adgrove.service.http.campaign_routes import with_bills
+from adgrove.service.http.api.campaign_routes import with_bills
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import browsing, items
 from adgrove.store.catalog.settings import CampaignSettings

@@ -8,7 +8,7 @@ from adgrove.service.dashboard.editing.fields import plain
 from adgrove.service.dashboard.editing.forms import Field, Form
 from adgrove.service.dashboard.editing.notations import CHOICE, MONEY
 from adgrove.service.dashboard.visit import Paged, Visit
-from adgrove.service.http.credit_routes import CreditRequest, give_credit
+from adgrove.service.http.api.credit_routes import CreditRequest, give_credit
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import credit_notes
 from adgrove.store.catalog import browsing

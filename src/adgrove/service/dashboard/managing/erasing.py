@@ -5,7 +5,7 @@ from starlette.responses import RedirectResponse, Response
 
 from adgrove.service.dashboard.editing.forms import Field, Form
 from adgrove.service.dashboard.visit import Visit
-from adgrove.service.http.serving_routes import erase_visitor
+from adgrove.service.http.api.serving_routes import erase_visitor
 from adgrove.service.messages import Text
 
 _FIELDS = [Field("visitor", "Visitor id", help="Exactly as your site sends it.", required=True)]

@@ -6,7 +6,7 @@ from typing import Self
 from msgspec import Struct, field, structs
 
 from adgrove.money import format_micros
-from adgrove.service.http.edits import Edits
+from adgrove.service.http.api.edits import Edits
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import (

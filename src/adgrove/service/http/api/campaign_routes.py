@@ -6,9 +6,9 @@ from msgspec import Struct, structs
 
 from adgrove.budgets.payers import budgets_of
 from adgrove.money import format_micros
-from adgrove.service.http.catalog_messages import Deleted
-from adgrove.service.http.catalog_routes import MAX_OFFER_BYTES
-from adgrove.service.http.edits import Edits
+from adgrove.service.http.api.catalog_messages import Deleted
+from adgrove.service.http.api.catalog_routes import MAX_OFFER_BYTES
+from adgrove.service.http.api.edits import Edits
 from adgrove.service.http.endpoints import Route
 from adgrove.service.worker import Worker
 from adgrove.store.backend import Transaction

@@ -9,9 +9,9 @@ from starlette.responses import Response
 from adgrove.engine.policy import Policy
 from adgrove.money import format_micros
 from adgrove.service.deciding.decider import UNKNOWN
-from adgrove.service.http.catalog_routes import PLACEMENT
+from adgrove.service.http.api.catalog_routes import PLACEMENT
 from adgrove.service.http.endpoints import Route
-from adgrove.service.lift.results import Lift, lift_of, lifts_of, sales_lift_of
+from adgrove.service.lift.placement_lift import Lift, lift_of, lifts_of, sales_lift_of
 from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS, Worker
 from adgrove.store import versions
 from adgrove.store.backend import Transaction

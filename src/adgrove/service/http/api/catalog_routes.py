@@ -2,7 +2,7 @@
 
 from msgspec import Struct, structs
 
-from adgrove.service.http.catalog_messages import (
+from adgrove.service.http.api.catalog_messages import (
     ADVERTISER_EDITS,
     OFFER_EDITS,
     PLACEMENT_EDITS,

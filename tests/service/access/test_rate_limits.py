@@ -1,7 +1,7 @@
 import pytest
 
-from adgrove.service.access import rates
-from adgrove.service.access.rates import Rates, TooMany
+from adgrove.service.access import rate_limits
+from adgrove.service.access.rate_limits import Rates, TooMany
 from adgrove.store.key_hashes import NamedKey
 
 KEY = NamedKey(name="web", role="browser", rate=100, id="1", hash="", created_us=0, revoked=False)
@@ -40,12 +40,12 @@ def test_a_flood_of_made_up_visitors_is_limited_and_quiet_addresses_go_first(pas
         flood += passes("loud", step)
         if step % 20 == 0:
             assert passes(f"quiet {step}", f"own {step}")
-    assert flood + 1000 <= 100 * (20 + rates.BURST_S)
+    assert flood + 1000 <= 100 * (20 + rate_limits.BURST_S)
     assert passes("loud", what="clicks")
 
 
 def test_memory_is_bounded_and_a_clock_set_back_blocks_nobody(passes, clock, monkeypatch):
-    monkeypatch.setattr(rates, "_MOST_REMEMBERED", 100)
+    monkeypatch.setattr(rate_limits, "_MOST_REMEMBERED", 100)
     assert sum(passes(str(n), n) for n in range(2000)) == 1000
     assert len(passes.limits._buckets) == 100
     clock.now_s -= 3600

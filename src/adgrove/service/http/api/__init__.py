@@ -1,0 +1,1 @@
+"""The routes of the API, with their handlers and bodies. The folder above carries requests."""
