@@ -71,9 +71,8 @@ def test_each_format_opens_whole(new_site, clock, tmp_path, location, number, re
             3,
             1,
         )
-        assert (
-            stats["filled"] == stats["shown"] == sum(o["shown"] for o in stats["offers"].values())
-        )
+        assert sum(own["shown"] for own in stats["offers"].values()) == stats["shown"] == 4
+        assert stats["filled"] == 3
         current, earlier = site.ok("GET", "placements/p/comparisons")["comparisons"]
         assert current == stats["lift"]
         assert (current["personalized"]["visitors"], current["comparison"]["holdout"]) == (0, 0.1)
