@@ -155,10 +155,8 @@ class Market:
         book, own = self.book, candidates
         if book.has_campaigns:
             campaigns.budgets(book, own := structs.replace(own, reasons=own.reasons.copy()), now_s)
-        bids = as_click_bids(book, own, own.mean, weights[0])
-        bidders = slots.bidders(
-            own.accounts, bids.bids_micros, bids.mean, own.reasons, len(weights)
-        )
+        bids, count = as_click_bids(book, own, own.mean, weights[0]), len(weights)
+        bidders = slots.bidders(own.accounts, bids.bids_micros, bids.mean, own.reasons, count)
         book.accounts.pacer.record(now_s, own.query, *bidders, weights)
 
     def _shelve(self, first_place: int) -> None:

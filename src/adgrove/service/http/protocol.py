@@ -6,6 +6,7 @@ would cost a task and several dictionaries. Uvicorn serves every other request.
 """
 
 import asyncio
+from functools import lru_cache
 from typing import Any
 
 import httptools
@@ -22,6 +23,13 @@ from adgrove.store.key_hashes import hash_of
 MAX_HEAD_BYTES = 64 << 10  # The head is a request's first line and its headers.
 _SMALL_BODY_BYTES = 64 << 10
 _OK = b"HTTP/1.1 200 OK\r\n%scontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s"
+
+
+def _lines(*headers: tuple[bytes, bytes]) -> bytes:
+    return b"".join(b"%s: %s\r\n" % header for header in headers)
+
+
+_date_line = lru_cache(1)(_lines)  # Uvicorn changes it once a second.
 
 
 class _Exchange:
@@ -120,13 +128,12 @@ class _Protocol(HttpConnection):
             super().on_message_complete()
 
     def common_headers(self, keep_alive: bool) -> bytes:
-        date = b"".join([b"%s: %s\r\n" % header for header in self.server_state.default_headers])
+        date = _date_line(*self.server_state.default_headers)
         return date if keep_alive else date + b"connection: close\r\n"
 
     def encoded(self, response: Response, keep_alive: bool) -> bytes:
         start = STATUS_LINE[response.status_code] + self.common_headers(keep_alive)
-        headers = b"".join(b"%s: %s\r\n" % header for header in response.raw_headers)
-        return start + headers + b"\r\n" + response.body
+        return start + _lines(*response.raw_headers) + b"\r\n" + response.body
 
     def _is_plain(self) -> bool:
         headers, parser = dict(self.headers), self.parser
@@ -151,7 +158,7 @@ class _Protocol(HttpConnection):
         """
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         self.parser = httptools.HttpRequestParser(self)
-        kept = b"".join(b"%s: %s\r\n" % pair for pair in self.headers if pair[0] != b"upgrade")
+        kept = _lines(*(pair for pair in self.headers if pair[0] != b"upgrade"))
         return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, kept)
 
     def _refuse(self, status: int, code: str, message: str) -> None:

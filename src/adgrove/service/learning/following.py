@@ -94,7 +94,8 @@ class _Tail:
             after_us, most = min(self._read_us, to_us(now_s)) - _OVERLAP_US, _MOST_NEW_DECISIONS
             kept = [self._rows.filter(pl.col("time_us") <= after_us)]
         new = [_lean([])]
-        for decisions in decision_log.newest_first(db, placement.id, to_us(now_s), after_us):
+        span = (placement.id, to_us(now_s), after_us)
+        for decisions in decision_log.newest_first(db, *span, with_candidates=False):
             new.append(_lean(decisions))
             if (most := most - len(decisions)) <= 0:
                 break

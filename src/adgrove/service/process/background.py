@@ -91,9 +91,10 @@ class Background:
             return
         from adgrove.service.learning.following import Follower  # Late, because it imports Polars.
 
-        self._follower, started_s = self._follower or Follower(self._store), time.thread_time()
+        # The whole process's time, since Polars works in threads of its own.
+        self._follower, started_s = self._follower or Follower(self._store), time.process_time()
         self._follower.follow(self._store.now())
-        rest_s = (time.thread_time() - started_s) / _FOLLOWING_SHARE
+        rest_s = (time.process_time() - started_s) / _FOLLOWING_SHARE
         self._stopping.wait(min(rest_s, _LONGEST_REST_S))
 
     def _tidy(self) -> None:

@@ -17,6 +17,7 @@ PART = "placement = ? AND first_us = ? AND worker = ?"
 DECISIONS = f"SELECT {', '.join(Decision._fields)} FROM decisions"
 END_OF_TIME_US = 2**62
 
+_WITHOUT_CANDIDATES = DECISIONS.replace("candidates", "NULL")  # They can be most of a row.
 _DECISIONS_AT_ONCE = 5_000
 _COMMIT_S = 0.25
 
@@ -56,12 +57,12 @@ def settled_us(now_s: float) -> int:
 
 
 def newest_first(
-    db: Transaction, placement: str, until_us: int, after_us: int = 0
+    db: Transaction, placement: str, until_us: int, after_us: int = 0, with_candidates: bool = True
 ) -> Iterator[list[Decision]]:
     """Yield batches of the decisions in a span of time."""
-    before = (END_OF_TIME_US, 0)
+    before, source = (END_OF_TIME_US, 0), DECISIONS if with_candidates else _WITHOUT_CANDIDATES
     sql = (
-        f"{DECISIONS} WHERE placement = ? AND (time_us, worker) < (?, ?) AND time_us <= ? "
+        f"{source} WHERE placement = ? AND (time_us, worker) < (?, ?) AND time_us <= ? "
         "AND time_us > ? ORDER BY time_us DESC, worker DESC LIMIT ?"
     )
     while rows := db.rows(
