@@ -30,6 +30,12 @@ from adgrove.trees.scoring import Scorer
 
 ROWS, TEST_ROWS, SINGLE_ROWS, LEAF_ROWS, TREES, BINS = 130_000, 30_000, 1000, 50, 100, 64
 KINDS, SEEDS = ("sparse", "dense"), (11, 12, 13)
+FITTERS = (
+    "XGBoost, 64 bins",
+    "adgrove, 64 bins",
+    "The same, with sampled misses",
+    "adgrove, 255 bins",
+)
 AUC_SLACK = 0.002  # The peer's AUC counts as reached within this.
 
 cpu_time = partial(best_time, clock=time.process_time)
@@ -88,13 +94,13 @@ def forest(_):
             max_bin=BINS,
             n_jobs=1,
         )
-        models = [theirs, ours(max_bins=BINS), ours()]
+        models = [theirs, ours(max_bins=BINS), ours(max_bins=BINS, misses_per_click=8), ours()]
         return [(fit_time(model, data, 1), data.auc(model.predict(data.new_X))) for model in models]
 
-    names, rows = ["XGBoost, 64 bins", "adgrove, 64 bins", "adgrove, 255 bins"], []
+    rows = []
     for kind in KINDS:
         means = np.mean([measure(table(kind, seed)) for seed in SEEDS], axis=0)
-        for name, (taken, auc) in zip(names, means, strict=True):
+        for name, (taken, auc) in zip(FITTERS, means, strict=True):
             rows.append([kind, name, f"{taken:.2f}", f"{means[0, 0] / taken:.1f}x", f"{auc:.4f}"])
     print_table(["Columns", f"Forest of {TREES} trees", "Seconds", "Lead", "AUC"], rows)
 
@@ -102,17 +108,16 @@ def forest(_):
 def boosting(_):
     settings = {"max_depth": 6, "learning_rate": 0.1, "n_jobs": 1, "random_state": 0}
     ours = partial(BoostedClassifier, **settings)
-    makers = {
-        "XGBoost, 64 bins": partial(xgboost.XGBClassifier, max_bin=BINS, **settings),
-        "adgrove, 64 bins": partial(ours, max_bins=BINS),
-        "adgrove, 64 bins, sampled misses": partial(ours, max_bins=BINS, misses_per_click=8),
-        "adgrove, 255 bins": ours,
-    }
+    theirs, coarse = (
+        partial(xgboost.XGBClassifier, max_bin=BINS, **settings),
+        partial(ours, max_bins=BINS),
+    )
+    makers = [theirs, coarse, partial(coarse, misses_per_click=8), ours]
 
     def measure(data):
         """Time TREES trees, and then the fewest tens of trees that reach the peer's AUC."""
         goal = None
-        for make in makers.values():
+        for make in makers:
             taken = fit_time(model := make(n_estimators=TREES), data, 1)
             aucs = [data.auc(margins) for margins in staged_margins(model, data.new_X)]
             goal = goal or aucs[-1] - AUC_SLACK
@@ -123,7 +128,7 @@ def boosting(_):
     rows = []
     for kind in KINDS:
         means = np.mean([list(measure(table(kind, seed))) for seed in SEEDS], axis=0)
-        for name, own in zip(makers, means, strict=True):
+        for name, own in zip(FITTERS, means, strict=True):
             (taken, auc, to_goal), (lead, _, lead_to_goal) = own, means[0] / own
             reached = (
                 [f"{to_goal:.2f}", f"{lead_to_goal:.1f}x"] if to_goal > 0 else ["Not always", ""]
@@ -170,7 +175,11 @@ def growth(_):
 
 
 def scoring(_):
-    rows = []
+    header = ["Columns", "Call", "adgrove, µs a row", "LightGBM", "Lead", "lleaves", "Lead"]
+    print_table(header, scoring_rows())
+
+
+def scoring_rows():
     for kind in KINDS:
         data = table(kind)
         batch = data.new_X[:10_000]
@@ -186,20 +195,14 @@ def scoring(_):
         limits = {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "lambda_l2": 1}
         theirs = train(200, objective="binary", max_depth=6, num_leaves=64, **limits)
         one, many = lleaves_times(theirs, dense)
-        rows.append(
-            [kind, "`predict_proba`, one row", *race(ours.predict_proba, theirs, singles, one)]
-        )
-        rows.append(
-            [kind, "`predict_proba`, batch", *race(ours.predict_proba, theirs, batches, many)]
-        )
+        yield [kind, "`predict_proba`, one row", *race(ours.predict_proba, theirs, singles, one)]
+        yield [kind, "`predict_proba`, batch", *race(ours.predict_proba, theirs, batches, many)]
 
         ours = ForestRegressor(50, min_samples_leaf=LEAF_ROWS).fit(data.X, data.y)
         bagging = {"boosting": "rf", "bagging_fraction": 0.632, "bagging_freq": 1}
         limits = {"num_leaves": 4096, "min_data_in_leaf": LEAF_ROWS}
         theirs = train(50, feature_fraction_bynode=drawn_share(data), **bagging, **limits)
-        rows.append([kind, "Forest's `predict`, batch", *race(ours.predict, theirs, batches)])
-    header = ["adgrove, µs a row", "LightGBM", "Lead", "lleaves", "Lead"]
-    print_table(["Columns", "Call", *header], rows)
+        yield [kind, "Forest's `predict`, batch", *race(ours.predict, theirs, batches)]
 
 
 def race(predict, booster, forms, lleaves=None):

@@ -13,15 +13,13 @@ import numpy as np
 from sections import best_time
 
 
-def seconds_a_row(path, parts, **options):
-    model = lleaves.Model(path)
-    model.compile(use_fp64=False, fcodemodel="small", **options)
+def seconds_a_row(model, parts):
     taken = best_time(lambda: [model.predict(p, n_jobs=1) for p in parts], 5, time.process_time)
     return taken / sum(map(len, parts))
 
 
 if __name__ == "__main__":
-    path, rows = sys.argv[1], np.load(sys.argv[2])
+    model, rows = lleaves.Model(sys.argv[1]), np.load(sys.argv[2])
+    model.compile(use_fp64=False, fcodemodel="small")
     singles = [rows[at : at + 1] for at in range(int(sys.argv[3]))]
-    # Its manual advises one block of all the trees for single rows.
-    print(seconds_a_row(path, singles, fblocksize=10**6), seconds_a_row(path, [rows]))
+    print(seconds_a_row(model, singles), seconds_a_row(model, [rows]))

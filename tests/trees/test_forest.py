@@ -52,18 +52,30 @@ def test_out_of_bag_averages_only_trees_that_missed_the_row(mixed, plain_walk, s
 
 
 @pytest.mark.parametrize("drawn", [12, 150])
-@pytest.mark.parametrize("amounts", [False, True])
-def test_counted_misses_give_each_leaf_the_mean_of_its_rows(plain_walk, drawn, amounts):
+@pytest.mark.parametrize(("amounts", "misses"), [(False, np.inf), (True, np.inf), (False, 1)])
+def test_counted_misses_give_each_leaf_the_mean_of_its_rows(plain_walk, drawn, amounts, misses):
     rng = np.random.default_rng(0)
     numbers = np.where(rng.random((2000, 9)) < 0.1, np.nan, rng.random((2000, 9)))
     X = np.hstack([numbers, rng.random((2000, 141)) < 0.98 / np.arange(1, 142) ** 0.7])
     y = (rng.random(2000) < 0.05 + 0.2 * X[:, 10]) * (rng.random(2000) if amounts else 1.0)
     rows = MatrixLayout.fit(X).encode(X)
-    forest = fit_forest(rows, y, Binning.fit(rows), Growth(drawn, 20), 1, 0, sampling="subset")
+    settings = {"sampling": "subset", "misses_per_click": misses}
+    forest = fit_forest(rows, y, Binning.fit(rows), Growth(drawn, 20), 1, 0, **settings)
     seen = np.unpackbits(forest.left_out.view(np.uint8), bitorder="little")[: len(y)] == 0
     values, leaves = np.unique(plain_walk(forest.ensemble, rows)[seen, 0], return_inverse=True)
     assert len(values) > 10
     np.testing.assert_allclose(values, np.bincount(leaves, y[seen]) / np.bincount(leaves), 1e-6)
+
+
+def test_sampled_misses_rank_as_well_and_stay_calibrated():
+    rng = np.random.default_rng(0)
+    X, new_X = rng.random((2, 30_000, 4))
+    y, rates = rng.random(len(X)) < 0.1 * X[:, 0] ** 2, 0.1 * new_X[:, 0] ** 2
+    forest = partial(ForestRegressor, 30, min_samples_leaf=100, random_state=0)
+    whole, sampled = (forest(misses_per_click=k).fit(X, y).predict(new_X) for k in (None, 8))
+    assert (whole != sampled).any()
+    assert sampled.mean() == pytest.approx(whole.mean(), rel=0.01)
+    assert np.abs(sampled - rates).mean() < 1.1 * np.abs(whole - rates).mean()
 
 
 def test_only_replacement_repeats_rows():

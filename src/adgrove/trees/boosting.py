@@ -23,13 +23,12 @@ from adgrove.trees.grower import (
     Growth,
     Workspace,
     grow,
-    harvest,
     make_workspace,
     range_of,
     sum_carried,
 )
-from adgrove.trees.histogram import fixed_point_units, one_row, rows_in
-from adgrove.trees.partition import partition
+from adgrove.trees.grown import harvest, send_down
+from adgrove.trees.histogram import fixed_point_units, one_row
 from adgrove.trees.randomness import random_bits, tree_seeds
 from adgrove.trees.splitting import LEAF
 
@@ -75,7 +74,6 @@ def fit_boosted(
     is_sampled = (targets == 0) & (plan.logistic and plan.misses_per_click < math.inf)
     extra_chances = np.where(held_out, -np.inf, ~is_sampled).astype(np.float32)
     shares = plan.subsample, plan.misses_per_click if is_sampled.any() else 0.0
-    others = np.empty((len(work.nodes), 2), np.int64)
     trees, best_size, best = [], 0, predictions.copy() if len(checked) else predictions
     best_loss = _loss(targets, predictions, checked, plan.logistic)
     for state in tracked(tree_seeds(seed, plan.rounds), "Boosting", plan.rounds):
@@ -87,7 +85,8 @@ def fit_boosted(
         )
         _sum_root(data, work, size, threads)
         count = grow(data, work, size, growth, units, state)
-        _advance(data, work, count, others, plan.learning_rate, plan.logistic, predictions)
+        others = send_down(data, work, count, size)
+        _advance(work.nodes, work.rows, others, plan.learning_rate, plan.logistic, predictions)
         trees.append(harvest(work, count))
         loss = _loss(targets, predictions, checked, plan.logistic)
         if loss < best_loss or not len(checked):
@@ -181,33 +180,22 @@ def _sum_root(data: Binned, work: Workspace, size: int, threads: int) -> None:
 
 @lean_kernel
 def _advance(
-    data: Binned,
-    work: Workspace,
-    node_count: int,
+    nodes: Array,
+    rows: Array,
     others: Ints,
     learning_rate: float,
     logistic: bool,
     predictions: Floats,
 ) -> None:
-    """Add the new tree to every row's prediction. `others` is room for each node's range of the
-    rows that the tree did not grow on, which are sent down it here."""
-    nodes = work.nodes
-    others[:node_count] = -1
-    others[0, 0], others[0, 1] = rows_in(nodes[0]["weight"]), len(predictions)
-    for index in range(node_count):
+    """Add the new tree to every row's prediction. `others` is the result of `send_down`."""
+    for index in range(len(others)):
         node, start, stop = nodes[index], others[index, 0], others[index, 1]
-        if start < 0:  # Pruned away.
-            continue
-        if node["test"] != LEAF:
-            middle = start + partition(
-                data, node["test"], work.rows[start:], stop - start, work.spare
-            )
-            others[node["child"], 0], others[node["child"], 1] = start, middle
-            others[node["child"] + 1, 0], others[node["child"] + 1, 1] = middle, stop
+        if start < 0 or node["test"] != LEAF:
             continue
         step = learning_rate * node["value"]
         factor = math.exp(min(step, 100.0))
-        for rows in (work.rows[range_of(node)], work.rows[start:stop]):
-            for row in rows:
+        for own in (rows[range_of(node)], rows[start:stop]):
+            for position in range(len(own)):
+                row = own[position]
                 odds = min(max(predictions[row] * factor, 1 / _WIDEST_ODDS), _WIDEST_ODDS)
                 predictions[row] = odds if logistic else predictions[row] + step

@@ -15,7 +15,7 @@ import numpy as np
 from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.trees.binning import Binning
-from adgrove.trees.grower import Tree
+from adgrove.trees.grown import Tree
 from adgrove.trees.splitting import LEAF, TESTS_PER_NUMBER
 
 

@@ -52,6 +52,7 @@ class _Trees(BaseEstimator):  # type: ignore[misc]
         "max_depth": [_COUNT, None],
         "min_samples_leaf": [_COUNT],
         "max_bins": [Interval(Integral, 2, VALUE_BINS, closed="both")],
+        "misses_per_click": [Interval(Real, 1, None, closed="left"), None],
         "n_jobs": [Integral, None],
         "random_state": ["random_state"],
     }
@@ -121,6 +122,10 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
     as drawing with replacement would, which is the classic bootstrap and is slower.
     `min_samples_leaf` counts distinct rows. With `oob_score`, `oob_prediction_` holds each training
     row's out-of-bag prediction, which is NaN if every tree saw the row.
+
+    Where most rows are misses, with the least target, `misses_per_click=8` is faster: splits are
+    chosen from about 8 misses for each other row. Leaves are still the means of all a tree's rows,
+    but hold `min_samples_leaf` only roughly.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -140,6 +145,7 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
         max_depth: int | None = None,
         bootstrap: bool = True,
         replace: bool = False,
+        misses_per_click: float | None = None,
         oob_score: bool = False,
         max_bins: int = VALUE_BINS,
         n_jobs: int | None = None,
@@ -151,6 +157,7 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
         self.max_depth = max_depth
         self.bootstrap = bootstrap
         self.replace = replace
+        self.misses_per_click = misses_per_click
         self.oob_score = oob_score
         self.max_bins = max_bins
         self.n_jobs = n_jobs
@@ -159,6 +166,8 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         if self.oob_score and not self.bootstrap:
             raise AdgroveError("oob_score needs bootstrap=True, or no row is ever out of bag.")
+        if self.replace and self.misses_per_click:
+            raise AdgroveError("misses_per_click needs replace=False.")
         rows, y = self._training_rows(X, y, y_numeric=True)
         growth, threads = self._growth(), thread_count(self.n_jobs)
         trees = self.n_estimators
@@ -171,6 +180,7 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
             self._seed(),
             threads,
             ("bootstrap" if self.replace else "subset") if self.bootstrap else "all",
+            misses_per_click=float(self.misses_per_click or math.inf),
         )
         self._keep(forest.ensemble, rows)
         if self.oob_score:
@@ -201,7 +211,6 @@ class _Boosted(_Trees):
         "gamma": [_NOT_NEGATIVE],
         "min_child_weight": [_NOT_NEGATIVE],
         "subsample": [_SHARE],
-        "misses_per_click": [Interval(Real, 1, None, closed="left"), None],
         "pruning": [StrOptions({"pre", "post"})],
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
@@ -273,7 +282,7 @@ class BoostedRegressor(RegressorMixin, _Boosted):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         if self.misses_per_click is not None:
-            raise AdgroveError("misses_per_click is for BoostedClassifier. Use subsample here.")
+            raise AdgroveError("BoostedRegressor takes no misses_per_click. Use subsample.")
         rows, y = self._training_rows(X, y, y_numeric=True)
         return self._boost(rows, y.astype(float), logistic=False)
 

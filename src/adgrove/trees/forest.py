@@ -1,4 +1,8 @@
-"""Random forests: regression trees on random rows, with random variables at each split."""
+"""Random forests: regression trees on random rows, with random variables at each split.
+
+Where clicks are rare, a tree may choose its splits from all of its clicks and a weighted sample of
+its misses. Its leaves are still the means of all its rows, so predictions stay calibrated.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,12 +21,11 @@ from adgrove.trees.block_scoring import BLOCK_ROWS
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.grower import (
     Growth,
-    Tree,
     grow,
-    harvest,
     make_workspace,
     sum_carried,
 )
+from adgrove.trees.grown import Tree, harvest, send_down
 from adgrove.trees.histogram import fixed_point_units, hessian_in, one_row
 from adgrove.trees.intrinsics import MASK_WORDS
 from adgrove.trees.randomness import random_bits, tree_seeds
@@ -33,6 +36,7 @@ Sampling = Literal["bootstrap", "subset", "all"]
 
 _CHANCE_OF_NEGLECT = 1e-4
 _MOST_COPIES = 8
+_FEWEST_SAMPLED_MISSES = 1000
 _TURNS, _ROWS_FOR_TURNS = 8, 20_000  # Each worker takes several batches, so that all end together.
 # The Poisson(1) distribution function, in 32 bits.
 _POISSON = tuple(
@@ -75,11 +79,20 @@ class _Planting(NamedTuple):
     """All that it takes to grow any of a forest's trees."""
 
     data: Binned
-    cells: Array  # Each row's cell, at a weight of one.
+    cells: Array  # Each row's cell, before any repeats.
     growth: Growth
     units: tuple[float, float]
     sampling: Sampling
-    has_plain_rows: bool  # See `histogram`.
+    first_plain: int  # Where the plain rows (see `histogram`) start in the data's order.
+    miss_share: float  # The share of a tree's plain rows that it chooses splits from.
+
+
+class _Draw(NamedTuple):
+    """What 32 random bits must come to, for a row to be among a tree's rows."""
+
+    least: int
+    first_plain: int
+    least_to_split: int  # For a plain row also to take part in choosing the splits.
 
 
 def fit_forest(
@@ -92,20 +105,10 @@ def fit_forest(
     threads: int = 1,
     sampling: Sampling = "bootstrap",
     cluster: Workers | None = None,
+    misses_per_click: float = math.inf,
 ) -> Forest:
     base = float(targets.min())
-    units = fixed_point_units(
-        _MOST_COPIES * float((targets - base).sum()), _MOST_COPIES * len(rows)
-    )
-    gradients = np.rint((targets - base) / units[0]).astype(np.int64)
-    cells = np.column_stack([gradients, np.full(len(rows), int(1 / units[1]) << COUNT_BITS | 1)])
-    has_plain_rows = sampling != "bootstrap" and bool(2 * np.count_nonzero(gradients) < len(rows))
-    growth = growth._replace(zero_is_pure=True)
-    data = binning.apply(rows, threads, with_bit_rows=has_plain_rows)
-    if has_plain_rows:
-        is_plain = gradients[data.order] == 0
-        data = data._replace(order=np.append(data.order[~is_plain], data.order[is_plain]))
-    planting = _Planting(data, cells, growth, units, sampling, has_plain_rows)
+    planting = _plan(rows, targets - base, binning, growth, sampling, misses_per_click, threads)
     workers = cluster or Threads(threads)
     turns = _TURNS if len(rows) > _ROWS_FOR_TURNS else 1
     batches = np.array_split(tree_seeds(seed, trees), min(trees, turns * workers.size))
@@ -115,17 +118,52 @@ def fit_forest(
     return Forest(ensemble, np.concatenate(left_out))
 
 
+def _plan(
+    rows: AnyRows,
+    targets: Floats,
+    binning: Binning,
+    growth: Growth,
+    sampling: Sampling,
+    misses_per_click: float,
+    threads: int,
+) -> _Planting:
+    """The least of `targets` is 0, which is a miss."""
+    units = fixed_point_units(_MOST_COPIES * float(targets.sum()), _MOST_COPIES * len(rows))
+    gradients = np.rint(targets / units[0]).astype(np.int64)
+    is_plain = gradients == 0
+    is_plain &= sampling != "bootstrap" and bool(is_plain.mean() > 0.5)
+    misses = int(is_plain.sum())
+    data = binning.apply(rows, threads, with_bit_rows=misses > 0)
+    data = data._replace(order=data.order[np.argsort(is_plain[data.order], kind="stable")])
+    wanted = max(_FEWEST_SAMPLED_MISSES, misses_per_click * max(len(rows) - misses, 1))
+    share = min(1.0, wanted / max(misses, 1))
+    if share < 1:  # A leaf's size is then judged by weight.
+        fewest = max(1, int(growth.min_rows * share))
+        growth = growth._replace(min_rows=fewest, min_hessian=float(growth.min_rows))
+    hessians = (np.where(is_plain, 1 / share, 1) / units[1]).astype(np.int64)
+    cells = np.column_stack([gradients, hessians << COUNT_BITS | 1])
+    growth = growth._replace(zero_is_pure=True)
+    return _Planting(data, cells, growth, units, sampling, len(rows) - misses, share)
+
+
 def _grow_batch(planting: _Planting, states: Array) -> tuple[list[Tree], Array]:
-    data, cells, growth, units, sampling, has_plain_rows = planting
-    work = make_workspace(data, growth, has_plain_rows)
+    data, cells, growth, units, sampling, first_plain, miss_share = planting
+    work = make_workspace(data, growth, has_plain_rows=first_plain < len(cells))
     trees, left_out = [], _no_rows(len(states), len(cells))
     work.cells[:] = cells
-    least_bits = 0 if sampling == "all" else _POISSON[0]
+    least = 0 if sampling == "all" else _POISSON[0]
+    draw = _Draw(least, first_plain, 2**32 - int(miss_share * (2**32 - least)))
+    repeated = cells if sampling == "bootstrap" else cells[:0]
     for state, bitset in zip(states.copy(), left_out, strict=True):
-        repeated = cells if sampling == "bootstrap" else cells[:0]
-        size = _sample(data.order, least_bits, repeated, state, work.rows, work.cells, bitset)
+        size, others = _sample(data.order, draw, repeated, state, work.rows, work.cells, bitset)
         sum_carried(data, work, work.rows[:size], work.histograms[0])
-        trees.append(harvest(work, grow(data, work, size, growth, units, state)))
+        count = grow(data, work, size, growth, units, state)
+        if miss_share < 1:
+            nodes, unseen = work.nodes[:count], np.diff(send_down(data, work, count, others))[:, 0]
+            nodes["value"] = (
+                nodes["gradient"] * units[0] / (nodes["weight"] % 2**COUNT_BITS + unseen)
+            )
+        trees.append(harvest(work, count))
     return trees, left_out
 
 
@@ -145,31 +183,36 @@ def _pick_bits(bitsets: Array, rows: Ints, picked: Array, counts: Ints) -> None:
 @lean_kernel
 def _sample(
     order: Array,
-    least_bits: int,
+    draw: _Draw,
     repeated: Array,
     state: Array,
     rows: Array,
     cells: Array,
     left_out: Array,
-) -> int:
-    """Put the rows that draw `least_bits` or more into `rows`, and count them.
+) -> tuple[int, int]:
+    """Put the rows that choose splits at the front of `rows`, and the tree's others at the back.
+    Return where the first stop and the others start.
 
     Given cells to be `repeated`, weigh each by the same draw read as a Poisson count, which is what
     sampling with replacement tends to.
     """
-    size = 0
+    size = back = 0
     while size == 0:  # A few rows may all be missed.
+        back = len(order) - 1
         for word in range(len(left_out)):
             left_out[word] = 0
-        for row in order:
-            bits = random_bits(state)
-            left_out[row >> 6] |= np.uint64(bits < least_bits) << np.uint64(row & 63)
-            rows[np.uint64(size)] = row
-            size += bits >= least_bits
+        for position in range(len(order)):
+            row, bits = order[position], random_bits(state)
+            left_out[row >> 6] |= np.uint64(bits < draw.least) << np.uint64(row & 63)
+            splits = int(
+                bits >= (draw.least if position < draw.first_plain else draw.least_to_split)
+            )
+            rows[np.uint64(size)] = rows[np.uint64(back)] = row
+            size, back = size + splits, back + splits - int(bits >= draw.least)
             if len(repeated):
                 copies = 0
                 for step in _POISSON:
                     copies += int(bits >= step)
                 cells[row, 0] = copies * repeated[row, 0]
                 cells[row, 1] = one_row(copies * hessian_in(repeated[row, 1]))
-    return size
+    return size, back + 1

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.runtime.arrays import Array, Floats, Ints
+from adgrove.runtime.arrays import Array, Ints
 from adgrove.runtime.jit import inlined, lean_kernel
 from adgrove.trees.binning import Binned
 from adgrove.trees.histogram import (
@@ -72,15 +72,6 @@ class Workspace(NamedTuple):
     counters: Array  # A byte for each flag.
     carried: int  # How many numbers have cells kept by subtraction: all of them or none.
     has_plain_rows: bool  # The rows with no gradient come last, and have the same weight.
-
-
-class Tree(NamedTuple):
-    """Nodes in preorder. Rows that fail a node's test go to the next node, and the others jump."""
-
-    tests: Ints  # 2 * test + 1 where the test is negated, which puts the larger child next.
-    jumps: Ints
-    values: Floats
-    gains: Floats
 
 
 def candidate_count(data: Binned) -> int:
@@ -269,31 +260,3 @@ def _prune(nodes: Array, gamma: float) -> None:
             continue
         if nodes[node["child"]]["test"] == LEAF and nodes[node["child"] + 1]["test"] == LEAF:
             node["test"] = LEAF
-
-
-def harvest(work: Workspace, node_count: int) -> Tree:
-    """Copy the grown tree out of the workspace."""
-    integers, floats = np.empty((2, node_count), np.int32), np.empty((2, node_count), np.float32)
-    size = _lay_out(work.nodes, np.empty((node_count, 2), np.int64), integers, floats)
-    return Tree(integers[0, :size], integers[1, :size], floats[0, :size], floats[1, :size])
-
-
-@lean_kernel
-def _lay_out(nodes: Array, pending: Ints, integers: Ints, floats: Floats) -> int:
-    tests, jumps, values, gains = integers[0], integers[1], floats[0], floats[1]
-    pending[0, 0], pending[0, 1] = 0, 0  # A node, and the place of the parent that jumps to it.
-    size, top = 0, 0
-    while top >= 0:
-        node, parent = nodes[pending[top, 0]], pending[top, 1]
-        top -= 1
-        jumps[parent] = size - parent
-        while node["test"] != LEAF:
-            negated = int(2 * rows_in(nodes[node["child"]]["weight"]) < rows_in(node["weight"]))
-            tests[size], values[size], gains[size] = 2 * node["test"] + negated, 0, node["gain"]
-            top += 1
-            pending[top, 0], pending[top, 1] = node["child"] + 1 - negated, size
-            size += 1
-            node = nodes[node["child"] + negated]
-        tests[size], jumps[size], values[size], gains[size] = LEAF, 0, node["value"], 0
-        size += 1
-    return size
