@@ -113,3 +113,17 @@ def test_offers_in_blocks_get_a_warning_unless_a_time_clears_them():
     timed = STEADY.with_columns(at=TIMES).sort("offer")
     for frame, is_warned in ((timed.drop("at"), True), (timed, False), (STEADY, False)):
         assert any("in blocks" in note for note in check_log(read_log(frame)).notes) == is_warned
+
+
+@pytest.mark.parametrize("clock", [TIMES, TIMES.dt.strftime("%F %T PST"), TIMES.dt.epoch("s")])
+def test_an_ignored_time_still_shows_a_changed_split(clock):
+    frame = RAMP.with_columns(created_at=clock).sample(fraction=1, shuffle=True, seed=0)
+    rates, note = judged(frame, ignore=["created_at"])
+    assert rates == pytest.approx([0.2, 0.25], abs=0.02)
+    assert "depends on 'created_at'" in note
+
+
+def test_ignored_times_that_follow_from_the_offer_are_no_clock():
+    seconds = np.random.default_rng(2).poisson(np.where(STEADY["offer"] == "new", 30, 25))
+    frame = STEADY.with_columns(time_on_page=seconds, click_time=pl.when("reward").then(TIMES))
+    assert "served at random" in judged(frame, ignore=["time_on_page", "click_time"])[1]

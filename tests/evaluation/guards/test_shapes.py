@@ -73,3 +73,38 @@ def test_a_column_of_events_beside_the_reward_is_no_leak_to_ignore():
     with pytest.raises(AdgroveError, match=r"'impression' row.*--id"):
         check(table | {"reward": [0] * 45 + [20] * 15})
     check(table | {"reward": [0, 0, 1] * 20})
+
+
+def test_a_mark_on_the_views_is_no_leak_to_ignore():
+    clicks = np.arange(60) >= 45
+    with pytest.raises(AdgroveError, match=r"'impression' row.*--id"):
+        check({"offer": [*"AB"] * 30, "impression": 1 - clicks, "reward": clicks})
+
+
+def test_ignoring_the_id_does_not_hide_events():
+    ids = np.append(np.arange(1_000), np.arange(0, 1_000, 9))
+    table = {"offer": ids % 2, "request_id": ids, "reward": np.arange(len(ids)) >= 1_000}
+    with pytest.raises(AdgroveError, match="--id 'request_id' in place of --ignore"):
+        check(table, ignore=["request_id"])
+
+
+@pytest.mark.parametrize(("name", "days"), [("n", 1), ("Freq", 1), ("Anzahl", 5)])
+def test_a_frequency_table_is_refused_and_then_read_as_its_totals(name, days):
+    rows = [
+        {"day": day, "offer": offer, "reward": reward, name: count + day}
+        for reward, counts in ((1, (20, 30)), (0, (980, 970)))
+        for day in range(days)
+        for offer, count in zip("AB", counts, strict=True)
+    ]
+    with pytest.raises(AdgroveError, match=f"--impressions '{name}'"):
+        check(rows)
+    check(rows, keep=[name])
+    log = read_log(pl.DataFrame(rows), LogColumns(impressions=name))
+    assert log.totals.impressions.tolist() == [1_000 + 2 * day for day in log.contexts["day"]]
+    assert log.rewards[:2] == pytest.approx([0.02, 0.03])
+
+
+def test_totals_with_at_most_one_click_each_are_no_frequency_table():
+    rows = {"offer": [*"AB"] * 4, "n": 100, "reward": [0, 1, 1, 0, 0, 0, 1, 0]}
+    log = read_log(pl.DataFrame(rows), LogColumns(impressions="n"))
+    assert log.rewards @ log.totals.impressions == pytest.approx(3)

@@ -25,6 +25,8 @@ def visits(offer=STICKY, **columns):
         ("user_id", NAMES),
         ("UserID", USER),
         ("user_pseudo_id", USER + 1e9 + 0.17),
+        ("cid", USER * 7_919 + 1e9 + 0.16),
+        ("member", np.char.add("m", (USER % 20 * 2 + STICKY).astype(str))),
         ("ga", USER + 10**12),
         ("who", np.where(CHANCE < 0.1, np.nan, USER)),
         ("token", np.where(CHANCE < 0.4, "(not set)", NAMES)),

@@ -96,7 +96,7 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
     originals = with_even_split(log, schema, traffic, originals, seed, doubts)
     notes = (*log.notes, *said, *say([*doubts, *findings]))
     # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
-    bare = replace(log, contexts=pl.DataFrame(), ignored_ids=pl.DataFrame())
+    bare = replace(log, contexts=pl.DataFrame(), ignored=pl.DataFrame())
     return CheckedLog(bare, schema, rows, traffic, notes, originals)
 
 
@@ -120,7 +120,7 @@ def _with_visitors(log: Log, keep: Sequence[str]) -> tuple[Log, str | None]:
 def _visitor_notes(log: Log, name: str | None) -> list[str]:
     if name is None or log.visitors is None:
         return []
-    way_out = f" If that column is context, give --keep {name!r}." * (name not in log.ignored_ids)
+    way_out = f" If that column is context, give --keep {name!r}." * (name not in log.ignored)
     return [
         f"Rows with the same {name!r} tend to get the same offer, so they are judged as one "
         f"visitor ({log.visitors.max() + 1:,} in all), as with --visitor {name!r}.{way_out}"

@@ -23,6 +23,7 @@ from adgrove.tables.types.times import looks_like_time
 _PERIODS = (4, 16)  # Few periods show a slow drift best, and many a short one.
 _FALSE_ALARMS = 1e-4
 _MATERIAL_NATS = 0.001  # A half-and-half split that moves by about 5 points.
+_EPOCHS = (1e9, 1e19)  # Seconds to nanoseconds since 1970.
 _ROWS_TO_TEST = 500_000
 _FEWEST_RUNS = 5  # For each value.
 _LEAST_LONE_RUNS = 0.1
@@ -89,18 +90,35 @@ def _counters(log: Log, schema: Schema) -> Iterator[tuple[str, Floats]]:
             column = log.contexts.get_column(name)
             if column.n_unique() > 1:
                 yield repr(name), _ranks(column if dtype.is_numeric() else _sortable(column))
+    for column in log.ignored:
+        if (times := _ignored_times(column)) is not None:
+            yield repr(column.name), _ranks(times)
     yield "the rows' order", np.arange(len(log.offers), dtype=float)
 
 
 def _sortable(column: pl.Series) -> pl.Series:
     """Read text as times, or else pad it, so that `e9` comes before `e10`."""
     text = to_text(column)
-    if looks_like_time(str(text.drop_nulls().first())):
-        times = to_times(text, ReadOptions(day_first=True))
-        if unread(text, times).sum() <= len(text) / 10:
-            return times
+    if (times := _as_times(text)) is not None:
+        return times
     lengths = text.str.len_bytes().cast(pl.String).str.zfill(7)
     return lengths + text
+
+
+def _as_times(text: pl.Series) -> pl.Series | None:
+    if not looks_like_time(str(text.drop_nulls().first())):
+        return None
+    times = to_times(text, ReadOptions(day_first=True))
+    return times if unread(text, times).sum() <= len(text) / 10 else None
+
+
+def _ignored_times(column: pl.Series) -> pl.Series | None:
+    """Return None for what may follow from the offer: a click's time, or the time on a page."""
+    text = to_text(column)
+    numbers = text.cast(pl.Float64, strict=False)
+    is_epoch = not numbers.has_nulls() and numbers.is_between(*_EPOCHS).all()
+    times = numbers if is_epoch else _as_times(text)
+    return None if times is None or times.null_count() > len(times) / 100 else times
 
 
 def _ranks(column: pl.Series) -> Floats:

@@ -13,6 +13,7 @@ from adgrove.evaluation.traffic import sample_of
 from adgrove.runtime.arrays import Floats
 from adgrove.tables import Log, Stack, fold_name
 from adgrove.tables.logs.events import names_events
+from adgrove.tables.logs.frequencies import frequencies_of
 from adgrove.tables.logs.impressions import names_impressions, names_ratio, words_of
 
 _ROWS_TO_GLANCE_AT = 20_000
@@ -20,12 +21,14 @@ _AUDIENCE = re.compile(
     r"(?:.* )?(?:views|viewed|shown|displays|sessions|visits|users|visitors|reach|trials|exposures"
     r"|count|total|n|size)"
 )
-_VIEW = re.compile(r"(?i)view|impression|show|display|expos|sen[dt]|deliver|serve")
+_COUNT = re.compile(rf"^(?:{_AUDIENCE.pattern})$|freq|cnt|num|weight")
+_VIEW = re.compile(r"(?i)view|impression|\bimp\b|show|display|expos|sen[dt]|deliver|serve")
 _MANY_SHOWINGS = 20
 _FEW_ROWS = 10  # For each offer.
 _NEARLY_ALL = 0.95
 _ROWS_TO_PAIR = 2_000
 _FEWEST_ALONE = 10
+_MOST_BREAKDOWNS = 20
 
 
 def check_shape(log: Log, keep: Sequence[str]) -> None:
@@ -42,11 +45,19 @@ def check_shape(log: Log, keep: Sequence[str]) -> None:
             f"{name!r} says. If so, give --impressions {name!r}, and a total such as the clicks "
             f"as --reward. If each row is one showing, give --keep {name!r}."
         )
-    if name := next((own.name for own in glance if _pairs_outcomes(log, own)), None):
+    if name := next((own.name for own in glance if _counts_outcomes(log, own)), None):
+        raise AdgroveError(
+            f"{log.name} seems to count showings in column {name!r}, with one row for those that "
+            f"earned a reward and one for the rest. If so, give --impressions {name!r}. If each "
+            f"row is one showing, give --keep {name!r}."
+        )
+    ids = [*glance, *log.ignored.head(_ROWS_TO_GLANCE_AT)]
+    if name := next((own.name for own in ids if _pairs_outcomes(log, own)), None):
         raise AdgroveError(
             f"{log.name} seems to hold events: nearly every rewarded row has the same {name!r} as "
-            f"a row without a reward, as a click has with its view. If so, give --id {name!r}. If "
-            f"each row is one showing, give --keep {name!r}."
+            f"a row without a reward, as a click has with its view. If so, give --id {name!r}"
+            f"{' in place of --ignore' * (name in log.ignored)}. If each row is one showing, give "
+            f"--keep {name!r}{' in its place' * (name in log.ignored)}."
         )
     for labels in glance if log.labels is None else [log.labels, *glance]:
         if fold_name(labels.name) not in kept and (view := _view_label(log, labels)):
@@ -88,6 +99,22 @@ def _are_counts(values: Floats) -> bool:
     return bool(((values >= 0) & (values == np.floor(values))).all())
 
 
+def _counts_outcomes(log: Log, column: pl.Series) -> bool:
+    """Whether a column holds the counts of a frequency table."""
+    contexts = log.contexts
+    if isinstance(contexts, Stack) or contexts.width > _MOST_BREAKDOWNS:
+        return False
+    if len(column) < len(log.offers) or not column.dtype.is_numeric() or column.has_nulls():
+        return False
+    counts = column.cast(float).to_numpy()
+    if not _are_counts(counts) or counts.mean() < _MANY_SHOWINGS:
+        return False
+    if len(counts) < _FEW_ROWS and not _COUNT.search(words_of(column.name)):
+        return False  # So few rows may pair up by chance.
+    others = pl.DataFrame({column.name: log.offers}).hstack(contexts.drop(column.name))
+    return frequencies_of(others, counts, log.rewards) is not None
+
+
 def _pairs_outcomes(log: Log, glance: pl.Series) -> bool:
     """Whether rewarded rows always share their value with a plain row, and plain rows do not.
 
@@ -99,7 +126,7 @@ def _pairs_outcomes(log: Log, glance: pl.Series) -> bool:
     if not is_id or glance.n_unique() < 0.2 * len(glance):
         return False
     is_plain = log.rewards == 0
-    values = log.contexts.get_column(glance.name)
+    values = (log.ignored if glance.name in log.ignored else log.contexts).get_column(glance.name)
     plain = values.filter(is_plain).drop_nulls()
     rewarded = values.filter(~is_plain).drop_nulls()
     if not len(plain) or not len(rewarded):
@@ -117,10 +144,16 @@ def _pairs_outcomes(log: Log, glance: pl.Series) -> bool:
 
 
 def _view_label(log: Log, labels: pl.Series) -> str | None:
-    """Return what a column that names events calls a view, if rewarded rows are never views."""
+    """Return what a column that names events calls a view, if rewarded rows are never views.
+
+    Or return the name of a column that marks the views, which are then all the other rows.
+    """
+    is_plain = log.rewards[: len(labels)] == 0
+    if _VIEW.search(labels.name) and (labels.dtype.is_numeric() or labels.dtype == pl.Boolean):
+        marks_views = np.array_equal(labels.cast(float).to_numpy(), is_plain)
+        return labels.name if marks_views and (~is_plain).sum() >= _FEWEST_ALONE else None
     if labels.dtype != pl.String or not names_events(labels.name):
         return None
-    is_plain = log.rewards[: len(labels)] == 0
     commonest = labels.filter(is_plain).value_counts(sort=True).to_series().drop_nulls()
     view = next((str(own) for own in commonest.head(3) if _VIEW.search(own)), None)
     rewarded = labels.filter(~is_plain)

@@ -205,7 +205,8 @@ def _require_reach(log: Log, table: Floats, traffic: Traffic, columns: str) -> N
                 f"{log.name} is targeted by {columns}, and offer {log.offer_names[offer]!r} "
                 f"all but never reaches about {len(avoided) / len(table):.0%} of the visitors, so "
                 "the log cannot say how they would respond to it. Pass --propensity if it was "
-                "logged, --eligible if each row had its own offers, or --ignore for a column that "
-                "describes the offer. Otherwise, keep only the period or the visitors for which "
+                "logged, --eligible if each row had its own offers, --visitor for a column that "
+                "tells returning visitors apart, or --ignore for one that describes the offer. "
+                "Otherwise, keep only the period or the visitors for which "
                 "every offer ran, or serve some of the traffic at random."
             )

@@ -23,7 +23,9 @@ _PERSON = (
 _VISITOR_NAME = re.compile(
     rf"(?:{_PERSON})[\W_]?(?:id|uid|uuid|guid|key|hash|no|number)$"
     r"|(?:^|[\W_])(?:user|username|visitor|customer|cookie|session|e-?mail|uid|ip)$"
+    r"|^(?:member|subscriber|player|shopper|recipient)$"
 )
+_LONG_ID = 1e8  # Hardly any measure is usually so large.
 _ROWS_TO_GLANCE_AT = 50_000
 _ROWS_TO_TEST = 100_000
 _FEWEST_VISITORS = 20
@@ -67,17 +69,18 @@ def _varied_columns(log: Log) -> list[str]:
     start = contexts.table(rows=rows).frame if isinstance(contexts, Stack) else contexts[rows]
     return [
         column.name
-        for column in (*start, *log.ignored_ids.head(_ROWS_TO_GLANCE_AT))
+        for column in (*start, *log.ignored.head(_ROWS_TO_GLANCE_AT))
         if column.dtype.is_integer()
         or column.dtype == pl.String
         or (column.dtype.is_float() and _VISITOR_NAME.search(fold_name(column.name)))
         or (column.dtype.is_float() and (column == column.floor()).all())
+        or (column.dtype.is_float() and (column > _LONG_ID).sum() > column.count() / 2)
         if column.n_unique() >= _FEWEST_VISITORS
     ]
 
 
 def _rows(log: Log, name: str) -> pl.DataFrame:
-    ids = (log.ignored_ids if name in log.ignored_ids else log.contexts).get_column(name)
+    ids = (log.ignored if name in log.ignored else log.contexts).get_column(name)
     ids = ids.fill_nan(None) if ids.dtype.is_float() else ids
     return pl.DataFrame({"id": ids, "offer": log.offers}).with_row_index("row")
 

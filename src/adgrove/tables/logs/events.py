@@ -36,7 +36,7 @@ class Showings(NamedTuple):
 
 def names_events(column: str) -> bool:
     words = words_of(column).split()
-    return words == ["type"] or not _EVENT_WORDS.isdisjoint(words)
+    return words in (["type"], ["kind"]) or not _EVENT_WORDS.isdisjoint(words)
 
 
 def showings_of(

@@ -19,6 +19,7 @@ from adgrove.tables.logs.eligible_column import eligible_of
 from adgrove.tables.logs.eligible_lists import Eligible
 from adgrove.tables.logs.events import Showings, outcomes_of, showings_of
 from adgrove.tables.logs.exports import CONTEXT, DETAILS, ROLES, is_export, without_prefix
+from adgrove.tables.logs.frequencies import frequencies_of
 from adgrove.tables.logs.gaps import complete_rows
 from adgrove.tables.logs.impressions import Totals, impressions_of, rows_with_impressions, totals_of
 from adgrove.tables.logs.reward_column import RewardColumn
@@ -31,6 +32,8 @@ _LABELS_KEPT = 10_000
 _MAY_NAME_VISITORS = re.compile(
     r"user|visitor|customer|client|member|cookie|session|mail|(?:id|ip|key|hash|token|no|number)$"
 )
+_MAY_NAME_TIMES = re.compile(r"time|date|stamp|(?:^|[\W_])(?:ts|at|day)$")
+_MAY_NAME = {"visitor": _MAY_NAME_VISITORS, "time": _MAY_NAME_TIMES}
 _NEVER_IDS = ("ignored", "the reward")
 
 
@@ -86,8 +89,8 @@ class Log:
     """What the rewards measure, for people."""
     baselines: Ints | None = None
     """Each row's position in `offer_names`, for the site's own rule."""
-    ignored_ids: pl.DataFrame = field(default_factory=pl.DataFrame)
-    """Ignored columns that may be the visitor's id. No model reads them, but intervals must."""
+    ignored: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """Ignored columns, as text, that may be an id or a time. Only the guards read them."""
 
     @property
     def name(self) -> str:
@@ -111,13 +114,13 @@ def read_log(
     reward = RewardColumn.of("reward" if columns.reward is None else columns.reward)
     named = _roles(columns, reward, ignore, ids)
     text = [named[role] for role in ("offer", "eligible", "visitor", "baseline") if role in named]
-    may_be_ids = [name for name in ignore if _MAY_NAME_VISITORS.search(fold_name(name))]
-    may_be_ids = [] if "visitor" in named else may_be_ids
-    text += _also_as_context([*may_be_ids, *([columns.baseline] if columns.baseline else [])])
+    sought = [own for role, own in _MAY_NAME.items() if role not in named]
+    guarded = [name for name in ignore if any(own.search(fold_name(name)) for own in sought)]
+    text += _also_as_context([*guarded, *([columns.baseline] if columns.baseline else [])])
     wanted = Wanted(
         expect=[*(name for role, name in named.items() if role != "baseline"), *ids],
         text=[*text, *ids, *([reward.name] if reward.value and "reward" in named else [])],
-        ignore=_also_as_context([name for name in ignore if name not in may_be_ids]),
+        ignore=_also_as_context([name for name in ignore if name not in guarded]),
     )
     table = found = scan_table(source, wanted, options, lazily)
     exported = is_export(found.header)
@@ -126,9 +129,9 @@ def read_log(
         if fold_name(prefixed) in map(fold_name, found.header):
             named["baseline"] = prefixed
     read = table.columns if isinstance(table, Stack) else table.frame.columns
-    ignored_ids = list(filter(Wanted(ignore=_also_as_context(may_be_ids)).ignores, read))
+    ignored = list(filter(Wanted(ignore=_also_as_context(guarded)).ignores, read))
     if isinstance(table, Stack):
-        roles = [*named.values(), *ignored_ids, *(ROLES if exported else ()), str(columns.reward)]
+        roles = [*named.values(), *ignored, *(ROLES if exported else ()), str(columns.reward)]
         taken = set(map(fold_name, roles))
         on_disk = lazily and not ids  # Any column may tell a view from a click.
         table = table.table(
@@ -145,7 +148,7 @@ def read_log(
         named["reward"] = reward.name
     _check_names(table, [*named.values(), *ids], ignore)
     used = {table.find(name) for name in (*named.values(), *ids, *(ROLES if exported else ()))}
-    used.update(ignored_ids)
+    used.update(ignored)
     notes: list[str] = []
     rows, rewards = _showings(table, named, columns, reward, options, notes)
     is_joined = bool(ids) and len(rows) < table.frame.height
@@ -154,6 +157,14 @@ def read_log(
     totals = None
     if "impressions" in named:
         impressions = impressions_of(table, named["impressions"])
+        apart = [table.column(named[role]).name for role in ("impressions", "reward")]
+        if joined := frequencies_of(table.frame.drop(apart), impressions, rewards):
+            notes.append(
+                f"{table.name} counts showings with and without a reward in rows of their own, "
+                f"so {named['reward']!r} is what each of a row's showings earned."
+            )
+            rows, impressions, rewards = joined
+            table = found = (found.table() if isinstance(found, Stack) else found).take(rows)
         totals = totals_of(table, named["reward"], impressions, rewards, notes)
         rewards = rewards / impressions
     names, offers = offers_of(table, named["offer"])
@@ -182,7 +193,7 @@ def read_log(
         labels=to_text(table.column(reward.name)).head(_LABELS_KEPT) if has_labels else None,
         reward_name=columns.reward or ("reward" if columns.outcomes is None else "outcome"),
         baselines=baselines,
-        ignored_ids=renamed(table.frame, {name: name for name in ignored_ids}),
+        ignored=renamed(table.frame, {name: name for name in ignored}),
     )
 
 
