@@ -44,7 +44,7 @@ class Service:
     async def step(self, clicked):
         """Take the clicks, and do what the service does in the background."""
         self.now_s += 1
-        await asyncio.gather(*(self.worker.click(offer.token) for offer in clicked))
+        await asyncio.gather(*(self.worker.outcomes.click(offer.token) for offer in clicked))
         self.now_s += STEP_S - 1
         await self.worker.exchange()
         self.worker.accounts.replan(self.now_s)

@@ -54,8 +54,8 @@ class Transaction(Protocol):
     def define(self, statement: str) -> None:
         """Run one statement of a migration."""
 
-    def ring(self) -> None:
-        """Once this commits, call what the other machines gave to `Store.on_ring`."""
+    def alert_others(self) -> None:
+        """Once this commits, call what the other machines gave to `Store.on_alert`."""
 
 
 class Store(Protocol):
@@ -84,7 +84,7 @@ class Store(Protocol):
     def leads(self) -> bool:
         """Try to become, or to stay, the one process that trains and archives."""
 
-    def on_ring(self, hear: Callable[[], None]) -> None: ...
+    def on_alert(self, on_alerted: Callable[[], None]) -> None: ...
 
     def scrub(self) -> None:
         """Drop the copies of deleted data that the database still holds, as far as it can."""

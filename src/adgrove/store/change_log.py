@@ -23,7 +23,7 @@ from adgrove.store.key_hashes import KeySettings, NamedKey, keys
 from adgrove.store.log.records import iso_time
 from adgrove.store.refusals import Unauthorized
 
-MOST_ITEMS = 100  # Of one entry, like the next limit.
+MOST_ITEMS = 100  # This limit and the next are for one entry.
 MOST_ITEM_BYTES = 64 << 10
 LONGEST_VALUE = 1000  # In bytes of JSON.
 _NUMBER = "changes"  # A counter.
@@ -121,7 +121,7 @@ def record(db: Transaction, before: Transaction, author: Author, now_us: int) ->
             old, new = _fields(before, kind, names), _fields(db, kind, names)
             listed.add(kind.noun, "/".join(names), old, new)
     listed.omitted = written - compared
-    if listed.items or listed.omitted or not written:  # Or else all was put back as it was.
+    if listed.items or listed.omitted or not written:  # Skip a save that changed nothing.
         add(db, author, now_us, listed)
 
 

@@ -46,7 +46,7 @@ class Report(msgspec.Struct):
     calibration: list[CalibrationBin] = []
     importance: dict[str, float] = {}
     segments: list[Segment] = []
-    studied_rows: int = 0  # The held-out rows that bear those two out.
+    studied_rows: int = 0  # The held-out rows that confirm `importance` and `segments`.
     studied_until_us: int = 0
     notes: list[str] = []
 

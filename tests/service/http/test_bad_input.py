@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from adgrove.service.http.asgi import ROUTES
-from adgrove.store.catalog import changes
+from adgrove.store.catalog import changes, conversions
 from adgrove.store.catalog.settings import PlacementSettings
 from adgrove.store.refusals import Refusal
 
@@ -109,9 +109,9 @@ def test_every_route_is_described_and_needs_its_key(site):
 
 
 def test_form_values_are_converted_and_errors_name_their_field():
-    assert changes.from_form(PlacementSettings, {"control": "0.1"}).control == 0.1
+    assert conversions.from_form(PlacementSettings, {"control": "0.1"}).control == 0.1
     with pytest.raises(Refusal) as refusal:
-        changes.from_form(PlacementSettings, {"control": "ten"})
+        conversions.from_form(PlacementSettings, {"control": "ten"})
     assert refusal.value.field == "control"
 
 

@@ -132,7 +132,7 @@ def test_a_node_that_freezes_with_the_books_stops_no_decision_and_loses_them(
     with closing(location.open()) as frozen, suppress(ValueError), frozen.write("books") as db:
         db.run("DELETE FROM ledger")
         started_s = time.monotonic()
-        clicking = site.run(_started(site.worker.click(site.token())))
+        clicking = site.run(_started(site.worker.outcomes.click(site.token())))
         site.token()
         assert not clicking.done() or time.monotonic() - started_s > 0.9
         assert site.run(clicking).status == "billed"

@@ -53,10 +53,6 @@ class Keywords:
         self._joined = "".join(texts)
         self._starts = array("I", accumulate(map(len, texts), initial=0))
 
-    @property
-    def has_negatives(self) -> bool:
-        return len(self.rows) > self.bid_count
-
     def text(self, number: int) -> str:
         """Return a keyword as it was written."""
         return self._joined[self._starts[number] : self._starts[number + 1]]

@@ -13,7 +13,7 @@ AUTHOR: ContextVar[Author | None] = ContextVar("author", default=None)
 
 @contextmanager
 def acting(key: NamedKey, method: str, path: str, parts: Mapping[str, str]) -> Iterator[None]:
-    """Put every `Worker.change` in the block down to this key.
+    """Log this key as the author of every `Worker.change` in the block.
 
     `path` has blanks for its `parts`. A visitor's stays blank, or erasing them would log their id.
     """

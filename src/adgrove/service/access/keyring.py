@@ -12,7 +12,7 @@ _FRESH_S = 0.8
 
 
 class Keyring:
-    """Polling takes revoked keys away. A key that is not here may be new, so it is looked for."""
+    """Polling removes revoked keys. An unknown key may be new, so the store is read for it."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

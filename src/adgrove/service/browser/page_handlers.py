@@ -82,10 +82,10 @@ async def click(worker: Worker, body: TokenRequest, key: NamedKey, scope: Scope)
     worker.rates.take(key, "clicks", _address(scope), cost=_OUTCOME_COST)
     request = HTTPConnection(scope)
     if await _is_robot_on_paid(worker, body.token, request):
-        await worker.invalid_click(body.token)
+        await worker.outcomes.invalid_click(body.token)
         return JSONResponse({"status": "invalid"})
     cookie = click_cookie(request)
-    result = await worker.click(body.token, cookie)
+    result = await worker.outcomes.click(body.token, cookie)
     # Whether it was billed would tell of an advertiser's budget.
     is_counted = result.status in ("billed", "free", "over_budget")
     response = JSONResponse({"status": "recorded" if is_counted else result.status})
@@ -100,7 +100,7 @@ async def impression(
     worker.rates.take(key, "impressions", _address(scope), cost=_OUTCOME_COST)
     if await _is_robot_on_paid(worker, body.token, HTTPConnection(scope)):
         return PageOutcome("invalid")
-    return PageOutcome((await worker.impression(body.token)).status)
+    return PageOutcome((await worker.outcomes.impression(body.token)).status)
 
 
 def click_cookie(request: HTTPConnection) -> str:

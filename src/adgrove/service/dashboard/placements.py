@@ -15,7 +15,7 @@ from adgrove.service.dashboard.visit import Visit, moment
 from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.learning.schedule import FEWEST_NEW_DECISIONS
 from adgrove.service.lift.placement_lift import lift_of
-from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS
+from adgrove.service.outcomes import EXPIRED_CLICKS, EXPIRED_REWARDS
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items

@@ -16,7 +16,7 @@ from adgrove.service.dashboard.editing.forms import Field, Form
 from adgrove.service.dashboard.visit import Visit, link
 from adgrove.service.messages import DecisionRequest, Standing
 from adgrove.store.catalog import items
-from adgrove.store.catalog.changes import from_form
+from adgrove.store.catalog.conversions import from_form
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import Group
 from adgrove.store.refusals import Refusal

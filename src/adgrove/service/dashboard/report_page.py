@@ -8,7 +8,7 @@ from adgrove.service.access.seller_keys import as_told_to
 from adgrove.service.dashboard.visit import Visit
 from adgrove.service.selling.report_routes import ReportQuery, get_report
 from adgrove.store.backend import Transaction
-from adgrove.store.catalog.changes import from_form
+from adgrove.store.catalog.conversions import from_form
 from adgrove.store.refusals import Refusal
 from adgrove.store.reporting import grouping
 

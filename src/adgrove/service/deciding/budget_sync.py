@@ -17,13 +17,13 @@ from adgrove.store.billing.charges import Charge
 from adgrove.store.log.records import DAY_S, US, Slot, to_us
 
 _ACTIVE_S = 5.0
-_UNHEARD_SHARE = 0.01  # Of a budget: what a worker may hold before it compares notes.
+_UNSHARED_PART = 0.01  # Of a budget: what one worker holds before it reads the others' holds.
 
 
 class BudgetSync:
-    """Workers poll the ledger, which is too slow for a budget's last few clicks. So after each of
-    those the `bell`, which a machine's workers share, changes, and they read it before deciding.
-    The store rings the bells of the other machines.
+    """Workers poll the ledger, which is too slow for a budget's last few clicks. So each of those
+    changes `alert`, a number in memory that a machine's workers share. A worker that sees it change
+    reads the ledger before it decides. The store passes the alert on to the other machines.
 
     Polling is also too slow for a flood on a small budget. So a worker that has held more than a
     little of one since its last poll will `report` its holds, and read the others', at once.
@@ -34,25 +34,25 @@ class BudgetSync:
         store: Store,
         accounts: Accounts,
         clock: Callable[[], float],
-        bell: c_int64,
+        alert: c_int64,
         report: Callable[[], Awaitable[None]],
     ) -> None:
-        self._store, self._accounts, self._clock, self._bell = store, accounts, clock, bell
+        self._store, self._accounts, self._clock, self._alert = store, accounts, clock, alert
         self.worker = secrets.randbits(WORKER_BITS)
         self._active_workers = 1
-        self._heard = bell.value
+        self._seen_alert = alert.value
         self._catching_up = asyncio.Lock()
         self._report = report
         self._allowances: dict[str, int] = {}  # Until the next poll, by account.
         self._is_overdrawn = False
-        store.on_ring(self._ring)
+        store.on_alert(self._raise_alert)
 
     def renumber(self) -> None:
         """Go on as a new worker. The old number's holds then fade like a dead worker's."""
         self.worker = secrets.randbits(WORKER_BITS)
 
     def is_behind(self) -> bool:
-        return self._is_overdrawn or self._heard != self._bell.value
+        return self._is_overdrawn or self._seen_alert != self._alert.value
 
     async def catch_up(self) -> None:
         async with self._catching_up:
@@ -69,7 +69,7 @@ class BudgetSync:
         for account in accounts_of(ad.advertiser or "", ad.campaign):
             if (allowance := self._allowances.get(account)) is None:
                 budget = self._accounts.table["budget"][self._accounts.row(account)]
-                allowance = max(int(_UNHEARD_SHARE * budget), ad.price_micros)
+                allowance = max(int(_UNSHARED_PART * budget), ad.price_micros)
             self._allowances[account] = allowance - ad.hold_micros
             if ad.hold_micros > allowance:
                 self._is_overdrawn = True
@@ -89,7 +89,7 @@ class BudgetSync:
         for total in charge.totals:
             self._accounts.set_billed(*total)
         if charge.is_among_last:
-            self._ring()
+            self._raise_alert()
 
     async def restore(self) -> None:
         """Take up the click delay, and the holds that a killed worker had no time to share."""
@@ -101,9 +101,9 @@ class BudgetSync:
                     self._accounts.add_hold(*budget, slot.hold_micros, time_us / US, self._clock())
 
     async def poll(self) -> None:
-        rung = self._bell.value
+        alert = self._alert.value
         bills, workers = await asyncio.to_thread(self._read)
-        self._heard, self._allowances, self._is_overdrawn = rung, {}, False
+        self._seen_alert, self._allowances, self._is_overdrawn = alert, {}, False
         now_s, accounts = self._clock(), self._accounts
         accounts.advance(now_s)
         for bill in bills:
@@ -124,8 +124,8 @@ class BudgetSync:
         own = [(*key, micros) for key, micros in self._accounts.holds(self._clock()).items()]
         return holds.Shared(self.worker, time_us, self._accounts.click_delay_s, own)
 
-    def _ring(self) -> None:
-        self._bell.value = secrets.randbits(63)
+    def _raise_alert(self) -> None:
+        self._alert.value = secrets.randbits(63)
 
     def _read(self) -> tuple[list[ledger.Total], list[holds.Shared]]:
         now_s = self._clock()

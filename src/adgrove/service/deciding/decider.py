@@ -27,8 +27,8 @@ from adgrove.service.deciding.visitors import Visitor, Visitors
 from adgrove.service.group_commit import Writer, settle
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, DecisionRequest, Standing
 from adgrove.store.backend import StoreUnavailable
-from adgrove.store.catalog.changes import could_be_id
 from adgrove.store.catalog.nesting import check_nesting
+from adgrove.store.catalog.validation import could_be_id
 from adgrove.store.log.records import Group
 
 UNKNOWN = "unknown_candidates"  # A counter, by placement.

@@ -26,7 +26,7 @@ from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.groups import Groups
 from adgrove.store import versions
 from adgrove.store.backend import Store
-from adgrove.store.catalog import campaigns, changes, items
+from adgrove.store.catalog import campaigns, conversions, items
 from adgrove.store.catalog.items import (
     AdvertiserRow,
     CampaignRow,
@@ -227,7 +227,7 @@ class LiveCatalog:
         settings, advertiser = row.settings, self.advertisers.get(row.settings.advertiser or "")
         timezone = advertiser.settings.timezone if advertiser else "UTC"
         per_thousand = self._by_the_thousand.get(row.campaign, False)
-        offer = changes.offer_of(row.id, settings, timezone, row.campaign or None, per_thousand)
+        offer = conversions.offer_of(row.id, settings, timezone, row.campaign or None, per_thousand)
         if settings.payload is None:
             return _Listing(offer, Content(None, settings.url) if settings.url else None)
         payload = msgspec.Raw(msgspec.json.encode(settings.payload))
@@ -274,7 +274,7 @@ async def _put(live: LivePlacement, listings: list[_Listing]) -> None:
 def _configure(live: LivePlacement) -> None:
     settings, book = live.row.settings, live.market.book
     book.auction, book.is_paused = (
-        changes.auction_of(settings, live.row.position_weights),
+        conversions.auction_of(settings, live.row.position_weights),
         settings.paused,
     )
     live.market.levels.ceiling = 1.0 if settings.goal == "clicks" else math.inf
@@ -298,7 +298,7 @@ def serving_policy(policy: Policy | None, names: list[str], settings: PlacementS
 
 
 def _explorer(policy: Policy | None, settings: PlacementSettings) -> Explorer:
-    explorer = changes.explorer_of(settings)
+    explorer = conversions.explorer_of(settings)
     if policy and policy.explorer.name == explorer.name == "adaptive-softmax":
         return msgspec.structs.replace(explorer, epsilon=policy.explorer.epsilon)
     return explorer

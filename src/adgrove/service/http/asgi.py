@@ -31,7 +31,7 @@ from adgrove.service.reference import openapi, viewer
 from adgrove.service.selling import report_routes, statement_routes, upload_routes
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
-from adgrove.store.catalog.changes import NO_SLASH
+from adgrove.store.catalog.validation import NO_SLASH
 
 
 class Health(Struct):

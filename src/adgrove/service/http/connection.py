@@ -24,8 +24,8 @@ class HttpConnection(HttpToolsProtocol):
         super().__init__(*arguments, **options)
         self.is_in_request = self.is_in_body = False
         self.active_s = self.loop.time()  # When it last received or answered.
-        self._last_words: bytes | None = None  # Once set, no more requests are read.
-        self._has_said_them = self._has_client_finished = False
+        self._final_bytes: bytes | None = None  # Once set, no more requests are read.
+        self._has_sent_final = self._has_client_finished = False
         self._discarded_bytes = 0
 
     def read_requests(self, data: bytes) -> None:
@@ -43,7 +43,7 @@ class HttpConnection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
 
     def data_received(self, data: bytes) -> None:
-        if self._last_words is None:
+        if self._final_bytes is None:
             self.active_s = self.loop.time()
             if self.timeout_keep_alive_task:
                 self._unset_keepalive_if_required()
@@ -66,14 +66,14 @@ class HttpConnection(HttpToolsProtocol):
 
     def on_quick_response(self) -> None:
         """Like `on_response_complete`, but usually without the cost of setting a timer."""
-        if self.pipeline or self.flow.read_paused or self._last_words is not None:
+        if self.pipeline or self.flow.read_paused or self._final_bytes is not None:
             self.on_response_complete()
         else:
             self.active_s = self.loop.time()
 
-    def hang_up(self, last_words: bytes) -> None:
+    def hang_up(self, final_bytes: bytes) -> None:
         """Answer the requests that have arrived whole, then send these bytes and close."""
-        self._last_words = self._last_words or last_words
+        self._final_bytes = self._final_bytes or final_bytes
         self._end_if_answered()
 
     @property
@@ -86,13 +86,13 @@ class HttpConnection(HttpToolsProtocol):
         return self.flow.write_paused or not self._owes_answer
 
     def _end_if_answered(self) -> None:
-        if self._last_words is None or self._owes_answer or self.transport.is_closing():
+        if self._final_bytes is None or self._owes_answer or self.transport.is_closing():
             return
-        if not self._has_said_them:
-            self._has_said_them = True
+        if not self._has_sent_final:
+            self._has_sent_final = True
             if self.cycle:
                 self.cycle.disconnected = True
-            self.transport.write(self._last_words)
+            self.transport.write(self._final_bytes)
             # Closing with input unread would reset the connection, and could lose the answer.
             self.transport.write_eof()
         if self._has_client_finished:

@@ -21,7 +21,7 @@ from adgrove.service.access.seller_keys import Sellers, admit_seller, as_told_to
 from adgrove.service.dashboard import lost
 from adgrove.service.worker import Worker
 from adgrove.store.backend import StoreUnavailable
-from adgrove.store.catalog.changes import from_form
+from adgrove.store.catalog.conversions import from_form
 from adgrove.store.key_hashes import NamedKey
 from adgrove.store.refusals import Forbidden, Refusal, Unauthorized
 

@@ -42,7 +42,9 @@ class Lane:
             if path == _DECISIONS:
                 self._worker.decider.submit(decoded(_decode, exchange.body), reply)
             else:
-                self._worker.submit_impression(decoded(_decode_token, exchange.body).token, reply)
+                self._worker.outcomes.submit_impression(
+                    decoded(_decode_token, exchange.body).token, reply
+                )
         except Exception as error:  # Not at once, since the parser is still inside this request.
             asyncio.get_running_loop().call_soon(reply, error)
 

@@ -74,7 +74,7 @@ class _Workers:
         self._config, self._keys, self._listener = config, keys, listener
         self._workers: list[_Child] = []
         self._started = 0
-        self._bell = CONTEXT.RawValue(c_int64)  # See `BudgetSync`.
+        self._alert = CONTEXT.RawValue(c_int64)  # See `BudgetSync`.
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
@@ -103,7 +103,7 @@ class _Workers:
         self._started += 1
         ready, signal = CONTEXT.Pipe(duplex=False)
         pulse = CONTEXT.RawValue(c_int64)
-        arguments = (config, self._keys, self._listener, self._bell, signal, pulse, is_replacement)
+        arguments = (config, self._keys, self._listener, self._alert, signal, pulse, is_replacement)
         process = CONTEXT.Process(target=_work, args=arguments)
         with signal:
             process.start()

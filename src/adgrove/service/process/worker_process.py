@@ -34,19 +34,19 @@ def run(
     config: Config,
     keys: Keys,
     listener: socket.socket,
-    bell: c_int64,
+    alert: c_int64,
     ready: Connection,
     pulse: c_int64,
     is_replacement: bool,
 ) -> None:
-    """`bell` is a shared number that a worker changes to make the others read its budget holds."""
+    """`alert` is a shared number that a worker changes to make the others read the ledger."""
     become_child()
     keep_raising(pulse)
     logging.getLogger("adgrove").setLevel(logging.INFO)  # To explain the wait of a first start.
     with suppress(KeyboardInterrupt):
         warm_up()
         try:
-            uvloop.run(_serve(config, keys, listener, bell, ready))
+            uvloop.run(_serve(config, keys, listener, alert, ready))
         except AdgroveError as error:
             logging.getLogger("adgrove").warning(str(error))
             if is_replacement:
@@ -55,11 +55,11 @@ def run(
 
 
 async def _serve(
-    config: Config, keys: Keys, listener: socket.socket, bell: c_int64, ready: Connection
+    config: Config, keys: Keys, listener: socket.socket, alert: c_int64, ready: Connection
 ) -> None:
     gc.set_threshold(20_000)  # At the default, collections take much of a large catalog's load.
     with closing(config.location.open()) as store:
-        worker = Worker(store, store.now, config.seed, bell)
+        worker = Worker(store, store.now, config.seed, alert)
         await worker.load()
         worker.start_chores()
         protocol = protocol_for(worker, _allow_connections())

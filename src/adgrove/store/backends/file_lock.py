@@ -39,11 +39,11 @@ class FileLock:
         self._file = -1  # So that a late caller fails, and locks no other file of that number.
 
     def _lock_file(self, deadline_s: float) -> bool:
-        """Unless this succeeds, the turn is given up, now or once the other process lets go."""
+        """On failure, `_turn` is released, either now or once the other process unlocks."""
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
-        except OSError:  # If that was not for another's lock, the thread gets the error too.
+        except OSError:  # Usually another process has it. The thread reports any other cause.
             granted: Future[None] = Future()
         self._requests.put(granted)
         try:

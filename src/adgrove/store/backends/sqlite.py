@@ -74,7 +74,7 @@ class _Connection:
     def define(self, statement: str) -> None:
         self.run(statement.format(blob="BLOB", stored_by_key="WITHOUT ROWID"))
 
-    def ring(self) -> None:
+    def alert_others(self) -> None:
         """There are no other machines."""
 
     def close(self) -> None:
@@ -136,7 +136,7 @@ class SqliteStore:
             return False
         return True
 
-    def on_ring(self, hear: Callable[[], None]) -> None:
+    def on_alert(self, on_alerted: Callable[[], None]) -> None:
         """There are no other machines."""
 
     def drop_empty_days(self, before_us: int) -> None:

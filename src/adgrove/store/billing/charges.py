@@ -58,7 +58,7 @@ class Charges:
         self._is_budget_ending = False
 
     def charge(self, paid: OpenSlot, event: Event) -> Charge:
-        """Bill the click or the impression that an event counts, and note the amounts in it."""
+        """Bill an event's click or impression, and write the amounts into the event."""
         shown, bills = paid.shown, {budget: self._bills[budget] for budget in paid.budgets}
         price = shown.price_micros if shown.per_impression == bool(event.confirmed) else 0
         tightest = min(bills.values(), key=lambda bill: bill.budget_micros - bill.billed_micros)
@@ -77,4 +77,4 @@ class Charges:
     def save(self) -> None:
         ledger.save(self._db, self._stored, self._bills)
         if self._is_budget_ending:  # Other machines must not wait for their next poll.
-            self._db.ring()
+            self._db.alert_others()

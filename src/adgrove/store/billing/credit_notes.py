@@ -32,7 +32,7 @@ class Claim(Struct, frozen=True, omit_defaults=True):
 
 
 class Credit(NamedTuple):
-    """The columns of `credits` after its `revision` and `claim`. The last five are its charge's."""
+    """The columns of `credits` after its `revision` and `claim`. The last six name its charge."""
 
     id: str
     reason: str

@@ -18,7 +18,7 @@ from adgrove.store.backend import Transaction
 from adgrove.store.bulk.drafts import Draft, Drafts, Home
 from adgrove.store.bulk.sheet import Sheet
 from adgrove.store.bulk.sheet_columns import SETTINGS, Level, cell_of
-from adgrove.store.catalog import campaigns, changes, items, rule_terms
+from adgrove.store.catalog import campaigns, changes, conversions, items, rule_terms, validation
 from adgrove.store.catalog.settings import (
     AdvertiserSettings,
     CampaignOfferSettings,
@@ -87,7 +87,7 @@ class _Planner:
         if old is None and "daily_budget" not in draft.fields:
             unknown = items.unknown("advertiser", name, list(self._advertisers))
             raise self._sheet.refusal(draft.row, "daily budget", f"{unknown} A new one needs this.")
-        check = partial(changes.checked_advertiser, name)
+        check = partial(validation.checked_advertiser, name)
         if new := self._settled("advertiser", name, AdvertiserSettings, old, draft, check):
             self._advertisers[name] = self.plan.advertisers[name] = new
 
@@ -107,7 +107,7 @@ class _Planner:
         for placement, row in added.items():
             try:
                 if self._placements[placement].goal != "clicks":
-                    raise Refusal(changes.PAID_NEEDS_CLICKS)
+                    raise Refusal(validation.PAID_NEEDS_CLICKS)
                 self._make_room(placement, len(listed))
                 if shares := {
                     offer: own.min_share for offer, own in listed.items() if own.min_share
@@ -140,7 +140,7 @@ class _Planner:
             if terms:
                 campaigns.check_offer(name, settings, terms, timezone)
             else:
-                changes.check_offer(name, settings, self._placements[home.placement], timezone)
+                validation.check_offer(name, settings, self._placements[home.placement], timezone)
 
         for name, draft in drafts.items():
             path, old = f"{home.campaign or home.placement}/{name}", stored.get(name)
@@ -181,7 +181,7 @@ class _Planner:
         if outcome == "unchanged":
             return None
         try:
-            check(new := changes.from_form(kind, was | news))
+            check(new := conversions.from_form(kind, was | news))
         except Refusal as refusal:
             row = draft.fields.get(refusal.field or "", (None, draft.row))[1]
             if refusal.field == "bids":

@@ -14,8 +14,9 @@ from adgrove.engine.offer_book import Offer
 from adgrove.money import format_micros, to_micros
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
-from adgrove.store.catalog import changes, items, rule_terms
-from adgrove.store.catalog.changes import REPLACED, json_text, micros_of
+from adgrove.store.catalog import changes, conversions, items, rule_terms, validation
+from adgrove.store.catalog.changes import REPLACED, json_text
+from adgrove.store.catalog.conversions import micros_of
 from adgrove.store.catalog.items import REVISION, CampaignRow, revise
 from adgrove.store.catalog.settings import CampaignOfferSettings, CampaignSettings, OfferSettings
 from adgrove.store.counters import count_up
@@ -53,8 +54,8 @@ def check_offer(
     name: str, fields: CampaignOfferSettings, terms: CampaignSettings, timezone: str
 ) -> None:
     settings = OfferSettings(**structs.asdict(fields), advertiser=terms.advertiser)
-    offer = changes.checked_offer(name, settings, timezone)
-    changes.check_content(settings)
+    offer = validation.checked_offer(name, settings, timezone)
+    validation.check_content(settings)
     if terms.charge == "thousand":
         _check_thousands(offer)
 
@@ -102,7 +103,7 @@ def campaign_of(row: CampaignRow, timezone: str) -> Campaign:
         starts_s=starts_s,
         ends_s=ends_s,
         paused=settings.paused or row.deleted,
-        negative=changes.keywords_of({}, [] if row.deleted else settings.negative or []),
+        negative=conversions.keywords_of({}, [] if row.deleted else settings.negative or []),
         paced_from_s=row.paced_from_us / US,
         billed_by_then_micros=row.paced_from_micros,
     )
@@ -116,13 +117,13 @@ def checked(
     db: Transaction, name: str, settings: CampaignSettings, timezone: str
 ) -> CampaignSettings:
     """Return the settings as they are stored."""
-    changes.check_id(name)
+    validation.check_id(name)
     for old in items.campaigns(db, "id = ?", name):
         _check_change(db, old, settings)
     starts_s, ends_s = items.flight(settings, timezone)
     if ends_s <= starts_s:
         raise Refusal("The campaign must end after it starts.", "ends")
-    changes.keywords_of({}, settings.negative or [])
+    conversions.keywords_of({}, settings.negative or [])
     budgets = {
         field: format_micros(micros_of(amount, field))
         for field in ("daily_budget", "total_budget")
@@ -170,10 +171,10 @@ def _place(db: Transaction, campaign: str, new: tuple[str, ...], old: tuple[str,
     added = [placement for placement in new if placement not in old]
     offers = items.campaign_offers(db, campaign) if added else {}
     for placement in added:
-        if not changes.could_be_id(placement):
+        if not validation.could_be_id(placement):
             raise items.unknown("placement", placement, [])
         if items.placement(db, placement).settings.goal != "clicks":
-            raise Conflict(changes.PAID_NEEDS_CLICKS, "placements")
+            raise Conflict(validation.PAID_NEEDS_CLICKS, "placements")
         row = (placement, campaign, count_up(db, REVISION), 0)
         db.insert("campaign_placements", [row], f"(placement, campaign) {REPLACED}")
         _list_in(db, placement, campaign, offers)

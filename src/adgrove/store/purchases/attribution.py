@@ -1,7 +1,7 @@
 """Where a purchase counts: for one offer in each placement, and for the visitor's group there.
 
-The two are apart. An offer is credited only within the reward window, but the lift takes all that a
-group buys, or offers that merely draw clicks from buyers would seem to raise sales.
+The two follow different rules. An offer is credited only within the reward window. The lift takes
+all that a group buys, or else offers that merely draw clicks from buyers would seem to raise sales.
 """
 
 from collections import defaultdict

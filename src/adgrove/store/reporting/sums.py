@@ -22,7 +22,7 @@ MONTH = len("2030-12")  # So much of a date names its month.
 
 
 class Detail(IntEnum):
-    """The last name that a row keeps. `FLAT` goes with either of the next two to cover all."""
+    """How finely a row is grouped. `FLAT` rows plus `OFFER` or `KEYWORD` rows count everything."""
 
     CAMPAIGN = 0
     FLAT = 1  # An offer, where no keyword gave the bid.

@@ -1,4 +1,4 @@
-"""Offers' levels, as the leader writes them. Each has a revision, so workers read only news."""
+"""Offers' levels, as the leader writes them. Each has a revision, so workers read only changes."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

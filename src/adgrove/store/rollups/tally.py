@@ -70,7 +70,7 @@ class _Tally:
         self.keys.append((time_us, nonce))
         self._add_served(entry.served)
         self.report.add_served(entry.served)
-        # Or a group whose offers repeat more often would seem to earn more for each decision.
+        # Repeats count, or a group with more of them would seem to earn more for each decision.
         self.lift.add_served(entry.repeated)
         for event in entry.events:
             self._add_event(event)

@@ -10,7 +10,7 @@ from adgrove.service.dashboard.editing.editors import Editor
 from adgrove.service.dashboard.editing.forms import WHOLE_FORM, BadFields, Form
 from adgrove.service.dashboard.visit import Visit
 from adgrove.store.backend import Transaction
-from adgrove.store.catalog import changes, items
+from adgrove.store.catalog import conversions, items, validation
 from adgrove.store.counters import counter
 from adgrove.store.refusals import NotFound
 
@@ -123,19 +123,19 @@ async def _show_new(visit: Visit, editor: Editor, form: Form, revision: str) -> 
 def _save(db: Transaction, editor: Editor, name: str, form: Form) -> None:
     stored = _stored(db, editor, name)
     form.catch_up(stored)  # Again, now that nobody else can write.
-    editor.put(db, name, changes.from_form(editor.kind, editor.blank | form.values(stored)))
+    editor.put(db, name, conversions.from_form(editor.kind, editor.blank | form.values(stored)))
 
 
 def _create(db: Transaction, editor: Editor, form: Form, opened: str | None) -> str:
     """A double click sends the form twice. The second succeeds if it makes the very same item."""
     name = form.texts["id"]
     taken = {"id": f"The {editor.noun} {name!r} already exists. Choose another name."}
-    existing = editor.find(db, name) if changes.could_be_id(name) else None
+    existing = editor.find(db, name) if validation.could_be_id(name) else None
     if existing and opened in (None, str(counter(db, items.REVISION))):  # So it is no repeat.
         form.errors |= taken
     values = editor.blank | form.values(_defaults(editor))
     del values["id"]
-    editor.put(db, name, changes.from_form(editor.kind, values))
+    editor.put(db, name, conversions.from_form(editor.kind, values))
     if existing and editor.find(db, name) != existing:
         form.errors |= taken
         raise BadFields  # It undoes the transaction.

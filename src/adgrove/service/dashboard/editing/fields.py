@@ -18,7 +18,7 @@ from adgrove.service.dashboard.editing.notations import (
     NUMBER,
     PERCENT,
 )
-from adgrove.store.catalog import changes, items
+from adgrove.store.catalog import conversions, items, validation
 from adgrove.store.catalog.settings import OfferSettings
 
 _MOST_CHECKBOXES = 40
@@ -39,7 +39,7 @@ def _checked_alone(field: Field) -> Field:
 
     def check(value: Any) -> None:
         settings = OfferSettings(**{field.name: value})
-        changes.check_content(settings)
+        validation.check_content(settings)
         items.flight(settings, "UTC")
 
     return field._replace(check=check)
@@ -50,7 +50,7 @@ ID = Field(
     "Name",
     help="The id in API calls. It cannot be changed later.",
     required=True,
-    check=changes.check_id,
+    check=validation.check_id,
 )
 _DATES = [
     _checked_alone(Field("starts", "First day", help="Such as 2030-12-01, or 2030-12-01T09:00.")),
@@ -62,14 +62,14 @@ _BIDS = Field(
     notations.BIDS,
     'One a line, such as: rain boots = 0.40. Write "rain boots" for queries with that phrase, '
     "and +rain +boots for those with both words.",
-    check=lambda bids: changes.keywords_of(bids, []),
+    check=lambda bids: conversions.keywords_of(bids, []),
 )
 _NEGATIVE = Field(
     "negative",
     "Negative keywords",
     notations.KEYWORDS,
     "One a line. A query with all the words of one is left alone.",
-    check=lambda negative: changes.keywords_of({}, negative),
+    check=lambda negative: conversions.keywords_of({}, negative),
 )
 _RULES = _folded(
     "Rules",

@@ -13,7 +13,7 @@ from adgrove.service.dashboard.editing.merging_edits import merged
 from adgrove.service.dashboard.editing.notations import DURATION, TEXT, Notation
 from adgrove.service.dashboard.visit import Visit
 from adgrove.store.backend import StoreUnavailable
-from adgrove.store.catalog.changes import from_form
+from adgrove.store.catalog.conversions import from_form
 
 WHOLE_FORM = ""  # In `Form.errors`, in place of a field's name.
 _BOUND = re.compile(r"Expected `(?:int|float)` ([<>]=?) (\S+?)(?:\.0)? - at")

@@ -12,7 +12,7 @@ from adgrove.service.dashboard.visit import Visit
 from adgrove.service.http.api.campaign_routes import Whose
 from adgrove.service.selling import upload_routes
 from adgrove.service.selling.upload_routes import MAX_FILE_BYTES, UploadQuery
-from adgrove.store.catalog.changes import from_form
+from adgrove.store.catalog.conversions import from_form
 from adgrove.store.refusals import Refusal
 
 _MOST_CARRIED_BYTES = 8 << 20

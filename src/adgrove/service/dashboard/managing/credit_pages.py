@@ -12,7 +12,7 @@ from adgrove.service.http.api.credit_routes import CreditRequest, give_credit
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import credit_notes
 from adgrove.store.catalog import browsing
-from adgrove.store.catalog.changes import from_form
+from adgrove.store.catalog.conversions import from_form
 
 
 async def overview(visit: Visit) -> Response:

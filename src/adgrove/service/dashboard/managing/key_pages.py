@@ -13,7 +13,7 @@ from adgrove.service.dashboard.visit import PAGE_SIZE, Visit, whole_number
 from adgrove.store import key_hashes
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import browsing
-from adgrove.store.catalog.changes import from_form
+from adgrove.store.catalog.conversions import from_form
 from adgrove.store.key_hashes import BUILT_IN, KeySettings, NamedKey
 from adgrove.store.log.records import US
 from adgrove.store.refusals import Conflict, NotFound

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, field, structs
 
-from adgrove.store.catalog.changes import Settings
+from adgrove.store.catalog.conversions import Settings
 from adgrove.store.refusals import Refusal
 
 _READ_ONLY = Annotated[Any, Meta(extra_json_schema={"readOnly": True})]

@@ -12,7 +12,8 @@ from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.http.api.catalog_routes import PLACEMENT
 from adgrove.service.http.endpoints import Route
 from adgrove.service.lift.placement_lift import Lift, lift_of, lifts_of, sales_lift_of
-from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS, Worker
+from adgrove.service.outcomes import EXPIRED_CLICKS, EXPIRED_REWARDS
+from adgrove.service.worker import Worker
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from adgrove.money import MICROS
 from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.http.endpoints import LATENCY_LABELS
-from adgrove.service.worker import EXPIRED_CLICKS, EXPIRED_REWARDS
+from adgrove.service.outcomes import EXPIRED_CLICKS, EXPIRED_REWARDS
 from adgrove.store import counters
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger

@@ -55,7 +55,7 @@ async def purchase(worker: Worker, body: PurchaseRequest) -> PurchaseAnswer:
         raise Refusal("visitor is empty. Send the one that decisions were made for.", "visitor")
     now_s = worker.clock()
     time_us = to_us(now_s if body.time is None else _time_s(body.time, now_s))
-    receipt = await worker.purchase(
+    receipt = await worker.outcomes.purchase(
         Purchase(
             id=str(body.id),
             visitor=worker.signer.visitor(str(body.visitor)),

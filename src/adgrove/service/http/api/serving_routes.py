@@ -41,24 +41,24 @@ async def decide(worker: Worker, body: DecisionRequest) -> DecisionAnswer:
 
 async def click(worker: Worker, body: TokenRequest) -> ClickAnswer:
     """Report a click. A retry is harmless."""
-    result = await worker.click(body.token)
+    result = await worker.outcomes.click(body.token)
     charged = result.charged_micros
     return ClickAnswer(result.status, format_micros(charged) if charged else "0")
 
 
 async def reward(worker: Worker, body: RewardRequest) -> OutcomeAnswer:
     """Report an amount. Rewards with different ids add up, and a retry is harmless."""
-    return await worker.reward(body)
+    return await worker.outcomes.reward(body)
 
 
 async def impression(worker: Worker, body: TokenRequest) -> OutcomeAnswer:
     """Confirm that an offer was really shown."""
-    return await worker.impression(body.token)
+    return await worker.outcomes.impression(body.token)
 
 
 async def go(worker: Worker, token: str, scope: Scope) -> Response:
     """Record a browser's click, and redirect it to the offer's stored URL."""
-    url = await worker.destination(token)
+    url = await worker.outcomes.destination(token)
     redirect, request = RedirectResponse(url, 302, _NOT_KEPT), HTTPConnection(scope)
     if robots.is_prefetch(request.headers):
         worker.counters["clicks", "prefetch"] += 1
@@ -66,10 +66,10 @@ async def go(worker: Worker, token: str, scope: Scope) -> Response:
     try:
         if robots.is_click(scope["method"], request.headers):
             cookie = page_handlers.click_cookie(request)
-            if (await worker.click(token, cookie)).needs_cookie:
+            if (await worker.outcomes.click(token, cookie)).needs_cookie:
                 page_handlers.set_click_cookie(redirect, cookie)
         else:
-            await worker.invalid_click(token)
+            await worker.outcomes.invalid_click(token)
     except (StoreUnavailable, Overloaded) as error:
         refusal = error_response(error)  # The click is not recorded, but the visitor still goes on.
         refusal.headers["refresh"] = f"0; url={redirect.headers['location']}"

@@ -2,7 +2,7 @@
 
 Each such question is a beat. The answers tell a server that is away from one that is slow at a
 query. The connection also holds the leader's lock, which the server takes back from a process that
-falls silent, and receives the notifications that other nodes send with `Transaction.ring`.
+falls silent, and receives the notifications that other nodes send with `Transaction.alert_others`.
 """
 
 import logging
@@ -37,7 +37,7 @@ class Heartbeat:
         self._connection: psycopg.Connection[Any] | None = None
         self._turn = threading.Lock()
         self._is_closed = self._leads = False
-        self.hear: Callable[[], None] = lambda: None
+        self.on_alerted: Callable[[], None] = lambda: None
         self.clock_offset_s = 0.0
         self.failure: Exception | None = None
         self._beat()
@@ -134,7 +134,7 @@ class Heartbeat:
     def _take_in(self, connection: psycopg.Connection[Any]) -> None:
         connection.pgconn.consume_input()
         while connection.pgconn.notifies():
-            self.hear()
+            self.on_alerted()
 
     def _hang_up(self) -> None:
         connection, self._connection, self._leads = self._connection, None, False

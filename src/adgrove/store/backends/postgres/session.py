@@ -149,7 +149,7 @@ class Session:
         is_log = "CREATE TABLE decisions " in statement
         self.command(statement + " PARTITION BY RANGE (time_us)" * is_log)
 
-    def ring(self) -> None:
+    def alert_others(self) -> None:
         self.command(f"NOTIFY {CHANNEL}")
 
     def cut(self) -> None:

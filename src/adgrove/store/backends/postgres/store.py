@@ -64,8 +64,8 @@ class PostgresStore:
     def leads(self) -> bool:
         return self._heartbeat.leads()
 
-    def on_ring(self, hear: Callable[[], None]) -> None:
-        self._heartbeat.hear = hear
+    def on_alert(self, on_alerted: Callable[[], None]) -> None:
+        self._heartbeat.on_alerted = on_alerted
 
     def scrub(self) -> None:
         """Old row versions go when the server vacuums."""
