@@ -61,7 +61,9 @@ def test_the_first_visit_leads_to_a_decision_and_to_a_paid_offer(page, server):
     press(page, "Try it")
     expect(page.get_by_role("row", name="<b>boots")).to_contain_text("Shown")
     expect(page.get_by_role("row", name="<b>boots")).to_contain_text("100.00%")
-    expect(page.get_by_role("row", name="shoes")).to_contain_text("Paid offers come first")
+    expect(page.get_by_role("row", name="shoes")).to_contain_text(
+        "with a bid or a value come first"
+    )
     expect(page.get_by_role("row", name="hats")).to_contain_text("Paused")
     assert server.ok("GET", "placements/home/stats")["decisions"] == 1
 
