@@ -12,7 +12,6 @@ from adgrove.budgets.auction import (
     expected_cost,
     is_ahead,
     msvv_shade,
-    note_win,
     second_price,
 )
 from adgrove.runtime.arrays import Array, Floats, Ints
@@ -71,7 +70,7 @@ def serve(
             winner, best, top_score, next_score = NOBODY, -1.0, 0.0, 0.0
             for entry in range(np.uint64(starts[kind]), np.uint64(starts[kind + 1])):
                 account = accounts[np.uint64(bidder[entry])]
-                able = can_pay(account, bid[entry])
+                able = can_pay(account["left"], bid[entry])
                 if slot:
                     able &= placed_at[bidder[entry]] != served + query
                 if account["throttled"]:
@@ -92,7 +91,8 @@ def serve(
             cost = expected_cost(price, chance)
             if len(uniforms):
                 cost = price * (uniforms[query, slot] < chance)
-            note_win(account, bid[winner], price, chance)
+            account["won"] += bid[winner] * chance
+            account["paid"] += price * chance
             _charge(account, rule, cost)
             if len(weights) > 1:
                 placed_at[bidder[winner]] = served + query

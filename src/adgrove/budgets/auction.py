@@ -109,8 +109,8 @@ def is_ahead(left: float, budget: float, bid: int, progress: float) -> bool:
 
 
 @inlined
-def can_pay(account: Record, bid: int) -> bool:
-    return bool(account["left"] >= bid)
+def can_pay(left: int, bid: int) -> bool:
+    return left >= bid
 
 
 @inlined
@@ -124,12 +124,6 @@ def second_price(bid: int, shaded_rate: float, rival_score: float, price_floor: 
     if rival_score >= bid * shaded_rate:
         return bid
     return min(bid, max(price_floor, _whole_micros(rival_score / shaded_rate)))
-
-
-@inlined
-def note_win(account: Record, bid: int, price: int, click_chance: float) -> None:
-    account["won"] += bid * click_chance
-    account["paid"] += price * click_chance
 
 
 @inlined

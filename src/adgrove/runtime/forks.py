@@ -1,6 +1,7 @@
 """What must not carry over into a forked process: random draws, held locks and Polars' threads."""
 
 import os
+import re
 import threading
 import weakref
 from pathlib import Path
@@ -85,10 +86,13 @@ class _Process:
 
 
 def _runs_polars_threads() -> bool:
-    """Whether the caller's own queries have started them. Only Linux lists threads by name."""
+    """Whether the caller's own queries have started them. Only Linux lists threads by name.
+
+    Each names itself when it first runs, so on a busy machine only some have their names yet.
+    """
     for thread in Path("/proc/self/task").glob("*"):
         try:
-            if (thread / "comm").read_bytes() == b"polars-0\n":
+            if re.fullmatch(rb"polars-\d+\n", (thread / "comm").read_bytes()):
                 return True
         except (FileNotFoundError, ProcessLookupError):  # The thread has just ended.
             continue

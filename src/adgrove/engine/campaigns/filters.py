@@ -93,9 +93,9 @@ def _budget_reason(
     accounts: Array, campaign: Record, advertiser: Record, price: int, now_s: float
 ) -> Reason:
     daily, total = accounts[campaign["daily"]], accounts[campaign["total"]]
-    if not can_pay(total, price):
+    if not can_pay(total["left"], price):
         return Reason.TOTAL_BUDGET_SPENT
-    if not can_pay(daily, price):
+    if not can_pay(daily["left"], price):
         return Reason.CAMPAIGN_BUDGET_SPENT
     if min(unclaimed_micros(daily), unclaimed_micros(total)) <= 0:
         return Reason.CAMPAIGN_BUDGET_HELD

@@ -143,7 +143,7 @@ def _check_budgets(table: Array, accounts: Ints, bids: Ints, now_s: float, reaso
 def _budget_reason(account: Record, bid: int, now_s: float) -> Reason:
     if not account["active"]:
         return Reason.ADVERTISER_INACTIVE
-    if not can_pay(account, bid):
+    if not can_pay(account["left"], bid):
         return Reason.BUDGET_SPENT
     if unclaimed_micros(account) <= 0:
         return Reason.BUDGET_HELD

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from adgrove.budgets.auction import FIRST_PRICE, expected_cost, note_win, second_price
+from adgrove.budgets.auction import FIRST_PRICE, expected_cost, second_price
 from adgrove.budgets.delivery import HOUSE, live_shade
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.money import MICROS
@@ -68,7 +68,8 @@ def settle(
         price = second_price(price, shaded_rate, rival_score, price_floor)
     hold = expected_cost(price, chance)
     account["held"] += hold
-    note_win(account, bids[winner], price, chance)
+    account["won"] += bids[winner] * chance
+    account["paid"] += price * chance
     return price, hold
 
 
