@@ -93,12 +93,12 @@ def stock_month(location):
         for seller in range(SELLERS):
             changes.put_advertiser(db, f"s{seller}", AdvertiserSettings("50"), time.time())
         for day, shown in enumerate(days.reshape(30, lines), 1):
-            found, clicked = sums.Sums(), rng.binomial(shown, 0.03).tolist()
+            found, clicked = sums.PendingSums(), rng.binomial(shown, 0.03).tolist()
             for n in np.flatnonzero(shown).tolist():
                 product, seller, date = n % PRODUCTS, n % SELLERS, f"2030-06-{day:02}"
                 names = (f"s{seller}", date, f"c{seller}", f"word {n // PRODUCTS % KEYWORDS}")
                 line = sums.Line(f"place{n // PRODUCTS // KEYWORDS}", f"p{product}", *names)
-                found.add(line, sums.Counts(int(shown[n]), 0, clicked[n], clicked[n] * 312_345))
+                found.add(line, sums.LineCounts(int(shown[n]), 0, clicked[n], clicked[n] * 312_345))
             sums.save(db, found.rows())
 
 

@@ -32,7 +32,7 @@ from service_harness import (
 from adgrove.service import tokens
 from adgrove.service.process.background import FOLD_PAUSE_S
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import DAY_S, Decision, to_us
+from adgrove.store.log.records import DAY_S, DecisionRow, to_us
 from adgrove.store.maintenance import tidying
 from adgrove.store.opening import Location
 from adgrove.store.rollups import journal, tally
@@ -208,7 +208,7 @@ def shown_tokens(store, placement):
     signer = tokens.Signer(secret(store, "signing"))
     with store.read() as db:
         rows = db.rows(f"{decision_log.DECISIONS} WHERE placement = ? AND slots <> '[]'", placement)
-    for own in map(Decision._make, rows):
+    for own in map(DecisionRow._make, rows):
         name = tokens.decision_id(own.time_us, tokens.id_ending(own.worker, placement))
         yield signer.token(name, 0, tokens.packed("ad"))
 

@@ -18,7 +18,7 @@ from adgrove.evaluation.guards.checks import check_log
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_table
 from adgrove.tables.logs.checked_columns import offers_of
-from adgrove.tables.logs.impressions import Totals
+from adgrove.tables.logs.impressions import RowTotals
 
 _MOST_SHOWINGS = 1e15  # Of an offer, so that their sum fits 64 bits.
 
@@ -103,7 +103,7 @@ def _train_on(log: Log, keep: Sequence[str], **settings: Any) -> Policy:
     return _with_showings(policy, log, log.totals) if log.totals else policy
 
 
-def _with_showings(policy: Policy, log: Log, totals: Totals) -> Policy:
+def _with_showings(policy: Policy, log: Log, totals: RowTotals) -> Policy:
     """Make a model that was fitted on rows' rates one of single showings, and count those."""
     learned = policy.shelf().learned
     rates = learned.model.rates

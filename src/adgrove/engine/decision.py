@@ -90,7 +90,7 @@ class Score(NamedTuple):
     keyword: str | None  # The one that gave the bid, or that ruled the offer out.
 
 
-class Decision(Struct, gc=False):
+class MarketDecision(Struct, gc=False):
     shown: list[Shown]
     lost: dict[str, str] | None = None  # With `explain`: the `Reason` of each offer not shown.
     scores: dict[str, Score] | None = None

@@ -20,7 +20,7 @@ from adgrove.budgets.keywords.words import spelling_of
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
 from adgrove.engine.campaigns import filters as campaigns
 from adgrove.engine.campaigns.thousands import as_click_bids
-from adgrove.engine.decision import NO_TESTS, QUERY, Candidates, Decision, Request
+from adgrove.engine.decision import NO_TESTS, QUERY, Candidates, MarketDecision, Request
 from adgrove.engine.levels import Level, Levels
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
@@ -67,7 +67,7 @@ class Market:
     def put_level(self, offer: str, level: Level) -> None:
         self.levels.put(offer, self.book.listings(offer), level)
 
-    def decide(self, request: Request, now_s: float, rng: np.random.Generator) -> Decision:
+    def decide(self, request: Request, now_s: float, rng: np.random.Generator) -> MarketDecision:
         """Take one request through `candidates`, `estimate` and `draw`."""
         candidates = self.candidates(request, now_s)
         self.estimate([candidates], None)
@@ -113,7 +113,9 @@ class Market:
         for own, part in zip(group, starmap(slice, pairwise(named.starts.tolist())), strict=True):
             own.model_mean, own.mean, own.spread = model_mean[part], mean[part], spread[part]
 
-    def draw(self, candidates: Candidates, now_s: float, rng: np.random.Generator) -> Decision:
+    def draw(
+        self, candidates: Candidates, now_s: float, rng: np.random.Generator
+    ) -> MarketDecision:
         """Fill the request's slots, and hold each ad's expected cost."""
         request, book, pacer = candidates.request, self.book, self.book.accounts.pacer
         weights = self._position_weights(request.slots)
@@ -129,7 +131,7 @@ class Market:
 
     def repeat(
         self, candidates: Candidates, earlier: Sequence[sticky.Earlier], now_s: float
-    ) -> Decision | None:
+    ) -> MarketDecision | None:
         """Return None unless all of a visitor's last offers may be shown again. Then `draw`."""
         own = structs.replace(candidates, reasons=candidates.reasons.copy())
         for apply in self._late_filters:

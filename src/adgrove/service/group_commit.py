@@ -9,12 +9,12 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from adgrove.store.backend import Store, StoreUnavailable, Transaction
-from adgrove.store.billing import holds, impressions
+from adgrove.store.billing import confirming, holds
 from adgrove.store.billing.books import Books
 from adgrove.store.billing.open_slots import SlotKey
 from adgrove.store.log import lineups
-from adgrove.store.log.lineups import Lineup, Page
-from adgrove.store.log.records import Decision, Key, to_us
+from adgrove.store.log.lineups import Lineup, LineupPage
+from adgrove.store.log.records import DecisionRow, Key, to_us
 from adgrove.store.refusals import Refusal
 from adgrove.store.rollups import journal
 from adgrove.store.visitors import histories
@@ -28,7 +28,7 @@ class Overloaded(Refusal):
     status, code = 503, "overloaded"
 
 
-class Outcome(NamedTuple):
+class QueuedOutcome(NamedTuple):
     method: Callable[..., Any]  # Of `Books`. It may raise a `Refusal` before it changes anything.
     slot: SlotKey
     details: tuple[Any, ...]
@@ -49,11 +49,11 @@ class Confirmation(NamedTuple):
 
 
 @dataclass
-class Batch:
-    decisions: list[Decision] = field(default_factory=list)
+class Commit:
+    decisions: list[DecisionRow] = field(default_factory=list)
     lineups: dict[Lineup, int] = field(default_factory=dict)  # The time of each one's last use.
-    pages: list[Page] = field(default_factory=list)
-    outcomes: list[Outcome] = field(default_factory=list)
+    pages: list[LineupPage] = field(default_factory=list)
+    outcomes: list[QueuedOutcome] = field(default_factory=list)
     confirmations: list[Confirmation] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     waiting: list["asyncio.Future[Any]"] = field(default_factory=list)
@@ -62,7 +62,7 @@ class Batch:
     history: histories.News = field(default_factory=histories.News)
 
     @property
-    def booked(self) -> list[Outcome | Confirmation | Job]:
+    def booked(self) -> list[QueuedOutcome | Confirmation | Job]:
         return [*self.outcomes, *self.confirmations, *self.jobs]
 
 
@@ -73,14 +73,14 @@ class Writer:
         self,
         store: Store,
         clock: Callable[[], float],
-        complete: Callable[[Batch], None] | None = None,
+        complete: Callable[[Commit], None] | None = None,
     ) -> None:
         self._store, self._clock, self._complete = store, clock, complete
         self._loop = asyncio.get_running_loop()
-        self._batches: SimpleQueue[Batch | None] = SimpleQueue()
+        self._batches: SimpleQueue[Commit | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._write_all, name="writer", daemon=True)
         self._thread.start()
-        self._batch = Batch()
+        self._batch = Commit()
         self._busy = False
         self._failures = 0
         self.is_failing = False
@@ -92,7 +92,7 @@ class Writer:
         if queued + coming >= MAX_QUEUED:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
 
-    def add(self, decision: Decision, served: journal.Served, lineup: Lineup | None) -> None:
+    def add(self, decision: DecisionRow, served: journal.Served, lineup: Lineup | None) -> None:
         """Call `flush` next, before giving way to other tasks."""
         batch = self._batch
         batch.decisions.append(decision)
@@ -125,13 +125,13 @@ class Writer:
     ) -> "asyncio.Future[Result]":
         self.check_room()
         done: asyncio.Future[Result] = self._loop.create_future()
-        self._batch.outcomes.append(Outcome(method, (key, slot), details, done, browser))
+        self._batch.outcomes.append(QueuedOutcome(method, (key, slot), details, done, browser))
         self._wake()
         return done
 
-    def confirm(self, slot: SlotKey) -> "asyncio.Future[impressions.Impression]":
+    def confirm(self, slot: SlotKey) -> "asyncio.Future[confirming.Impression]":
         self.check_room()
-        done: asyncio.Future[impressions.Impression] = self._loop.create_future()
+        done: asyncio.Future[confirming.Impression] = self._loop.create_future()
         self._batch.confirmations.append(Confirmation(slot, done))
         self._wake()
         return done
@@ -153,7 +153,7 @@ class Writer:
             self._loop.call_soon(self._start)
 
     def _start(self) -> None:
-        batch, self._batch = self._batch, Batch()
+        batch, self._batch = self._batch, Commit()
         if self._complete:
             self._complete(batch)
         for lineup, used_us in batch.lineups.items():
@@ -170,7 +170,7 @@ class Writer:
             else:
                 self._loop.call_soon_threadsafe(self._finish, batch, results, None)
 
-    def _commit(self, batch: Batch) -> list[Any]:
+    def _commit(self, batch: Commit) -> list[Any]:
         with self._store.write(
             "books" if batch.outcomes or batch.jobs else None, urgent=True
         ) as db:
@@ -179,14 +179,14 @@ class Writer:
             batch.history.save(db)
             results = self._book(db, batch) if batch.outcomes else []
             if slots := [own.slot for own in batch.confirmations]:
-                results += impressions.confirm(db, to_us(self._clock()), slots, batch.entry.events)
+                results += confirming.confirm(db, to_us(self._clock()), slots, batch.entry.events)
             results += [_or_refusal(job.work, db, to_us(self._clock())) for job in batch.jobs]
             journal.append(db, batch.entry)
             if batch.shared:
                 holds.share(db, batch.shared)
         return results
 
-    def _book(self, db: Transaction, batch: Batch) -> list[Any]:
+    def _book(self, db: Transaction, batch: Commit) -> list[Any]:
         slots = [outcome.slot for outcome in batch.outcomes]
         # Reversed, since of two clicks on one slot it is the first that counts.
         browsers = {own.slot: own.browser for own in reversed(batch.outcomes) if own.browser}
@@ -198,7 +198,7 @@ class Writer:
         batch.entry.events = books.events
         return results
 
-    def _finish(self, batch: Batch, results: list[Any], error: Exception | None) -> None:
+    def _finish(self, batch: Commit, results: list[Any], error: Exception | None) -> None:
         if (error is not None) != self.is_failing:
             work = "Decisions" if self._complete else "Outcomes"
             news = f"{work} are refused. {error}" if error else f"{work} are stored again."

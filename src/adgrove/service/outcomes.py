@@ -18,8 +18,8 @@ from adgrove.service.messages import (
     amount_micros,
 )
 from adgrove.store.backend import Store, Transaction
-from adgrove.store.billing.books import Books, Click
-from adgrove.store.billing.impressions import Impression
+from adgrove.store.billing.books import BookedClick, Books
+from adgrove.store.billing.confirming import Impression
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import DAY_US, to_us
@@ -63,7 +63,7 @@ class OutcomeDesk:
         # Few searches of the log at once, so that a backlog leaves threads for decisions.
         self._searching = asyncio.Semaphore(2)
 
-    async def click(self, token: str, cookie: str | None = None) -> Click:
+    async def click(self, token: str, cookie: str | None = None) -> BookedClick:
         """`cookie` stands for the visitor, where the decision has none."""
         key, slot, _ = self._signer.read(token)
         browser = self._signer.visitor(f"\0cookie {cookie}") if cookie else None
@@ -97,7 +97,7 @@ class OutcomeDesk:
             return OutcomeAnswer(status, note)
         return OutcomeAnswer(status)
 
-    async def purchase(self, purchase: attribution.Purchase) -> register.Receipt:
+    async def purchase(self, purchase: attribution.ReportedPurchase) -> register.Receipt:
         """The visitor's decisions are read first, since every node waits for the write."""
         async with self._searching:
             found = await self._read(attribution.find, purchase)

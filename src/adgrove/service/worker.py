@@ -13,12 +13,12 @@ from adgrove.engine.reasons import Reason
 from adgrove.service import tokens
 from adgrove.service.access.authors import AUTHOR
 from adgrove.service.access.keyring import Keyring
-from adgrove.service.access.rate_limits import Rates
+from adgrove.service.access.rate_limits import RateLimits
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.decider import Decider
 from adgrove.service.deciding.live_catalog import POLL_S, LiveCatalog
 from adgrove.service.deciding.visitors import Visitors
-from adgrove.service.group_commit import Batch, Writer
+from adgrove.service.group_commit import Commit, Writer
 from adgrove.service.messages import (
     DecisionAnswer,
     DecisionRequest,
@@ -53,7 +53,7 @@ class Worker:
     ) -> None:
         self.store, self.clock = store, clock
         self.signer = tokens.Signer(secret(store, "signing"))
-        self.keyring, self.rates = Keyring(store), Rates(clock)
+        self.keyring, self.rates = Keyring(store), RateLimits(clock)
         self.accounts = Accounts()
         self.catalog = LiveCatalog(store, self.accounts, clock)
         self.writer = Writer(store, clock, self._complete)
@@ -192,7 +192,7 @@ class Worker:
         self._shared_s = 0.0
         await self.writer.flush()
 
-    def _complete(self, batch: Batch) -> None:
+    def _complete(self, batch: Commit) -> None:
         """Add this worker's holds and counts to a batch, at most once in `_SHARE_S`."""
         now_s = self.clock()
         if abs(now_s - self._shared_s) < _SHARE_S:

@@ -1,7 +1,7 @@
 import pytest
 
 from adgrove.service.access import rate_limits
-from adgrove.service.access.rate_limits import Rates, TooMany
+from adgrove.service.access.rate_limits import RateLimits, TooMany
 from adgrove.store.key_hashes import NamedKey
 
 KEY = NamedKey(name="web", role="browser", rate=100, id="1", hash="", created_us=0, revoked=False)
@@ -9,7 +9,7 @@ KEY = NamedKey(name="web", role="browser", rate=100, id="1", hash="", created_us
 
 @pytest.fixture
 def passes(clock):
-    limits = Rates(clock)
+    limits = RateLimits(clock)
 
     def take(address, visitor=None, what="decisions"):
         try:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from adgrove.engine.campaigns.thousands import highest_prices
-from adgrove.engine.decision import Candidates, Decision
+from adgrove.engine.decision import Candidates, MarketDecision
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.steps import baseline, explaining
@@ -23,7 +23,9 @@ class Earlier(Protocol):
     per_impression: bool
 
 
-def repeat(book: OfferBook, candidates: Candidates, earlier: Sequence[Earlier]) -> Decision | None:
+def repeat(
+    book: OfferBook, candidates: Candidates, earlier: Sequence[Earlier]
+) -> MarketDecision | None:
     """Call it after the filters. The result shows nothing new, and is None if a draw is needed."""
     request, reasons = candidates.request, candidates.reasons
     named = baseline.find(book, candidates).offers if request.baseline else {}
@@ -38,12 +40,12 @@ def repeat(book: OfferBook, candidates: Candidates, earlier: Sequence[Earlier]) 
             return None
         repeated[found] = True
     if not request.explain:
-        return Decision([])
+        return MarketDecision([])
     reasons[reasons == IN_THE_RUNNING] = Reason.STICKY
     reasons[repeated] = Reason.SHOWN
     first = book.are_listings_of(candidates.places, earlier[0].offer)
     scores = explaining.scores(book, candidates, first * candidates.mean, first * 1.0)
-    return Decision([], explaining.lost(book, candidates, []), scores)
+    return MarketDecision([], explaining.lost(book, candidates, []), scores)
 
 
 def _is_as_it_was(book: OfferBook, candidates: Candidates, candidate: int, slot: Earlier) -> bool:

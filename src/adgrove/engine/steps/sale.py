@@ -3,7 +3,7 @@
 import numpy as np
 
 from adgrove.engine.campaigns.thousands import ClickBids, as_click_bids, impression_price
-from adgrove.engine.decision import Candidates, Decision, Shown
+from adgrove.engine.decision import Candidates, MarketDecision, Shown
 from adgrove.engine.levels import Levels
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.offer_rules.min_shares import raised
@@ -47,7 +47,7 @@ class Sale:
         self._worth = np.empty(len(candidates.places))
         self._shown: list[Shown] = []
 
-    def draw(self, rng: np.random.Generator, is_comparable: bool) -> Decision:
+    def draw(self, rng: np.random.Generator, is_comparable: bool) -> MarketDecision:
         book, candidates, request = self._book, self._candidates, self._candidates.request
         control_share, had_choice, scores, lost = request.control_share, False, None, None
         for slot in range(len(self._weights)):
@@ -68,9 +68,9 @@ class Sale:
         if request.explain:
             scores = explaining.scores(book, candidates, *first_slot)
             lost = explaining.lost(book, candidates, self._shown)
-        return Decision(self._shown, lost, scores, had_choice, is_comparable)
+        return MarketDecision(self._shown, lost, scores, had_choice, is_comparable)
 
-    def show(self, baseline: Baseline) -> Decision:
+    def show(self, baseline: Baseline) -> MarketDecision:
         """A paid offer is priced against the other candidates, as if it had won the draw."""
         book, candidates, shown = self._book, self._candidates, self._shown
         reasons = candidates.reasons
@@ -83,12 +83,12 @@ class Sale:
                 self._open_slot()
                 self._sell(place, 1.0, 1.0, alone)
         if not candidates.request.explain:
-            return Decision(shown, is_comparable=baseline.is_comparable)
+            return MarketDecision(shown, is_comparable=baseline.is_comparable)
         reasons[reasons == IN_THE_RUNNING] = Reason.HELD_OUT
         first = shown[0].eligible * 1.0 if shown else np.zeros(len(reasons))
         scores = explaining.scores(book, candidates, first * candidates.mean, first)
         lost = explaining.lost(book, candidates, shown)
-        return Decision(shown, lost, scores, is_comparable=baseline.is_comparable)
+        return MarketDecision(shown, lost, scores, is_comparable=baseline.is_comparable)
 
     def _open_slot(self) -> int:
         """Work out the next slot's draw, and return how many offers are in it."""

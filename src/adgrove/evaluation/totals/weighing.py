@@ -18,7 +18,7 @@ from adgrove.runtime.arrays import Array
 from adgrove.tables import Log, Stack, Table
 from adgrove.tables.cells import listed
 from adgrove.tables.formats.frames import renamed
-from adgrove.tables.logs.impressions import Totals
+from adgrove.tables.logs.impressions import RowTotals
 
 _FEWEST_TO_MEASURE = 2
 _MOST_WEIGHT = 1.5  # Times the impressions.
@@ -33,7 +33,7 @@ class Weighed(NamedTuple):
     notes: list[str]
 
 
-def weigh(log: Log, totals: Totals, keep: Sequence[str], seed: int) -> Weighed:
+def weigh(log: Log, totals: RowTotals, keep: Sequence[str], seed: int) -> Weighed:
     contexts = log.contexts.table().frame if isinstance(log.contexts, Stack) else log.contexts
     rows, counts = TotalRows(log.offers, log.rewards, *totals), totals.impressions
     breakdowns, left_out = breakdowns_of(contexts, log.offers, counts, counts * log.rewards, keep)

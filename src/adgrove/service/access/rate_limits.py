@@ -28,7 +28,7 @@ class _Bucket:
     time_s: float
 
 
-class Rates:
+class RateLimits:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._buckets: OrderedDict[Hashable, _Bucket] = OrderedDict()

@@ -21,7 +21,7 @@ from adgrove.store.backend import Transaction
 from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
 from adgrove.store.key_hashes import NamedKey
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import Decision, Key
+from adgrove.store.log.records import DecisionRow, Key
 from adgrove.store.refusals import Forbidden, Refusal
 
 MAX_PAGE_SLOTS = 20
@@ -136,9 +136,9 @@ async def _is_robot_on_paid(worker: Worker, token: str, request: HTTPConnection)
 
 def _is_paid(db: Transaction, key: Key, slot: int) -> bool:
     """Only recent decisions are looked for, since an archived one takes no more outcomes."""
-    sql = f"SELECT {', '.join(Decision._fields)} FROM decisions WHERE {decision_log.KEY}"
+    sql = f"SELECT {', '.join(DecisionRow._fields)} FROM decisions WHERE {decision_log.KEY}"
     row = db.one(sql, *key)
-    return bool(row) and Decision._make(row).shown[slot].advertiser is not None
+    return bool(row) and DecisionRow._make(row).shown[slot].advertiser is not None
 
 
 def _address(scope: Scope) -> str:

@@ -22,7 +22,7 @@ from adgrove.store.catalog import items
 from adgrove.store.counters import counter
 from adgrove.store.log.records import US
 from adgrove.store.rollups import summaries
-from adgrove.store.rollups.summaries import Traffic
+from adgrove.store.rollups.summaries import TrafficSums
 from adgrove.store.rollups.tally import ALL_OFFERS
 
 _LOSSES = {
@@ -84,7 +84,11 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
     period = periods.get(visit.option("last")) or recent.most_telling(periods)
     busiest = summaries.busiest_offers(db, placement, period.steps) if period else {}
     paged, lines = offer_lists.of_placement(db, visit, placement, busiest)
-    names, totals, charts = [line.row.id for line in lines], defaultdict[str, Traffic](Traffic), []
+    names, totals, charts = (
+        [line.row.id for line in lines],
+        defaultdict[str, TrafficSums](TrafficSums),
+        [],
+    )
     if period:
         totals.update(summaries.traffic_over(db, placement, period.steps, [ALL_OFFERS, *names]))
         # A search in the list also picks the offers to draw.

@@ -14,34 +14,36 @@ _PRIOR_ADS = 200  # As if this many had all been confirmed.
 _REMEMBERED_ADS = 10_000
 
 
-class Counts(NamedTuple):
+class Confirmations(NamedTuple):
     shown: float = 0
     confirmed: float = 0
 
 
-def read(db: Transaction) -> dict[str, Counts]:
+def read(db: Transaction) -> dict[str, Confirmations]:
     confirmed = by_label(db, CONFIRMED)
     shown = by_label(db, SHOWN).items()
-    return {placement: Counts(count, confirmed.get(placement, 0)) for placement, count in shown}
+    return {
+        placement: Confirmations(count, confirmed.get(placement, 0)) for placement, count in shown
+    }
 
 
 class ConfirmedShares:
     def __init__(self) -> None:
-        self._totals: Mapping[str, Counts] = {}
-        self._recent: dict[str, Counts] = {}
+        self._totals: Mapping[str, Confirmations] = {}
+        self._recent: dict[str, Confirmations] = {}
 
-    def update(self, totals: Mapping[str, Counts]) -> None:
+    def update(self, totals: Mapping[str, Confirmations]) -> None:
         for placement, total in totals.items():
             last, recent = (
-                self._totals.get(placement, Counts()),
-                self._recent.get(placement, Counts()),
+                self._totals.get(placement, Confirmations()),
+                self._recent.get(placement, Confirmations()),
             )
             shown = recent.shown + total.shown - last.shown
             confirmed = recent.confirmed + total.confirmed - last.confirmed
             kept = _REMEMBERED_ADS / max(shown, _REMEMBERED_ADS)
-            self._recent[placement] = Counts(shown * kept, confirmed * kept)
+            self._recent[placement] = Confirmations(shown * kept, confirmed * kept)
         self._totals = totals
 
     def of(self, placement: str) -> float:
-        recent = self._recent.get(placement, Counts())
+        recent = self._recent.get(placement, Confirmations())
         return min((recent.confirmed + _PRIOR_ADS) / (recent.shown + _PRIOR_ADS), 1.0)

@@ -126,7 +126,7 @@ class LiveCatalog:
     async def learn_confirmed_shares(self) -> None:
         """Where only confirmed offers are learned from, click rates leave the others out too."""
 
-        def read() -> dict[str, confirmed_shares.Counts]:
+        def read() -> dict[str, confirmed_shares.Confirmations]:
             with self._store.read() as db:
                 return confirmed_shares.read(db)
 
@@ -136,7 +136,7 @@ class LiveCatalog:
                 share = 1.0 if live.row.settings.confirm_shown else self._confirmed_shares.of(name)
                 live.market.book.confirmed_share = share
 
-    def _read(self) -> tuple[Changes, tuple[int, list[stored_levels.Row]]]:
+    def _read(self) -> tuple[Changes, tuple[int, list[stored_levels.LevelRow]]]:
         with self._store.read() as db:
             news = items.changes_since(db, self.revision)
             return news, stored_levels.since(db, self._levels_revision)
@@ -158,7 +158,7 @@ class LiveCatalog:
             self._looked_s = -math.inf
         self.revision = news.revision
 
-    async def _put_levels(self, rows: list[stored_levels.Row]) -> None:
+    async def _put_levels(self, rows: list[stored_levels.LevelRow]) -> None:
         for count, row in enumerate(rows, 1):
             live = self.placements.get(row.placement)
             if live and live.model == row.model and row.offer == stored_levels.POOLED:

@@ -6,7 +6,7 @@ from itertools import compress, repeat
 from operator import itemgetter
 from typing import TypeAlias
 
-from adgrove.engine.decision import Candidates, Decision, Values
+from adgrove.engine.decision import Candidates, MarketDecision, Values
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.offer_list import split_candidates
 from adgrove.service.deciding.live_catalog import LivePlacement
@@ -38,7 +38,7 @@ class Pending:
     group: Group
     context_json: bytes
     candidates: Candidates
-    decision: Decision
+    decision: MarketDecision
     answer: DecisionAnswer
 
     def __init__(self, body: DecisionRequest, reply: Reply, trial: Group | None) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from adgrove.engine.decision import Candidates, Decision, Shown
+from adgrove.engine.decision import Candidates, MarketDecision, Shown
 from adgrove.engine.market import with_query
 from adgrove.money import format_micros
 from adgrove.service import tokens
@@ -62,7 +62,7 @@ class Recorder:
         listed = _listed(pending)
         lineup_size = None if listed else len(live.market.book.ids)
         slots = [_slot(ad, candidates, lineup_size) for ad in shown]
-        logged = records.Decision(
+        logged = records.DecisionRow(
             time_us=time_us,
             worker=self._budgets.worker,
             placement=row.id,
@@ -102,7 +102,7 @@ class Recorder:
                 self._writer.history.sticky[row.id, request.visitor] = visitor.last.sticky
 
     def _record_repeat(
-        self, pending: Pending, visitor: Visitor, logged: records.Decision, now_s: float
+        self, pending: Pending, visitor: Visitor, logged: records.DecisionRow, now_s: float
     ) -> None:
         """Answer with an earlier decision's id and tokens. Its click window starts again."""
         row, time_us = pending.live.row, self.next_us(now_s)
@@ -127,7 +127,7 @@ class Recorder:
                 self._writer.history.showings.append((live.row.id, pending.hashed, name, *showing))
 
     def _answer(
-        self, pending: Pending, logged: records.Decision, shown: Sequence[Shown | Slot]
+        self, pending: Pending, logged: records.DecisionRow, shown: Sequence[Shown | Slot]
     ) -> DecisionAnswer:
         name = tokens.decision_id(logged.time_us, _id_ending(logged.worker, logged.placement))
         offers = [self._shown_offer(ad, slot, name, pending.live) for slot, ad in enumerate(shown)]
@@ -184,7 +184,7 @@ def _slot(ad: Shown, candidates: Candidates, lineup_size: int | None) -> Slot:
     )
 
 
-def standings_of(decision: Decision) -> dict[str, Standing]:
+def standings_of(decision: MarketDecision) -> dict[str, Standing]:
     lost = decision.lost or {}
     return {
         offer: Standing(

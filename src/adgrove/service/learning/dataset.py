@@ -13,7 +13,7 @@ from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
 from adgrove.store.log.lineups import Candidate
-from adgrove.store.log.records import Decision, Group, to_us
+from adgrove.store.log.records import DecisionRow, Group, to_us
 
 ORDER = ("time_us", "worker", "slot")
 _MOST_TRAINING_BYTES = 1 << 30
@@ -64,7 +64,7 @@ def newest_rows(
     return pl.concat(parts).sort(ORDER).tail(count)
 
 
-def shown_rows(decisions: list[Decision]) -> pl.DataFrame:
+def shown_rows(decisions: list[DecisionRow]) -> pl.DataFrame:
     """Give each slot its decision's columns too. A baseline was not drawn, so it gives no row."""
     drawn = [
         own for own in decisions if own.context is not None and own.group_code != Group.BASELINE

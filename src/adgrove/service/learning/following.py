@@ -22,7 +22,7 @@ from adgrove.store.backend import Store, Transaction
 from adgrove.store.catalog import items
 from adgrove.store.counters import counter
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import US, Decision, to_us
+from adgrove.store.log.records import US, DecisionRow, to_us
 from adgrove.store.rollups import stored_levels
 from adgrove.store.rollups.tally import EVENTS
 
@@ -104,7 +104,7 @@ class _Tail:
         return dataset.with_rewards(db, placement, self._rows)
 
 
-def _lean(decisions: list[Decision]) -> pl.DataFrame:
+def _lean(decisions: list[DecisionRow]) -> pl.DataFrame:
     return dataset.shown_rows(decisions).select(*_KEPT, pl.col("context").hash())
 
 

@@ -106,7 +106,9 @@ def _hardest(estimates: dict[Rival, Estimate]) -> Rival | None:
     return hardest
 
 
-def _lift(db: Transaction, placement: str, row: comparisons.Comparison, measure: Measure) -> Lift:
+def _lift(
+    db: Transaction, placement: str, row: comparisons.ComparisonRow, measure: Measure
+) -> Lift:
     def sides(rival: Group) -> tuple[interval.Sums, interval.Sums]:
         keys = (
             Side(placement, row.experiment, rival.value, own.value)

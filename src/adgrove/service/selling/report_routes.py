@@ -33,7 +33,7 @@ class ReportQuery(Dates):
     def groups(self) -> list[str]:
         return list(dict.fromkeys(filter(None, map(str.strip, self.by.split(",")))))
 
-    def rows(self, db: Transaction, seller: str | None) -> list[grouping.Row]:
+    def rows(self, db: Transaction, seller: str | None) -> list[grouping.GroupedRow]:
         named = {"campaign": self.campaign, "placement": self.placement, "offer": self.offer}
         only = {field: name for field, name in named.items() if name}
         for field, name in only.items():
@@ -86,13 +86,13 @@ async def get_report(worker: Worker, query: ReportQuery, seller: str | None) -> 
             columns = (*by, *_FIGURES)
             cells = [[getattr(row, name) for name in columns] for row in giving_way(rows)]
             return csv_answer("report", columns, cells, _FIGURES)
-        total = _row([], grouping.Row((), grouping.total(found)))
+        total = _row([], grouping.GroupedRow((), grouping.total(found)))
         return Response(json.encode(ReportAnswer(rows, total)), media_type="application/json")
 
     return await worker.run_long(answer)
 
 
-def _row(by: list[str], row: grouping.Row) -> ReportRow:
+def _row(by: list[str], row: grouping.GroupedRow) -> ReportRow:
     figures = row.figures
     made = ReportRow(
         shown=figures.shown,

@@ -48,7 +48,7 @@ class Charged(Struct):
     due: Money
 
     @classmethod
-    def over(cls, days: list[statements.Day]) -> Self:
+    def over(cls, days: list[statements.StatementDay]) -> Self:
         return cls(
             billed=format_micros(sum(day.bill.billed_micros for day in days)),
             waived=format_micros(sum(day.bill.waived_micros for day in days)),

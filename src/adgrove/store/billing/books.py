@@ -11,7 +11,7 @@ from adgrove.store.billing.open_slots import NamedSlots, OpenSlot, SlotKey, is_o
 from adgrove.store.billing.repeat_clicks import Clicker, LastClicks
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import PlacementSettings
-from adgrove.store.log.records import Decision, Key, to_us
+from adgrove.store.log.records import DecisionRow, Key, to_us
 from adgrove.store.refusals import Conflict
 from adgrove.store.rollups.journal import Event
 from adgrove.store.visitors import histories
@@ -20,7 +20,7 @@ ClickStatus = Literal["billed", "free", "over_budget", "repeat", "duplicate", "e
 Status = Literal["recorded", "duplicate", "expired"]
 
 
-class Click(NamedTuple):
+class BookedClick(NamedTuple):
     status: ClickStatus
     charge: Charge | None = None  # For a paid offer's click that counts, even if it costs nothing.
     needs_cookie: bool = False  # Whether only the browser's cookie can reveal a repeat.
@@ -60,27 +60,27 @@ class Books:
         self._new_outcomes: list[tuple[Any, ...]] = []
         self.events: list[Event] = []  # For the journal.
 
-    def click(self, key: Key, slot: int) -> Click:
+    def click(self, key: Key, slot: int) -> BookedClick:
         if (*key, slot) in self._clicked or (*key, slot, "repeat", "") in self._amounts:
-            return Click("duplicate")
+            return BookedClick("duplicate")
         if (opened := self._open.get((key, slot))) is None:
-            return Click("expired")
+            return BookedClick("expired")
         event = self._new_event(opened)
         if clicker := _clicker(opened, self._browsers.get((key, slot))):
             if self._last_clicks.is_repeat(clicker):
                 event.invalid = 1
                 self._add_outcome((*key, slot, "repeat", ""), event)  # So that no retry is billed.
-                return Click("repeat")
+                return BookedClick("repeat")
             self._last_clicks.count(clicker)
         event.clicks = 1
         charge = self._charges.charge(opened, event) if opened.shown.advertiser else None
         self._clicked.add((*key, slot))
         self._new_clicks.append((*key, slot, *ChargeRow.of(opened.shown, self._now_us, charge)))
         if charge is None:
-            return Click("free")
+            return BookedClick("free")
         unbilled: ClickStatus = "over_budget" if charge.price_micros else "free"
         needs_cookie = opened.decision.visitor is None
-        return Click("billed" if charge.charged_micros else unbilled, charge, needs_cookie)
+        return BookedClick("billed" if charge.charged_micros else unbilled, charge, needs_cookie)
 
     def invalid_click(self, key: Key, slot: int) -> None:
         """Count a visit by a robot. The visitor's own click can still follow."""
@@ -88,7 +88,7 @@ class Books:
             self._new_event(opened).invalid = 1
 
     def reward(
-        self, key: Key, slot: int, name: str, micros: int, archived: Decision | None
+        self, key: Key, slot: int, name: str, micros: int, archived: DecisionRow | None
     ) -> Status:
         """`name` tells several rewards for one offer apart, such as two orders.
 
@@ -122,7 +122,7 @@ class Books:
         histories.note_stops(self._db, "click", [act for own, act in acts if own.clicks])
         histories.note_stops(self._db, "purchase", [act for own, act in acts if own.amount_micros])
 
-    def _takes_amounts(self, decision: Decision) -> bool:
+    def _takes_amounts(self, decision: DecisionRow) -> bool:
         """The reward window is the placement's present one. It outlasts the move to the archive."""
         if is_open(decision, self._now_us):
             return True

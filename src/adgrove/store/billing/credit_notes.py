@@ -31,7 +31,7 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     amount_micros: int | None = None
 
 
-class Credit(NamedTuple):
+class CreditRow(NamedTuple):
     """The columns of `credits` after its `revision` and `claim`. The last six name its charge."""
 
     id: str
@@ -57,7 +57,7 @@ class _Charged(NamedTuple):
     charged_micros: int
 
 
-def give(db: Transaction, claim: Claim, now_s: float) -> tuple[Credit, bool]:
+def give(db: Transaction, claim: Claim, now_s: float) -> tuple[CreditRow, bool]:
     """Return the credit, and whether it is new. It needs a `books` transaction."""
     asked = json.encode(claim).decode()
     if earlier := db.one("SELECT claim FROM credits WHERE id = ?", claim.id):
@@ -77,13 +77,13 @@ def give(db: Transaction, claim: Claim, now_s: float) -> tuple[Credit, bool]:
     return credit, True
 
 
-def where(db: Transaction, condition: str, *values: object) -> list[Credit]:
+def where(db: Transaction, condition: str, *values: object) -> list[CreditRow]:
     """Return credits in the order in which they were given."""
-    sql = f"SELECT {', '.join(Credit._fields)} FROM credits WHERE {condition} ORDER BY revision"
-    return list(map(Credit._make, db.rows(sql, *values)))
+    sql = f"SELECT {', '.join(CreditRow._fields)} FROM credits WHERE {condition} ORDER BY revision"
+    return list(map(CreditRow._make, db.rows(sql, *values)))
 
 
-def _goodwill(db: Transaction, claim: Claim, now_s: float) -> Credit:
+def _goodwill(db: Transaction, claim: Claim, now_s: float) -> CreditRow:
     if claim.advertiser is None or claim.amount_micros is None:
         missing = "advertiser" if claim.advertiser is None else "amount"
         raise Refusal("A credit needs a token, or else an advertiser and an amount.", missing)
@@ -92,7 +92,7 @@ def _goodwill(db: Transaction, claim: Claim, now_s: float) -> Credit:
         owner = items.campaign(db, claim.campaign, even_deleted=True).settings.advertiser
         if owner != advertiser.id:
             raise Refusal(f"The campaign {claim.campaign!r} belongs to {owner!r}.", "campaign")
-    return Credit(
+    return CreditRow(
         id=claim.id,
         reason=claim.reason,
         received_us=to_us(now_s),
@@ -103,7 +103,7 @@ def _goodwill(db: Transaction, claim: Claim, now_s: float) -> Credit:
     )
 
 
-def _of_charge(db: Transaction, claim: Claim, slot: SlotKey, now_s: float) -> Credit:
+def _of_charge(db: Transaction, claim: Claim, slot: SlotKey, now_s: float) -> CreditRow:
     key, one = (*slot[0], slot[1]), f"{KEY} AND slot = ?"
     columns = ", ".join(_Charged._fields)
     for table in ("clicks", "impression_charges"):

@@ -11,7 +11,7 @@ import msgspec
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import US, Decision, Slot
+from adgrove.store.log.records import US, DecisionRow, Slot
 
 _UNSHARED_US = 2 * US  # A live worker shares its holds far more often than this.
 
@@ -44,5 +44,5 @@ def unshared(db: Transaction, shared: Shared) -> Iterator[tuple[int, Slot]]:
     sql = f"{decision_log.DECISIONS} WHERE {where}"
     span = (shared.time_us, shared.time_us + _UNSHARED_US, shared.worker)
     for placement in items.placements(db):
-        for decision in map(Decision._make, db.rows(sql, placement.id, *span)):
+        for decision in map(DecisionRow._make, db.rows(sql, placement.id, *span)):
             yield from ((decision.time_us, slot) for slot in decision.shown if slot.hold_micros)

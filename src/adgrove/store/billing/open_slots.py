@@ -8,7 +8,7 @@ from adgrove.budgets.days import SETBACK_S
 from adgrove.budgets.payers import Budget, budgets_of
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.catalog.settings import PlacementSettings
-from adgrove.store.log.records import US, Decision, Key, Slot, to_us
+from adgrove.store.log.records import US, DecisionRow, Key, Slot, to_us
 
 SlotKey: TypeAlias = tuple[Key, int]
 
@@ -16,7 +16,7 @@ SlotKey: TypeAlias = tuple[Key, int]
 class OpenSlot(NamedTuple):
     """A slot whose window is open."""
 
-    decision: Decision
+    decision: DecisionRow
     shown: Slot
 
     @property
@@ -26,13 +26,13 @@ class OpenSlot(NamedTuple):
         return budgets_of(advertiser, self.shown.campaign, date) if advertiser and date else ()
 
 
-def last_shown_us(decision: Decision, settings: PlacementSettings) -> int:
+def last_shown_us(decision: DecisionRow, settings: PlacementSettings) -> int:
     """A sticky repeat leaves no trace in the log, except that it opens the click window again."""
     repeated_us = decision.closes_us - to_us(settings.click_window_s)
     return min(max(repeated_us, decision.time_us), decision.time_us + to_us(settings.sticky_s))
 
 
-def is_open(decision: Decision, now_us: int, until_us: int = 0) -> bool:
+def is_open(decision: DecisionRow, now_us: int, until_us: int = 0) -> bool:
     """One that a wrong clock stamped far ahead is closed, or it would bill a day to come."""
     return decision.time_us - SETBACK_S * US <= now_us < max(decision.closes_us, until_us)
 
@@ -45,7 +45,7 @@ class NamedSlots:
         self._times: defaultdict[str, set[int]] = defaultdict(set)
         for key, _ in slots:
             self._times[key.placement].add(key.time_us)
-        found = map(Decision._make, self.read("decisions", ", ".join(Decision._fields)))
+        found = map(DecisionRow._make, self.read("decisions", ", ".join(DecisionRow._fields)))
         self.decisions = {Key(own.placement, own.time_us, own.worker): own for own in found}
         self.open = {
             (key, slot): OpenSlot(decision, decision.shown[slot])

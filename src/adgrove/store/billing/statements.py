@@ -13,18 +13,20 @@ from adgrove.store.catalog import items
 _CENT = MICROS // 100
 
 
-class Day(NamedTuple):
+class StatementDay(NamedTuple):
     bill: ledger.Bill
     credited_micros: int
     due_micros: int
 
 
-class Statement(NamedTuple):
-    days: list[Day]
-    credits: list[credit_notes.Credit]
+class StatementRows(NamedTuple):
+    days: list[StatementDay]
+    credits: list[credit_notes.CreditRow]
 
 
-def statement(db: Transaction, advertiser: str, first: date | None, last: date | None) -> Statement:
+def statement(
+    db: Transaction, advertiser: str, first: date | None, last: date | None
+) -> StatementRows:
     """A day's due is what it adds to the rounded running total.
 
     So the days add up to the exact total rounded once, and each is within a cent of its own amount.
@@ -42,8 +44,8 @@ def statement(db: Transaction, advertiser: str, first: date | None, last: date |
     days, owed = [], 0
     for bill in sorted([*bills.values(), *ledger.bills(db, unbilled).values()]):
         before, owed = owed, owed + bill.billed_micros - credited[bill.date]
-        days.append(Day(bill, credited[bill.date], _to_cents(owed) - _to_cents(before)))
-    return Statement(days, given)
+        days.append(StatementDay(bill, credited[bill.date], _to_cents(owed) - _to_cents(before)))
+    return StatementRows(days, given)
 
 
 def _to_cents(micros: int) -> int:

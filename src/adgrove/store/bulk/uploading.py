@@ -26,7 +26,7 @@ _TRIES = 3
 _STEP, _ITEM, _KEYWORD = 500, 20, 0.1
 
 
-class Counts(Struct):
+class ItemCounts(Struct):
     advertisers: int
     campaigns: int
     offers: int
@@ -38,9 +38,9 @@ class Upload(Struct):
 
     dry_run: bool
     rows: int
-    added: Counts
-    changed: Counts
-    unchanged: Counts
+    added: ItemCounts
+    changed: ItemCounts
+    unchanged: ItemCounts
     changes: list[change_log.ChangedItem]
     omitted: int
     notes: list[str]
@@ -65,7 +65,7 @@ def upload(store: Store, order: Order) -> Upload:
             error.args = (str(error).replace(str(path), order.name),)
             raise
     counts = (
-        Counts(*(plan.counts[outcome, kind] for kind in Counts.__struct_fields__))
+        ItemCounts(*(plan.counts[outcome, kind] for kind in ItemCounts.__struct_fields__))
         for outcome in ("added", "changed", "unchanged")
     )
     added, changed, unchanged = counts

@@ -35,7 +35,7 @@ class BestOffer(msgspec.Struct):
     lift: Estimate
 
 
-class Comparison(NamedTuple):
+class ComparisonRow(NamedTuple):
     experiment: int
     terms: Terms
     first_us: int | None  # The times of its first and last decision.
@@ -65,17 +65,17 @@ def note_best_offer(
     db.run(sql, msgspec.json.encode(best).decode(), placement, experiment)
 
 
-def newest(db: Transaction, placement: str, most: int) -> list[Comparison]:
+def newest(db: Transaction, placement: str, most: int) -> list[ComparisonRow]:
     """Return the current comparison, and then the earlier ones that had decisions."""
     sql = (
-        f"SELECT {', '.join(Comparison._fields)} FROM comparisons WHERE placement = ? AND "
+        f"SELECT {', '.join(ComparisonRow._fields)} FROM comparisons WHERE placement = ? AND "
         "(first_us IS NOT NULL OR experiment = (SELECT experiment FROM placements WHERE id = ?) "
         "OR experiment IN (SELECT experiment FROM lift WHERE placement = ?)) "
         "ORDER BY experiment DESC LIMIT ?"
     )
     rows, decode = db.rows(sql, placement, placement, placement, most), msgspec.json.decode
     return [
-        Comparison(
+        ComparisonRow(
             number, decode(terms, type=Terms), first, last, decode(best, type=BestOffer | None)
         )
         for number, terms, first, last, best in rows

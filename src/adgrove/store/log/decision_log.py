@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from adgrove.store.backend import Transaction
-from adgrove.store.log.records import DAY_US, Decision, Key, to_us
+from adgrove.store.log.records import DAY_US, DecisionRow, Key, to_us
 
 if TYPE_CHECKING:
     import polars as pl
 
 KEY = "placement = ? AND time_us = ? AND worker = ?"
 PART = "placement = ? AND first_us = ? AND worker = ?"
-DECISIONS = f"SELECT {', '.join(Decision._fields)} FROM decisions"
+DECISIONS = f"SELECT {', '.join(DecisionRow._fields)} FROM decisions"
 END_OF_TIME_US = 2**62
 
 _WITHOUT_CANDIDATES = DECISIONS.replace("candidates", "NULL")  # They can be most of a row.
@@ -35,12 +35,12 @@ class Outcome:
 Outcomes: TypeAlias = dict[tuple[int, int, int], Outcome]  # By time, worker and slot.
 
 
-def find(db: Transaction, key: Key) -> Decision | None:
+def find(db: Transaction, key: Key) -> DecisionRow | None:
     if row := db.one(f"{DECISIONS} WHERE {KEY}", *key):
-        return Decision(*row)
+        return DecisionRow(*row)
     for part in parts_around(db, key):
         for row in load_part(db, part).filter(time_us=key.time_us, worker=key.worker).iter_rows():
-            return Decision(*row)
+            return DecisionRow(*row)
     return None
 
 
@@ -58,7 +58,7 @@ def settled_us(now_s: float) -> int:
 
 def newest_first(
     db: Transaction, placement: str, until_us: int, after_us: int = 0, with_candidates: bool = True
-) -> Iterator[list[Decision]]:
+) -> Iterator[list[DecisionRow]]:
     """Yield batches of the decisions in a span of time."""
     before, source = (END_OF_TIME_US, 0), DECISIONS if with_candidates else _WITHOUT_CANDIDATES
     sql = (
@@ -68,14 +68,14 @@ def newest_first(
     while rows := db.rows(
         sql, placement, *before, min(before[0], until_us), after_us, _DECISIONS_AT_ONCE
     ):
-        yield list(map(Decision._make, rows))
+        yield list(map(DecisionRow._make, rows))
         before = rows[-1][:2]
     sql = (
         "SELECT placement, first_us, worker FROM archive WHERE placement = ? "
         "AND first_us BETWEEN ? AND ? AND last_us > ? ORDER BY first_us DESC"
     )
     for part in db.rows(sql, placement, after_us - DAY_US, until_us, after_us):
-        decisions = map(Decision._make, load_part(db, part).reverse().iter_rows())
+        decisions = map(DecisionRow._make, load_part(db, part).reverse().iter_rows())
         yield [own for own in decisions if after_us < own.time_us <= until_us]
 
 
@@ -128,7 +128,9 @@ def part_schema() -> "pl.Schema":
     import polars as pl
 
     kinds = dict.fromkeys(("placement", "slots", "context", "candidates"), pl.String)
-    return pl.Schema({**dict.fromkeys(Decision._fields, pl.Int64), **kinds, "visitor": pl.Binary})
+    return pl.Schema(
+        {**dict.fromkeys(DecisionRow._fields, pl.Int64), **kinds, "visitor": pl.Binary}
+    )
 
 
 def read_part(parquet: bytes, columns: list[str] | None = None) -> "pl.DataFrame":
@@ -136,9 +138,9 @@ def read_part(parquet: bytes, columns: list[str] | None = None) -> "pl.DataFrame
 
     part = pl.scan_parquet(io.BytesIO(parquet))
     if "control" in part.collect_schema():  # It was packed by a store of format 1 or 2.
-        added = {name: pl.lit(own) for name, own in Decision._field_defaults.items()}
+        added = {name: pl.lit(own) for name, own in DecisionRow._field_defaults.items()}
         part = part.rename({"control": "group_code"}).with_columns(**added).cast(part_schema())
-    return part.select(columns or Decision._fields).collect()
+    return part.select(columns or DecisionRow._fields).collect()
 
 
 def last_context(db: Transaction, placement: str) -> str | None:

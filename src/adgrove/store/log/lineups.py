@@ -20,7 +20,7 @@ Candidate: TypeAlias = str | dict[str, Any]  # An offer's name, or `offer` and t
 NO_LINEUP = 0
 
 
-class Page(NamedTuple):
+class LineupPage(NamedTuple):
     """A row of `lineups`: the names from one place on."""
 
     id: int
@@ -35,7 +35,7 @@ class Lineup:
         self.id, self._names = 1 + secrets.randbits(62), names
         self._stored = self._used_us = self._failures = 0
 
-    def next_page(self, now_us: int, failures: int) -> Page | None:
+    def next_page(self, now_us: int, failures: int) -> LineupPage | None:
         """Return what the store lacks for decisions up to this time, and count it as stored.
 
         All is stored again each day, since old rows expire. So it is after any of the writer's
@@ -48,10 +48,10 @@ class Lineup:
             return None
         first, self._stored = self._stored, len(self._names)
         names = msgspec.json.encode(self._names[first:]).decode()
-        return Page(self.id, first, names, self._used_us)
+        return LineupPage(self.id, first, names, self._used_us)
 
 
-def add(db: Transaction, pages: Iterable[Page]) -> None:
+def add(db: Transaction, pages: Iterable[LineupPage]) -> None:
     replaced = "offers = excluded.offers, used_us = excluded.used_us"
     db.insert("lineups", list(pages), f"(id, first_place) DO UPDATE SET {replaced}")
 

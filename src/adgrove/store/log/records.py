@@ -53,7 +53,7 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
 _SLOTS = msgspec.json.Decoder(list[Slot])
 
 
-class Decision(NamedTuple):
+class DecisionRow(NamedTuple):
     """A row of `decisions`, and of the archive."""
 
     time_us: int

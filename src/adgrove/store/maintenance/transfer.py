@@ -41,7 +41,7 @@ _SUMS = {
 }
 
 
-class Totals(NamedTuple):
+class Copied(NamedTuple):
     decisions: int
     clicks: int
     billed_micros: int
@@ -71,7 +71,7 @@ def restore(backup: Path, location: Location) -> None:
     return None
 
 
-def move(file: Path, location: Location) -> Totals:
+def move(file: Path, location: Location) -> Copied:
     """Copy an embedded store into an empty PostgreSQL database, in one transaction."""
     with closing(location.connect(create=True)) as shared, closing(SqliteStore(file)) as embedded:
         embedded.keep_others_out()
@@ -88,7 +88,7 @@ def move(file: Path, location: Location) -> Totals:
     return totals
 
 
-def _copy(source: Transaction, target: Transaction) -> Totals:
+def _copy(source: Transaction, target: Transaction) -> Copied:
     """Fill an empty database, and check what it then holds against the source."""
     migrations.upgrade(target)
     wanted = {table: _totals(source, table) for table in target.tables() if table != "migrations"}
@@ -106,7 +106,7 @@ def _copy(source: Transaction, target: Transaction) -> Totals:
     decisions = wanted["decisions"]["rows"] + wanted["archive"]["decisions"]
     sql = "SELECT coalesce(sum(billed_micros), 0) FROM ledger JOIN advertisers ON id = account"
     billed_micros = int(source.one(sql)[0])
-    return Totals(decisions, wanted["clicks"]["rows"], billed_micros, wanted["models"]["rows"])
+    return Copied(decisions, wanted["clicks"]["rows"], billed_micros, wanted["models"]["rows"])
 
 
 def _totals(db: Transaction, table: str) -> dict[str, int]:

@@ -23,7 +23,7 @@ from adgrove.store.visitors.visits import Visit
 Cause = Literal["click", "view"]
 
 
-class Purchase(NamedTuple):
+class ReportedPurchase(NamedTuple):
     """As a site reports it. A correction names the purchase that it `corrects`, or is negative."""
 
     id: str
@@ -39,14 +39,14 @@ class Purchase(NamedTuple):
         return self.amount_micros < 0 or self.corrects is not None
 
 
-class Credited(Struct, array_like=True):
+class CreditedSlot(Struct, array_like=True):
     slot: int
     cause: Cause
     event: Event
 
 
 class Attribution(Struct, array_like=True):
-    credited: list[Credited] = []
+    credited: list[CreditedSlot] = []
     lifts: list[Event] = []  # One for each placement and rival.
 
     def worth(self, micros: int, purchases: int = 0) -> Self:
@@ -54,7 +54,7 @@ class Attribution(Struct, array_like=True):
         sold = {"amount_micros": micros, "sales_micros": micros, "purchases": purchases}
         return type(self)(
             [
-                Credited(own.slot, own.cause, structs.replace(own.event, **sold))
+                CreditedSlot(own.slot, own.cause, structs.replace(own.event, **sold))
                 for own in self.credited
             ],
             [structs.replace(own, **sold) for own in self.lifts],
@@ -67,7 +67,7 @@ class Found(NamedTuple):
     too_late: list[str]  # The placements whose visits are all older than that.
 
 
-def find(db: Transaction, purchase: Purchase) -> Found:
+def find(db: Transaction, purchase: ReportedPurchase) -> Found:
     """A correction follows its purchase, so it finds nothing of its own."""
     found = Found(Attribution(), [], [])
     if purchase.is_correction:
@@ -90,7 +90,7 @@ def find(db: Transaction, purchase: Purchase) -> Found:
     return found
 
 
-def _report_once(credited: list[Credited]) -> None:
+def _report_once(credited: list[CreditedSlot]) -> None:
     """Reports add placements up, so an advertiser's sale counts only where its last click was."""
     events = sorted((own.event for own in credited), key=lambda own: (own.received_us, own.time_us))
     last = {event.advertiser: event for event in events}
@@ -112,8 +112,8 @@ def _seen_since(
 
 
 def _credited(
-    db: Transaction, placement: items.PlacementRow, purchase: Purchase, seen: list[Visit]
-) -> Credited | None:
+    db: Transaction, placement: items.PlacementRow, purchase: ReportedPurchase, seen: list[Visit]
+) -> CreditedSlot | None:
     """Take the last click, or else the last house offer shown, the first slot before the others."""
     bought = set(purchase.offers)
     shown = {
@@ -148,7 +148,7 @@ def _credited(
 
 def _credit(
     db: Transaction, place: tuple[Key, int], cause: Cause, is_confirmed: bool = True
-) -> Credited | None:
+) -> CreditedSlot | None:
     key, slot = place
     if (decision := decision_log.find(db, key)) is None:  # Retention has deleted it.
         return None
@@ -157,7 +157,7 @@ def _credit(
         return None
     event = Event.of(decision, shown)
     event.experiment = None  # `_lifts` counts it there.
-    return Credited(slot, cause, event)
+    return CreditedSlot(slot, cause, event)
 
 
 def _paid_among(db: Transaction, placement: str, offers: Collection[str]) -> set[str]:

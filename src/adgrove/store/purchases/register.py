@@ -11,7 +11,7 @@ import msgspec
 
 from adgrove.money import format_micros
 from adgrove.store.backend import Transaction
-from adgrove.store.purchases.attribution import Attribution, Credited, Found, Purchase
+from adgrove.store.purchases.attribution import Attribution, CreditedSlot, Found, ReportedPurchase
 from adgrove.store.refusals import Conflict, NotFound
 from adgrove.store.rollups import journal
 from adgrove.store.visitors import histories
@@ -21,7 +21,7 @@ _MOST_MATCHED = 1_000  # A refund that names no purchase is matched among the ne
 
 class Receipt(NamedTuple):
     status: Literal["recorded", "duplicate"]
-    credited: list[Credited]
+    credited: list[CreditedSlot]
     unmatched_micros: int  # Of a refund.
 
 
@@ -44,7 +44,7 @@ class _Row(NamedTuple):
 _ROWS = f"SELECT {', '.join(_Row._fields)} FROM purchases"
 
 
-def record(db: Transaction, now_us: int, purchase: Purchase, found: Found) -> Receipt:
+def record(db: Transaction, now_us: int, purchase: ReportedPurchase, found: Found) -> Receipt:
     """It needs the lock `books`, and refuses only before it has changed anything."""
     if earlier := _row(db, purchase.id):
         _check_same(earlier, purchase)
@@ -77,7 +77,7 @@ def erase(db: Transaction, visitor: bytes) -> None:
     db.run(f"UPDATE purchases SET {cleared} WHERE visitor = ?", _json(Attribution()), visitor)
 
 
-def _check_same(earlier: _Row, purchase: Purchase) -> None:
+def _check_same(earlier: _Row, purchase: ReportedPurchase) -> None:
     if earlier.amount_micros != purchase.amount_micros:
         raise Conflict(
             f"Purchase {purchase.id!r} was already reported with the amount "
@@ -89,7 +89,7 @@ def _check_same(earlier: _Row, purchase: Purchase) -> None:
         raise Conflict(f"Purchase {purchase.id!r} was already reported for another visitor.", "id")
 
 
-def _correct(db: Transaction, correction: Purchase) -> tuple[Attribution, int]:
+def _correct(db: Transaction, correction: ReportedPurchase) -> tuple[Attribution, int]:
     """Return where a correction counts, and the part of it that no purchase covers."""
     counted, left = Attribution(), correction.amount_micros
     for row in _likely(db, correction) if correction.corrects is None else _named(db, correction):
@@ -103,7 +103,7 @@ def _correct(db: Transaction, correction: Purchase) -> tuple[Attribution, int]:
     return counted, left
 
 
-def _named(db: Transaction, correction: Purchase) -> list[_Row]:
+def _named(db: Transaction, correction: ReportedPurchase) -> list[_Row]:
     name = str(correction.corrects)
     if (row := _row(db, name)) is None or row.is_correction:
         raise NotFound(f"There is no purchase {name!r} to correct.", "corrects")
@@ -117,7 +117,7 @@ def _named(db: Transaction, correction: Purchase) -> list[_Row]:
     return [row]
 
 
-def _likely(db: Transaction, refund: Purchase) -> list[_Row]:
+def _likely(db: Transaction, refund: ReportedPurchase) -> list[_Row]:
     """Prefer a purchase of the same offers, then of the same amount, then one that covers it."""
     offers, size = set(refund.offers), -refund.amount_micros
 
@@ -130,7 +130,7 @@ def _likely(db: Transaction, refund: Purchase) -> list[_Row]:
 
 
 def _take_early_refunds(
-    db: Transaction, now_us: int, purchase: Purchase, counted: Attribution
+    db: Transaction, now_us: int, purchase: ReportedPurchase, counted: Attribution
 ) -> int:
     """Subtract refunds that were made later but reported sooner. Return what is left."""
     left = purchase.amount_micros

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from adgrove.store.backend import Transaction, marks
 from adgrove.store.refusals import Refusal
-from adgrove.store.reporting.sums import MONTH, Counts, Detail
+from adgrove.store.reporting.sums import MONTH, Detail, LineCounts
 
 GROUPS = ("advertiser", "campaign", "placement", "offer", "keyword", "day")
 MOST_ROWS = 500_000
 
 
 class Figures(NamedTuple):
-    """The fields of `Counts`, and two more."""
+    """The fields of `LineCounts`, and two more."""
 
     shown: int = 0
     confirmed: int = 0
@@ -31,7 +31,7 @@ class Figures(NamedTuple):
         return round(self.paid_sales_micros / self.billed_micros, 4) if self.billed_micros else None
 
 
-class Row(NamedTuple):
+class GroupedRow(NamedTuple):
     names: tuple[str, ...]  # In the order of `by`. One that does not apply is empty.
     figures: Figures
 
@@ -42,14 +42,14 @@ def report(
     first: date | None = None,
     last: date | None = None,
     only: Mapping[str, str] | None = None,
-) -> list[Row]:
+) -> list[GroupedRow]:
     """Return the rows in order. `only` gives the one name to keep of any group but `day`."""
     only, first, last = only or {}, first or date.min, last or date.max
     if unknown := [name for name in (*by, *only) if name not in GROUPS]:
         known = ", ".join(GROUPS)
         raise Refusal(f"`by` takes any of {known}, and not {unknown[0][:200]!r}.", "by")
     chosen = "".join(f" AND {name} = ?" for name in only)
-    counts = (*Counts._fields, "CASE WHEN advertiser = '' THEN 0 ELSE sales_micros END", "0")
+    counts = (*LineCounts._fields, "CASE WHEN advertiser = '' THEN 0 ELSE sales_micros END", "0")
     details = _details({*by, *only})
     periods = _periods(db, first, last, whole_months="day" not in by) or [""]
     found = _grouped(
@@ -72,10 +72,10 @@ def report(
     figures = {row[:width]: Figures._make(row[width:]) for row in found}
     for row in credited:
         figures[row[:width]] = figures.get(row[:width], Figures())._replace(credited_micros=row[-1])
-    return list(map(Row._make, sorted(figures.items())))
+    return list(map(GroupedRow._make, sorted(figures.items())))
 
 
-def total(rows: Sequence[Row]) -> Figures:
+def total(rows: Sequence[GroupedRow]) -> Figures:
     return Figures(*map(sum, zip(*(row.figures for row in rows), strict=True)))
 
 

@@ -8,7 +8,7 @@ from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import DAY_S, DAY_US
 from adgrove.store.reporting import sums
-from adgrove.store.reporting.sums import Counts, Line, utc_date
+from adgrove.store.reporting.sums import Line, LineCounts, utc_date
 
 _CLICKS = f"""
 SELECT offer, advertiser, date, time_us / {DAY_US}, count(*), sum(charged_micros),
@@ -22,7 +22,7 @@ WHERE traffic.placement = ? AND span_s = {DAY_S} GROUP BY 1, 2, 3"""
 
 def count_log(db: Transaction) -> None:
     for placement in items.every_placement_id(db):
-        found = sums.Sums()
+        found = sums.PendingSums()
         counted: Counter[tuple[str, int, str]] = Counter()  # By offer, day in UTC and measure.
         for line, day, counts in (*_showings(db, placement), *_clicks(db, placement)):
             found.add(line, counts)
@@ -30,16 +30,18 @@ def count_log(db: Transaction) -> None:
         # Retention keeps each paid click. Of what it deleted, only the days' totals are left.
         for offer, advertiser, day, *totals in db.rows(_TRAFFIC, placement):
             named = zip(("shown", "confirmed", "clicks"), map(int, totals), strict=True)
-            lost = Counts(**{name: max(n - counted[offer, day, name], 0) for name, n in named})
+            lost = LineCounts(**{name: max(n - counted[offer, day, name], 0) for name, n in named})
             if lost.clicks and advertiser:  # They came while it was a house offer.
-                found.add(Line(placement, offer, None, utc_date(day)), Counts(clicks=lost.clicks))
+                found.add(
+                    Line(placement, offer, None, utc_date(day)), LineCounts(clicks=lost.clicks)
+                )
                 lost = lost._replace(clicks=0)
             if any(lost):
                 found.add(Line(placement, offer, advertiser, utc_date(day)), lost)
         sums.save(db, found.rows())
 
 
-def _showings(db: Transaction, placement: str) -> Iterator[tuple[Line, int, Counts]]:
+def _showings(db: Transaction, placement: str) -> Iterator[tuple[Line, int, LineCounts]]:
     shown: Counter[tuple[str, str | None, str | None, int]] = Counter()
     confirmed = shown.copy()
     for batch in filter(
@@ -55,10 +57,10 @@ def _showings(db: Transaction, placement: str) -> Iterator[tuple[Line, int, Coun
     for key, count in shown.items():
         offer, advertiser, date, day = key
         line = Line(placement, offer, advertiser, date or utc_date(day))
-        yield line, day, Counts(count, confirmed[key])
+        yield line, day, LineCounts(count, confirmed[key])
 
 
-def _clicks(db: Transaction, placement: str) -> Iterator[tuple[Line, int, Counts]]:
+def _clicks(db: Transaction, placement: str) -> Iterator[tuple[Line, int, LineCounts]]:
     for offer, advertiser, date, day, clicks, billed, waived in db.rows(_CLICKS, placement):
-        counts = Counts(clicks=clicks, billed_micros=int(billed), waived_micros=int(waived))
+        counts = LineCounts(clicks=clicks, billed_micros=int(billed), waived_micros=int(waived))
         yield Line(placement, offer, advertiser, date or utc_date(day)), day, counts

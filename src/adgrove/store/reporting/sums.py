@@ -41,7 +41,7 @@ class Line(NamedTuple):
     keyword: str | None = None
 
 
-class Counts(NamedTuple):
+class LineCounts(NamedTuple):
     shown: int = 0
     confirmed: int = 0
     clicks: int = 0
@@ -51,17 +51,17 @@ class Counts(NamedTuple):
     sales_micros: int = 0
 
 
-class Sums:
+class PendingSums:
     """Counts that are yet to be added to the table."""
 
     def __init__(self) -> None:
         self._shown: Counter[tuple[Any, ...]] = Counter()  # By the fields of a `Line`.
-        self._counts: list[tuple[Line, Counts]] = []
+        self._counts: list[tuple[Line, LineCounts]] = []
 
     def __len__(self) -> int:
         return len(self._shown) + len(self._counts)
 
-    def add(self, line: Line, counts: Counts) -> None:
+    def add(self, line: Line, counts: LineCounts) -> None:
         self._counts.append((line, counts))
 
     def add_served(self, served: Iterable[Served]) -> None:
@@ -76,7 +76,7 @@ class Sums:
         self._shown.update(lines)
 
     def add_event(self, event: Event) -> None:
-        counts = Counts(0, *(getattr(event, name) for name in Counts._fields[1:]))
+        counts = LineCounts(0, *(getattr(event, name) for name in LineCounts._fields[1:]))
         if event.is_in_reports and any(counts):
             day = event.date or utc_date(event.time_us // DAY_US)
             names = (event.advertiser, day, event.campaign, event.keyword)
@@ -84,7 +84,7 @@ class Sums:
 
     def rows(self) -> list[tuple[Any, ...]]:
         """Return whole rows of the table, in the order of its key."""
-        zeros = Counts()[1:]
+        zeros = LineCounts()[1:]
         shown = [(line, (count, *zeros)) for line, count in self._shown.items()]
         sums: dict[tuple[Any, ...], tuple[int, ...]] = {}
         for line, counts in (*shown, *self._counts):
@@ -94,7 +94,7 @@ class Sums:
 
 
 def save(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
-    add_to(db, "report_sums", "detail, period, advertiser, digest", Counts._fields, rows)
+    add_to(db, "report_sums", "detail, period, advertiser, digest", LineCounts._fields, rows)
 
 
 @lru_cache(64)

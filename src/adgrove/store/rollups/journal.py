@@ -11,7 +11,7 @@ from typing import TypeAlias
 import msgspec
 
 from adgrove.store.backend import Transaction
-from adgrove.store.log.records import OVER_CONTROL, Decision, Slot
+from adgrove.store.log.records import OVER_CONTROL, DecisionRow, Slot
 
 
 class Event(msgspec.Struct, array_like=True, gc=False):
@@ -43,7 +43,7 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     is_in_reports: bool = False
 
     @classmethod
-    def of(cls, decision: Decision, shown: Slot) -> "Event":
+    def of(cls, decision: DecisionRow, shown: Slot) -> "Event":
         experiment = None if decision.context is None else decision.experiment
         key = (decision.placement, decision.time_us, decision.worker)
         return cls(

@@ -10,7 +10,7 @@ POOLED = ""  # The row of this offer holds a `Prior`, in its first two figures.
 _REVISION = "levels_revision"
 
 
-class Row(NamedTuple):
+class LevelRow(NamedTuple):
     placement: str
     offer: str
     model: int  # The version that the level corrects, or 0.
@@ -28,13 +28,15 @@ def write(
         db.run("DELETE FROM levels WHERE placement = ?", placement)
     revision = count_up(db, _REVISION)
     rows = [(placement, offer, model, *level, revision) for offer, level in levels.items()]
-    replaced = ", ".join(f"{name} = excluded.{name}" for name in (*Row._fields[2:], "revision"))
+    replaced = ", ".join(
+        f"{name} = excluded.{name}" for name in (*LevelRow._fields[2:], "revision")
+    )
     db.insert("levels", rows, f"(placement, offer) DO UPDATE SET {replaced}")
 
 
-def since(db: Transaction, revision: int) -> tuple[int, list[Row]]:
+def since(db: Transaction, revision: int) -> tuple[int, list[LevelRow]]:
     """Return the newest revision, and the rows that are newer than the given one."""
     if (newest := counter(db, _REVISION)) == revision:
         return revision, []
-    sql = f"SELECT {', '.join(Row._fields)} FROM levels WHERE revision > ?"
-    return newest, list(map(Row._make, db.rows(sql, revision)))
+    sql = f"SELECT {', '.join(LevelRow._fields)} FROM levels WHERE revision > ?"
+    return newest, list(map(LevelRow._make, db.rows(sql, revision)))

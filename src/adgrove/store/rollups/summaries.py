@@ -16,7 +16,7 @@ _SUMS = ", ".join(
 )
 
 
-class Traffic(NamedTuple):
+class TrafficSums(NamedTuple):
     """Outcomes count toward the time of their decision."""
 
     shown: int = 0
@@ -36,7 +36,7 @@ class TrafficPoint(NamedTuple):
     start_s: int
     offer: str
     group: Group
-    traffic: Traffic
+    traffic: TrafficSums
 
 
 class SpendPoint(NamedTuple):
@@ -46,14 +46,14 @@ class SpendPoint(NamedTuple):
     waived_micros: int
 
 
-def traffic_by_offer(db: Transaction, placement: str) -> dict[str, Traffic]:
+def traffic_by_offer(db: Transaction, placement: str) -> dict[str, TrafficSums]:
     """Return all-time totals. Those under `ALL_OFFERS` are the placement's."""
     sql = f"SELECT offer, {_SUMS} {_OWN} GROUP BY offer"
     totals = {
-        offer: Traffic(*values)
+        offer: TrafficSums(*values)
         for offer, *values in db.rows(f"{sql} ORDER BY offer", placement, DAY_S)
     }
-    return {ALL_OFFERS: Traffic(), **totals}
+    return {ALL_OFFERS: TrafficSums(), **totals}
 
 
 def decisions(db: Transaction, placement: str) -> int:
@@ -82,16 +82,18 @@ def traffic_at(
         f"AND {_among(steps, offers)} ORDER BY start_s, offer, group_code"
     )
     rows = db.rows(sql, placement, steps.step, *steps, *offers)
-    return [TrafficPoint(at, offer, Group(own), Traffic(*sums)) for at, offer, own, *sums in rows]
+    return [
+        TrafficPoint(at, offer, Group(own), TrafficSums(*sums)) for at, offer, own, *sums in rows
+    ]
 
 
 def traffic_over(
     db: Transaction, placement: str, steps: range, offers: Sequence[str]
-) -> dict[str, Traffic]:
+) -> dict[str, TrafficSums]:
     """Return the totals of those offers that have any."""
     sql = f"SELECT offer, {_SUMS} {_OWN} AND {_among(steps, offers)} GROUP BY offer"
     rows = db.rows(sql, placement, steps.step, *steps, *offers) if offers else []
-    return {offer: Traffic(*sums) for offer, *sums in rows}
+    return {offer: TrafficSums(*sums) for offer, *sums in rows}
 
 
 def busiest_offers(db: Transaction, placement: str, steps: range) -> dict[str, int]:

@@ -63,7 +63,7 @@ class _Tally:
         self.counters: Sums = defaultdict(lambda: [0])
         self.drift: Sums = defaultdict(lambda: [0])
         self.lift = Gains()
-        self.report = report_sums.Sums()
+        self.report = report_sums.PendingSums()
         self.visits: list[tuple[Any, ...]] = []
 
     def add(self, time_us: int, nonce: int, entry: Entry) -> None:

@@ -15,7 +15,7 @@ from adgrove.store.backend import Store, Transaction, rows_among
 from adgrove.store.catalog import items
 from adgrove.store.catalog.rule_terms import IN_FORCE
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import Decision, Key, to_us
+from adgrove.store.log.records import DecisionRow, Key, to_us
 from adgrove.store.visitors.visits import Visit
 
 _TABLES = ("showings", "stops", "sticky_decisions")
@@ -32,7 +32,7 @@ class Needs(NamedTuple):
 
 
 class Sticky(NamedTuple):
-    decision: Decision
+    decision: DecisionRow
     slots: int  # As many as were asked for.
 
 
@@ -74,7 +74,9 @@ def read(db: Transaction, placement: str, visitors: Sequence[bytes], needs: Need
     sticky = rows("time_us, worker, slots", "sticky_decisions", needs.sticky)
     slots = {(time_us, worker): count for time_us, worker, count in sticky}
     sql = f"{decision_log.DECISIONS} WHERE placement = ? AND time_us IN"
-    logged = map(Decision._make, rows_among(db, sql, [time_us for time_us, _ in slots], placement))
+    logged = map(
+        DecisionRow._make, rows_among(db, sql, [time_us for time_us, _ in slots], placement)
+    )
     return Stored(
         rows("visitor, offer, time_us, worker", "showings", needs.showings),
         rows("visitor, offer, cause", "stops", needs.stops),

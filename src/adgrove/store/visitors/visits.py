@@ -12,7 +12,7 @@ import msgspec
 
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import DAY_US, Decision, Key
+from adgrove.store.log.records import DAY_US, DecisionRow, Key
 from adgrove.store.rollups import journal
 
 _ROWS_AT_ONCE = 2_000
@@ -72,16 +72,16 @@ def index_log(db: Transaction) -> None:
 
 
 def _index(db: Transaction, rows: Iterable[Sequence[Any]]) -> None:
-    known = (own for own in map(Decision._make, rows) if own.visitor)
+    known = (own for own in map(DecisionRow._make, rows) if own.visitor)
     add(db, [_row(own, [slot.offer for slot in own.shown]) for own in known])
 
 
-def _row(own: Decision | journal.Served, offers: list[str]) -> tuple[Any, ...]:
+def _row(own: DecisionRow | journal.Served, offers: list[str]) -> tuple[Any, ...]:
     key = (own.time_us // DAY_US, own.visitor, own.time_us, own.worker, own.placement)
     return (*key, _encode(offers).decode(), *_standing(own))
 
 
-def _standing(own: Decision | journal.Served) -> tuple[int, int, int]:
+def _standing(own: DecisionRow | journal.Served) -> tuple[int, int, int]:
     return own.experiment, own.group_code, own.rivals
 
 

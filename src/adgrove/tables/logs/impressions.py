@@ -21,7 +21,7 @@ _RATIO = re.compile(r"\b(?:ctr|cvr|cp[acm]|roas|rate|ratio|per|share|avg|average
 _MONEY = re.compile(r"\b(?:revenue|value|amount|sales|profit|cost|spend|spent|earnings)\b")
 
 
-class Totals(NamedTuple):
+class RowTotals(NamedTuple):
     impressions: Floats
     are_clicks: bool  # Whether each showing earned 0 or 1.
 
@@ -70,7 +70,7 @@ def rows_with_impressions(table: Table, name: str, earned: Floats, notes: list[s
 
 def totals_of(
     table: Table, reward: str, impressions: Floats, earned: Floats, notes: list[str]
-) -> Totals:
+) -> RowTotals:
     """Check the totals of rows that have impressions, and tell clicks from amounts."""
     is_whole = bool((earned == np.floor(earned)).all())
     if names_ratio(reward) and not is_whole:
@@ -88,4 +88,4 @@ def totals_of(
             f"it is read as an amount. The first is {table.place(int(beyond.argmax()))}."
         )
     are_shared = "conv" in words_of(reward)  # Ads that led to one conversion share its credit.
-    return Totals(impressions, are_counts and (is_whole or are_shared) and not beyond.any())
+    return RowTotals(impressions, are_counts and (is_whole or are_shared) and not beyond.any())

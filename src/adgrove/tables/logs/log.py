@@ -21,7 +21,12 @@ from adgrove.tables.logs.events import Showings, outcomes_of, showings_of
 from adgrove.tables.logs.exports import CONTEXT, DETAILS, ROLES, is_export, without_prefix
 from adgrove.tables.logs.frequencies import frequencies_of
 from adgrove.tables.logs.gaps import complete_rows
-from adgrove.tables.logs.impressions import Totals, impressions_of, rows_with_impressions, totals_of
+from adgrove.tables.logs.impressions import (
+    RowTotals,
+    impressions_of,
+    rows_with_impressions,
+    totals_of,
+)
 from adgrove.tables.logs.reward_column import RewardColumn
 from adgrove.tables.options import UNSETTLED, ReadOptions, Wanted, fold_name
 from adgrove.tables.reader import Source, scan_table
@@ -80,7 +85,7 @@ class Log:
     notes: tuple[str, ...] = ()
     """What the reader has already said on the `adgrove` logger."""
     source: Table = field(default_factory=lambda: Table(pl.DataFrame(), "The log"), repr=False)
-    totals: Totals | None = None
+    totals: RowTotals | None = None
     is_joined: bool = False
     """Whether rows that share an id were made one showing."""
     labels: pl.Series | None = None

@@ -40,7 +40,7 @@ async def give(visit: Visit) -> Response:
     )
 
 
-def _listed(db: Transaction, visit: Visit) -> Paged[credit_notes.Credit]:
+def _listed(db: Transaction, visit: Visit) -> Paged[credit_notes.CreditRow]:
     query = browsing.Query("SELECT id, revision FROM credits", order="revision DESC")
     if advertiser := visit.option("advertiser"):
         sql = f"{query.sql} WHERE advertiser = ?"

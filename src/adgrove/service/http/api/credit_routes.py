@@ -70,7 +70,7 @@ async def give_credit(worker: Worker, body: CreditRequest) -> CreditAnswer:
 async def list_credits(worker: Worker, query: Whose, seller: str | None) -> Credits:
     """List the credits, or one advertiser's, the oldest first."""
 
-    def read(db: Transaction) -> list[credit_notes.Credit]:
+    def read(db: Transaction) -> list[credit_notes.CreditRow]:
         if (owner := query.owner(db, seller)) is None:
             return credit_notes.where(db, "TRUE")
         return credit_notes.where(db, "advertiser = ?", owner)
@@ -78,7 +78,7 @@ async def list_credits(worker: Worker, query: Whose, seller: str | None) -> Cred
     return Credits(list(map(credit_answer, await worker.read(read))))
 
 
-def credit_answer(credit: credit_notes.Credit) -> Credit:
+def credit_answer(credit: credit_notes.CreditRow) -> Credit:
     decision = None
     if credit.placement and credit.time_us is not None and credit.worker is not None:
         ending = tokens.id_ending(credit.worker, credit.placement)

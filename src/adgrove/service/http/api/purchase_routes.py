@@ -13,7 +13,7 @@ from adgrove.service.worker import Worker
 from adgrove.store.catalog.settings import Moment, Money
 from adgrove.store.log.decision_log import END_OF_TIME_US
 from adgrove.store.log.records import US, iso_time, to_us
-from adgrove.store.purchases.attribution import Cause, Credited, Purchase
+from adgrove.store.purchases.attribution import Cause, CreditedSlot, ReportedPurchase
 from adgrove.store.refusals import Refusal
 from adgrove.tables import offer_name
 
@@ -56,7 +56,7 @@ async def purchase(worker: Worker, body: PurchaseRequest) -> PurchaseAnswer:
     now_s = worker.clock()
     time_us = to_us(now_s if body.time is None else _time_s(body.time, now_s))
     receipt = await worker.outcomes.purchase(
-        Purchase(
+        ReportedPurchase(
             id=str(body.id),
             visitor=worker.signer.visitor(str(body.visitor)),
             amount_micros=amount_micros(body.amount, signed=True),
@@ -101,7 +101,7 @@ def _seconds(text: str) -> float:
     return moment.timestamp()
 
 
-def _credited_offer(credited: Credited) -> CreditedOffer:
+def _credited_offer(credited: CreditedSlot) -> CreditedOffer:
     event = credited.event
     return CreditedOffer(
         placement=event.placement,
