@@ -57,13 +57,15 @@ def evaluate(
 ) -> None:
     """Say whether personalizing would pay on a log."""
     from adgrove.cluster.jobs import on_log
+    from adgrove.engine.precompiling import compiling_ahead
     from adgrove.evaluation.study import evaluate_log
 
     if report:
         require_writable(report, input_files(log, columns))
     columns = replace(columns, baseline=baseline)
     settings = keep or (), costs_of(cost), value, estimator.value, seed, threads
-    result = on_log(lambda own: evaluate_log(own, *settings), log, columns, reading, cluster)
+    with compiling_ahead(threads):
+        result = on_log(lambda own: evaluate_log(own, *settings), log, columns, reading, cluster)
     if report:
         save_report(result, report, *log)
     if as_json:

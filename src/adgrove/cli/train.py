@@ -45,12 +45,14 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model file on a log. The file holds no visitor rows."""
+    from adgrove.engine.precompiling import compiling_ahead
     from adgrove.training import train_from
 
     require_writable(output, reading=[*input_files(log, columns), attributes])
     settings: dict[str, Any] = {"model": model, "trees": trees, "seed": seed, "threads": threads}
     settings |= {"cost": costs_of(cost), "value": value}
-    policy = train_from(log, columns, reading, keep or (), cluster, attributes, **settings)
+    with compiling_ahead(threads):
+        policy = train_from(log, columns, reading, keep or (), cluster, attributes, **settings)
     policy.save(output)
     rows, importance = int(policy.model.rates.rows.sum()), policy.importance
     if as_json:

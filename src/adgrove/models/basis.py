@@ -15,7 +15,7 @@ from adgrove.features import Rows
 from adgrove.models.observations import Observations
 from adgrove.models.relevance import column_sizes
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.runtime.jit import summing_kernel
+from adgrove.runtime.jit import summing_kernel, summing_part
 
 CONSTANT, LINEAR, BUMPS = range(3)
 
@@ -141,7 +141,7 @@ def _k_means(points: Floats, count: int) -> Floats:
     return centers
 
 
-@summing_kernel
+@summing_part
 def level_of(knots: Floats, levels: Floats, column: int, value: float) -> float:
     """Interpolate between knots. A missing value is the middle of the scale."""
     if np.isnan(value):
@@ -165,7 +165,7 @@ def levels_of(knots: Floats, levels: Floats, numbers: Floats) -> Floats:
     return scaled
 
 
-@summing_kernel
+@summing_part
 def describe(basis: Basis, numbers: Floats, flags: Ints, description: Floats) -> None:
     """Write one row's description."""
     knots, levels, projection, mixing = basis.knots, basis.levels, basis.projection, basis.mixing

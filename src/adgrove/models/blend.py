@@ -12,7 +12,7 @@ import numpy as np
 from adgrove.models.basis import Basis, describe
 from adgrove.models.linear import Linear, z_score
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.runtime.jit import summing_kernel, undispatched
+from adgrove.runtime.jit import summing_kernel, summing_part, undispatched
 
 PARTS = ("boosted", "logistic", "forest", "smooth")  # The slowest to fit comes first.
 _BOOSTED, _LOGISTIC, _FOREST, _SMOOTH = range(4)
@@ -74,7 +74,7 @@ def estimate_imported(
                 spread[at] = doubt
 
 
-@summing_kernel
+@summing_part
 def _imported(margin: float, clicks: bool) -> tuple[float, float]:
     """Return the other library's prediction, unclamped, and a spread.
 
@@ -84,7 +84,7 @@ def _imported(margin: float, clicks: bool) -> tuple[float, float]:
     return reward, _IMPORTED_DOUBT * (reward * (1 - reward) if clicks else abs(reward))
 
 
-@summing_kernel
+@summing_part
 def _estimate(
     blend: Blend,
     numbers: Floats,
@@ -123,12 +123,12 @@ def _estimate(
         mean[offer] = total
 
 
-@summing_kernel
+@summing_part
 def _reward(margin: float, clicks: bool) -> float:
     return 1 / (1 + math.exp(min(-margin, 50.0))) if clicks else margin
 
 
-@summing_kernel
+@summing_part
 def _linear_margins(
     linear: Linear, numbers: Floats, flags: Ints, outputs: Ints, margins: Floats
 ) -> None:
@@ -148,7 +148,7 @@ def _linear_margins(
         margins[offer] += shared + linear.bases[outputs[offer]]
 
 
-@summing_kernel
+@summing_part
 def _smooth_estimates(
     blend: Blend, description: Floats, outputs: Ints, mean: Floats, spread: Floats
 ) -> None:

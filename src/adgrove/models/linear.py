@@ -16,7 +16,7 @@ from adgrove.models.link import from_margins, to_margins
 from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.runtime.jit import inlined, summing_kernel
+from adgrove.runtime.jit import inlined, summing_kernel, summing_part
 
 _PRIOR_SIZES = (0.02, 0.06, 0.2, 0.6, 2.0)  # Standard deviations of a weight, tried in order.
 _FEWEST_EVENTS = 12
@@ -164,7 +164,7 @@ def _solve(design: _Design, used: Bools, start: Floats, size: float, curvature: 
     return np.asarray(found.x.reshape(step.shape) * step)
 
 
-@summing_kernel
+@summing_part
 def z_score(value: float, center: float, scale: float) -> float:
     return (
         0.0
@@ -221,6 +221,7 @@ def _loss(design: _Design, rows: Ints, weights: Floats, gradient: Floats, margin
     """Return the loss of `rows`, add its gradient to `gradient`, and write their margins."""
     scores, bins, starts, flags, slots = design[:5]
     numbers, total = scores[:1].copy() if len(bins) else scores, 0.0
+    product = 1.0  # One logarithm of a product is much quicker than one for each row.
     for row in rows:
         place = _place_of(row, bins, scores, numbers)
         group, margin, target = (
@@ -236,7 +237,9 @@ def _loss(design: _Design, rows: Ints, weights: Floats, gradient: Floats, margin
         margins[row] = margin
         if design.logistic:
             odds = math.exp(min(margin, 30.0))
-            total += math.log(1 + odds) - target * min(margin, 30.0)
+            total, product = total - target * min(margin, 30.0), product * (1 + odds)
+            if product > 1e200:
+                total, product = total + math.log(product), 1.0
             error = odds / (1 + odds) - target
         else:
             error = margin - target
@@ -247,4 +250,4 @@ def _loss(design: _Design, rows: Ints, weights: Floats, gradient: Floats, margin
             slot = slots[np.uint32(flags[position])]
             if slot >= 0:
                 gradient[group, slot] += error
-    return total
+    return total + math.log(product)

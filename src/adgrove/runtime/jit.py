@@ -10,6 +10,7 @@ call only kernels of its own subpackage, of `runtime`, and of those in `_CALLED_
 
 import contextlib
 import functools
+import gc
 import hashlib
 import logging
 from collections.abc import Callable
@@ -24,7 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE = Path(__file__).parents[1]
 _CALLED_BY = {"allocation": ("budgets",), "engine": ("budgets",)}
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Lets sums vectorize, and unlike full fast-math keeps NaN, which marks a missing value.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
 
@@ -49,6 +50,14 @@ def lean_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Mark a small helper that only kernels call."""
     compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return cast(Function, compiled)
+
+
+def summing_part(function: Function) -> Function:
+    """Like `summing_kernel`, for code that only kernels call. It is quicker to compile, since it
+    gets no entry from Python, which for a tuple of many arrays is most of its code.
+    """
+    compiled = numba.njit(fastmath=_REORDER_SUMS, no_cpython_wrapper=True, **_OPTIONS)(function)
     return cast(Function, compiled)
 
 
@@ -91,20 +100,30 @@ def _source_digest(package: str) -> str:
     return f"{package}-{hashlib.sha256(b''.join(compiled)).hexdigest()[:12]}"
 
 
-class _FirstCompileNotice(event.Listener):  # type: ignore[misc]
-    """Explains the wait of a first run."""
+class _WhileCompiling(event.Listener):  # type: ignore[misc]
+    """Explains the wait of a first run, and shortens it by pausing the garbage collector.
 
-    said = False
+    Numba compiles under one lock, and a kernel's callees within it.
+    """
+
+    def __init__(self) -> None:
+        self._has_begun, self._depth, self._was_collecting = False, 0, False
 
     def on_start(self, compiling: Any) -> None:
-        if not self.said and compiling.data["dispatcher"].__module__.startswith("adgrove."):
-            self.said = True
+        if not self._depth:
+            self._was_collecting = gc.isenabled()
+            gc.disable()
+        self._depth += 1
+        if not self._has_begun and compiling.data["dispatcher"].__module__.startswith("adgrove."):
+            self._has_begun = True
             logging.getLogger("adgrove").info(
                 "Compiling kernels for this machine. This happens once, and the result is cached."
             )
 
     def on_end(self, compiling: Any) -> None:
-        """Numba requires both hooks."""
+        self._depth -= 1
+        if not self._depth and self._was_collecting:
+            gc.enable()
 
 
-event.register("numba:compile", _FirstCompileNotice())
+event.register("numba:compile", _WhileCompiling())
