@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from adgrove.features import Schema
 from adgrove.models import MODELS, ModelSettings, Observations, fit_model
+from adgrove.models.fitting import fit_and_check
 from adgrove.models.smooth import _posterior
 
 
@@ -152,3 +153,20 @@ def test_one_freak_amount_does_not_decide_every_choice():
     rewards = 20 * data.rewards
     rewards[0] = 1e6
     assert share_of_best(predict(replace(data, rewards=rewards)), crossed) > 0.9
+
+
+@pytest.mark.parametrize("name", ["logistic", "auto"])
+def test_a_large_fit_is_as_near_the_truth_with_its_shortcuts_as_without(name, monkeypatch):
+    def rare(frame):
+        return expit(np.column_stack([frame["x"] - 4.0, -frame["x"] - 4.5]))
+
+    data = observe(rare, 60_000)
+    quick, held_out = fit_and_check(data, ModelSettings(name))
+    for module in ("linear", "smooth"):
+        monkeypatch.setattr(f"adgrove.models.{module}.LARGE_FIT", len(data))
+    errors = [
+        np.abs(own - rare(NEW)).mean()
+        for own in (quick.predict(SCHEMA.encode(NEW)), predict(data, name))
+    ]
+    assert errors[0] < 1.05 * errors[1]
+    assert np.nanmean(held_out) == pytest.approx(data.rewards.mean(), rel=0.1)

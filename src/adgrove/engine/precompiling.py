@@ -50,7 +50,7 @@ def compiling_ahead(threads: int) -> Iterator[None]:
 
 def _compile() -> None:
     """Call the kernels in the order in which a fit will want them."""
-    policy, contexts = Policy(["a", "b"], threads=1), [{}] * FEWEST_BATCH_ROWS
+    policy, contexts = Policy(["a", "b"], threads=1), [{"unused": 0}] * FEWEST_BATCH_ROWS
     policy.predict(contexts)
     rows = policy.schema.encode(contexts)
     Scorer(Ensemble.assemble([], Binning.fit(rows, min_leaf_rows=2), 0.0, 1.0)).score(rows)

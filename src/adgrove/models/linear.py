@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from adgrove.features import AnyRows
 from adgrove.features.compact import CompactRows
 from adgrove.models.link import from_margins, to_margins
-from adgrove.models.observations import Observations
+from adgrove.models.observations import LARGE_FIT, Observations
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.runtime.jit import inlined, summing_kernel, summing_part
@@ -24,6 +24,9 @@ _GAIN_BY_CHANCE = 1.5  # In held-out log likelihood.
 _OWN_WEIGHTS = 500_000  # Over all offers. Beyond it, rarer flags have shared weights only.
 _WIDEST_Z = 6.0
 _STEPS = 25
+# A solver stops once a step gains this part of what one parameter could gain by chance.
+_FINE, _ROUGH = 0.01, 0.1
+_MISSES_PER_CLICK = 10
 
 
 class Linear(NamedTuple):
@@ -119,9 +122,13 @@ def _fit_stage(
     best = fits = [zeros] * len(folds)
     null_loss, margins = check(fits)
     best_loss, best_size = math.inf, 0.0
+    is_rough = refit and len(margins) > LARGE_FIT  # The refit makes up for a rough search.
+    trial, kept = _with_fewer_misses(design) if is_rough else (design, np.ones(len(margins), bool))
     for size in _PRIOR_SIZES:
-        pairs = zip(fits, folds, strict=True)
-        fits = [_solve(design, ~held, start, size, curvature) for start, held in pairs]
+        fits = [
+            _solve(trial, kept & ~held, start, size, curvature, _ROUGH if is_rough else _FINE)
+            for start, held in zip(fits, folds, strict=True)
+        ]
         loss, latest = check(fits)
         if loss > best_loss + _GAIN_BY_CHANCE / 3:
             break
@@ -131,9 +138,19 @@ def _fit_stage(
         return zeros, design.offsets
     weights, in_no_fold = np.mean(best, axis=0), ~np.any(folds, axis=0)
     if refit:
-        weights = _solve(design, np.ones_like(in_no_fold), weights, best_size, curvature)
+        weights = _solve(design, np.ones_like(in_no_fold), weights, best_size, curvature, _FINE)
     _loss(design, np.flatnonzero(in_no_fold), best[0], zeros.copy(), margins)
     return weights, margins
+
+
+def _with_fewer_misses(design: _Design) -> tuple[_Design, Bools]:
+    """Mark every click and a sample of the misses. That scales all odds alike, as offsets can."""
+    rows, clicks = len(design.targets), int(np.count_nonzero(design.targets))
+    if not design.logistic or _MISSES_PER_CLICK * clicks >= rows - clicks:
+        return design, np.ones(rows, bool)
+    share = max(_MISSES_PER_CLICK * clicks, LARGE_FIT / 2) / (rows - clicks)
+    kept = (design.targets != 0) | (np.random.default_rng(0).random(rows) < share)
+    return design._replace(offsets=design.offsets - math.log(share)), kept
 
 
 def _curvature(design: _Design, zeros: Floats) -> Floats:
@@ -144,7 +161,9 @@ def _curvature(design: _Design, zeros: Floats) -> Floats:
     return np.asarray(squares * (mean * (1 - mean) if design.logistic else 1.0))
 
 
-def _solve(design: _Design, used: Bools, start: Floats, size: float, curvature: Floats) -> Floats:
+def _solve(
+    design: _Design, used: Bools, start: Floats, size: float, curvature: Floats, gain: float
+) -> Floats:
     penalty = np.full(start.shape, size**-2)
     penalty[:, design.scores.shape[1] - 1] /= 25  # Intercepts must offset the uncentered flags.
     step, rows = 1 / np.sqrt(curvature + penalty), np.flatnonzero(used)
@@ -156,8 +175,7 @@ def _solve(design: _Design, used: Bools, start: Floats, size: float, curvature: 
         loss = 0.5 * np.vdot(gradient, weights) + _loss(design, rows, weights, gradient, margins)
         return float(loss), (gradient * step).ravel()
 
-    # Stop once a step gains a small part of what one parameter could gain by chance.
-    options = {"maxiter": _STEPS, "maxcor": 6, "ftol": 0.01 / max(len(rows) / 10, 100)}
+    options = {"maxiter": _STEPS, "maxcor": 6, "ftol": gain / max(len(rows) / 10, 100)}
     found = minimize(
         objective, (start / step).ravel(), method="L-BFGS-B", jac=True, options=options
     )  # type: ignore[call-overload]

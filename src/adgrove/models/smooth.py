@@ -18,7 +18,7 @@ from scipy.linalg import lapack
 from scipy.special import expit
 
 from adgrove.models.basis import CONSTANT, Basis, describe_rows, fit_basis, groups_of, standardized
-from adgrove.models.observations import Observations
+from adgrove.models.observations import LARGE_FIT, Observations
 from adgrove.models.rates import PRIOR_OFFERS, USUAL_DIFFERENCE, Rates, evidence_variance
 from adgrove.runtime.arrays import Floats, Ints
 
@@ -82,12 +82,13 @@ def fit_smooth(data: Observations, rates: Rates, seed: int, checked: Ints) -> tu
     weights[tried], covariances[tried] = found.weights, found.covariances
     held_out = np.full(len(data), np.nan)
     is_checked = np.isin(np.arange(len(data)), checked, kind="table")
+    kind = np.float32 if len(data) > LARGE_FIT else np.float64
     for offer in tried:
         own_rows = data.by_offer[offer]
-        for index, described in _described(basis, data, own_rows[is_checked[own_rows]]):
-            doubt = (described @ covariances[offer] * described).sum(1)
+        for index, described in _described(basis, data, own_rows[is_checked[own_rows]], kind):
+            doubt = (described @ covariances[offer].astype(kind) * described).sum(1)
             leverage = np.minimum(trust[offer] * doubt / noise, 0.95)
-            missed = (targets[index] - described @ weights[offer]) / (1 - leverage)
+            missed = (targets[index] - described @ weights[offer].astype(kind)) / (1 - leverage)
             held_out[index] = data.rewards[index] - data.effect_size * missed
     weights *= data.effect_size
     weights[:, 0] += rates.prior
@@ -102,11 +103,16 @@ def _packed(covariances: Floats, groups: Ints) -> tuple[Ints, Floats]:
     return leading, np.array(np.hstack(parts), np.float32, order="C")
 
 
-def _described(basis: Basis, data: Observations, index: Ints) -> Iterator[tuple[Ints, Floats]]:
+def _described(
+    basis: Basis, data: Observations, index: Ints, kind: type = float
+) -> Iterator[tuple[Ints, Floats]]:
     for start in range(0, len(index), _CHUNK_ROWS):
         chunk = index[start : start + _CHUNK_ROWS]
         rows = data.rows.take(chunk).in_memory()
-        yield chunk, describe_rows(basis, rows.numbers, rows.starts, rows.flags).astype(float)
+        yield (
+            chunk,
+            describe_rows(basis, rows.numbers, rows.starts, rows.flags).astype(kind, copy=False),
+        )
 
 
 def _directions(data: Observations, tried: Ints, most: int) -> Floats:
