@@ -115,15 +115,32 @@ def test_offers_in_blocks_get_a_warning_unless_a_time_clears_them():
         assert any("in blocks" in note for note in check_log(read_log(frame)).notes) == is_warned
 
 
-@pytest.mark.parametrize("clock", [TIMES, TIMES.dt.strftime("%F %T PST"), TIMES.dt.epoch("s")])
-def test_an_ignored_time_still_shows_a_changed_split(clock):
-    frame = RAMP.with_columns(created_at=clock).sample(fraction=1, shuffle=True, seed=0)
-    rates, note = judged(frame, ignore=["created_at"])
+@pytest.mark.parametrize(
+    "clock",
+    [
+        TIMES.alias("created_at"),
+        TIMES.dt.strftime("%F %T PST").alias("Time"),
+        TIMES.dt.epoch("s").alias("ts"),
+        pl.Series("eventId", ROW),
+    ],
+)
+def test_an_ignored_clock_still_shows_a_changed_split(clock):
+    frame = RAMP.with_columns(clock).sample(fraction=1, shuffle=True, seed=0)
+    rates, note = judged(frame, ignore=[clock.name])
     assert rates == pytest.approx([0.2, 0.25], abs=0.02)
-    assert "depends on 'created_at'" in note
+    assert f"depends on {clock.name!r}" in note
 
 
 def test_ignored_times_that_follow_from_the_offer_are_no_clock():
     seconds = np.random.default_rng(2).poisson(np.where(STEADY["offer"] == "new", 30, 25))
     frame = STEADY.with_columns(time_on_page=seconds, click_time=pl.when("reward").then(TIMES))
     assert "served at random" in judged(frame, ignore=["time_on_page", "click_time"])[1]
+
+
+@pytest.mark.parametrize("amount", [1, 20])
+def test_a_model_trained_on_a_bandits_log_does_not_credit_the_sale_to_an_offer(amount):
+    of_new = np.where(SALE, 0.96, 0.04) + np.random.default_rng(3).uniform(-0.01, 0.01, ROWS)
+    frame = served(of_new).with_columns(pl.col("reward") * amount)
+    frame = frame.with_columns(p=np.where(frame["offer"] == "new", of_new, 1 - of_new))
+    new, old = adgrove.train(frame, propensity="p", seed=0).predict([{}])[0]
+    assert new / old == pytest.approx(0.8, abs=0.25)

@@ -17,6 +17,7 @@ from adgrove.evaluation.traffic import Traffic
 from adgrove.features import Schema
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.tables import Log, ReadOptions, to_times
+from adgrove.tables.logs.impressions import words_of
 from adgrove.tables.types.convert import to_text, unread
 from adgrove.tables.types.times import looks_like_time
 
@@ -115,6 +116,8 @@ def _as_times(text: pl.Series) -> pl.Series | None:
 def _ignored_times(column: pl.Series) -> pl.Series | None:
     """Return None for what may follow from the offer: a click's time, or the time on a page."""
     text = to_text(column)
+    if words_of(column.name).endswith(" id") and text.n_unique() == len(text):
+        return _sortable(text)
     numbers = text.cast(pl.Float64, strict=False)
     is_epoch = not numbers.has_nulls() and numbers.is_between(*_EPOCHS).all()
     times = numbers if is_epoch else _as_times(text)

@@ -1,13 +1,15 @@
 """Picking rows for a model from a log whose split changed while its rewards rose or fell.
 
 A model sees no clock, so it would credit a sale to the offer whose share was high at the time.
-Rows are dropped at random until every period holds the offers in the same proportions.
+Rows are dropped at random until every period holds the offers in the same proportions. Where
+too few would be left, they are dropped until every period has the same chance of a reward.
 """
 
 import numpy as np
 from scipy.special import chdtrc
 
 from adgrove.evaluation.estimates.intervals import design_effect
+from adgrove.evaluation.estimates.off_policy import is_binary
 from adgrove.evaluation.guards.clocks import clocks_of
 from adgrove.evaluation.traffic import Traffic
 from adgrove.features import Schema
@@ -19,6 +21,7 @@ _FEWEST_EXPECTED = 20  # Rows of an offer in a period, for its share there to be
 _COARSEST = 8  # At most this many periods are joined into one.
 _LEAST_KEPT = 0.2  # A bandit's log would lose nearly all of its rows, which costs more.
 _MOST_STEPS = 16  # Of a split that is ramped by hand. A bandit's propensities take more values.
+_MOSTLY_EARNING = 0.5  # Of the rows. Such amounts change in their size, and not in their chance.
 _CHANGED = "The offers' shares and the rewards both changed over time"
 
 
@@ -48,18 +51,37 @@ def with_even_split(
     is_ramp = log.propensities is None or (
         len(np.unique(log.propensities)) <= _MOST_STEPS * traffic.offer_count
     )
+    alike = "shares"
     if kept.mean() < _LEAST_KEPT and not (is_ramp and kept.sum() >= 2 * _FEWEST_EXPECTED):
-        notes.append(
-            f"Warning: {_CHANGED.lower()}, and too few rows would be left by evening out the "
-            "shares. So models may credit a good period to the offers that were shown most in it."
-        )
-        return originals
+        if not is_binary(traffic.rewards) and np.mean(traffic.rewards != 0) > _MOSTLY_EARNING:
+            notes.append(
+                f"Warning: {_CHANGED.lower()}, and too few rows would be left by evening out the "
+                "shares. So models may credit a good period to the offers shown most in it."
+            )
+            return originals
+        kept, alike = _leveled(traffic, periods, seed), "chance of a reward"
     kept = kept if originals is None else kept & originals
     notes.append(
         f"{_CHANGED}, so models are fitted on {kept.sum():,} rows in which every period has the "
-        "same shares."
+        f"same {alike}."
     )
     return kept
+
+
+def _leveled(traffic: Traffic, periods: Ints, seed: int) -> Bools:
+    """Drop rewarded rows in good periods and the others in poor ones, until all have equal odds.
+
+    A period's odds are those of its offers served at random, each against its own usual rate.
+    """
+    weights, earned = 1 / (traffic.propensities * traffic.candidate_counts), traffic.rewards != 0
+    rates = traffic.by_offer(weights * earned) / np.maximum(traffic.by_offer(weights), 1e-9)
+    hits, misses = (
+        (np.bincount(periods, weights * seen) + 1) / (np.bincount(periods, weights * usual) + 1)
+        for seen, usual in ((earned, rates[traffic.offers]), (~earned, 1 - rates[traffic.offers]))
+    )
+    odds = (hits / misses)[periods]
+    draws = np.random.default_rng(seed).random(len(traffic))
+    return np.asarray(draws < np.where(earned, 1 / odds, odds))
 
 
 def _evened(traffic: Traffic, periods: Ints, seed: int) -> Bools:
