@@ -10,6 +10,7 @@ import typer
 
 from adgrove.cli.commands.allocate import allocate
 from adgrove.cli.commands.demo import demo
+from adgrove.cli.commands.evaluate import evaluate
 from adgrove.cli.commands.import_model import import_model
 from adgrove.cli.commands.match import match
 from adgrove.cli.commands.predict import predict
@@ -17,10 +18,9 @@ from adgrove.cli.commands.replay import replay
 from adgrove.cli.commands.serve import backup, export, move, restore, serve
 from adgrove.cli.commands.simulate import simulate
 from adgrove.cli.commands.simulate_market import simulate_market
+from adgrove.cli.commands.train import train
 from adgrove.cli.commands.upload import upload
-from adgrove.cli.evaluate import evaluate
 from adgrove.cli.output import reporting, say
-from adgrove.cli.train import train
 from adgrove.errors import AdgroveError
 
 _CLEANUP_S = 3.0

@@ -66,6 +66,10 @@ def decision_id(time_us: int, ending: str) -> str:
     return f"{time_us:014x}{ending}"
 
 
+def id_of(placement: str, time_us: int, worker: int) -> str:
+    return decision_id(time_us, id_ending(worker, placement))
+
+
 def key_of(decision: str) -> Key:
     try:
         time_us, worker = decision[:_TIME_DIGITS], decision[_TIME_DIGITS:_KEY_DIGITS]

@@ -6,6 +6,8 @@ from functools import cache
 from itertools import chain
 from typing import Any, Literal, Protocol, TypeAlias
 
+import msgspec
+
 from adgrove.errors import AdgroveError
 
 Lock: TypeAlias = Literal["books", "tally", "archive"]
@@ -110,6 +112,14 @@ def add_to(
     db.insert(table, rows, f"({key}) DO UPDATE SET {added}")
 
 
+def replace_in(
+    db: Transaction, table: str, key: str, columns: Sequence[str], rows: Sequence[Iterable[Any]]
+) -> None:
+    """Insert rows, or replace the `columns` of the rows with the same key."""
+    replaced = ", ".join(f"{name} = excluded.{name}" for name in columns)
+    db.insert(table, rows, f"({key}) DO UPDATE SET {replaced}")
+
+
 def insertions(rows: Sequence[Iterable[Any]], on_conflict: str) -> Iterator[tuple[str, list[Any]]]:
     """Yield what follows the table's name in each of a few INSERTs, and its parameters."""
     ending = f" ON CONFLICT {on_conflict}" if on_conflict else ""
@@ -122,6 +132,10 @@ def insertions(rows: Sequence[Iterable[Any]], on_conflict: str) -> Iterator[tupl
 @cache
 def marks(columns: int, rows: int = 1) -> str:
     return ",".join([f"({','.join('?' * columns)})"] * rows)
+
+
+def json_text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def storable(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, json, structs
 
 from adgrove.money import format_micros
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text
 from adgrove.store.catalog.items import REVISION
 from adgrove.store.catalog.settings import (
     AdvertiserSettings,
@@ -126,7 +126,7 @@ def record(db: Transaction, before: Transaction, author: Author, now_us: int) ->
 
 
 def add(db: Transaction, author: Author, now_us: int, listed: Listed) -> None:
-    who, text = (author.key.id, author.key.name), json.encode(listed.items).decode()
+    who, text = (author.key.id, author.key.name), json_text(listed.items)
     db.insert(
         "changes", [(count_up(db, _NUMBER), now_us, *who, author.action, text, listed.omitted)]
     )

@@ -1,6 +1,6 @@
 """Named counts: revisions, and the figures of the metrics."""
 
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, add_to
 
 
 def counter(db: Transaction, name: str, label: str = "") -> int:
@@ -9,8 +9,7 @@ def counter(db: Transaction, name: str, label: str = "") -> int:
 
 
 def count_up(db: Transaction, name: str, label: str = "", step: int = 1) -> int:
-    added = "(name, label) DO UPDATE SET value = counters.value + excluded.value"
-    db.insert("counters", [(name, label, step)], added)
+    add_to(db, "counters", "name, label", ("value",), [(name, label, step)])
     return counter(db, name, label)
 
 

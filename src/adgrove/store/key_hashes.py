@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct, json, structs
 
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text
 from adgrove.store.catalog.items import REVISION, revise
 from adgrove.store.catalog.settings import Name
 from adgrove.store.counters import count_up
@@ -68,7 +68,7 @@ def is_known(db: Transaction, key: str) -> bool:
 
 def add(db: Transaction, key: str, settings: KeySettings, now_us: int) -> NamedKey:
     """A key that comes back gets a new id, so that its old dashboard sessions do not."""
-    hashed, text = hash_of(key.encode()), json.encode(settings).decode()
+    hashed, text = hash_of(key.encode()), json_text(settings)
     db.run("DELETE FROM keys WHERE hash = ?", hashed)
     db.insert("keys", [(hashed, secrets.token_hex(8), count_up(db, REVISION), 0, now_us, text)])
     return keys(db, "hash = ?", hashed)[0]

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from adgrove.store.backend import Transaction, storable
+from adgrove.store.backend import Transaction, json_text, storable
 from adgrove.store.catalog import items
 from adgrove.store.refusals import Conflict, NotFound
 
@@ -29,7 +29,7 @@ class Segment(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
-    """Quality is measured on the newest rows, by a fit that left them out."""
+    """Quality is measured on rows that the fit left out."""
 
     model: str = ""
     predicts_clicks: bool = True
@@ -88,7 +88,7 @@ def add(
     row = items.placement(db, placement)
     if source == "trained":  # Amounts that were all 0 or 1 look like clicks to the model.
         report = msgspec.structs.replace(report, predicts_clicks=row.settings.goal == "clicks")
-    text = msgspec.json.encode(report).decode()
+    text = json_text(report)
     db.insert("models", [(placement, version, now_us, source, text)])
     db.insert("model_files", [(placement, version, file)])
     db.run(

@@ -136,8 +136,7 @@ async def _is_robot_on_paid(worker: Worker, token: str, request: HTTPConnection)
 
 def _is_paid(db: Transaction, key: Key, slot: int) -> bool:
     """Only recent decisions are looked for, since an archived one takes no more outcomes."""
-    sql = f"SELECT {', '.join(DecisionRow._fields)} FROM decisions WHERE {decision_log.KEY}"
-    row = db.one(sql, *key)
+    row = db.one(f"{decision_log.DECISIONS} WHERE {decision_log.KEY}", *key)
     return bool(row) and DecisionRow._make(row).shown[slot].advertiser is not None
 
 

@@ -1,1 +1,1 @@
-"""From the log to a checked model, and to the lift."""
+"""From the log to levels, checked models and exports."""

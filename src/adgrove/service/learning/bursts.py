@@ -11,7 +11,7 @@ import polars as pl
 
 _FEW = 5  # Decisions that any visitor or burst keeps.
 _TIMES_BUSY = 3  # A visitor keeps up to this many times the decisions of a busy one.
-_BUSY_SHARE, _FEWEST_BUSY = 0.1, 4  # The busy one is at this place among visitors.
+_BUSY_SHARE, _FEWEST_BUSY = 0.1, 4  # The busy visitor's rank, as a share and at the least.
 _TIMES_LARGE = 20  # The same for amounts, whose honest tail is long.
 _LOG_CHANCE = math.log(1e-6)  # A run that is less likely than this is a burst.
 _SHORTEST_BURST = 10

@@ -61,7 +61,7 @@ def _exported(
     """Turn rows of `dataset` into the rows of the file."""
     reward = pl.col("reward").cast(pl.Float64 if placement.settings.goal == "amount" else pl.Int64)
     ids = [
-        tokens.decision_id(time_us, tokens.id_ending(worker, placement.id))
+        tokens.id_of(placement.id, time_us, worker)
         for time_us, worker in rows.select("time_us", "worker").iter_rows()
     ]
     own = rows.select(

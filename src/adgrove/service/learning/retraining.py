@@ -1,6 +1,6 @@
 """Retraining one placement.
 
-A candidate is fitted without some of the rows that came since the live model, and compared with it
+A new model is fitted without some of the rows that came since the live model, and compared with it
 on those. If it passes, that very model goes live. The next training learns those rows too.
 
 A row counts as its exposure: its slot's weight, times the share of its outcomes that have had time
@@ -31,7 +31,7 @@ from adgrove.service.learning.delays import Delays
 from adgrove.service.learning.positions import learned_weights, weights_of
 from adgrove.service.lift import best_offer
 from adgrove.store import versions
-from adgrove.store.backend import Store, Transaction, rows_among
+from adgrove.store.backend import Store, Transaction, json_text, rows_among
 from adgrove.store.catalog import comparisons, items
 from adgrove.store.catalog.settings import OfferSettings
 from adgrove.store.counters import counter
@@ -41,8 +41,8 @@ from adgrove.store.versions import Report
 
 _FEWEST_ROWS = 20
 _NEW_SHARE_TO_STUDY = 1 / 3  # Of the rows. With fewer new ones, the last study stands.
-_WORSE_ERRORS = 2.0  # In standard errors. A candidate this much worse is turned down.
-_BETTER_ERRORS = 1.0  # An upload is replaced only by a candidate this much better.
+_WORSE_ERRORS = 2.0  # In standard errors. A model this much worse is turned down.
+_BETTER_ERRORS = 1.0  # An upload is replaced only by a model this much better.
 _LEAST_ARRIVED = 0.02  # A younger row would weigh too much if its outcome came.
 _MOST_UNSHOWN = 1_000  # Offers that a model's file lists, though it has no rows for them.
 
@@ -83,7 +83,7 @@ def retrain(store: Store, placement: str, now_s: float, is_requested: bool = Tru
             return  # Someone uploaded, rolled back or changed the goal meanwhile.
         comparisons.note_best_offer(db, placement, now.experiment, job.best_offer)
         if job.weights != now.learned_weights:
-            weights = msgspec.json.encode(job.weights).decode()
+            weights = json_text(job.weights)
             items.revise(db, "placements", "learned_weights = ?", "id = ?", weights, placement)
         if file:
             version = versions.add(db, placement, "trained", report, file, job.read_us)

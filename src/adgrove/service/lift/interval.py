@@ -45,7 +45,7 @@ def capped(personalized: Cells, rival: Cells) -> tuple[Sums, Sums]:
         excess = np.maximum(
             cells.decisions_class - most_decisions, cells.reward_class - most_reward
         )
-        scale = 0.5 ** excess.clip(0) * (cells.visitors > 0)  # An emptied cell holds rounding dust.
+        scale = 0.5 ** excess.clip(0) * (cells.visitors > 0)  # Skip an empty cell's rounding error.
         decisions, reward = float(scale @ cells.decisions), float(scale @ cells.reward)
         rate = reward / decisions if decisions else 0.0
         misses = cells.reward_squared - 2 * rate * cells.product + rate**2 * cells.decisions_squared

@@ -6,11 +6,11 @@ budget, so a past day's bill never changes. Credits never add up to more than wa
 
 from typing import NamedTuple
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from adgrove.budgets.payers import ALL_TIME, Budget, campaign_accounts
 from adgrove.money import format_micros
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text
 from adgrove.store.billing import ledger
 from adgrove.store.billing.open_slots import SlotKey
 from adgrove.store.catalog import items
@@ -59,7 +59,7 @@ class _Charged(NamedTuple):
 
 def give(db: Transaction, claim: Claim, now_s: float) -> tuple[CreditRow, bool]:
     """Return the credit, and whether it is new. It needs a `books` transaction."""
-    asked = json.encode(claim).decode()
+    asked = json_text(claim)
     if earlier := db.one("SELECT claim FROM credits WHERE id = ?", claim.id):
         if earlier[0] != asked:
             raise Conflict(f"Another credit has the id {claim.id!r}. Give this one its own.", "id")

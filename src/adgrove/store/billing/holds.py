@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text, replace_in
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import US, DecisionRow, Slot
@@ -24,12 +24,9 @@ class Shared(NamedTuple):
 
 
 def share(db: Transaction, shared: Shared) -> None:
-    holds = msgspec.json.encode(shared.holds).decode()
+    holds = json_text(shared.holds)
     row = (shared.worker, shared.time_us, shared.click_delay_s, holds)
-    replaced = ", ".join(
-        f"{name} = excluded.{name}" for name in ("time_us", "click_delay_s", "holds")
-    )
-    db.insert("workers", [row], f"(id) DO UPDATE SET {replaced}")
+    replace_in(db, "workers", "id", ("time_us", "click_delay_s", "holds"), [row])
 
 
 def shared_since(db: Transaction, since_us: int) -> list[Shared]:

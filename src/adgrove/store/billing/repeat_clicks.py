@@ -7,7 +7,7 @@ by their browser's cookie, and never by an address, which a crowd can share.
 from collections.abc import Collection
 from typing import NamedTuple
 
-from adgrove.store.backend import Transaction, rows_among
+from adgrove.store.backend import Transaction, replace_in, rows_among
 from adgrove.store.catalog import items
 from adgrove.store.log.records import to_us
 
@@ -52,5 +52,4 @@ class LastClicks:
 
     def save(self) -> None:
         rows = [(*clicker, self._now_us) for clicker in self._counted]
-        replaced = "(visitor, placement, offer) DO UPDATE SET received_us = excluded.received_us"
-        self._db.insert("last_clicks", rows, replaced)
+        replace_in(self._db, "last_clicks", "visitor, placement, offer", ("received_us",), rows)

@@ -60,7 +60,7 @@ def finish(store: Store, now_s: float) -> None:
         claim = ("DELETE FROM upload_steps WHERE number = ? AND accepted_us = ? AND step = ?", *row)
         try:
             with store.write("books") as db:
-                if db.run(*claim):  # Or else another process has made it.
+                if db.run(*claim):  # Unless another process has already made this step.
                     _make(db, step, now_s)
         except Refusal:  # The plan was checked, so this is a bug. It must not block all changes.
             logging.getLogger("adgrove").exception("A part of an upload was refused, and is lost.")

@@ -1,1 +1,1 @@
-"""Advertisers, placements and offers."""
+"""Advertisers, placements, campaigns and offers."""

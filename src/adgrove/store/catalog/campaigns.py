@@ -12,10 +12,10 @@ from adgrove.budgets.campaign_table import Campaign
 from adgrove.budgets.payers import NO_LIMIT, THOUSAND, budgets_of
 from adgrove.engine.offer_book import Offer
 from adgrove.money import format_micros, to_micros
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import changes, conversions, items, rule_terms, validation
-from adgrove.store.catalog.changes import REPLACED, json_text
+from adgrove.store.catalog.changes import REPLACED
 from adgrove.store.catalog.conversions import micros_of
 from adgrove.store.catalog.items import REVISION, CampaignRow, revise
 from adgrove.store.catalog.settings import CampaignOfferSettings, CampaignSettings, OfferSettings

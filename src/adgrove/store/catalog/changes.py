@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 from msgspec import structs
 
 from adgrove.budgets.payers import Budget
@@ -11,7 +10,7 @@ from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.models import ModelSettings
 from adgrove.money import format_micros, to_micros
 from adgrove.store import key_hashes
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import comparisons, items, rule_terms
 from adgrove.store.catalog.conversions import auction_of, explorer_of, micros_of
@@ -82,7 +81,7 @@ def put_placement(db: Transaction, name: str, settings: PlacementSettings) -> No
     text = json_text(structs.replace(settings, reserve=format_micros(reserve)))
     db.run("DELETE FROM placements WHERE id = ?", name)
     row = (name, count_up(db, REVISION), 0, text, experiment, model, int(pinned), salt)
-    db.insert("placements", [(*row, msgspec.json.encode(learned).decode())])
+    db.insert("placements", [(*row, json_text(learned))])
     if is_fresh:
         comparisons.begin(db, name, experiment, terms)
 
@@ -171,7 +170,3 @@ def check_room(db: Transaction, placement: str, added: int) -> None:
 def check_size(offers: int) -> None:
     if offers > MOST_OFFERS:
         raise Conflict(f"A placement may have at most {MOST_OFFERS:,} offers.")
-
-
-def json_text(value: object) -> str:
-    return msgspec.json.encode(value).decode()

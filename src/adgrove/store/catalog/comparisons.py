@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text
 from adgrove.store.catalog.settings import PlacementSettings
 
 
@@ -44,7 +44,7 @@ class ComparisonRow(NamedTuple):
 
 
 def begin(db: Transaction, placement: str, experiment: int, terms: Terms) -> None:
-    text = msgspec.json.encode(terms).decode()
+    text = json_text(terms)
     db.insert("comparisons", [(placement, experiment, text, None, None, "null")])
 
 
@@ -62,7 +62,7 @@ def note_best_offer(
     db: Transaction, placement: str, experiment: int, best: BestOffer | None
 ) -> None:
     sql = "UPDATE comparisons SET best_offer = ? WHERE placement = ? AND experiment = ?"
-    db.run(sql, msgspec.json.encode(best).decode(), placement, experiment)
+    db.run(sql, json_text(best), placement, experiment)
 
 
 def newest(db: Transaction, placement: str, most: int) -> list[ComparisonRow]:

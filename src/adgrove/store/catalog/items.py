@@ -74,7 +74,7 @@ class OfferRow(NamedTuple):
     id: str
     deleted: bool
     settings: OfferSettings
-    campaign: str = ""  # That lists it, if one does.
+    campaign: str = ""  # Empty for an offer that was made directly in the placement.
 
 
 class StoredListing(NamedTuple):

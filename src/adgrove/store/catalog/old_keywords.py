@@ -7,7 +7,7 @@ and `-free` now mean something else, so they go in brackets.
 from msgspec import json
 
 from adgrove.budgets.keywords.words import spelling_of, tidied
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text
 
 
 def bracket_marked_keywords(db: Transaction) -> None:
@@ -16,7 +16,7 @@ def bracket_marked_keywords(db: Transaction) -> None:
         settings = json.decode(db.one(f"SELECT settings FROM offers WHERE {one}", *key)[0])
         old = settings["bids"] or {}
         if (bids := {_exact(keyword): bid for keyword, bid in old.items()}) != old:
-            text = json.encode(settings | {"bids": bids}).decode()
+            text = json_text(settings | {"bids": bids})
             db.run(f"UPDATE offers SET settings = ? WHERE {one}", text, *key)
 
 

@@ -10,7 +10,7 @@ from adgrove.store.catalog.settings import CampaignOfferSettings
 from adgrove.store.log.records import to_us
 from adgrove.store.refusals import Refusal
 
-# The rows of offers that are not deleted. A query goes on with `AND`.
+# The rows of offers that are not deleted. A query may add conditions with `AND`.
 IN_FORCE = """rule_terms AS terms WHERE CASE WHEN terms.campaign = '' THEN (
     SELECT deleted FROM offers WHERE offers.placement = terms.placement AND offers.id = terms.offer
 ) ELSE (

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 import numpy as np
 
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text, replace_in
 from adgrove.store.log.records import DAY_US
 
 Candidate: TypeAlias = str | dict[str, Any]  # An offer's name, or `offer` and the request's values.
@@ -47,13 +47,12 @@ class Lineup:
         elif self._stored == len(self._names):
             return None
         first, self._stored = self._stored, len(self._names)
-        names = msgspec.json.encode(self._names[first:]).decode()
+        names = json_text(self._names[first:])
         return LineupPage(self.id, first, names, self._used_us)
 
 
 def add(db: Transaction, pages: Iterable[LineupPage]) -> None:
-    replaced = "offers = excluded.offers, used_us = excluded.used_us"
-    db.insert("lineups", list(pages), f"(id, first_place) DO UPDATE SET {replaced}")
+    replace_in(db, "lineups", "id, first_place", ("offers", "used_us"), list(pages))
 
 
 def names_of(db: Transaction, lineup: int) -> list[str]:

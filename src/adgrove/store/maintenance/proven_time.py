@@ -6,7 +6,7 @@ So after a gap of over a day, this time catches up only gradually, as the servic
 
 import logging
 
-from adgrove.store.backend import Store, Transaction
+from adgrove.store.backend import Store, Transaction, replace_in
 from adgrove.store.catalog import items
 from adgrove.store.counters import by_label
 from adgrove.store.log.records import DAY_S, US
@@ -39,7 +39,7 @@ def advance(store: Store, ran_s: float) -> int:
         is_ordinary = now_s <= highest_s + _ORDINARY_GAP_S
         proven_s = now_s if is_ordinary else min(now_s, highest_s + int(_CATCH_UP * ran_s))
         rows = [(_COUNTER, "last", proven_s), (_COUNTER, "highest", max(highest_s, proven_s))]
-        db.insert("counters", rows, "(name, label) DO UPDATE SET value = excluded.value")
+        replace_in(db, "counters", "name, label", ("value",), rows)
     if proven_s < now_s:
         logging.getLogger("adgrove").warning(
             f"Archiving and retention are {(now_s - proven_s) / DAY_S:,.1f} days behind the clock, "

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from adgrove.money import format_micros
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, json_text
 from adgrove.store.purchases.attribution import Attribution, CreditedSlot, Found, ReportedPurchase
 from adgrove.store.refusals import Conflict, NotFound
 from adgrove.store.rollups import journal
@@ -64,8 +64,8 @@ def record(db: Transaction, now_us: int, purchase: ReportedPurchase, found: Foun
         amount_micros=purchase.amount_micros,
         is_correction=int(purchase.is_correction),
         open_micros=open_micros,
-        offers=_json(purchase.offers),
-        attribution=_json(counted),
+        offers=json_text(purchase.offers),
+        attribution=json_text(counted),
     )
     db.insert("purchases", [row])
     return Receipt("recorded", counted.credited, max(-open_micros, 0))
@@ -74,7 +74,7 @@ def record(db: Transaction, now_us: int, purchase: ReportedPurchase, found: Foun
 def erase(db: Transaction, visitor: bytes) -> None:
     """The id and the amount stay, so that a retry still counts once."""
     cleared = "visitor = NULL, open_micros = 0, offers = '[]', attribution = ?"
-    db.run(f"UPDATE purchases SET {cleared} WHERE visitor = ?", _json(Attribution()), visitor)
+    db.run(f"UPDATE purchases SET {cleared} WHERE visitor = ?", json_text(Attribution()), visitor)
 
 
 def _check_same(earlier: _Row, purchase: ReportedPurchase) -> None:
@@ -171,7 +171,3 @@ def _open_rows(db: Transaction, visitor: bytes, where: str, time_us: int) -> lis
 
 def _add_open(db: Transaction, row: _Row, micros: int) -> None:
     db.run("UPDATE purchases SET open_micros = open_micros + ? WHERE id = ?", micros, row.id)
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from adgrove.runtime.arrays import Floats
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, add_to
 from adgrove.store.log.records import Group
 
 Measure: TypeAlias = Literal["clicks", "amount", "billed"]
@@ -60,7 +60,6 @@ class Cells(NamedTuple):
 
 
 _KEY = ", ".join([*Side._fields, "measure", *Cells._fields[:2]])
-_ADDED = ", ".join(f"{name} = lift_sums.{name} + excluded.{name}" for name in Cells._fields[2:])
 _OWN = " AND ".join(f"{name} = ?" for name in (*Side._fields, "measure"))
 
 
@@ -71,7 +70,7 @@ def add(db: Transaction, side: Side, changes: dict[Measure, Cells]) -> None:
         for decisions_class, reward_class, *sums in np.transpose(cells).tolist()
         if any(sums)
     ]
-    db.insert("lift_sums", rows, f"({_KEY}) DO UPDATE SET {_ADDED}")
+    add_to(db, "lift_sums", _KEY, Cells._fields[2:], rows)
 
 
 def read(db: Transaction, side: Side, measure: Measure) -> Cells:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from adgrove.store.backend import Transaction
+from adgrove.store.backend import Transaction, replace_in
 from adgrove.store.counters import count_up, counter
 
 POOLED = ""  # The row of this offer holds a `Prior`, in its first two figures.
@@ -28,10 +28,7 @@ def write(
         db.run("DELETE FROM levels WHERE placement = ?", placement)
     revision = count_up(db, _REVISION)
     rows = [(placement, offer, model, *level, revision) for offer, level in levels.items()]
-    replaced = ", ".join(
-        f"{name} = excluded.{name}" for name in (*LevelRow._fields[2:], "revision")
-    )
-    db.insert("levels", rows, f"(placement, offer) DO UPDATE SET {replaced}")
+    replace_in(db, "levels", "placement, offer", (*LevelRow._fields[2:], "revision"), rows)
 
 
 def since(db: Transaction, revision: int) -> tuple[int, list[LevelRow]]:

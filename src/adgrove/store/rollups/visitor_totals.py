@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from adgrove.money import MICROS
-from adgrove.store.backend import Transaction, rows_among
+from adgrove.store.backend import Transaction, replace_in, rows_among
 from adgrove.store.catalog import comparisons
 from adgrove.store.log.records import OVER_BASELINE, OVER_CONTROL, Group
 from adgrove.store.rollups import lift_sums
@@ -25,7 +25,6 @@ _RIVALS = {
 }
 _MEASURES: tuple[Measure, ...] = get_args(Measure)
 _TOTALS = ("decisions", *_MEASURES)
-_REPLACED = ", ".join(f"{name} = excluded.{name}" for name in ("last_us", *_TOTALS))
 
 
 class _Gain(Struct, gc=False):
@@ -118,9 +117,7 @@ def _save(db: Transaction, side: Side, gains: dict[bytes, _Gain], strangers: int
     counted, money = after[:, :2].astype(np.int64).T.tolist(), after[:, 2:].T.tolist()
     last_us = [gain.last_us for gain in gains.values()]
     rows = list(zip(gains, *map(repeat, own), last_us, *counted, *money, strict=False))
-    db.insert(
-        "visitors", rows, f"(visitor, placement, experiment, rival) DO UPDATE SET {_REPLACED}"
-    )
+    replace_in(db, "visitors", "visitor, placement, experiment, rival", ("last_us", *_TOTALS), rows)
     decisions, *rewards = np.vstack([before, after, unrewarded]).T
     counts = np.concatenate([np.negative(was_counted), np.ones(len(gains)), [strangers]])
     cells = [Cells.of(decisions, reward, counts) for reward in rewards]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from adgrove.engine.offer_rules.frequency import StopCause
-from adgrove.store.backend import Store, Transaction, rows_among
+from adgrove.store.backend import Store, Transaction, replace_in, rows_among
 from adgrove.store.catalog import items
 from adgrove.store.catalog.rule_terms import IN_FORCE
 from adgrove.store.log import decision_log
@@ -57,10 +57,8 @@ class News:
             (*whose, own.decision.time_us, own.decision.worker, own.slots)
             for whose, own in self.sticky.items()
         ]
-        replaced = "time_us = excluded.time_us, worker = excluded.worker, slots = excluded.slots"
-        db.insert(
-            "sticky_decisions", sorted(rows), f"(placement, visitor) DO UPDATE SET {replaced}"
-        )
+        columns = ("time_us", "worker", "slots")
+        replace_in(db, "sticky_decisions", "placement, visitor", columns, sorted(rows))
         sql = f"UPDATE decisions SET closes_us = ? WHERE {decision_log.KEY} AND closes_us < ?"
         for key, closes_us in sorted(self.closes_us.items()):
             db.run(sql, closes_us, *key, closes_us)

@@ -81,8 +81,7 @@ async def list_credits(worker: Worker, query: Whose, seller: str | None) -> Cred
 def credit_answer(credit: credit_notes.CreditRow) -> Credit:
     decision = None
     if credit.placement and credit.time_us is not None and credit.worker is not None:
-        ending = tokens.id_ending(credit.worker, credit.placement)
-        decision = tokens.decision_id(credit.time_us, ending)
+        decision = tokens.id_of(credit.placement, credit.time_us, credit.worker)
     return Credit(
         id=credit.id,
         reason=credit.reason,

@@ -30,7 +30,9 @@ class Edits(Generic[Settings]):
         given = {key: value for key, value in structs.asdict(body).items() if value is not UNSET}
         if given.get("id", name) != name:
             raise Refusal(f"The body's id is not {name!r}, as in the path. Leave it out.", "id")
-        if isinstance(body, self.patch) and "id" not in given:  # Then it is no answer sent back.
+        if (
+            isinstance(body, self.patch) and "id" not in given
+        ):  # So it is not a GET's answer sent back.
             for key in self._read_only:
                 if key in given:
                     raise Refusal(f"{key} is not a setting, so it cannot be changed here.", key)

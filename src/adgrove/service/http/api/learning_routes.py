@@ -186,7 +186,11 @@ def _stats(db: Transaction, placement: str) -> Stats:
     total = traffic.pop(ALL_OFFERS)
     offers = {
         offer: Totals(
-            *own[:5],
+            shown=own.shown,
+            confirmed=own.confirmed,
+            clicks=own.clicks,
+            invalid=own.invalid,
+            amount=own.amount,
             billed=format_micros(own.billed_micros),
             waived=format_micros(own.waived_micros),
             purchases=own.purchases,
@@ -194,22 +198,19 @@ def _stats(db: Transaction, placement: str) -> Stats:
         )
         for offer, own in traffic.items()
     }
-    counts = [counter(db, name, placement) for name in (UNKNOWN, EXPIRED_CLICKS, EXPIRED_REWARDS)]
-    unknown, late_clicks, late_rewards = counts
-    weights = items.placement(db, placement).position_weights
     return Stats(
-        total.shown,
-        total.filled,
-        total.offers_shown,
-        total.clicks,
-        total.invalid,
-        unknown,
-        late_clicks,
-        late_rewards,
-        weights,
-        offers,
-        lift,
-        sales_lift_of(db, placement) if lift.measure != "amount" else None,
+        decisions=total.shown,
+        filled=total.filled,
+        shown=total.offers_shown,
+        clicks=total.clicks,
+        invalid=total.invalid,
+        unknown_candidates=counter(db, UNKNOWN, placement),
+        expired_clicks=counter(db, EXPIRED_CLICKS, placement),
+        expired_rewards=counter(db, EXPIRED_REWARDS, placement),
+        position_weights=items.placement(db, placement).position_weights,
+        offers=offers,
+        lift=lift,
+        sales_lift=sales_lift_of(db, placement) if lift.measure != "amount" else None,
     )
 
 

@@ -106,7 +106,7 @@ def _credited_offer(credited: CreditedSlot) -> CreditedOffer:
     return CreditedOffer(
         placement=event.placement,
         offer=event.offer,
-        decision=tokens.decision_id(event.time_us, tokens.id_ending(event.worker, event.placement)),
+        decision=tokens.id_of(event.placement, event.time_us, event.worker),
         slot=credited.slot + 1,
         by=credited.cause,
         amount=format_micros(event.amount_micros),
