@@ -15,6 +15,8 @@ from adgrove.store.opening import FILE_NAME, Location
 ARCHIVED = "063692268a8000aaee2b417582cA"
 CLICKED = "0636ba62394000aaee2b417582cA.0.YWQ.6b28134d1f5ecbad9f539869b79d17bd"
 UNCLICKED = "0636ba62394002aaee2b417582cA.0.YWQ.f40b7dad88524c1e591d84aadd329fe6"
+CAMPAIGN_ARCHIVED = "063692268a80004654884182facA"
+CAMPAIGN_UNCLICKED = "0636ba623940004654884182facA.0.YWQ.476a07a684ec85a64ba7261e44cd2e99"
 
 
 def old_store(folder, number, target=None, bids=None):
@@ -89,6 +91,23 @@ def test_each_format_opens_whole(new_site, clock, tmp_path, location, number, re
         assert site.shown() == ["house"]
 
 
+def test_format_3_opens_whole(new_site, clock, tmp_path, location, request):
+    target = location.url and Location(tmp_path, request.getfixturevalue("database").create())
+    clock.set("2025-06-04T08:01:00Z")
+    with old_store(tmp_path / "old", 3, target) as store:
+        site = new_site(store=store)
+        ad, _ = site.ok("GET", f"decisions/{CAMPAIGN_ARCHIVED}")["offers"]
+        assert (ad["eligible"], ad["charged"]) == ([{"offer": "ad", "relevance": 0.8}], "0.30")
+        assert site.click(CAMPAIGN_UNCLICKED) == ("billed", "0.30")
+        order = {"visitor": "u", "id": "order", "amount": "20.00"}
+        assert site.ok("POST", "purchases", order)["status"] == "duplicate"
+        total = site.ok("GET", "report?by=advertiser")["total"]
+        figures = ("clicks", "billed", "waived", "credited", "sales")
+        assert [total[name] for name in figures] == [2, "0.60", "0.00", "0.10", "20.00"]
+        shown = [site.shown(visitor=visitor, context={"n": 1}) for visitor in "uw"]
+        assert shown == [[], ["house"]]  # The first has reached the cap.
+
+
 def test_stored_keyword_bids_stay_exact(new_site, clock, tmp_path, location, request):
     target = location.url and Location(tmp_path, request.getfixturevalue("database").create())
     clock.set("2025-06-05T08:00:00Z")
@@ -106,7 +125,7 @@ def test_stored_keyword_bids_stay_exact(new_site, clock, tmp_path, location, req
         site.ok("PUT", "placements/p/offers/ad", site.ok("GET", "placements/p/offers/ad"))
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_a_new_store_has_the_tables_of_a_migrated_one(tmp_path, number):
     """It fails if a released migration is edited."""
     sql = "SELECT name, sql FROM sqlite_master ORDER BY name"
