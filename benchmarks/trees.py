@@ -131,7 +131,9 @@ def boosting(_):
         for name, own in zip(FITTERS, means, strict=True):
             (taken, auc, to_goal), (lead, _, lead_to_goal) = own, means[0] / own
             reached = (
-                [f"{to_goal:.2f}", f"{lead_to_goal:.1f}x"] if to_goal > 0 else ["Not always", ""]
+                [f"{to_goal:.2f}", f"{lead_to_goal:.1f}x"]
+                if to_goal > 0
+                else ["Not on every seed", ""]
             )
             rows.append([kind, name, f"{taken:.2f}", f"{lead:.1f}x", f"{auc:.4f}", *reached])
     header = [f"{TREES} trees, s", "Lead", "AUC", "To XGBoost's AUC, s", "Lead"]
@@ -169,7 +171,8 @@ def growth(_):
         large = stack([X] * 10), np.random.default_rng(0).permutation(np.tile(y, 10))
         small = X, large[1][: len(y)]  # Shuffled clicks, so that the copies of a row differ.
         for model in (ForestRegressor(10, min_samples_leaf=LEAF_ROWS), BoostedClassifier(30)):
-            usual, tenfold = (best_time(partial(model.fit, *data), 2) for data in (small, large))
+            model.fit(X[:2000], y[:2000])  # Loads compiled code.
+            usual, tenfold = (cpu_time(partial(model.fit, *data), 1) for data in (small, large))
             rows.append([kind, type(model).__name__, f"{tenfold / usual:.1f}x"])
     print_table(["Columns", "Model", "Time for ten times the rows"], rows)
 

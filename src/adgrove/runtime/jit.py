@@ -61,6 +61,11 @@ def summing_part(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def lean_part(function: Function) -> Function:
+    """Like `lean_kernel`, for code that only kernels call, and too large to inline."""
+    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def undispatched(compiled: Function) -> Function:
     """Wrap a kernel that gets the same types on every call, to skip working them out each time.
 

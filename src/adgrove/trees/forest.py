@@ -159,10 +159,9 @@ def _grow_batch(planting: _Planting, states: Array) -> tuple[list[Tree], Array]:
         sum_carried(data, work, work.rows[:size], work.histograms[0])
         count = grow(data, work, size, growth, units, state)
         if miss_share < 1:
-            nodes, unseen = work.nodes[:count], np.diff(send_down(data, work, count, others))[:, 0]
-            nodes["value"] = (
-                nodes["gradient"] * units[0] / (nodes["weight"] % 2**COUNT_BITS + unseen)
-            )
+            nodes, (starts, stops) = work.nodes[:count], send_down(data, work, count, others).T
+            sizes = (nodes["weight"] & (1 << COUNT_BITS) - 1) + stops - starts
+            nodes["value"] = nodes["gradient"] * units[0] / sizes
         trees.append(harvest(work, count))
     return trees, left_out
 

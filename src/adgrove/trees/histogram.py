@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from adgrove.runtime.arrays import Array
-from adgrove.runtime.jit import inlined
+from adgrove.runtime.jit import inlined, lean_part
 from adgrove.trees.binning import CELLS_AT_ONCE, COUNT_BITS, Binned
 from adgrove.trees.intrinsics import add_bits, add_pair, prefetch
 
@@ -96,7 +96,7 @@ def count_flags(bit_rows: Array, weight: int, rows: Array, counts: Array, cells:
             counts[flag] = 0
 
 
-@inlined
+@lean_part
 def sum_numbers(
     data: Binned, cells: Array, rows: Array, first_plain: int, columns: Array, histogram: Array
 ) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from adgrove.features.rows import Rows
 from adgrove.runtime.arrays import Array, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel, lean_kernel, undispatched
+from adgrove.runtime.jit import inlined, kernel, lean_part, undispatched
 from adgrove.runtime.threads import in_threads
 from adgrove.trees.block_scoring import BLOCK_ROWS, Steps, Tests, plan_steps, score_blocks
 from adgrove.trees.ensemble import Ensemble
@@ -148,7 +148,7 @@ def _score_some(
 _SCORE_SOME = {word_bytes: undispatched(_score_some) for word_bytes in (2, 4)}
 
 
-@inlined
+@lean_part
 def _evaluate_tests(tests: Tests, numbers: Floats, flags: Ints, outcomes: Array) -> None:
     """Write two bytes for each test: whether it passes, and whether its negation does."""
     passes, fails = np.uint16(0x0001), np.uint16(0x0100)
@@ -161,7 +161,9 @@ def _evaluate_tests(tests: Tests, numbers: Floats, flags: Ints, outcomes: Array)
         else:
             for test in range(len(own)):
                 own[test] = passes if value > thresholds[test] else fails
-    outcomes[tests.of_numbers[-1] :] = fails
+    own = outcomes[tests.of_numbers[-1] :]
+    for test in range(len(own)):
+        own[test] = fails
     for flag in flags:
         outcomes[tests.of_flags[flag]] = passes
     outcomes[len(tests.thresholds)] = passes
@@ -183,7 +185,7 @@ def _advance(words: Array, passes: Array, node: np.uint64) -> tuple[np.uint64, b
     return node, bool(jump) | (first == _NODES_AT_ONCE)
 
 
-@lean_kernel
+@lean_part
 def _walk_together(
     trees: Packed, passes: Array, outputs: Ints, nodes: Array, scores: Floats
 ) -> None:
