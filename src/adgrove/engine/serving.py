@@ -39,7 +39,7 @@ class Serving(NamedTuple):
         """Return the candidates' places, and the probability of each."""
         offers, shelf, explorer, history = self
         if eligible is None and history is None:
-            places, slates, untried = shelf.lineup(offers.places)
+            places, slates, untried = shelf.all_offers(offers.places)
             mean, spread = shelf.learned.model.estimate_slates(self._encoded(context, None), slates)
         else:
             places, values = self._candidates(eligible)

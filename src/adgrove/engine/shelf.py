@@ -38,7 +38,7 @@ class _Known(NamedTuple):
         return cls(np.zeros(size, bool), np.zeros(size, np.int64), profiles, np.zeros(size))
 
 
-class Lineup(NamedTuple):
+class AllOffers(NamedTuple):
     """Every offer as the candidates of one request."""
 
     places: Ints
@@ -58,7 +58,7 @@ class Shelf:
         self._has_no_rows: Bools = learned.model.rates.rows == 0
         pairs = learned.model.pairs
         self._known = _Known.empty(0, pairs.profiles.shape[1] if pairs else 0)
-        self._lineup: Lineup | None = None
+        self._all_offers: AllOffers | None = None
         self._tilt_of_no_values = learned.model.tilts(learned.value_schema.encode([{}]))
 
     def put(self, place: int, name: str, attributes: Description | None = None) -> None:
@@ -77,7 +77,7 @@ class Shelf:
                 self._names[place], self._attributes[place] = name, own or NO_VALUES
                 if place < len(is_ready):
                     is_ready[place] = False
-            self._lineup = None
+            self._all_offers = None
 
     def prepare(self) -> None:
         """Work out every offer now, and load the kernels, so that no request waits for either."""
@@ -141,14 +141,14 @@ class Shelf:
             slates = slates._replace(tilts=tilts)
         return self.learned.model.estimate_slates(contexts, slates)
 
-    def lineup(self, places: Ints) -> Lineup:
+    def all_offers(self, places: Ints) -> AllOffers:
         """Look up all of a caller's offers, once for as long as it passes the same array."""
-        lineup = self._lineup
-        if lineup is None or lineup.places is not places:
+        found = self._all_offers
+        if found is None or found.places is not places:
             slates = self._slates(Named(np.array([0, len(places)]), places, None))
             untried = self.owed_even_share(places, len(places))
-            lineup = self._lineup = Lineup(places, slates, untried)
-        return lineup
+            found = self._all_offers = AllOffers(places, slates, untried)
+        return found
 
     def _slates(self, named: Named) -> Slates:
         model, known = self.learned.model, self._look_up(named.places)

@@ -17,7 +17,7 @@ from adgrove.features import AnyRows, Rows
 from adgrove.models.basis import Basis
 from adgrove.models.blend import PARTS, Blend, estimate_blended, estimate_imported
 from adgrove.models.linear import Linear
-from adgrove.models.pairs.scoring import Pairs, estimate_pairs
+from adgrove.models.pairs.pair_scoring import Pairs, estimate_pairs
 from adgrove.models.rates import Rates
 from adgrove.models.sets import Sets, flags_of_rows
 from adgrove.models.smooth import Smooth

@@ -137,9 +137,8 @@ def test_rollups_by_time_add_up(site, history):
     with site.store.read() as db:
         for span_s in tally.SPANS_S:
             first_s, last_s = summaries.traffic_extent(db, "p", span_s)
-            assert (
-                summaries.shown_by_offer(db, "p", range(first_s, last_s + 1, span_s))["ad"] == 300
-            )
+            steps = range(first_s, last_s + 1, span_s)
+            assert summaries.busiest_offers(db, "p", steps)["ad"] == 300
         assert summaries.decisions(db, "p") == 300
         spend = summaries.spend_through_day(db, "x", bill["date"])
     assert sum(point.billed_micros for point in spend) == 300_000 * bill["clicks_today"] > 0

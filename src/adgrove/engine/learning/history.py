@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from adgrove.features import AnyRows
-from adgrove.models.pairs.scoring import Pairs
+from adgrove.models.pairs.pair_scoring import Pairs
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import kernel
 

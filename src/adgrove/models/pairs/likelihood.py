@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from adgrove.models.observations import Observations
-from adgrove.models.pairs.scoring import IDENTITY, LOG, LOGIT
+from adgrove.models.pairs.pair_scoring import IDENTITY, LOG, LOGIT
 from adgrove.runtime.arrays import Floats, Ints
 
 _MOST_REFUNDED = 0.2  # Past this share of the positive amounts, a mean may well be negative.

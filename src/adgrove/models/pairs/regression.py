@@ -17,7 +17,7 @@ from adgrove.models.pairs import columns as cols
 from adgrove.models.pairs import priors
 from adgrove.models.pairs.descent import SparseColumns, move_by_offer, ridge_pass, sum_by_offer
 from adgrove.models.pairs.likelihood import Likelihood
-from adgrove.models.pairs.scoring import (
+from adgrove.models.pairs.pair_scoring import (
     HISTORY_COLUMNS,
     IDENTITY,
     LEVEL,
