@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 from adgrove import AdgroveError
+from adgrove.evaluation.guards.checks import check_log
 from adgrove.evaluation.guards.shapes import check_shape
 from adgrove.tables import LogColumns, read_log
 
@@ -32,6 +33,59 @@ def test_totals_are_refused_with_the_option_that_reads_them(name, rows, reward):
     with pytest.raises(AdgroveError, match=f"--impressions '{name}'"):
         check(table)
     check(table, keep=[name])
+
+
+@pytest.mark.parametrize("rows", [12, 60, 1_000])
+@pytest.mark.parametrize("reward", ["revenue", "whole revenue", "rate", "percent"])
+def test_totals_of_revenue_and_rates_are_refused_under_any_name(rows, reward):
+    rng = np.random.default_rng(3)
+    shown, offers = rng.integers(500, 9_000, rows), np.arange(rows) % 2
+    clicks = rng.binomial(shown, 0.03 + 0.005 * offers)
+    revenue = rng.gamma(clicks, 60).round(2)
+    earned = {"revenue": revenue, "whole revenue": revenue.round(), "rate": clicks / shown}
+    earned["percent"] = (100 * clicks / shown).round(2 if rows > 500 else 6)
+    table = {"offer": offers, "Reichweite": shown, "reward": earned[reward]}
+    with pytest.raises(AdgroveError, match="--impressions 'Reichweite'"):
+        check(table)
+    check(table, keep=["Reichweite"])
+
+
+def test_a_few_rounded_click_rates_are_told_by_their_name():
+    table = {"offer": [*"ABAB"], "audience": [900, 52_311, 1_204, 48_007]}
+    with pytest.raises(AdgroveError, match="--impressions 'audience'"):
+        check(table | {"CTR": [4.1, 2.3, 1.2, 2.4]}, reward="CTR")
+
+
+@pytest.mark.parametrize("worth", [1, 7.5])
+def test_small_counts_under_any_name_are_refused_with_the_option_that_reads_them(worth):
+    rng = np.random.default_rng(4)
+    loads = np.where(rng.random(3_000) < 0.7, 1, rng.integers(2, 16, 3_000))
+    table = {"offer": np.arange(3_000) % 2, "loads": loads}
+    table["reward"] = worth * rng.binomial(loads, 0.3)
+    with pytest.raises(AdgroveError, match="--impressions 'loads'"):
+        check_log(read_log(pl.DataFrame(table), LogColumns()))
+
+
+@pytest.mark.parametrize("rows", [150, 5_000])
+@pytest.mark.parametrize("seed", range(5))
+def test_ordinary_logs_of_amounts_are_no_totals(rows, seed):
+    rng = np.random.default_rng(seed)
+    age, income = rng.integers(18, 80, rows), rng.integers(20, 200, rows) * 1_000
+    tenure, noise = rng.integers(1, 2_000, rows), rng.lognormal(0, 0.3, rows)
+    table = {"offer": np.arange(rows) % 2, "age": age, "income": income, "tenure": tenure}
+    amounts = [
+        noise * income / 2_000,
+        noise * age,
+        (rng.random(rows) < 0.1) * noise * tenure,
+        50 + tenure / 100 + rng.normal(0, 2, rows),
+        rng.integers(1, 11, rows) / 2,
+        rng.random(rows),
+        noise * 20,
+    ]
+    if rows > 1_000:
+        amounts += [noise * tenure, tenure + rng.normal(0, 50, rows)]
+    for amount in amounts:
+        check(table | {"reward": amount.round(2)})
 
 
 def test_returning_visitors_with_counts_for_context_are_neither_totals_nor_events():

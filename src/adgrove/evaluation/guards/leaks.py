@@ -11,16 +11,17 @@ much that an effect of the reward could not be. A loose leak, such as the length
 just like strong context. That gets a note.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from scipy.special import bdtrc, chdtrc, xlogy
 
 from adgrove.errors import AdgroveError
+from adgrove.evaluation.estimates.off_policy import is_binary
 from adgrove.evaluation.guards.regions import Regions
 from adgrove.evaluation.traffic import MOST_OFFERS_APART, are_fixed_shares
 from adgrove.runtime.arrays import Bools, Floats
-from adgrove.tables import Log, fold_name
+from adgrove.tables import Log, Stack, fold_name
 
 _FEWEST_EVENTS = 20
 _POOLS = 50  # A catalog's offers are tested in this many pools, since each has too few rows.
@@ -50,12 +51,25 @@ def check_leaks(log: Log, regions: Regions, keep: Sequence[str] = ()) -> list[st
             f"{log.name} seems to hold what was recorded after the outcome. {found} "
             f"Leave such a column out with {' '.join(f'--ignore {name!r}' for name in leaks)}, "
             "or use --keep COL if it really was known before the offer was chosen."
+            + _advice_on_totals(log, leaks)
         )
     return [
         f"Column {column!r} {reason}. If it was recorded after the offer was chosen, leave it "
         f"out with --ignore {column!r}."
         for column, reason in list(strong.items())[:1]
     ]
+
+
+def _advice_on_totals(log: Log, leaks: Collection[str]) -> str:
+    """A row's count of showings foretells its total, and ignoring it gives a wrong verdict."""
+    if is_binary(log.rewards) or isinstance(log.contexts, Stack):
+        return ""
+    counts = (own.name for own in log.contexts if own.name in leaks and own.dtype.is_numeric())
+    if (name := next(counts, None)) is None:
+        return ""
+    return (
+        f" But if a row stands for as many showings as {name!r} says, give --impressions {name!r}."
+    )
 
 
 def _suspects(log: Log, regions: Regions) -> tuple[dict[str, str], dict[str, str]]:

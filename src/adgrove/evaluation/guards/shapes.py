@@ -8,6 +8,12 @@ import polars as pl
 
 from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.off_policy import is_binary
+from adgrove.evaluation.guards.showing_counts import (
+    caps,
+    divides_rates,
+    names_click_rate,
+    sums_amounts,
+)
 from adgrove.evaluation.totals.breakdowns import follows
 from adgrove.evaluation.traffic import sample_of
 from adgrove.runtime.arrays import Floats
@@ -70,7 +76,7 @@ def check_shape(log: Log, keep: Sequence[str]) -> None:
 
 def _impression_columns(log: Log, glance: list[pl.Series]) -> Iterator[str]:
     """Yield the columns that could count a row's showings, the likeliest first."""
-    rewards = log.rewards[:_ROWS_TO_GLANCE_AT]
+    rewards, offers = log.rewards[:_ROWS_TO_GLANCE_AT], log.offers[:_ROWS_TO_GLANCE_AT]
     are_clicks, are_counts = is_binary(log.rewards), _are_counts(rewards)
     numbers = [own for own in glance if own.dtype.is_numeric() and own.count()]
     if are_clicks:  # Totals that are all 0 or 1 are rare, so only a name tells.
@@ -91,6 +97,11 @@ def _impression_columns(log: Log, glance: list[pl.Series]) -> Iterator[str]:
             is_total = are_many or (bounds and follows(counts, rewards))
         else:
             is_total = bounds and are_many and (is_short or follows(counts, rewards))
+        if not is_total and not are_clicks:
+            is_total = are_counts and caps(counts, rewards)
+            is_total = is_total or sums_amounts(column.name, counts, rewards, offers)
+        if not is_total and are_many and not are_counts:
+            is_total = names_click_rate(log.reward_name) or divides_rates(counts, rewards, offers)
         if is_total:
             yield column.name
 

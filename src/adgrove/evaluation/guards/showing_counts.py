@@ -1,0 +1,80 @@
+"""Telling from its values alone that a column counts the showings that each row stands for."""
+
+import re
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from adgrove.evaluation.totals.breakdowns import follows
+from adgrove.runtime.arrays import Bools, Floats, Ints
+from adgrove.tables.logs.impressions import words_of
+
+# An amount may well be in proportion to one of these, in a log of single showings.
+_MEASURE = re.compile(
+    r"price|income|salary|value|amount|revenue|spen[dt]|cost|sales|balance|budget|cart|basket"
+    r"|cents|length|duration|minutes|seconds|score|points|\bage\b"
+)
+_CLICK_RATE = re.compile(r"\b(?:ctr|cvr|(?:click|through|conv|conversion|open) rate|klickrate)\b")
+_REPORT_ROWS = 100  # For each offer. So few cannot show how the noise grows.
+_REPORT_SHOWINGS = 100
+_FEWEST_CHANCES = 10
+_FEWEST_MISFITS = 4
+_ROUNDING = 0.02
+
+
+def caps(counts: Floats, rewards: Floats) -> bool:
+    """Whether no reward is above its row's count, though many are above other rows' counts."""
+    by_chance = np.searchsorted(np.sort(counts), rewards).sum() / len(counts)
+    return bool((rewards <= counts).all() and by_chance >= _FEWEST_CHANCES)
+
+
+def sums_amounts(name: str, counts: Floats, rewards: Floats, offers: Ints) -> bool:
+    """Whether rewards grow in proportion to the counts, and vary as sums of that many do."""
+    if _MEASURE.search(words_of(name)) or not follows(counts, rewards):
+        return False
+    counts, rewards, offers = (own[counts > 0] for own in (counts, rewards, offers))
+    offers = np.unique(offers, return_inverse=True)[1]
+    if np.ptp(counts) == 0:
+        return False
+    is_large = counts > counts.mean()
+    small, large = (rewards[half].sum() / counts[half].sum() for half in (~is_large, is_large))
+    rates = np.bincount(offers, rewards) / np.bincount(offers, counts)
+    if not small / 2 < large < 2 * small:
+        return False
+    if len(counts) <= _REPORT_ROWS * len(rates) and np.median(counts) >= _REPORT_SHOWINGS:
+        return True
+    # A sum's error grows with its count, and the error of its mean shrinks.
+    errors = np.abs(rewards - rates[offers] * counts)
+    return _rises(counts, errors) and _rises(counts, -errors / counts)
+
+
+def divides_rates(counts: Floats, rewards: Floats, offers: Ints) -> bool:
+    """Whether rewards are shares of the counts, or percentages of them."""
+    counts, rewards, offers = (own[counts > 0] for own in (counts, rewards, offers))
+    if rewards.min() < 0 or rewards.max() > 100 or np.mean(rewards > 0) < 0.5:
+        return False
+    shares = rewards / (1 if rewards.max() <= 1 else 100)
+
+    def are_whole(clicks: Floats) -> Bools:
+        return np.abs(clicks - np.round(clicks)) <= _ROUNDING
+
+    # Round counts make whole clicks of any row's share, which tells nothing.
+    misfits = ~are_whole(np.roll(counts, 1) * shares)
+    if are_whole(counts * shares).all() and misfits.sum() >= _FEWEST_MISFITS:
+        return True
+    # Rounding hides the clicks, but rates still settle as their counts grow.
+    means = np.bincount(offers, rewards)[offers] / np.bincount(offers)[offers]
+    is_level = not _rises(counts, rewards - means) and not _rises(counts, means - rewards)
+    return is_level and _rises(counts, -np.abs(rewards - means))
+
+
+def names_click_rate(reward: str) -> bool:
+    """Whether a reward is called a rate that one showing cannot have."""
+    return bool(_CLICK_RATE.search(words_of(reward)))
+
+
+def _rises(first: Floats, second: Floats) -> bool:
+    """Whether two columns rise together beyond chance, however loosely."""
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return False
+    return bool(spearmanr(first, second).statistic > max(0.1, 3.5 / np.sqrt(len(first))))
