@@ -121,6 +121,32 @@ def test_the_dashboard_leads_with_the_baseline_and_lists_earlier_comparisons(sit
     assert '"Compared with">baseline<' in page("/")
 
 
+def test_a_baseline_that_never_bills_gets_no_lift_in_billed_value(site):
+    site.advertise("x", "100000")
+    site.place({"ad": {"advertiser": "x", "bid": "0.40"}, "house": {}}, control=0, holdout=0.3)
+    requests = [{"visitor": n, "baseline": "house"} for n in range(400)]
+    site.visit(requests, lambda *_: 0.3, np.random.default_rng(0))
+    found = lift(site)
+    assert (found["measure"], found["headline"]) == ("clicks", "baseline")
+    assert found["lift_over_baseline"]["low"] < 0 < found["lift_over_baseline"]["high"]
+
+
+def test_the_measure_stays_the_goal_while_nothing_is_billed(site):
+    site.advertise("x", "100")
+    site.place({"ad": {"advertiser": "x", "bid": "0"}, "a": {}, "b": {}})
+    site.visit([{}] * 5, lambda *_: 0.3, np.random.default_rng(0))
+    assert lift(site)["measure"] == "clicks"
+
+
+def test_the_overview_counts_only_the_decisions_behind_its_lift(site):
+    site.place("ab", control=0, holdout=0.5)
+    requests = [{"visitor": n, "baseline": "a" if n % 4 else None} for n in range(444)]
+    site.visit(requests, lambda *_: 0.3, np.random.default_rng(0))
+    assert lift(site)["headline"] == "baseline"
+    assert ">333<" in site.call("GET", "/").content.decode()
+    assert "Personalized, beside the baseline" in site.call("GET", "/placements/p").content.decode()
+
+
 def test_a_negative_amount_subtracts_even_when_it_undoes_a_huge_one(site):
     site.place("ab", goal="amount", control=0)
     site.ok("POST", "rewards", {"token": site.token(visitor="u"), "amount": "0.30"})

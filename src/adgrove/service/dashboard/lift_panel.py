@@ -41,7 +41,7 @@ def _groups(lifts: list[Lift]) -> dict[str, list[GroupTotals]]:
     }
     if lifts[0].baseline.decisions:
         if (beside := [own.personalized_beside_baseline for own in lifts]) != named["Personalized"]:
-            named["Personalized, where a baseline was named"] = beside
+            named["Personalized, beside the baseline"] = beside
         named["Baseline"] = [own.baseline for own in lifts]
     return {name: totals for name, totals in named.items() if totals[0].decisions}
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode
 
-from starlette.datastructures import URL
+from starlette.datastructures import URL, UploadFile
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
@@ -76,7 +76,7 @@ class Visit:
         if self.has_file:
             async with self.request.form(max_files=1, max_part_size=most_bytes) as parts:
                 for name, part in parts.multi_items():
-                    lines[name].append(part if isinstance(part, str) else part.filename or "")
+                    lines[name].append(part if isinstance(part, str) else _name_of(part))
                     self.file = self.file if isinstance(part, str) else await part.read()
         else:
             for name, text in parse_qsl((await self.request.body()).decode("latin-1"), True):
@@ -163,3 +163,8 @@ def moment(time_s: float) -> str:
 
 def whole_number(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 10 else None
+
+
+def _name_of(file: UploadFile) -> str:
+    """Browsers send a quote in a file's name as %22."""
+    return (file.filename or "").replace("%22", '"')

@@ -67,6 +67,13 @@ class Lift(Struct):
         }
         return {rival: estimate for rival, estimate in every.items() if estimate}
 
+    @property
+    def decisions(self) -> int:
+        """Those that the headline rests on, or that the first figure will."""
+        if self.headline == "baseline" or (self.headline is None and self.baseline.decisions):
+            return self.personalized_beside_baseline.decisions + self.baseline.decisions
+        return self.personalized.decisions + self.control.decisions
+
 
 def lift_of(db: Transaction, placement: str, measure: Measure | None = None) -> Lift:
     return lifts_of(db, placement, measure, most=1)[0]
@@ -75,8 +82,7 @@ def lift_of(db: Transaction, placement: str, measure: Measure | None = None) -> 
 def sales_lift_of(db: Transaction, placement: str) -> Lift | None:
     """Return the lift in amount, whatever the goal, once a visitor of any group has one."""
     lift = lift_of(db, placement, "amount")
-    groups = (lift.personalized, lift.control, lift.personalized_beside_baseline, lift.baseline)
-    return lift if any(own.per_decision for own in groups) else None
+    return lift if _has_earned(lift) else None
 
 
 def lifts_of(
@@ -84,8 +90,8 @@ def lifts_of(
 ) -> list[Lift]:
     """Return the newest comparisons, the current one first.
 
-    The measure is by default the goal. With paid offers it is billed value, unless only the goal
-    has a figure, as when they have hardly been shown.
+    The measure is by default the goal. With paid offers it is billed value, unless nothing was
+    billed or only the goal has a figure, as when they have hardly been shown.
     """
     goal = items.placement(db, placement).settings.goal
     is_paid = measure is None and items.has_paid_offers(db, placement)
@@ -93,8 +99,15 @@ def lifts_of(
     for own in comparisons.newest(db, placement, most):
         lift = _lift(db, placement, own, measure or own.terms.goal or goal)
         billed = _lift(db, placement, own, "billed") if is_paid else None
-        found.append(billed if billed and (billed.headline or not lift.headline) else lift)
+        if billed and (billed.headline or (not lift.headline and _has_earned(billed))):
+            lift = billed
+        found.append(lift)
     return found
+
+
+def _has_earned(lift: Lift) -> bool:
+    groups = (lift.personalized, lift.control, lift.personalized_beside_baseline, lift.baseline)
+    return any(own.per_decision for own in groups)
 
 
 def _hardest(estimates: dict[Rival, Estimate]) -> Rival | None:
@@ -116,6 +129,10 @@ def _lift(
         )
         return interval.capped(*(lift_sums.read(db, side, measure) for side in keys))
 
+    def over(rival: interval.Sums, own: interval.Sums) -> Estimate | None:
+        # A rival that shows only house offers never bills, and no percentage of nothing is true.
+        return None if measure == "billed" and not rival.reward else interval.estimate(own, rival)
+
     (personalized, control), (beside, baseline) = sides(Group.CONTROL), sides(Group.BASELINE)
     best = row.best_offer if measure == row.terms.goal else None
     first, last = (None if own is None else iso_time(own) for own in (row.first_us, row.last_us))
@@ -127,10 +144,10 @@ def _lift(
         headline=None,
         personalized=_totals(personalized),
         control=_totals(control),
-        lift_over_control=interval.estimate(personalized, control),
+        lift_over_control=over(control, personalized),
         personalized_beside_baseline=_totals(beside),
         baseline=_totals(baseline),
-        lift_over_baseline=interval.estimate(beside, baseline),
+        lift_over_baseline=over(baseline, beside),
         best_offer=best.offer if best else None,
         lift_over_best_offer=best.lift if best else None,
     )

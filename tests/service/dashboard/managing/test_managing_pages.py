@@ -91,6 +91,12 @@ def test_a_file_changes_nothing_until_it_is_applied(site, reader):
     assert "The catalog matches" in words(checked(reader.send("GET", "/catalog.csv").text))
 
 
+def test_a_file_s_name_keeps_its_quotes(reader):
+    files = {"file": ('the "spring" sale.csv', SHEET.encode())}
+    dry_run = reader.send("POST", "/catalog", data=opened(reader, "/catalog"), files=files)
+    assert 'What the "spring" sale.csv would change' in words(dry_run)
+
+
 def test_a_campaign_s_offers_are_searched_and_paged_in_the_store(site, reader):
     site.ok("PUT", "campaigns/c", {"advertiser": "acme", "placements": ["p"]})
     for name in [*(f"Hat {number:02}" for number in range(30)), "50%_off!"]:
