@@ -103,18 +103,23 @@ def sum_numbers(
     """Fill the cells of the numbers in `columns` from `rows`."""
     for column in columns:
         clear(histogram[data.cell_starts[column] : data.cell_starts[column + 1]])
+    starts, width, last = data.cell_starts, data.bins.shape[1], first_plain - 1
+    for position in range(first_plain):
+        coming = rows[np.uint64(min(position + _ROWS_AHEAD, last))]
+        prefetch(cells, coming)
+        prefetch(data.bins[0], np.int64(coming) * width + columns[0])
+        prefetch(data.bins[0], np.int64(coming) * width + columns[-1])
+        row = rows[position]
+        gradient, weight, found = cells[row, 0], cells[row, 1], data.bins[row]
+        for place in range(len(columns)):
+            column = columns[place]
+            add_pair(histogram, starts[column] + found[column], gradient, weight)
     by_column = reads_by_column(data, len(rows))
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        stop = min(start + _ROWS_AT_ONCE, len(rows))
-        middle = min(max(first_plain, start), stop)
-        weighted, plain = rows[start:middle], rows[middle:stop]
-        weight = cells[rows[-1], 1]
+    for start in range(first_plain, len(rows), _ROWS_AT_ONCE):
+        plain, weight = rows[start : start + _ROWS_AT_ONCE], cells[rows[-1], 1]
         for column in columns:
-            own = histogram[data.cell_starts[column] :]
+            own = histogram[starts[column] :]
             bins = data.bins_by_column[column] if by_column else data.bins[:, column]
-            for position in range(len(weighted)):
-                row = weighted[position]
-                add_pair(own, bins[row], cells[row, 0], cells[row, 1])
             for position in range(len(plain)):
                 add_pair(own, bins[plain[position]], 0, weight)
 
