@@ -50,6 +50,14 @@ def test_totals_of_revenue_and_rates_are_refused_under_any_name(rows, reward):
     check(table, keep=["Reichweite"])
 
 
+def test_rounded_rates_that_vary_beyond_chance_are_refused_too():
+    rng = np.random.default_rng(5)
+    shown = rng.integers(500, 9_000, 120)
+    rates = rng.binomial(shown, rng.lognormal(-3.5, 0.5, 120)) / shown
+    with pytest.raises(AdgroveError, match="--impressions 'audience'"):
+        check({"offer": np.arange(120) % 3, "audience": shown, "reward": rates.round(4)})
+
+
 def test_a_few_rounded_click_rates_are_told_by_their_name():
     table = {"offer": [*"ABAB"], "audience": [900, 52_311, 1_204, 48_007]}
     with pytest.raises(AdgroveError, match="--impressions 'audience'"):

@@ -18,8 +18,7 @@ _CLICK_RATE = re.compile(r"\b(?:ctr|cvr|(?:click|through|conv|conversion|open) r
 _REPORT_ROWS = 100  # For each offer. So few cannot show how the noise grows.
 _REPORT_SHOWINGS = 100
 _FEWEST_CHANCES = 10
-_FEWEST_MISFITS = 4
-_ROUNDING = 0.02
+_FEWEST_MISFITS = 8
 
 
 def caps(counts: Floats, rewards: Floats) -> bool:
@@ -32,7 +31,8 @@ def sums_amounts(name: str, counts: Floats, rewards: Floats, offers: Ints) -> bo
     """Whether rewards grow in proportion to the counts, and vary as sums of that many do."""
     if _MEASURE.search(words_of(name)) or not follows(counts, rewards):
         return False
-    counts, rewards, offers = (own[counts > 0] for own in (counts, rewards, offers))
+    shown = counts > 0
+    counts, rewards, offers = counts[shown], rewards[shown], offers[shown]
     offers = np.unique(offers, return_inverse=True)[1]
     if np.ptp(counts) == 0:
         return False
@@ -50,19 +50,22 @@ def sums_amounts(name: str, counts: Floats, rewards: Floats, offers: Ints) -> bo
 
 def divides_rates(counts: Floats, rewards: Floats, offers: Ints) -> bool:
     """Whether rewards are shares of the counts, or percentages of them."""
-    counts, rewards, offers = (own[counts > 0] for own in (counts, rewards, offers))
+    shown = counts > 0
+    counts, rewards, offers = counts[shown], rewards[shown], offers[shown]
     if rewards.min() < 0 or rewards.max() > 100 or np.mean(rewards > 0) < 0.5:
         return False
-    shares = rewards / (1 if rewards.max() <= 1 else 100)
+    whole = 1 if rewards.max() <= 1 else 100
+    places = next((own for own in range(9) if (rewards.round(own) == rewards).all()), 9)
 
-    def are_whole(clicks: Floats) -> Bools:
-        return np.abs(clicks - np.round(clicks)) <= _ROUNDING
+    def fit(some: Floats) -> Bools:
+        """Whether a whole number of clicks gives each rate, as far as it is written."""
+        nearest = np.round(some * rewards / whole) * whole / some
+        return np.asarray(np.abs(nearest - rewards) <= 0.51 * 10.0**-places)
 
-    # Round counts make whole clicks of any row's share, which tells nothing.
-    misfits = ~are_whole(np.roll(counts, 1) * shares)
-    if are_whole(counts * shares).all() and misfits.sum() >= _FEWEST_MISFITS:
+    # Round or large counts fit any row's rate, which tells nothing.
+    if fit(counts).all() and (~fit(np.roll(counts, 1))).sum() >= _FEWEST_MISFITS:
         return True
-    # Rounding hides the clicks, but rates still settle as their counts grow.
+    # Coarse rounding hides the clicks, but rates still settle as their counts grow.
     means = np.bincount(offers, rewards)[offers] / np.bincount(offers)[offers]
     is_level = not _rises(counts, rewards - means) and not _rises(counts, means - rewards)
     return is_level and _rises(counts, -np.abs(rewards - means))
