@@ -52,8 +52,8 @@ class Gains:
     def add_served(self, served: Iterable[Served]) -> None:
         alike: defaultdict[tuple[str, int, int, int], list[Served]] = defaultdict(list)
         for one in served:
-            # Older formats marked no decision as outside the lift, not even an empty one.
-            rivals = one.rivals if one.offers or one.rivals != OVER_CONTROL else 0
+            # Older formats name no worker, and marked not even an empty decision as outside a lift.
+            rivals = one.rivals if one.offers or one.worker is not None else 0
             alike[one.placement, one.experiment, rivals, one.group_code].append(one)
         for (placement, experiment, rivals, group_code), own in alike.items():
             self._times_us[placement, experiment] += [one.time_us for one in own]
