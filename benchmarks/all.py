@@ -1,4 +1,4 @@
-"""Run every benchmark, one at a time, and print the tables of docs/benchmarks.md in its order."""
+"""Run every benchmark, one at a time, and print its tables. docs/benchmarks.md keeps some."""
 
 import argparse
 import subprocess
@@ -6,31 +6,10 @@ import sys
 from pathlib import Path
 
 SCRIPTS = [
-    *(
-        "learning",
-        "catalogs",
-        "offline_catalog",
-        "trees",
-        "commands",
-        "corners",
-        "scale",
-        "importing",
-        "intervals",
-        "campaign",
-    ),
-    *(
-        "reaction",
-        "lift",
-        "budgets",
-        "sponsored",
-        "service",
-        "service_catalog",
-        "service_selling",
-        "service_stores",
-        "rules",
-        "dashboard",
-        "reading",
-    ),
+    *("learning", "catalogs", "offline_catalog", "trees", "commands", "corners", "scale"),
+    *("importing", "intervals", "campaign", "reaction", "lift", "budgets", "sponsored"),
+    *("service", "service_catalog", "service_selling", "service_stores", "rules", "dashboard"),
+    "reading",
 ]
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from adgrove.store.backends.postgres.session import Session, taking
 from adgrove.store.catalog import changes, items
 from adgrove.store.catalog.settings import PlacementSettings
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import DAY_S, to_us
+from adgrove.store.log.records import DAY_S, DecisionRow, to_us
 from adgrove.store.maintenance import tidying
 from adgrove.store.opening import Location
 
@@ -77,9 +77,11 @@ def test_a_missing_extra_is_named(refusal, monkeypatch):
 
 
 def test_many_nodes_can_make_the_tables_and_a_day_s_partition_at_once(postgres):
+    row = DecisionRow(5, 0, "p", 9, None, 0, 1, 0, 0, 1, "[]", "{}")
+
     def start(worker):
         with closing(postgres.open(create=True)) as store, store.write() as db:
-            db.insert("decisions", [(5, worker, "p", 9, None, 0, 1, 0, 0, 1, "[]", "{}")])
+            db.insert("decisions", [row._replace(worker=worker)])
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(start, range(8)))

@@ -190,8 +190,10 @@ def _study(
         policy, is_held = _fitted(job, rows.filter(~wider), contexts.filter(~wider)), wider
     report.studied_rows, report.studied_until_us = int(is_held.sum()), job.until_us
     report.importance = insights.importance(policy, rows.filter(is_held), job.attributes)
-    few = policy.with_offers(_most_shown(job))
-    report.segments = insights.segments(few, rows, contexts, is_held)
+    report.segments = []
+    if report.importance:  # If no variable has proved useful, a group that they describe is chance.
+        few = policy.with_offers(_most_shown(job))
+        report.segments = insights.segments(few, rows, contexts, is_held)
 
 
 def _verdict(excess: float, live: versions.Version) -> tuple[bool, str]:
