@@ -52,7 +52,7 @@ OFFERS = int(os.environ.get("OFFERS", 100_000))
 ADVERTISERS, DAYS, VERSIONS, MODELED_OFFERS = 50, 60, 30, 500
 KEPT_STEPS = {10: 720, 3600: 35 * 24, DAY_S: DAYS}
 CONTEXT = '{"device":"phone","age":31}'
-LOADS, SECONDS = 7, 3
+LOADS, SECONDS = 3, 3
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < ?)"
 AT_THE_END = ExitStack()
 PAGES = {
@@ -203,17 +203,19 @@ def client():
     store.leads()
     service = AT_THE_END.enter_context(running(Config(location, port=0)))
     headers = {"authorization": f"Bearer {service.keys.admin}"}
-    http = httpx.Client(base_url=service.url, headers=headers, trust_env=False)
+    http = httpx.Client(base_url=service.url, headers=headers, timeout=120, trust_env=False)
     return AT_THE_END.enter_context(http)
 
 
 def pages(_):
-    http, rows = client(), []
-    for name, path in PAGES.items():
-        first, response = load(http, path)
-        median = statistics.median(load(http, path)[0] for _ in range(LOADS))
-        rows.append((name, f"{first:.0f}", f"{median:.0f}", f"{len(response.content) / 1000:.0f}"))
-    print_table(["Page", "First load, ms", "Median, ms", "Size, kB"], rows)
+    def row(name, path):
+        first, response = load(client(), path)
+        median = statistics.median(load(client(), path)[0] for _ in range(LOADS))
+        return name, f"{first:.0f}", f"{median:.0f}", f"{len(response.content) / 1000:.0f}"
+
+    print_table(
+        ["Page", "First load, ms", "Median, ms", "Size, kB"], map(row, PAGES, PAGES.values())
+    )
 
 
 def decisions(_):
