@@ -1,6 +1,5 @@
 """Scoring files of visitors, a part at a time, here or on a cluster."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from adgrove.engine.offer_list import Named
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Floats
+from adgrove.runtime.notes import noted
 from adgrove.runtime.scratch import joined
 from adgrove.runtime.workers import in_order
 from adgrove.tables import ReadOptions, Table, offer_name
@@ -76,8 +76,7 @@ def _on_cluster(
         model = client.submit(Policy.from_bytes, policy.to_bytes(), 1, pure=False)
         each = (Files(str(file.path), [file]) for file in files.members)
         tasks = (client.submit(_score_file, model, own, reading, pure=False) for own in each)
-        for note in files.notes:
-            logging.getLogger("adgrove").info(note)
+        noted(files.notes)
         for outcome in in_order(tasks, sum(client.nthreads().values())):
             yield outcome.unpacked()
 

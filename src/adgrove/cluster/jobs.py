@@ -4,8 +4,6 @@ One worker leads: it reads the files, hands out the pieces and gathers the resul
 through the caller. Dask runs a lost piece again, and the whole job if the leader is lost.
 """
 
-import logging
-import threading
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass, replace
@@ -15,6 +13,7 @@ from adgrove.cluster.connecting import connected
 from adgrove.cluster.dask_workers import DaskWorkers
 from adgrove.errors import AdgroveError
 from adgrove.runtime import progress
+from adgrove.runtime.notes import gathered_notes, noted
 from adgrove.runtime.workers import cluster
 from adgrove.tables import Log, LogColumns, ReadOptions, Source, read_log
 from adgrove.tables.formats.folders import for_other_processes, paths_in
@@ -65,33 +64,15 @@ class Returned(Generic[Result]):
     value: Result | AdgroveError
 
     def unpacked(self) -> Result:
-        for note in self.notes:
-            logging.getLogger("adgrove").info(note)
+        noted(self.notes)
         if isinstance(self.value, AdgroveError):
             raise self.value
         return self.value
 
 
 def returned_by(job: Callable[[], Result]) -> Returned[Result]:
-    logger, notes = logging.getLogger("adgrove"), _NoteCollector()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(notes)
-    try:
-        return Returned(notes.said, job())
-    except AdgroveError as error:
-        return Returned(notes.said, AdgroveError(str(error)))
-    finally:
-        logger.removeHandler(notes)
-
-
-class _NoteCollector(logging.Handler):
-    """Collects what this thread says, since a worker may lead other users' jobs too."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.said: list[str] = []
-        self._thread = threading.get_ident()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread:
-            self.said.append(record.getMessage())
+    with gathered_notes() as notes:
+        try:
+            return Returned(notes, job())
+        except AdgroveError as error:
+            return Returned(notes, AdgroveError(str(error)))

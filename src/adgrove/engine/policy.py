@@ -1,7 +1,6 @@
 """A policy: making one, changing its offers, teaching it and saving it."""
 
 import copy
-import logging
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -34,6 +33,7 @@ from adgrove.models.model_file import pack, read_bytes
 from adgrove.runtime.arrays import Floats
 from adgrove.runtime.files import written_whole
 from adgrove.runtime.forks import Draws, Lock, require_polars
+from adgrove.runtime.notes import noted
 from adgrove.tables import Log, Source, Stack, offer_name, read_table
 
 DEFAULT_WINDOW = 250_000
@@ -296,9 +296,8 @@ class Policy(Chooser):
         with self._swapping:  # Other threads may have changed the offers meanwhile.
             now, self._intake = self._serving, Intake.of(memory, learned.schema)
             self._serving = now._replace(shelf=Shelf(learned, now.shelf), history=history)
-        for note in learned.schema.notes:
-            if note not in said and features is None:
-                logging.getLogger("adgrove").info(note)
+        if features is None:
+            noted(note for note in learned.schema.notes if note not in said)
 
     def _adapt(self, before: Learned, recent: pl.DataFrame) -> None:
         def estimate(learned: Learned) -> Floats:

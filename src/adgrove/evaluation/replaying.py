@@ -24,7 +24,7 @@ from adgrove.evaluation.estimates.intervals import Scores
 from adgrove.evaluation.estimates.off_policy import self_normalized
 from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.scoreboard import possible_lift, reach_of, sampling_of
-from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
+from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison
 from adgrove.evaluation.results import Replay, ReplayedPolicy
 from adgrove.evaluation.totals.splitting_rows import keep_share
 from adgrove.evaluation.traffic import MOST_OFFERS_APART, Traffic, folds_of
@@ -32,6 +32,7 @@ from adgrove.explore import Explorer, draw
 from adgrove.explore.explorer import ROWS_TO_ADAPT
 from adgrove.models import ModelSettings
 from adgrove.runtime.arrays import Bools, Floats, Ints
+from adgrove.runtime.notes import noted
 from adgrove.runtime.progress import tracked
 from adgrove.runtime.threads import thread_count
 from adgrove.runtime.workers import Threads, Workers, cluster
@@ -160,7 +161,7 @@ def replay_log(
             visitors=visitors,
             curve=_curve(stream, scores.weights),
         )
-    notes = [*checked.notes, *say(_notes(stream, results["random"].visitors))]
+    notes = [*checked.notes, *noted(_notes(stream, results["random"].visitors))]
     sizes = checked.traffic.showings, tuning.traffic.showings, runs
     checkpoints = [round(stream.traffic.sizes[:stop].sum()) for stop in stream.stops]
     assumed = assumptions_of(checked.log, Profit(), "snips")

@@ -20,7 +20,7 @@ from adgrove.evaluation.estimates.off_policy import ESTIMATORS
 from adgrove.evaluation.estimates.profit import profit_of
 from adgrove.evaluation.estimates.scoreboard import Scoreboard
 from adgrove.evaluation.estimates.standings import standings_of
-from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison, say
+from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison
 from adgrove.evaluation.guards.propensities import check_blindness
 from adgrove.evaluation.offer_results import (
     as_logged,
@@ -33,6 +33,7 @@ from adgrove.evaluation.traffic import MOST_OFFERS_APART, folds_of
 from adgrove.evaluation.verdict import against_baseline, decide
 from adgrove.models import ModelSettings
 from adgrove.models.fitting import FEW_OFFERS
+from adgrove.runtime.notes import noted
 from adgrove.runtime.threads import thread_count
 from adgrove.tables import Log, LogColumns, ReadOptions, Source
 from adgrove.tables.cells import listed
@@ -138,8 +139,8 @@ def evaluate_log(
         assumptions=assumptions_of(checked.log, profit, estimator),
         notes=[
             *checked.notes,
-            *say([] if compared.emphasis is None else [_EMPHASIS]),
-            *say(_notes(checked, held, policies, verdict.name == "too_little_data")),
+            *noted([] if compared.emphasis is None else [_EMPHASIS]),
+            *noted(_notes(checked, held, policies, verdict.name == "too_little_data")),
         ],
     )
 

@@ -4,7 +4,6 @@ The trees that never split on the offer are one output, which all offers share. 
 own copy of the others, without the splits on the offer.
 """
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,6 +28,7 @@ from adgrove.importing.tree_layout import OPEN, Output, Tests, lay_out
 from adgrove.models.model import PARTS, Model
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Ints
+from adgrove.runtime.notes import noted
 from adgrove.tables import offer_name
 from adgrove.tables.cells import listed
 from adgrove.trees.ensemble import Ensemble
@@ -90,8 +90,7 @@ def import_model(
         floor=floor,
         threads=threads,
     )
-    for note in dict.fromkeys(note for part in parts for note in _notes(part, described)):
-        logging.getLogger("adgrove").info(note)
+    noted(dict.fromkeys(note for part in parts for note in _notes(part, described)))
     return policy.with_learned(learned)
 
 

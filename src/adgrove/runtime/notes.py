@@ -1,7 +1,7 @@
 """Notes for the user: said at once on the `adgrove` logger, and kept for the result's report."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -12,6 +12,13 @@ def note(text: str) -> None:
     logging.getLogger("adgrove").info(text)
     for notes in _gatherers.get():
         notes.append(text)
+
+
+def noted(texts: Iterable[str]) -> list[str]:
+    """Say each note, and return them for a result to keep."""
+    for text in (notes := list(texts)):
+        note(text)
+    return notes
 
 
 @contextmanager

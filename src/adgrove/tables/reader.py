@@ -12,7 +12,7 @@ import polars as pl
 
 from adgrove.errors import AdgroveError
 from adgrove.runtime.forks import require_polars
-from adgrove.runtime.notes import note
+from adgrove.runtime.notes import noted
 from adgrove.tables.csv.streams import TextBlocks, opened
 from adgrove.tables.formats.folders import Files, are_several, files_of, paths_in
 from adgrove.tables.formats.frames import from_pandas, from_polars, from_records, renamed
@@ -51,8 +51,7 @@ def scan_table(
     require_polars()
     files = source if isinstance(source, Files) else paths_in(source)
     found = _files(files, wanted, options, lazily) if files else _rows(source, wanted, options)
-    for text in found.notes:
-        note(text)
+    noted(found.notes)
     return found
 
 

@@ -54,5 +54,7 @@ def test_a_line_of_json_that_was_cut_short_is_skipped_as_told(read, caplog):
     with pytest.raises(AdgroveError, match=r"line 2.*--skip-bad-rows"):
         read(text)
     with caplog.at_level("INFO", "adgrove"):
-        assert read(text, ReadOptions(skip_bad_rows=True)).rewards.tolist() == [1, 0]
+        log = read(text, ReadOptions(skip_bad_rows=True))
+    assert log.rewards.tolist() == [1, 0]
     assert "broken JSON: 2." in caplog.text
+    assert "broken JSON: 2." in log.notes[0]  # So that the report says it too.

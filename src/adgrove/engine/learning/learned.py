@@ -1,6 +1,5 @@
 """From remembered rows to a fitted model."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from adgrove.features.descriptions import Description, encode_leniently, schema_
 from adgrove.models import Model, ModelSettings, Observations, fit_model
 from adgrove.models.fitting import FEW_OFFERS, fit_and_check, is_catalog
 from adgrove.runtime.arrays import Ints
+from adgrove.runtime.notes import note
 from adgrove.tables import Table
 
 Attributes = Mapping[str, Description]
@@ -93,9 +93,7 @@ def learn_from(
         learned = Learned(schema, model.trimmed(), outputs, attribute_schema, value_schema)
         history = Familiarity(encounters, model.pairs) if encounters and model.pairs else None
         return Fit(learned, replace(memory, unfitted=0), history)
-    logging.getLogger("adgrove").info(
-        f"Rewards have shifted, so {np.sum(~kept):,} rows from before the shift are forgotten."
-    )
+    note(f"Rewards have shifted, so {np.sum(~kept):,} rows from before the shift are forgotten.")
     fit = learn_from(memory.kept(kept), offers, attributes, settings, forgetful)
     # Misses alone may be waiting for their clicks, so the next fit judges the older rows anew.
     return fit if fit.memory.rewards.any() else fit._replace(memory=replace(memory, unfitted=0))

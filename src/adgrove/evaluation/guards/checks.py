@@ -1,6 +1,5 @@
 """The checks that a log passes before anything is learned from it."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -25,6 +24,7 @@ from adgrove.features import AnyRows, Schema
 from adgrove.features.streaming import encode_stack
 from adgrove.models import Observations
 from adgrove.runtime.arrays import Bools, Ints
+from adgrove.runtime.notes import noted
 from adgrove.tables import Log, Stack, Table, fold_name
 from adgrove.tables.cells import listed
 
@@ -72,11 +72,13 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
     _refuse_unnamed_propensities(log, keep)
     if log.totals:
         own = weigh(log, log.totals, keep, seed)
-        return CheckedLog(own.log, own.schema, own.rows, own.traffic, (*log.notes, *say(own.notes)))
+        return CheckedLog(
+            own.log, own.schema, own.rows, own.traffic, (*log.notes, *noted(own.notes))
+        )
     check_shape(log, keep)
     log, visitor_id = _with_visitors(log, keep)
     schema, rows = _encoded(log, visitor_id, threads)
-    said = say([*_visitor_notes(log, visitor_id), *schema.notes])
+    said = noted([*_visitor_notes(log, visitor_id), *schema.notes])
     regions = Regions(schema, rows, log.rewards, threads)
     doubts = check_leaks(log, regions, keep)
     doubts += notes_on_blocks(log)
@@ -94,7 +96,7 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
             "repeat a visitor's context and offer, and tell little or nothing more."
         )
     originals = with_even_split(log, schema, traffic, originals, seed, doubts)
-    notes = (*log.notes, *said, *say([*doubts, *findings]))
+    notes = (*log.notes, *said, *noted([*doubts, *findings]))
     # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
     bare = replace(log, contexts=pl.DataFrame(), ignored=pl.DataFrame())
     return CheckedLog(bare, schema, rows, traffic, notes, originals)
@@ -176,12 +178,6 @@ def _without_strays(checked: CheckedLog) -> CheckedLog:
     if not (strays := strays_of(checked.traffic)):
         return checked
     names = listed(repr(checked.log.offer_names[offer]) for offer in strays)
-    notes = say([f"Too few rows show {names} to judge, so no policy here picks such an offer."])
+    notes = noted([f"Too few rows show {names} to judge, so no policy here picks such an offer."])
     traffic = replace(checked.traffic, strays=strays)
     return replace(checked, traffic=traffic, notes=(*checked.notes, *notes))
-
-
-def say(notes: Sequence[str]) -> Sequence[str]:
-    for note in notes:
-        logging.getLogger("adgrove").info(note)
-    return notes

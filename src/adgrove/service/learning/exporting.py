@@ -1,7 +1,6 @@
 """Writing a placement's log to a file, in memory that does not grow with the log."""
 
 import io
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from os import PathLike
@@ -12,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from adgrove.errors import AdgroveError
+from adgrove.runtime.notes import noted
 from adgrove.runtime.scratch import Spool, release
 from adgrove.service import tokens
 from adgrove.service.learning.contexts import ContextColumns
@@ -50,8 +50,7 @@ def export(store: Store, placement: str, path: str | PathLike[str], now_s: float
             for part in rows.iter_slices(_rows_at_once(rows, len(columns)))
         )
         write_table(parts, path)
-    for note in columns.notes():
-        logging.getLogger("adgrove").info(note)
+    noted(columns.notes())
     return spooled.height
 
 

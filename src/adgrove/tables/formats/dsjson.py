@@ -36,9 +36,9 @@ def is_dsjson(block: bytes) -> bool:
 def read_dsjson(blocks: Iterable[bytes], name: str, wanted: Wanted, options: ReadOptions) -> Table:
     events, drop_rates, known = [], set(), Actions()
     skipped = 0
-    for line, record in json_lines(
-        (_CHECKPOINT.sub(b"{}", block) for block in blocks), name, options
-    ):
+    notes = [f"{name}: read as DSJSON, with each reward the negative of its cost."]
+    without_checkpoints = (_CHECKPOINT.sub(b"{}", block) for block in blocks)
+    for line, record in json_lines(without_checkpoints, name, options, notes):
         if not ("c" in record or "_multi" in record) or record.get("_skipLearn"):
             skipped += 1
             continue
@@ -49,7 +49,6 @@ def read_dsjson(blocks: Iterable[bytes], name: str, wanted: Wanted, options: Rea
                 f"{name}, line {line}: events were dropped from this log at different rates "
                 "(pdrop), so the rest are not a fair sample."
             )
-    notes = [f"{name}: read as DSJSON, with each reward the negative of its cost."]
     if skipped:
         notes.append(f"{name}: skipped {skipped:,} lines that have _skipLearn or no decision.")
     return table_of(events, name, notes, wanted, options)

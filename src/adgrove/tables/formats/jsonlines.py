@@ -1,7 +1,6 @@
 """JSON Lines, and a JSON array of objects."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -31,8 +30,10 @@ def read_json(blocks: TextBlocks, name: str, wanted: Wanted, options: ReadOption
     if frame is not None:
         table = assemble(frame.get_columns(), frame.height, name, wanted, options)
         return replace(table, lines=np.arange(1, frame.height + 1))
-    lines, records = zip(*json_lines(blocks, name, options), strict=True)
-    return replace(from_records(records, name, wanted, options), lines=np.array(lines))
+    notes: list[str] = []
+    lines, records = zip(*json_lines(blocks, name, options, notes), strict=True)
+    table = from_records(records, name, wanted, options)
+    return replace(table, lines=np.array(lines), notes=tuple(notes))
 
 
 def _with_polars(blocks: Iterable[bytes], name: str) -> pl.DataFrame | None:
@@ -54,7 +55,7 @@ def _with_polars(blocks: Iterable[bytes], name: str) -> pl.DataFrame | None:
 
 
 def json_lines(
-    blocks: Iterable[bytes], name: str, options: ReadOptions
+    blocks: Iterable[bytes], name: str, options: ReadOptions, notes: list[str]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each object with its line number."""
     lines = (line for block in blocks for line in block.splitlines())
@@ -78,7 +79,7 @@ def json_lines(
     if bad and not has_rows:
         raise AdgroveError(f"{name}: no line is a JSON object.")
     if bad:
-        logging.getLogger("adgrove").info(f"{name}: skipped lines of broken JSON: {listed(bad)}.")
+        notes.append(f"{name}: skipped lines of broken JSON: {listed(bad)}.")
 
 
 def _decode(text: bytes, place: str) -> Any:

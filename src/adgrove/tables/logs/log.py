@@ -1,6 +1,5 @@
 """A log of decisions: who came, what they were shown, and what it earned."""
 
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Ints
+from adgrove.runtime.notes import noted
 from adgrove.tables.formats.frames import renamed
 from adgrove.tables.large.stack import Stack
 from adgrove.tables.logs.baseline_column import baselines_of
@@ -179,8 +179,7 @@ def read_log(
         names, eligible = eligible_of(table, named["eligible"], names, offers, notes)
     if "baseline" in named:
         baselines = baselines_of(table, named["baseline"], names, eligible)
-    for note in notes:
-        logging.getLogger("adgrove").info(note)
+    noted(notes)
     has_labels = reward.value is not None and "reward" in named and not is_joined
     return Log(
         contexts=_contexts(found, used, exported),
