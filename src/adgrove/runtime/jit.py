@@ -8,7 +8,6 @@ files. So the cache folder is named after all the kernel source in the subpackag
 call only kernels of its own subpackage, of `runtime`, and of those in `_CALLED_BY`.
 """
 
-import contextlib
 import functools
 import gc
 import hashlib
@@ -90,10 +89,20 @@ def _cached(compiled: Any, function: Function) -> Function:
     users_folder = numba.config.CACHE_DIR
     root = Path(users_folder or platformdirs.user_cache_dir("adgrove"))
     numba.config.CACHE_DIR = str(root / _source_digest(function.__module__.split(".")[1]))
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile on every run.
+    try:
         compiled.enable_caching()
+    except RuntimeError:
+        _warn_of_no_cache()
     numba.config.CACHE_DIR = users_folder
     return cast(Function, compiled)
+
+
+@functools.cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger("adgrove").warning(
+        "No cache folder can be written, so kernels are compiled on every run. Set "
+        "NUMBA_CACHE_DIR to a folder that can be."
+    )
 
 
 @functools.cache
