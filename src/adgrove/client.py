@@ -136,9 +136,7 @@ class Client:
     ) -> Decision:
         """Choose offers. While the service is unavailable, return `fallback` if there is one."""
         body = {"placement": placement, "context": dict(context or {}), "query": query}
-        more = {"slots": slots, "eligible": eligible, "visitor": visitor}
-        if baseline is not None:
-            more["baseline"] = baseline
+        more = {"slots": slots, "eligible": eligible, "visitor": visitor, "baseline": baseline}
         try:
             return self._post("decisions", body | more, Decision, is_repeatable=False)
         except Unavailable as error:

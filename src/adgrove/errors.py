@@ -1,7 +1,7 @@
-"""The errors that adgrove raises on purpose."""
+"""The error that adgrove raises on purpose, and the commonest checks that raise it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class AdgroveError(ValueError):
@@ -15,3 +15,13 @@ def suggest(name: str, known: Iterable[str], shown: int = 8) -> str:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     listed = ", ".join(map(repr, list(by_folded.values())[:shown])) or "none"
     return f"Known: {listed}{' and more' if len(by_folded) > shown else ''}."
+
+
+def require_known(noun: str, name: object, known: Collection[str]) -> None:
+    if name not in known:
+        raise AdgroveError(f"There is no {noun} {name!r}. {suggest(str(name), known)}")
+
+
+def require_count(noun: str, count: int, most: int) -> None:
+    if not 1 <= count <= most:
+        raise AdgroveError(f"The number of {noun} must be from 1 to {most:,}, not {count:,}.")

@@ -13,7 +13,7 @@ from adgrove.allocation.readers.bid_file import as_bids
 from adgrove.allocation.stream import NOBODY
 from adgrove.allocation.stream_pacer import StreamPacer
 from adgrove.budgets.auction import ACCOUNT, FIRST_PRICE, Auction
-from adgrove.errors import AdgroveError, suggest
+from adgrove.errors import AdgroveError, require_known
 from adgrove.money import to_decimal
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import Source
@@ -51,10 +51,7 @@ class Allocator:
         draw_clicks: bool = False,
         seed: int | None = None,
     ) -> None:
-        if algorithm not in ALGORITHMS:
-            raise AdgroveError(
-                f"There is no algorithm {algorithm!r}. {suggest(algorithm, ALGORITHMS)}"
-            )
+        require_known("algorithm", algorithm, ALGORITHMS)
         if horizon is not None and horizon < 1:
             raise AdgroveError(f"The horizon must be at least 1 query, not {horizon}.")
         bids, auction = as_bids(bids), auction or Auction()

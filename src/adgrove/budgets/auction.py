@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adgrove.errors import AdgroveError, suggest
+from adgrove.errors import AdgroveError, require_count, require_known
 from adgrove.runtime.jit import inlined
 
 PRICINGS = ("bid", "second")
@@ -55,10 +55,7 @@ class Auction:
     reserve_micros: int = 0
 
     def __post_init__(self) -> None:
-        if self.pricing not in PRICINGS:
-            raise AdgroveError(
-                f"There is no pricing {self.pricing!r}. {suggest(self.pricing, PRICINGS)}"
-            )
+        require_known("pricing", self.pricing, PRICINGS)
         weights = list(self.position_weights)
         if not weights or not all(a >= b > 0 for a, b in pairwise([1, *weights])):
             raise AdgroveError(
@@ -78,8 +75,7 @@ class Auction:
         return least if self.pricing == "second" else FIRST_PRICE
 
     def weights(self, slots: int) -> list[float]:
-        if not 1 <= slots <= MAX_SLOTS:
-            raise AdgroveError(f"The number of slots must be from 1 to {MAX_SLOTS}, not {slots}.")
+        require_count("slots", slots, MAX_SLOTS)
         given = [float(weight) for weight in self.position_weights[:slots]]
         return given + given[-1:] * (slots - len(given))
 

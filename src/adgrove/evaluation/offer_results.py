@@ -74,8 +74,6 @@ def as_logged(traffic: Traffic, profit: Profit) -> float:
 def shares_shown(checked: CheckedLog, held: HeldOut, policy: str) -> dict[str, float]:
     choices = held.policies[policy].choices.mean(axis=0, dtype=float)
     offers = np.broadcast_to(Requests.of(checked, held.probe).offers, choices.shape)
-    shares, names = (
-        np.bincount(offers.ravel(), choices.ravel()) / len(choices),
-        checked.log.offer_names,
-    )
+    shares = np.bincount(offers.ravel(), choices.ravel()) / len(choices)
+    names = checked.log.offer_names
     return {names[at]: float(shares[at]) for at in np.argsort(-shares) if shares[at] > 0}

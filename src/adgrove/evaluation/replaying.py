@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.errors import AdgroveError
+from adgrove.errors import require_count
 from adgrove.evaluation.assumptions import assumptions_of
 from adgrove.evaluation.estimates.choosing import Fitted, Requests, in_parts
 from adgrove.evaluation.estimates.crossfit import Watcher
@@ -132,8 +132,7 @@ def replay_log(
     watch: Watcher | None = None,
 ) -> Replay:
     """Tune each policy on a fifth of the log, and replay the rest `runs` times."""
-    if not 1 <= runs <= MAX_RUNS:
-        raise AdgroveError(f"The number of runs must be from 1 to {MAX_RUNS:,}, not {runs:,}.")
+    require_count("runs", runs, MAX_RUNS)
     threads = thread_count(threads)
     checked = check_for_comparison(log, keep, seed, threads)
     tuning, stream = _streams(checked, seed)

@@ -48,7 +48,7 @@ class Driver:
 
 
 @dataclass(frozen=True)
-class Segment:
+class GainSegment:
     rule: str
     share: float  # Of the visitors.
     offer: str  # What personalizing shows there most often.
@@ -81,7 +81,7 @@ class Evaluation(_Result):
     offers: dict[str, OfferResult]
     policies: dict[str, PolicyResult]
     drivers: list[Driver]
-    segments: list[Segment]
+    segments: list[GainSegment]
     auc_by_trees: list[TreePoint]
     assumptions: list[str]
     notes: list[str]

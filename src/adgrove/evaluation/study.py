@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from adgrove.cluster.jobs import on_log
-from adgrove.errors import AdgroveError, suggest
+from adgrove.errors import require_known
 from adgrove.evaluation.assumptions import assumptions_of
 from adgrove.evaluation.estimates.choosing import Requests
 from adgrove.evaluation.estimates.crossfit import (
@@ -28,7 +28,7 @@ from adgrove.evaluation.offer_results import (
     shares_shown,
     showings_by_offer,
 )
-from adgrove.evaluation.results import Driver, Evaluation, PolicyResult, Segment
+from adgrove.evaluation.results import Driver, Evaluation, GainSegment, PolicyResult
 from adgrove.evaluation.traffic import MOST_OFFERS_APART, folds_of
 from adgrove.evaluation.verdict import against_baseline, decide
 from adgrove.models import ModelSettings
@@ -91,17 +91,11 @@ def evaluate_log(
     threads: int = -1,
     watch: Watcher | None = None,
 ) -> Evaluation:
-    if estimator not in ESTIMATORS:
-        hint = suggest(str(estimator), ESTIMATORS)
-        raise AdgroveError(f"There is no estimator called {estimator!r}. {hint}")
-    profit, threads, rows = (
-        profit_of(log, cost or {}, value),
-        thread_count(threads),
-        len(log.offers),
-    )
+    require_known("estimator called", estimator, ESTIMATORS)
+    profit, threads = profit_of(log, cost or {}, value), thread_count(threads)
     by_time = log.times is not None
     checked = check_for_comparison(log, keep, seed, threads)
-    fold_count = _FOLDS if by_time or rows <= LARGE_LOG else _FOLDS_OF_LARGE_LOGS
+    fold_count = _FOLDS if by_time or len(log.offers) <= LARGE_LOG else _FOLDS_OF_LARGE_LOGS
     folds = folds_of(checked.log, fold_count, seed)
     held = cross_fit(
         checked, folds, profit, ModelSettings("auto", threads=threads, seed=seed), watch
@@ -155,7 +149,7 @@ def _check_policy(checked: CheckedLog, held: HeldOut, board: Scoreboard) -> None
 
 def _gains(
     checked: CheckedLog, held: HeldOut, board: Scoreboard
-) -> tuple[list[Driver], list[Segment]]:
+) -> tuple[list[Driver], list[GainSegment]]:
     from adgrove.evaluation.estimates.segments import explain  # scikit-learn is slow to import.
 
     gains = held.probe_gains.mean(axis=0)
@@ -169,7 +163,7 @@ def _gains(
         members = everywhere[held.tested]
         offer = checked.log.offer_names[np.bincount(held.picks[held.tested][members]).argmax()]
         share = float((board.traffic.relative_sizes * members).mean())
-        segments.append(Segment(rule, share, offer, board.gain_among(members)))
+        segments.append(GainSegment(rule, share, offer, board.gain_among(members)))
     # The tree sees only the context, and would credit it with the gain from candidates' values.
     drivers = [] if checked.values else explanation.drivers
     return drivers, sorted(segments, key=lambda part: -part.share * part.gain.value)

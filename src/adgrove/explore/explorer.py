@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from msgspec import Struct, structs
 
-from adgrove.errors import AdgroveError, suggest
+from adgrove.errors import AdgroveError, require_known
 from adgrove.explore import rules
 from adgrove.runtime.arrays import Array, Bools, Floats
 
@@ -45,9 +45,7 @@ class Explorer(Struct, frozen=True, dict=True):
     sensitivity: float = 0.1
 
     def __post_init__(self) -> None:
-        if self.name not in rules.EXPLORERS:
-            hint = suggest(str(self.name), rules.EXPLORERS)
-            raise AdgroveError(f"There is no way to explore called {self.name!r}. {hint}")
+        require_known("way to explore called", self.name, rules.EXPLORERS)
         for setting in ("epsilon", "floor", "temperature", "sensitivity"):
             if (value := getattr(self, setting)) is not None:
                 structs.force_setattr(self, setting, _checked(setting, value))

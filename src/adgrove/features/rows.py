@@ -135,6 +135,12 @@ class Rows(AnyRows):
         return sparse.csr_array((ones, self.flags, starts), shape=(len(self), self.flag_count))
 
     @classmethod
+    def without_columns(cls, count: int) -> Self:
+        numbers, starts = np.empty((count, 0), np.float32), np.zeros(count + 1, np.int64)
+        no_variables = np.empty(0, np.int64)
+        return cls(numbers, starts, np.empty(0, np.int32), no_variables, no_variables)
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]

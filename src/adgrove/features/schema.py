@@ -19,7 +19,7 @@ from adgrove.tables import ReadOptions, Source, Stack, Table
 from adgrove.tables.cells import listed
 from adgrove.tables.formats.folders import Files, paths_in
 from adgrove.tables.options import Wanted, users_name
-from adgrove.tables.reader import scan_table
+from adgrove.tables.reader import read_whole, scan_table
 
 _LEFT_OUT = {
     ID: "Left out as ids, since their values hardly repeat",
@@ -71,8 +71,7 @@ class Schema(Struct, frozen=True, dict=True):
 
     def read(self, source: Source, options: ReadOptions = ReadOptions()) -> Table:
         """Read the columns that the schema uses."""
-        found = scan_table(source, self._wanted(source), options, lazily=False)
-        return found.table() if isinstance(found, Stack) else found
+        return read_whole(source, self._wanted(source), options)
 
     def read_in_parts(self, source: Source, options: ReadOptions, *also: str) -> Iterator[Table]:
         """Like `read`, for files that may be larger than memory. `also` are read as text."""

@@ -29,13 +29,17 @@ class Unreadable(ValueError):
     """A value that is not of its variable's kind. The argument names the kind."""
 
 
-class Number(Struct, frozen=True, tag="number"):
+class _OfColumn(Struct, frozen=True):
+    """A variable that is the only one of its column, and so has its name."""
+
     column: str
 
     @property
     def name(self) -> str:
         return self.column
 
+
+class Number(_OfColumn, frozen=True, tag="number"):
     def encode(self, table: Table) -> Floats:
         return np.asarray(np.clip(_numbers(table, self.column), -LARGEST_NUMBER, LARGEST_NUMBER))
 
@@ -93,15 +97,10 @@ class Ranked(Struct, frozen=True, dict=True, tag="ranked"):
         return _number(value)
 
 
-class Coded(Struct, frozen=True, dict=True, tag="coded"):
+class Coded(_OfColumn, frozen=True, dict=True, tag="coded"):
     """Text of an imported model, as its place among `values`. Any other counts as missing."""
 
-    column: str
     values: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return self.column
 
     @cached_property
     def codes(self) -> dict[str | None, float]:
@@ -123,15 +122,10 @@ class Coded(Struct, frozen=True, dict=True, tag="coded"):
         return self.aliases.get(fold_value(text or ""), np.nan) if code is None else code
 
 
-class Switch(Struct, frozen=True, tag="switch"):
+class Switch(_OfColumn, frozen=True, tag="switch"):
     """True or false, or 1 or 0. If it can be missing, false has a flag too."""
 
-    column: str
     can_be_missing: bool
-
-    @property
-    def name(self) -> str:
-        return self.column
 
     @property
     def labels(self) -> list[str]:
@@ -144,15 +138,10 @@ class Switch(Struct, frozen=True, tag="switch"):
         return rows.astype(np.int32), (~is_on[rows]).view(np.int8)
 
 
-class Category(Struct, frozen=True, dict=True, tag="category"):
+class Category(_OfColumn, frozen=True, dict=True, tag="category"):
     """Text. The last flag marks a missing value, and rare or unseen values have no flag."""
 
-    column: str
     values: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return self.column
 
     @property
     def labels(self) -> list[str]:
@@ -169,15 +158,10 @@ class Category(Struct, frozen=True, dict=True, tag="category"):
         return _known(text, (*self.values, ""), self.aliases)
 
 
-class Tags(Struct, frozen=True, dict=True, tag="tags"):
+class Tags(_OfColumn, frozen=True, dict=True, tag="tags"):
     """A list of text, with a flag for each common tag. A lone value is a list of one."""
 
-    column: str
     values: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return self.column
 
     @property
     def labels(self) -> list[str]:

@@ -19,6 +19,23 @@ class Unconvertible(Exception):
     """A valid model that cannot be converted. The argument is the cause."""
 
 
+def predicts_clicks(
+    objective: str, classes: int, is_ranking: bool, clicks: Sequence[str], amounts: Sequence[str]
+) -> bool:
+    """Refuse a model whose objective is none of its library's for `clicks` or for `amounts`."""
+    if classes > 1:
+        raise Unconvertible(f"it is a multiclass model, with {classes} classes")
+    if is_ranking:
+        raise Unconvertible(
+            f"it is a ranking model ({objective}), whose scores are not click rates"
+        )
+    if objective not in (known := (*clicks, *amounts)):
+        raise Unconvertible(
+            f"its objective is {objective}, and only these convert: {', '.join(known)}"
+        )
+    return objective in clicks
+
+
 class Nodes(NamedTuple):
     """Children are numbered from their tree's first node, which is its root."""
 

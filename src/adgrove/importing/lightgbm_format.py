@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Unconvertible, joined
+from adgrove.importing.foreign import (
+    NO_CHILD,
+    Foreign,
+    Nodes,
+    Unconvertible,
+    joined,
+    predicts_clicks,
+)
 from adgrove.importing.lightgbm_categories import owners_of
 from adgrove.runtime.arrays import Array, Ints
 
@@ -73,19 +80,12 @@ def _fields(section: str) -> dict[str, str]:
 def _link(header: dict[str, str]) -> tuple[bool, float]:
     """Return whether the model predicts clicks, and what turns its sums into our margins."""
     objective, *options = header.get("objective", "custom").split(" ")
-    if int(header["num_class"]) > 1:
-        raise Unconvertible(f"it is a multiclass model, with {header['num_class']} classes")
-    if objective in _RANKINGS:
-        raise Unconvertible(
-            f"it is a ranking model ({objective}), whose scores are not click rates"
-        )
-    if objective not in _PROBABILITIES + _AMOUNTS:
-        known = ", ".join(_PROBABILITIES + _AMOUNTS)
-        raise Unconvertible(f"its objective is {objective}, and only these convert: {known}")
+    classes, is_ranking = int(header["num_class"]), objective in _RANKINGS
+    are_clicks = predicts_clicks(objective, classes, is_ranking, _PROBABILITIES, _AMOUNTS)
     if "sqrt" in options:
         raise Unconvertible("it was trained with reg_sqrt, so its trees add up to a square root")
     scale = float(options[0].removeprefix("sigmoid:")) if objective == "binary" else 1.0
-    return objective in _PROBABILITIES, scale
+    return are_clicks, scale
 
 
 def _array(tree: dict[str, str], field: str, kind: type) -> Array:

@@ -52,7 +52,7 @@ def with_categories(model: Foreign, given: Mapping[str, Sequence[object]]) -> Fo
     named = {}
     for name, values in given.items():
         if (feature := find_feature(model, name)) is None:
-            hint = suggest(name, model.names)[:-1]
+            hint = suggest(name, model.names)
             raise Unconvertible(
                 f"`categories` names {name!r}, which is not among its features. {hint}"
             )

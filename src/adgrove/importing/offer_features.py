@@ -60,7 +60,7 @@ def offer_values(model: Foreign, column: str, offers: Sequence[str], described: 
     codes = {_name(value): code for code, value in enumerate(model.categories[feature])}
     for offer in offers:
         if offer not in codes:
-            raise Unconvertible(f"it knows no offer {offer!r}. {suggest(offer, codes)[:-1]}")
+            raise Unconvertible(f"it knows no offer {offer!r}. {suggest(offer, codes)}")
     return {feature: np.array([codes[offer] for offer in offers], float)}
 
 
@@ -118,7 +118,7 @@ def _name(value: object) -> str:
 def _no_offer(model: Foreign, column: str) -> str:
     return (
         f"it has no feature {column!r}. Name the one that holds the offer as `offer`, or give one "
-        f"model for each offer. {suggest(column, model.names)[:-1]}"
+        f"model for each offer. {suggest(column, model.names)}"
     )
 
 

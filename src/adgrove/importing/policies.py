@@ -23,7 +23,7 @@ from adgrove.importing import offer_features as offer_features
 from adgrove.importing.feature_columns import Columns
 from adgrove.importing.foreign import Foreign, Unconvertible
 from adgrove.importing.offer_features import Attributes, Fixed
-from adgrove.importing.sources import Reading, load
+from adgrove.importing.sources import Supplied, load
 from adgrove.importing.tree_layout import OPEN, Output, Tests, lay_out
 from adgrove.models.model import PARTS, Model
 from adgrove.models.rates import Rates
@@ -71,13 +71,13 @@ def import_model(
     and `categories` names a feature's codes in order. `missing` is XGBoost's setting of that name,
     and `rounds` keeps only the first rounds of boosting. The other settings are those of `Policy`.
     """
-    reading, described = _reading(features, categories, missing, rounds), _described(attributes)
+    supplied, described = _supplied(features, categories, missing, rounds), _described(attributes)
     if isinstance(model, Mapping):
         if offers is not None:
             raise AdgroveError("With a model for each offer, the dict's keys are the offers.")
-        known, parts = _one_for_each(model, str(offer), reading, described)
+        known, parts = _one_for_each(model, str(offer), supplied, described)
     else:
-        known, parts = _one_for_all(model, str(offer), offers, reading, described)
+        known, parts = _one_for_all(model, str(offer), offers, supplied, described)
     with _refusing(parts[0].name if len(parts) == 1 else "The models"):
         learned = _learned(parts, known.names)
     policy = Policy(
@@ -99,16 +99,20 @@ def _refusing(name: str) -> Iterator[None]:
     try:
         yield
     except Unconvertible as cause:
-        end = "?" if "Did you mean" in str(cause) else "."
+        end = "" if str(cause).endswith((".", "?")) else "."
         raise AdgroveError(f"{name} cannot be imported: {cause}{end}") from None
 
 
 def _one_for_all(
-    source: Any, column: str, offers: Iterable[Any] | None, reading: Reading, attributes: Attributes
+    source: Any,
+    column: str,
+    offers: Iterable[Any] | None,
+    supplied: Supplied,
+    attributes: Attributes,
 ) -> tuple[OfferList, list[_Part]]:
     name = str(source) if isinstance(source, str | PathLike) else "The model"
     with _refusing(name):
-        model = load(source, name, reading)
+        model = load(source, name, supplied)
         known = OfferList(
             offer_features.own_offers(model, column, attributes) if offers is None else offers
         )
@@ -119,13 +123,13 @@ def _one_for_all(
 
 
 def _one_for_each(
-    sources: Mapping[Any, Any], column: str, reading: Reading, attributes: Attributes
+    sources: Mapping[Any, Any], column: str, supplied: Supplied, attributes: Attributes
 ) -> tuple[OfferList, list[_Part]]:
     known, parts = OfferList(sources), []
     for offer, source in zip(known.names, sources.values(), strict=True):
         name = str(source) if isinstance(source, str | PathLike) else f"The model of {offer!r}"
         with _refusing(name):
-            model = load(source, name, reading)
+            model = load(source, name, supplied)
             fixed = offer_features.attribute_values(model, [offer], attributes)
             fixed |= offer_features.own_value(model, column, offer)
         parts.append(_Part(name, model, fixed, 1, np.arange(model.tree_count)))
@@ -186,14 +190,14 @@ def _notes(part: _Part, attributes: Attributes) -> Iterator[str]:
         )
 
 
-def _reading(features: Any, categories: Any, missing: Any, rounds: Any) -> Reading:
+def _supplied(features: Any, categories: Any, missing: Any, rounds: Any) -> Supplied:
     if not isinstance(missing, Real | None):
         raise AdgroveError(f"missing must be a number, not {missing!r}.")
     if rounds is not None and not (isinstance(rounds, Integral) and 1 <= int(rounds) < 2**31):
         raise AdgroveError(f"rounds must be a whole number from 1, not {rounds!r}.")
     if not isinstance(categories, Mapping | None):
         raise AdgroveError("categories must map a feature to the names of its codes, in order.")
-    return Reading(
+    return Supplied(
         None if features is None else [*map(str, _in_order("features", features))],
         {
             str(name): _in_order(f"The categories of {name!r}", values)

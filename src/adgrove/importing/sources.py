@@ -31,7 +31,7 @@ _FAULTS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, 
 
 
 @dataclass(frozen=True)
-class Reading:
+class Supplied:
     """Settings that the user supplies, since a model's file may lack them."""
 
     features: Sequence[str] | None
@@ -40,10 +40,10 @@ class Reading:
     rounds: int | None
 
 
-def load(source: Any, name: str, reading: Reading) -> Foreign:
+def load(source: Any, name: str, supplied: Supplied) -> Foreign:
     try:
         with np.errstate(all="ignore"):
-            model = _read(source, reading)
+            model = _read(source, supplied)
     except AdgroveError:
         raise
     except _FAULTS as error:
@@ -51,11 +51,11 @@ def load(source: Any, name: str, reading: Reading) -> Foreign:
         raise AdgroveError(
             f"{name} is damaged, or is not an XGBoost or LightGBM model: {cause}. {_SAVE_IT}."
         ) from error
-    return with_categories(with_names(model, reading.features), reading.categories)
+    return with_categories(with_names(model, supplied.features), supplied.categories)
 
 
-def _read(source: Any, reading: Reading) -> Foreign:
-    missing, is_wrapped = reading.missing, hasattr(source, "get_booster")
+def _read(source: Any, supplied: Supplied) -> Foreign:
+    missing, is_wrapped = supplied.missing, hasattr(source, "get_booster")
     if isinstance(source, str | PathLike):
         data = read_bytes(source).removeprefix(b"\xef\xbb\xbf")
     elif hasattr(source, "__sklearn_is_fitted__") and not source.__sklearn_is_fitted__():
@@ -65,7 +65,7 @@ def _read(source: Any, reading: Reading) -> Foreign:
         missing = getattr(source, "missing", None) if missing is None else missing
     elif hasattr(booster := getattr(source, "booster_", source), "model_to_string"):
         _require_clicks_last(getattr(source, "classes_", ()))
-        data = booster.model_to_string(num_iteration=reading.rounds).encode()
+        data = booster.model_to_string(num_iteration=supplied.rounds).encode()
     else:
         raise Unconvertible(
             f"it is a {type(source).__name__}, and not a path, or a Booster or scikit-learn "
@@ -74,13 +74,15 @@ def _read(source: Any, reading: Reading) -> Foreign:
     if missing is not None and np.isinf(np.float32(missing)):
         raise Unconvertible(f"missing={missing} is too large for float32")
     if data.lstrip().startswith(b"{"):
-        return read_xgboost(data, missing, reading.rounds, wrapped=is_wrapped)
+        return read_xgboost(data, missing, supplied.rounds, wrapped=is_wrapped)
     if not data.startswith((b"tree\n", b"tree\r\n")):
         kinds = (kind for start, kind in _OTHER_FILES.items() if data.startswith(start))
         raise Unconvertible(f"it is {next(kinds, 'in no format that adgrove reads')}. {_SAVE_IT}")
     if missing is not None:
         raise Unconvertible("`missing` is XGBoost's setting, and this is a LightGBM model")
-    return read_lightgbm(data, reading.rounds, weighted=bool(getattr(source, "class_weight", None)))
+    return read_lightgbm(
+        data, supplied.rounds, weighted=bool(getattr(source, "class_weight", None))
+    )
 
 
 def _require_clicks_last(classes: Sequence[object]) -> None:

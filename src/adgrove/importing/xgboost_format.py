@@ -9,11 +9,19 @@ from typing import Any
 import numpy as np
 
 from adgrove.importing import ubjson
-from adgrove.importing.foreign import NO_CHILD, Foreign, Nodes, Span, Unconvertible, joined
+from adgrove.importing.foreign import (
+    NO_CHILD,
+    Foreign,
+    Nodes,
+    Span,
+    Unconvertible,
+    joined,
+    predicts_clicks,
+)
 from adgrove.runtime.arrays import Array, Floats, Ints
 
 _PROBABILITIES = ("binary:logistic", "reg:logistic")
-_AMOUNTS = ("reg:squarederror", "reg:linear", "reg:pseudohubererror", "reg:absoluteerror")
+_AMOUNTS = ("reg:squarederror", "reg:pseudohubererror", "reg:absoluteerror")
 _IS_JSON = re.compile(rb'\s*\{\s*"')
 _LEAST_BASE_SCORE = np.float32(1e-6)
 
@@ -54,18 +62,12 @@ def _predicts_clicks(learner: dict[str, Any]) -> bool:
     objective, settings = learner["objective"]["name"], learner["learner_model_param"]
     if learner["gradient_booster"]["name"] == "gblinear":
         raise Unconvertible("it is a linear booster, which has no trees")
-    if int(settings["num_class"]) > 1:
-        raise Unconvertible(f"it is a multiclass model, with {settings['num_class']} classes")
     if int(settings.get("num_target", 1)) > 1:
         raise Unconvertible(f"it predicts {settings['num_target']} targets at once")
-    if objective.startswith("rank:"):
-        raise Unconvertible(
-            f"it is a ranking model ({objective}), whose scores are not click rates"
-        )
-    if objective not in _PROBABILITIES + _AMOUNTS:
-        known = ", ".join(_PROBABILITIES + _AMOUNTS[:1] + _AMOUNTS[2:])
-        raise Unconvertible(f"its objective is {objective}, and only these convert: {known}")
-    return objective in _PROBABILITIES
+    if objective == "reg:linear":  # An old name.
+        objective = "reg:squarederror"
+    classes, is_ranking = int(settings["num_class"]), objective.startswith("rank:")
+    return predicts_clicks(objective, classes, is_ranking, _PROBABILITIES, _AMOUNTS)
 
 
 def _used_trees(

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from adgrove.errors import AdgroveError
+from adgrove.errors import AdgroveError, require_count
 from adgrove.runtime.arrays import Bools, Floats
 from adgrove.tables import write_table
 
@@ -49,8 +49,8 @@ class Campaign:
         gap: float = 0.1,
         seed: int = 0,
     ) -> None:
-        _require_count("offers", offers, MAX_OFFERS)
-        _require_count("variables", variables, MAX_VARIABLES)
+        require_count("offers", offers, MAX_OFFERS)
+        require_count("variables", variables, MAX_VARIABLES)
         if not (0 <= gap < 1 and 0 < click_rate * (1 + gap) < 1):
             raise AdgroveError(
                 f"A click rate of {click_rate} with a gap of {gap} puts an offer outside (0, 1)."
@@ -70,7 +70,7 @@ class Campaign:
 
     def visitors(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
         """Draw contexts. Pages are Boolean columns, which take one bit a value."""
-        _require_count("rows", rows, min(MAX_ROWS, MAX_CELLS // len(self.variables)))
+        require_count("rows", rows, min(MAX_ROWS, MAX_CELLS // len(self.variables)))
         return self._draw(rows, rng, len(self._pages))
 
     def rates(self, visitors: pl.DataFrame) -> Floats:
@@ -119,11 +119,6 @@ def write_log(log: pl.DataFrame, path: Path) -> None:
     else:  # In parts, since a flag then takes a byte and not a bit.
         parts = log.iter_slices(_CELLS_AT_ONCE // log.width)
         write_table((part.cast({pl.Boolean: pl.UInt8}) for part in parts), path)
-
-
-def _require_count(name: str, count: int, most: int) -> None:
-    if not 1 <= count <= most:
-        raise AdgroveError(f"The number of {name} must be from 1 to {most:,}, not {count:,}.")
 
 
 def _category(

@@ -1,4 +1,4 @@
-"""Simulated instances of the AdWords problem."""
+"""Simulated instances of the AdWords problem, for the market simulator and the benchmarks."""
 
 import numpy as np
 

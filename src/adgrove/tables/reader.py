@@ -40,7 +40,11 @@ def read_table(
     `only` and `ignore` leave columns out before any is typed. None of the names has to exist,
     and they match whatever their case and spacing.
     """
-    found = scan_table(source, Wanted(expect, text, only, ignore), options, lazily=False)
+    return read_whole(source, Wanted(expect, text, only, ignore), options)
+
+
+def read_whole(source: Source, wanted: Wanted, options: ReadOptions) -> Table:
+    found = scan_table(source, wanted, options, lazily=False)
     return found.table() if isinstance(found, Stack) else found
 
 

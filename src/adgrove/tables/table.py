@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from adgrove.errors import AdgroveError, suggest
 from adgrove.tables.cells import shown
 from adgrove.tables.options import ReadOptions, fold_name, underscored
-from adgrove.tables.types.convert import UnclearColumn, first_true, to_decimals, to_numbers, unread
+from adgrove.tables.types.convert import UnclearValue, first_true, to_decimals, to_numbers, unread
 from adgrove.tables.types.times import to_times
 
 Converter = Callable[[pl.Series, ReadOptions], pl.Series]
 
 
-class Unclear(AdgroveError):
+class UnclearColumn(AdgroveError):
     """A column that can be read in two ways, unless more of its rows settle it."""
 
     column: str
@@ -92,8 +92,8 @@ class Table:
     def converted(self, values: pl.Series, convert: Converter) -> pl.Series:
         try:
             return convert(values, self.options)
-        except UnclearColumn as error:
-            unclear = Unclear(f"{self.where(error.row, values.name)}: {error.cause}")
+        except UnclearValue as error:
+            unclear = UnclearColumn(f"{self.where(error.row, values.name)}: {error.cause}")
             unclear.column = values.name
             raise unclear from None
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adgrove.allocation.bipartite.maximum import UNMATCHED, maximum_size
-from adgrove.errors import AdgroveError, suggest
+from adgrove.errors import AdgroveError, require_count, require_known
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.runtime.jit import kernel
 
@@ -56,10 +56,7 @@ class Matcher:
     """Matches vertices one arrival at a time. Waiting vertices need not be known in advance."""
 
     def __init__(self, algorithm: str = "ranking", seed: int | None = None) -> None:
-        if algorithm not in ALGORITHMS:
-            raise AdgroveError(
-                f"There is no algorithm {algorithm!r}. {suggest(algorithm, ALGORITHMS)}"
-            )
+        require_known("algorithm", algorithm, ALGORITHMS)
         self._rng = np.random.default_rng(seed) if algorithm == "ranking" else None
         self._ranks: dict[Hashable, float] = {}
         self.taken: set[Hashable] = set()
@@ -97,8 +94,7 @@ def _match_in_order(starts: Ints, neighbors: Ints, rank: Floats, partner: Ints) 
 
 
 def compare_matchings(graph: Graph, runs: int = 1, seed: int | None = 0) -> Matching:
-    if not 1 <= runs <= MAX_RUNS:
-        raise AdgroveError(f"The number of runs must be from 1 to {MAX_RUNS:,}, not {runs}.")
+    require_count("runs", runs, MAX_RUNS)
     rng, waiting = np.random.default_rng(seed), len(graph.waiting)
     maximum = maximum_size(graph.starts, graph.neighbors, waiting)
     algorithms = {

@@ -8,10 +8,16 @@ import polars as pl
 
 from adgrove.allocation.bids import Bids
 from adgrove.allocation.readers.bid_columns import ROLES, read_bid_table, read_budget_table
-from adgrove.allocation.readers.column_values import numbered, refuse, required_text
+from adgrove.allocation.readers.column_values import (
+    has_percent_sign,
+    micros_in,
+    numbered,
+    refuse,
+    required_text,
+)
 from adgrove.allocation.readers.keyword_column import read_keywords
 from adgrove.errors import AdgroveError, suggest
-from adgrove.money import MAX_UNITS, MICROS, Amount, format_micros, to_micros
+from adgrove.money import Amount, format_micros, to_micros
 from adgrove.runtime.arrays import Ints
 from adgrove.runtime.notes import gathered_notes, note
 from adgrove.tables import ReadOptions, Source, Table, fold_name
@@ -119,25 +125,6 @@ def _advertisers(table: Table, column: str) -> tuple[list[str], Ints]:
     return [name for _, name in firsts.values()], np.array([at for at, _ in merged], int)[places]
 
 
-def micros_in(table: Table, column: str | None, what: str) -> pl.Series:
-    if column is None:
-        return pl.repeat(None, table.frame.height, dtype=pl.Int64, eager=True)
-    text = table.decimals(column)
-    refuse(table, _has_percent_sign(table, column), column, f"the {what} {{}} is not an amount.")
-    rough = text.cast(pl.Float64)
-    refuse(table, rough < 0, column, f"the {what} {{}} is negative.")
-    refuse(table, rough > MAX_UNITS, column, f"the {what} {{}} is above {MAX_UNITS:,}.")
-    # Nine places absorb a float's noise, as in 0.30000000000000004.
-    nanos = (text.cast(pl.Decimal(38, 9)) * (MICROS * 1000)).cast(pl.Int64)
-    if cut := (nanos % 1000 != 0).sum():
-        note(f"{table.name}: {cut:,} of the {what}s were cut to six decimal places.")
-    return nanos // 1000
-
-
-def _has_percent_sign(table: Table, column: str) -> pl.Series:
-    return table.column(column).cast(pl.String).str.contains("%", literal=True).fill_null(False)
-
-
 def _bids(table: Table, column: str | None, default: Amount | None) -> pl.Series:
     bids = micros_in(table, column, "bid")
     if default is not None:
@@ -150,7 +137,7 @@ def _bids(table: Table, column: str | None, default: Amount | None) -> pl.Series
 def _click_rates(table: Table, column: str | None, default: float | None) -> pl.Series:
     if column is None or not (rates := table.numbers(column)).count():
         return pl.Series(np.full(table.frame.height, 1.0 if default is None else float(default)))
-    if "%" in column and not (signed := _has_percent_sign(table, column)).all():
+    if "%" in column and not (signed := has_percent_sign(table, column)).all():
         note(f"{table.name}: the numbers in {column!r} count as percentages.")
         rates = rates.zip_with(signed, rates / 100)
     refuse(table, rates < 0, column, "the click rate {} is negative.")

@@ -13,6 +13,7 @@ from typing import Any
 
 from adgrove.tables import Source, fold_name
 from adgrove.tables.csv.streams import TextBlocks, opened
+from adgrove.tables.formats.folders import is_pipe
 
 TOP_LINES = 20  # A header is sought this far down.
 SEPARATOR = r"[,;\t|]"
@@ -21,7 +22,7 @@ SEPARATOR = r"[,;\t|]"
 @contextmanager
 def rereadable(source: Source) -> Iterator[Any]:
     """Yield the source or, for a pipe, a file of the same name that holds what it held."""
-    if not (isinstance(source, str | PathLike) and _is_pipe(Path(source))):
+    if not (isinstance(source, str | PathLike) and is_pipe(Path(source))):
         yield source
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -29,13 +30,6 @@ def rereadable(source: Source) -> Iterator[Any]:
         with opened(source) as pipe, path.open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
         yield path
-
-
-def _is_pipe(path: Path) -> bool:
-    try:
-        return path.is_fifo() or path.is_char_device()
-    except OSError:  # The reader says why.
-        return False
 
 
 def _is_one_file(path: str | PathLike[str]) -> bool:

@@ -48,7 +48,7 @@ class Fit(NamedTuple):
 
 def encoded(memory: Memory) -> tuple[Schema, Rows]:
     if not memory.contexts.width:
-        return Schema(), Schema().encode([{}]).take(np.zeros(len(memory), int))
+        return Schema(), Rows.without_columns(len(memory))
     schema = Schema.fit(memory.contexts)
     return schema, schema.encode(Table(memory.contexts, "The table"))
 

@@ -13,7 +13,7 @@ from adgrove.evaluation.estimates.off_policy import is_binary
 from adgrove.evaluation.guards.clocks import clocks_of
 from adgrove.evaluation.traffic import Traffic
 from adgrove.features import Schema
-from adgrove.runtime.arrays import Bools, Ints
+from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.tables import Log
 
 _FALSE_ALARMS = 0.01  # A false alarm costs only rows.
@@ -73,8 +73,8 @@ def _leveled(traffic: Traffic, periods: Ints, seed: int) -> Bools:
 
     A period's odds are those of its offers served at random, each against its own usual rate.
     """
-    weights, earned = 1 / (traffic.propensities * traffic.candidate_counts), traffic.rewards != 0
-    rates = traffic.by_offer(weights * earned) / np.maximum(traffic.by_offer(weights), 1e-9)
+    earned = traffic.rewards != 0
+    weights, rates = _as_if_random(traffic, earned)
     hits, misses = (
         (np.bincount(periods, weights * seen) + 1) / (np.bincount(periods, weights * usual) + 1)
         for seen, usual in ((earned, rates[traffic.offers]), (~earned, 1 - rates[traffic.offers]))
@@ -98,12 +98,15 @@ def _level_changes(traffic: Traffic, periods: Ints) -> bool:
 
     Rows are weighted as if served at random, since a policy's own progress is no such change.
     """
-    weights = 1 / (traffic.propensities * traffic.candidate_counts)
-    means = traffic.by_offer(weights * traffic.rewards) / np.maximum(
-        traffic.by_offer(weights), 1e-9
-    )
+    weights, means = _as_if_random(traffic, traffic.rewards)
     misses = traffic.rewards - means[traffic.offers]
     seen, expected = (np.bincount(periods, weights**2 * own) for own in (misses**2, misses.var()))
     noise = np.maximum(seen, expected) * design_effect(traffic.visitors)
     squares = np.square(np.bincount(periods, weights * misses))[noise > 0] / noise[noise > 0]
     return bool(len(squares) > 1 and chdtrc(len(squares) - 1, squares.sum()) < _FALSE_ALARMS)
+
+
+def _as_if_random(traffic: Traffic, values: Array) -> tuple[Floats, Floats]:
+    """Return the weights that make rows as if served at random, and each offer's mean value."""
+    weights = 1 / (traffic.propensities * traffic.candidate_counts)
+    return weights, traffic.by_offer(weights * values) / np.maximum(traffic.by_offer(weights), 1e-9)

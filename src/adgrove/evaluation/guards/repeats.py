@@ -34,9 +34,8 @@ def twins_of(log: Log, schema: Schema, rows: AnyRows) -> Ints | None:
     if len(firsts) < _MATERIAL_SHARE * len(rows):
         return None
     blind = Traffic(len(log.offer_names), log.offers, log.rewards, np.ones(len(rows)), log.eligible)
-    chances = (_shares(log, schema, blind) if log.propensities is None else log.propensities)[
-        firsts
-    ]
+    shares = _shares(log, schema, blind) if log.propensities is None else log.propensities
+    chances = shares[firsts]
     excess = np.sum(log.offers[firsts] == log.offers[seconds]) - chances.sum()
     error = np.sqrt(chances @ (1 - chances) + 1)
     if excess < max(_STANDARD_ERRORS * error, _MATERIAL_SHARE * len(rows)):

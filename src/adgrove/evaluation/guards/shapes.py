@@ -83,10 +83,8 @@ def _impression_columns(log: Log, glance: list[pl.Series]) -> Iterator[str]:
         numbers = [own for own in numbers if names_impressions(own.name)]
     is_short = len(log.offers) <= _FEW_ROWS * len(log.offer_names)
     for column in sorted(numbers, key=lambda own: not names_impressions(own.name)):
-        counts, words = (
-            column.cast(float).fill_nan(0).fill_null(0).to_numpy(),
-            words_of(column.name),
-        )
+        counts = column.cast(float).fill_nan(0).fill_null(0).to_numpy()
+        words = words_of(column.name)
         if not _are_counts(counts) or names_ratio(column.name) or words.endswith("id"):
             continue
         are_many = np.median(counts) >= _MANY_SHOWINGS

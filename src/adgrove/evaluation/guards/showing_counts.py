@@ -1,11 +1,11 @@
 """Telling from its values alone that a column counts the showings that each row stands for."""
 
+import math
 import re
 
 import numpy as np
-from scipy.stats import spearmanr
 
-from adgrove.evaluation.totals.breakdowns import follows
+from adgrove.evaluation.totals.breakdowns import follows, rank_correlation
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.tables.logs.impressions import words_of
 
@@ -78,6 +78,4 @@ def names_click_rate(reward: str) -> bool:
 
 def _rises(first: Floats, second: Floats) -> bool:
     """Whether two columns rise together beyond chance, however loosely."""
-    if np.ptp(first) == 0 or np.ptp(second) == 0:
-        return False
-    return bool(spearmanr(first, second).statistic > max(0.1, 3.5 / np.sqrt(len(first))))
+    return rank_correlation(first, second) > max(0.1, 3.5 / math.sqrt(len(first)))

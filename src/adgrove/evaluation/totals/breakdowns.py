@@ -4,13 +4,14 @@ A breakdown is a column that the showings were grouped by, such as the day or th
 also hold other totals, such as the spend, and columns that only name the offer again.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata
+from scipy.stats import rankdata, spearmanr
 
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import fold_name
@@ -119,10 +120,12 @@ def _is_measure(column: pl.Series, impressions: Floats, totals: Floats) -> bool:
 
 def follows(first: Ints | Floats, second: Floats) -> bool:
     """Whether two columns rise together, closely and beyond chance."""
-    if np.ptp(first) == 0 or np.ptp(second) == 0:
-        return False
-    correlation = np.corrcoef(rankdata(first), rankdata(second))[0, 1]
-    return bool(correlation > max(_FOLLOWS, 3 / np.sqrt(len(first))))
+    return rank_correlation(first, second) > max(_FOLLOWS, 3 / math.sqrt(len(first)))
+
+
+def rank_correlation(first: Ints | Floats, second: Floats) -> float:
+    """Spearman's, or 0 if a column never changes."""
+    return float(spearmanr(first, second).statistic) if np.ptp(first) and np.ptp(second) else 0.0
 
 
 def _goes_with_offer(column: pl.Series, breakdown: Breakdown, offers: Ints) -> bool:

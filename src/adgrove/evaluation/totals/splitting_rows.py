@@ -50,7 +50,7 @@ def keep_share(
     """Cut some rows, in place, to a random share of their showings. Mark those with any left."""
     rates, exposures = traffic.rewards[index], weighing.exposures[index]
     lots = rates * exposures if weighing.are_clicks else np.square(rates) / weighing.noise[index]
-    whole = np.clip(np.round(lots), 1, _MOST_LOTS).astype(np.int64)
+    whole = _whole(lots)
     shares = np.clip(shares, _LEAST_SHARE, 1)
     traffic.rewards[index] *= rng.binomial(whole, shares) / (whole * shares)
     weighing.exposures[index] *= shares
@@ -60,5 +60,9 @@ def keep_share(
 
 def _dealt(lots: Floats, count: int, rng: np.random.Generator) -> Floats:
     """Deal each row's lots among `count` pieces, and return the share that each piece gets."""
-    whole = np.clip(np.round(lots), 1, _MOST_LOTS).astype(np.int64)
+    whole = _whole(lots)
     return rng.multinomial(whole, np.full(count, 1 / count)) / whole[:, None]
+
+
+def _whole(lots: Floats) -> Ints:
+    return np.asarray(np.clip(np.round(lots), 1, _MOST_LOTS), np.int64)

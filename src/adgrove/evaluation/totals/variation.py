@@ -1,8 +1,9 @@
 """How much rows of totals vary, and how much of that their breakdowns explain.
 
 A row's rate is modeled as its offer's rate times a factor for each breakdown. What is left over
-may be more than chance: visitors return, and each row has luck of its own. So a row of n showings
-counts as n / (scale x (1 + correlation x n)) independent ones, its exposure, as in Williams (1982).
+may be more than chance: visitors return, and each row has a random effect of its own. So a row of n
+showings counts as n / (scale x (1 + correlation x n)) independent ones, as in Williams (1982). That
+number is its exposure.
 """
 
 from collections.abc import Sequence
@@ -70,7 +71,7 @@ def variation_of(rows: TotalRows, breakdowns: Sequence[Breakdown]) -> Variation:
 
 def _left_over(rows: TotalRows, terms: dict[str, Ints]) -> Variation:
     freedom = _freedom(rows.offers, terms)
-    # Weighted by impressions, the first fit would pass through the large rows and hide their luck.
+    # Weighted by impressions, the first fit would match the large rows and hide their effects.
     exposures: Floats = np.sqrt(rows.impressions)
     for _ in range(_REFITS):
         fitted = factors(rows, list(terms.values()), exposures).prod(axis=0)
@@ -89,9 +90,8 @@ def factors(rows: TotalRows, terms: Sequence[Ints], weights: Floats) -> Floats:
     parts = np.ones((1 + len(terms), len(weights)))
     fitted, earned = np.ones(len(weights)), weights * rows.rates
     if rows.rates.min() < 0:  # Ratios of gains and losses mean nothing.
-        parts[0] = (np.bincount(rows.offers, earned) / np.bincount(rows.offers, weights))[
-            rows.offers
-        ]
+        rates = np.bincount(rows.offers, earned) / np.bincount(rows.offers, weights)
+        parts[0] = rates[rows.offers]
         return parts
     slack = 1e-9 * earned.mean() + 1e-300
     for _ in range(_ROUNDS if terms else 1):
@@ -138,7 +138,7 @@ def _inflation(rows: TotalRows, squares: Floats, levels: Floats, freedom: int) -
     """Find the scale and the correlation under which the squared residuals are likeliest.
 
     Where either would explain an excess, the correlation does, since it doubts large rows more.
-    Luck multiplies a rate, so the correlation grows with a row's level, as it does in a sale.
+    A row's effect multiplies its rate, so the correlation grows with its level, as in a sale.
     """
     counts, least = rows.impressions, 1.0 if rows.are_clicks else 1e-12
     if not freedom:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from adgrove.features import Rows, Schema
+from adgrove.features import Rows
 from adgrove.models.observations import Observations
 from adgrove.models.pairs import columns as cols
 from adgrove.models.pairs import priors
@@ -70,7 +70,7 @@ class _Fit:
         width = len(self._x)
 
         # The first attribute column is the constant: all zeros, less a center of -1.
-        self._attributes = data.attributes or _no_columns(data.offer_count)
+        self._attributes = data.attributes or Rows.without_columns(data.offer_count)
         self._attribute_scale = cols.Scale.of(self._attributes)
         described = cols.candidate_matrix(self._attribute_scale, self._attributes)
         self._center = np.append(-1.0, counts / len(data) @ described)
@@ -84,7 +84,7 @@ class _Fit:
         self._has_tastes = counts >= _FEWEST_ROWS_FOR_TASTES
         self._doubt = np.zeros(len(counts))  # What each level's variance has added to it.
 
-        values = _no_columns(len(data)) if data.values is None or is_blind else data.values
+        values = Rows.without_columns(len(data)) if data.values is None or is_blind else data.values
         self._value_scale = cols.Scale.of(values)
         history = np.zeros((len(data), HISTORY_COLUMNS)) if data.history is None else data.history
         self._history = history[order]
@@ -224,7 +224,3 @@ class _Fit:
                     wanted / total(likelihood.rates(self.margins - part + usual[offers]))
                 )
         return usual
-
-
-def _no_columns(rows: int) -> Rows:
-    return Schema().encode([{}]).take(np.zeros(rows, int))

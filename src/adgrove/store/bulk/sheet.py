@@ -8,8 +8,7 @@ import polars as pl
 from msgspec import DecodeError, json
 
 from adgrove.allocation.readers.bid_columns import ROLES, read_roles
-from adgrove.allocation.readers.bid_file import micros_in
-from adgrove.allocation.readers.column_values import refuse, spellings
+from adgrove.allocation.readers.column_values import micros_in, refuse, spellings
 from adgrove.money import format_micros
 from adgrove.runtime.notes import note
 from adgrove.store.bulk.sheet_columns import COLUMNS, NAMES, SETTINGS, Form

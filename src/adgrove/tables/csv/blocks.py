@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from adgrove.errors import AdgroveError
 from adgrove.tables.cells import tidied
-from adgrove.tables.csv.byte_scan import take_census
+from adgrove.tables.csv.byte_scan import scan_bytes
 from adgrove.tables.csv.layout import Layout, Row, split_rows
 from adgrove.tables.csv.streams import count_byte
 
@@ -51,8 +51,8 @@ def _quickly(data: bytes, first_line: int, types: Types, layout: Layout) -> Bloc
         return None
     if spaced and b'"' not in data:
         data = data.replace(b" \n", b"\n")
-    census, frame = take_census(data, separator), _with_polars(data, types, layout)
-    if frame is not None and not _zeros_are_in_text(frame, census.zero_led, separator):
+    scan, frame = scan_bytes(data, separator), _with_polars(data, types, layout)
+    if frame is not None and not _zeros_are_in_text(frame, scan.zero_led, separator):
         frame = _with_polars(data, dict.fromkeys(types, pl.String), layout)
     if frame is None or (spaced and any(frame.null_count().row(0))):
         return None
@@ -69,7 +69,7 @@ def _quickly(data: bytes, first_line: int, types: Types, layout: Layout) -> Bloc
         lines += np.cumsum(breaks) - breaks
     if b"\r" in data and any(column.str.contains("\r", literal=True).any() for column in text):
         return None
-    if census.untidy and text:
+    if scan.untidy and text:
         if any(column.str.contains('^ +"').any() for column in text):
             return None
         frame = frame.with_columns(tidied(pl.col(column.name)) for column in text)

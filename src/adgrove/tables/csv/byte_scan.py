@@ -14,18 +14,18 @@ _LAST_ASCII = np.uint8(127)
 _RUN = 256
 
 
-class Census(NamedTuple):
+class ByteScan(NamedTuple):
     zero_led: int
     """Cells that start with a zero and another digit."""
     untidy: bool
     """Whether any cell may need trimming, be a blank such as `--`, or have a formula guard."""
 
 
-def take_census(data: bytes, separator: str) -> Census:
+def scan_bytes(data: bytes, separator: str) -> ByteScan:
     # The kernel sees each byte between its neighbors, which the first and last lack.
     pieces = (b"\n" + data[:2], data, data[-2:] + b"\n") if len(data) > 1 else (b"\n%b\n" % data,)
     counts = [_count(np.frombuffer(piece, np.uint8), np.uint8(ord(separator))) for piece in pieces]
-    return Census(sum(zeros for zeros, _ in counts), any(untidy for _, untidy in counts))
+    return ByteScan(sum(zeros for zeros, _ in counts), any(untidy for _, untidy in counts))
 
 
 @lean_kernel

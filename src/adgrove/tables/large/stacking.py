@@ -17,7 +17,7 @@ from adgrove.tables.large.pieces import Pieces
 from adgrove.tables.large.stack import Origins, Stack
 from adgrove.tables.logs.exports import CONTEXT, is_export
 from adgrove.tables.options import ReadOptions, Wanted, check_size, fold_name
-from adgrove.tables.table import Unclear
+from adgrove.tables.table import UnclearColumn
 from adgrove.tables.types.convert import to_booleans, to_numbers, unread
 from adgrove.tables.types.infer import with_types
 from adgrove.tables.types.merging import common_type
@@ -38,7 +38,7 @@ def stack_files(files: Files, wanted: Wanted, options: ReadOptions) -> Stack:
         reading = _Reading(files, wanted.also_as_text(unsettled), options)
         try:
             reading.read()
-        except Unclear as error:
+        except UnclearColumn as error:
             if error.column in unsettled:
                 raise
             unsettled[error.column] = {}

@@ -116,3 +116,11 @@ def spellings_of(text: pl.Series) -> tuple[list[str], pl.Series]:
     """Return the distinct texts, and each row's position among them."""
     distinct = text.unique().drop_nulls()
     return distinct.to_list(), text.cast(pl.Enum(distinct)).to_physical()
+
+
+def group_numbers(ids: pl.Series) -> NDArray[np.int64]:
+    """Number the ids from 0, in order of first appearance. A row with none is a group alone."""
+    key, row = pl.col("id"), pl.col("row")
+    rows = to_text(ids).to_frame("id").with_row_index("row")
+    first_row = pl.when(key != "").then(row.first().over(key)).otherwise(row)
+    return rows.select(first_row.rank("dense").cast(pl.Int64) - 1).to_series().to_numpy()

@@ -14,7 +14,7 @@ import polars as pl
 from adgrove.errors import AdgroveError
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.tables.cells import offer_name, shown
-from adgrove.tables.logs.checked_columns import spellings_of
+from adgrove.tables.logs.checked_columns import group_numbers, spellings_of
 from adgrove.tables.logs.impressions import words_of
 from adgrove.tables.logs.reward_column import RewardColumn
 from adgrove.tables.options import ReadOptions
@@ -43,7 +43,7 @@ def showings_of(
     table: Table, named: Mapping[str, str], ids: Sequence[str], rewards: Floats, notes: list[str]
 ) -> Showings:
     """Join the rows that share an id. `rewards` has one for each row, and NaN counts as 0."""
-    groups, rewards = _groups(_keys(table, ids)), np.nan_to_num(rewards)
+    groups, rewards = group_numbers(_keys(table, ids)), np.nan_to_num(rewards)
     offers = _offer_codes(table.column(named["offer"]))
     count, is_rewarded = int(groups.max()) + 1, rewards != 0
     could_be_view = offers >= 0
@@ -109,13 +109,6 @@ def _keys(table: Table, ids: Sequence[str]) -> pl.Series:
     parts = pl.DataFrame(columns).select(text)
     parts = parts.select(pl.when(~pl.all().is_in([*_NOT_SET, "NA", "null", "NULL"])).then(pl.all()))
     return parts.select(pl.concat_str(pl.all(), separator="\t")).to_series()
-
-
-def _groups(keys: pl.Series) -> Ints:
-    """Number the ids from 0. A row with none is a group of its own."""
-    rows, row = keys.to_frame("key").with_row_index("row"), pl.col("row")
-    first = pl.when(pl.col("key").is_null()).then(row).otherwise(row.first().over("key"))
-    return rows.select(first.rank("dense").cast(pl.Int64) - 1).to_series().to_numpy()
 
 
 def _offer_codes(values: pl.Series) -> Ints:

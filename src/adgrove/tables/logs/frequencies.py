@@ -14,13 +14,13 @@ _FEWEST_PAIRS = 2
 _LEAST_PAIRED = 0.1  # Of the cells. One in which nobody clicked has a single row.
 
 
-class Cells(NamedTuple):
+class Frequencies(NamedTuple):
     rows: Ints  # The first of each.
     impressions: Floats
     clicks: Floats
 
 
-def frequencies_of(others: pl.DataFrame, counts: Floats, rewards: Floats) -> Cells | None:
+def frequencies_of(others: pl.DataFrame, counts: Floats, rewards: Floats) -> Frequencies | None:
     """Join each cell's two rows, if the rows are such a table. A cell is a row of `others`."""
     if not np.isin(rewards, (0, 1)).all():
         return None
@@ -34,4 +34,4 @@ def frequencies_of(others: pl.DataFrame, counts: Floats, rewards: Floats) -> Cel
         return None
     order = np.argsort(firsts)
     sums = (np.bincount(cells, own)[order].astype(float) for own in (counts, counts * rewards))
-    return Cells(firsts[order], *sums)
+    return Frequencies(firsts[order], *sums)

@@ -14,7 +14,7 @@ from adgrove.runtime.notes import noted
 from adgrove.tables.formats.frames import renamed
 from adgrove.tables.large.stack import Stack
 from adgrove.tables.logs.baseline_column import baselines_of
-from adgrove.tables.logs.checked_columns import offers_of, propensities_of
+from adgrove.tables.logs.checked_columns import group_numbers, offers_of, propensities_of
 from adgrove.tables.logs.eligible_column import eligible_of
 from adgrove.tables.logs.eligible_lists import Eligible
 from adgrove.tables.logs.events import Showings, outcomes_of, showings_of
@@ -188,7 +188,7 @@ def read_log(
         rewards=np.asarray(rewards, float),
         propensities=propensities_of(table, named["propensity"]) if "propensity" in named else None,
         eligible=eligible,
-        visitors=_visitors(table.column(named["visitor"])) if "visitor" in named else None,
+        visitors=group_numbers(table.column(named["visitor"])) if "visitor" in named else None,
         times=_times(table, named["time"]) if "time" in named else None,
         notes=(*table.notes, *notes),
         source=replace(table, frame=table.frame.clear()),
@@ -280,13 +280,6 @@ def _contexts(found: Table | Stack, used: set[str | None], exported: bool) -> pl
     kept = [name for name in columns.columns if name not in used and fold_name(name) not in details]
     names = without_prefix(kept) if exported else {name: name for name in kept}
     return columns.renamed(names) if isinstance(columns, Stack) else renamed(columns, names)
-
-
-def _visitors(values: pl.Series) -> NDArray[np.int64]:
-    visitor, row = pl.col("visitor"), pl.col("row")
-    rows = to_text(values).to_frame("visitor").with_row_index("row")
-    first_row = pl.when(visitor != "").then(row.first().over(visitor)).otherwise(row)
-    return rows.select(first_row.rank("dense").cast(pl.Int64) - 1).to_series().to_numpy()
 
 
 def _times(table: Table, name: str) -> NDArray[np.int64]:

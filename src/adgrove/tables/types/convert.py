@@ -39,7 +39,7 @@ _DRESSING = re.compile(rf"{_CURRENCY}|{_GAPS}|^[-+\u2212(]+|[-)%]+$")
 _SIGNS = "-+\u2212"
 
 
-class UnclearColumn(AdgroveError):
+class UnclearValue(AdgroveError):
     """A value that can be read in two ways. Whoever knows the file adds the place."""
 
     def __init__(self, values: pl.Series, row: int, cause: str) -> None:
@@ -104,7 +104,7 @@ def _column_mark(values: pl.Series, parts: pl.DataFrame, options: ReadOptions) -
     row = first_true(point & parts["digits"].str.contains("[.,]"))
     if row is None or options.decimal:
         return options.decimal or "."
-    raise UnclearColumn(
+    raise UnclearValue(
         values,
         row,
         "could have a decimal mark or a thousands separator. Give --decimal point or "

@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from adgrove.tables.options import UNSETTLED, ReadOptions
-from adgrove.tables.types.convert import UnclearColumn, first_true, to_text, unread
+from adgrove.tables.types.convert import UnclearValue, first_true, to_text, unread
 from adgrove.tables.types.zones import ZONED, split_zones, with_zones
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -117,6 +117,6 @@ def _day_first(text: pl.Series, parts: pl.DataFrame, options: ReadOptions) -> bo
     row = first_true(open_order & ~text.str.contains(r"^\s*[0-9]+\."))
     if row is None or options.day_first is not None:
         return options.day_first is not False
-    raise UnclearColumn(
+    raise UnclearValue(
         text, row, "could have the day or the month first. Give --day-first or --month-first."
     )
