@@ -29,7 +29,7 @@ for module in pkgutil.walk_packages(adgrove.__path__, "adgrove."):
 
 def test_the_service_s_commands_say_what_they_need(run, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("adgrove.cli.commands.serve._IS_WINDOWS", True)
+    monkeypatch.setattr("adgrove.cli.service_options._IS_WINDOWS", True)
     for command in [
         "serve",
         "demo",

@@ -15,9 +15,10 @@ from adgrove.cli.commands.import_model import import_model
 from adgrove.cli.commands.match import match
 from adgrove.cli.commands.predict import predict
 from adgrove.cli.commands.replay import replay
-from adgrove.cli.commands.serve import backup, export, move, restore, serve
+from adgrove.cli.commands.serve import serve
 from adgrove.cli.commands.simulate import simulate
 from adgrove.cli.commands.simulate_market import simulate_market
+from adgrove.cli.commands.store_commands import backup, export, move, restore
 from adgrove.cli.commands.train import train
 from adgrove.cli.commands.upload import upload
 from adgrove.cli.output import reporting, say

@@ -1,11 +1,12 @@
 """What the commands that judge data share."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.output import say
+from adgrove.cli.output import print_paragraphs, say
 from adgrove.errors import AdgroveError
 
 if TYPE_CHECKING:
@@ -60,3 +61,7 @@ def save_report(result: "Result", path: Path, *sources: Path) -> None:
     listed = names if len(names) < 3 else [names[0], f"{len(names) - 1:,} more files"]
     write_report(result, path, " and ".join(listed))
     say(f"Wrote the report to {path}.")
+
+
+def print_verdict(verdict: Iterable[str], briefing: Mapping[str, str]) -> None:
+    print_paragraphs(". ".join(verdict), *(f"{title}: {text}" for title, text in briefing.items()))

@@ -7,8 +7,8 @@ import typer
 
 from adgrove.cli.bidding import Slots
 from adgrove.cli.common_options import AsJson, Seed
-from adgrove.cli.judging import Report, save_report
-from adgrove.cli.output import print_json, print_paragraphs, print_table, print_text
+from adgrove.cli.judging import Report, print_verdict, save_report
+from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.errors import AdgroveError
 from adgrove.money import format_rounded
@@ -72,6 +72,7 @@ def allocate(
     from adgrove.allocation.allocator import ALGORITHMS
     from adgrove.allocation.readers.bid_file import read_bids
     from adgrove.allocation.readers.query_file import read_queries
+    from adgrove.reports import allocation_report
     from adgrove.tables import write_table
     from adgrove.tables.formats.folders import each_file
 
@@ -102,17 +103,10 @@ def allocate(
     if as_json:
         print_json(result.to_dict())
     else:
-        _print_verdict(result)
+        briefing = allocation_report.briefing(result) | {"Assumed": " ".join(result.assumptions)}
+        print_verdict(allocation_report.verdict(result), briefing)
         _print_revenue(result)
         _print_spend(result)
-
-
-def _print_verdict(result: "Allocation") -> None:
-    from adgrove.reports import allocation_report
-
-    briefing = [f"{title}: {text}" for title, text in allocation_report.briefing(result).items()]
-    assumed = f"Assumed: {' '.join(result.assumptions)}"
-    print_paragraphs(". ".join(allocation_report.verdict(result)), *briefing, assumed)
 
 
 def _print_spend(result: "Allocation") -> None:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adgrove.cli.commands.serve import refuse_windows, wait_for_ctrl_c
 from adgrove.cli.common_options import AsJson
 from adgrove.cli.output import print_json, print_table, print_text, say
+from adgrove.cli.service_options import refuse_windows, wait_for_ctrl_c
 from adgrove.reports.figures import lift_text, number_text
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adgrove.cli.common_options import AsJson, Cluster, Logs, Seed, Threads
-from adgrove.cli.judging import Keep, Report, input_files, save_report
-from adgrove.cli.output import print_json, print_paragraphs, print_table, print_text
+from adgrove.cli.judging import Keep, Report, input_files, print_verdict, save_report
+from adgrove.cli.output import print_json, print_table, print_text
 from adgrove.cli.reading import reads_files
 from adgrove.reports.figures import lift_text, reward_text
 from adgrove.reports.glossary import LEARNERS
@@ -43,8 +43,7 @@ def replay(
     if as_json:
         print_json(result.to_dict())
         return
-    briefing = [f"{title}: {text}" for title, text in replay_report.briefing(result).items()]
-    print_paragraphs(". ".join(replay_report.verdict(result)), *briefing)
+    print_verdict(replay_report.verdict(result), replay_report.briefing(result))
     rows = [
         [
             name,
