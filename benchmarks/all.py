@@ -9,7 +9,7 @@ SCRIPTS = [
     *("learning", "catalogs", "offline_catalog", "trees", "commands", "corners", "scale"),
     *("importing", "intervals", "campaign", "reaction", "lift", "budgets", "sponsored"),
     *("service", "service_catalog", "service_selling", "service_stores", "rules", "dashboard"),
-    "reading",
+    *("reading", "long_run"),
 ]
 
 if __name__ == "__main__":

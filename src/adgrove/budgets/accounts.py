@@ -14,8 +14,9 @@ import numpy as np
 from adgrove.budgets.campaign_table import Campaign, CampaignTable
 from adgrove.budgets.days import SETBACK_S, Day, day_at, zone_named
 from adgrove.budgets.delivery import LIVE_ACCOUNT, fade_holds
+from adgrove.budgets.numbering import Numbering
 from adgrove.budgets.pacing.live_pacer import LivePacer
-from adgrove.budgets.payers import ALL_TIME, campaign_accounts
+from adgrove.budgets.payers import ALL_TIME, NO_LIMIT, campaign_accounts
 from adgrove.errors import AdgroveError, suggest
 
 PACINGS = ("even", "asap")
@@ -57,7 +58,8 @@ class Accounts:
         self.pacer = LivePacer()
         self.click_delay_s = click_delay_s
         self.days: dict[int, Day] = {}  # By row.
-        self._rows: dict[str, int] = {}
+        self._numbering = Numbering()
+        self._rows = self._numbering.numbers
         self._advertisers: dict[int, Advertiser] = {}
         self._billed: dict[int, int] = {}
         self._delays_seen = _PRIOR_CLICKS
@@ -65,10 +67,11 @@ class Accounts:
         self._first_click_s = math.inf
         self._faded_at_s = -math.inf
         self._next_midnight_s, self._last_midnight_s = math.inf, -math.inf
+        self._earliest_date = ALL_TIME  # Of the days in progress.
 
     def row(self, account: str) -> int:
-        """Return the account's lasting place in `table`, where it is inactive until `put`."""
-        row = self._rows.setdefault(account, len(self._rows))
+        """Return the account's place in `table`, where it is inactive until `put`."""
+        row = self._numbering.number(account)
         if row == len(self.table):
             self.table = np.concatenate([self.table, np.zeros_like(self.table)])
         return row
@@ -77,6 +80,7 @@ class Accounts:
         """Add an advertiser or change its settings. The day's bill and holds stay."""
         self.advance(now_s)
         row = self.row(advertiser.id)
+        self._numbering.keep(advertiser.id)
         if self._advertisers.get(row) != advertiser:
             self.table["correction"][row], self.table["throttled"][row] = 1, 0
         self._advertisers[row] = advertiser
@@ -92,12 +96,34 @@ class Accounts:
         self.put(replace(owner, id=daily, daily_budget_micros=campaign.daily_budget_micros), now_s)
         endless = Day(ALL_TIME, 0.0, math.inf)
         self.put(Advertiser(total, campaign.total_budget_micros, last_day=endless), now_s)
+        self.set_billed(total, ALL_TIME, campaign.billed_by_then_micros)  # It may not be `watched`.
         self.campaigns.put(campaign, self._rows[daily], self._rows[total])
 
     def remove(self, advertiser: str) -> None:
         """Stop showing the advertiser's offers, until it is `put` again."""
         if advertiser in self._rows:
             self.table["active"][self._rows[advertiser]] = False
+
+    def delete(self, account: str, now_s: float) -> None:
+        """Remove an account, whose row will later serve another."""
+        self.remove(account)
+        for row in self._numbering.retire(account, now_s):
+            self.table[row] = 0
+            for by_row in (self.days, self._advertisers, self._billed):
+                by_row.pop(row, None)
+
+    def delete_campaign(self, advertiser: str, campaign: str, now_s: float) -> None:
+        self.campaigns.delete(campaign, now_s)
+        for account in campaign_accounts(advertiser, campaign):
+            self.delete(account, now_s)
+
+    def watched(self, now_s: float) -> tuple[str, list[str]]:
+        """Say which bills can stop an ad: those from a date on, and these campaigns' totals."""
+        self.advance(now_s)
+        campaigns = self.campaigns.table
+        rows = campaigns["total"][campaigns["active"] & (now_s < campaigns["ends_s"])]
+        limited = rows[self.table["budget"][rows] < NO_LIMIT].tolist()
+        return self._earliest_date, [self._advertisers[row].id for row in limited]
 
     def advance(self, now_s: float) -> None:
         """Fade the holds and open new days. Leave a day that a wrong clock opened."""
@@ -111,6 +137,7 @@ class Accounts:
                     self._open_day(row, now_s)
             self._last_midnight_s = max(day.start_s for day in self.days.values())
             self._next_midnight_s = min(day.end_s for day in self.days.values())
+            self._earliest_date = min(day.date for day in self.days.values())
 
     def day(self, advertiser: str, now_s: float) -> Day:
         self.advance(now_s)
@@ -201,6 +228,7 @@ class Accounts:
         account["day_start_s"], account["day_end_s"] = day.start_s, day.end_s
         self._next_midnight_s = min(self._next_midnight_s, day.end_s)
         self._last_midnight_s = max(self._last_midnight_s, day.start_s)
+        self._earliest_date = min(self._earliest_date, day.date)
 
 
 def _date(day: Day) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from adgrove.budgets.keywords.index import KeywordIndex
 from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
+from adgrove.budgets.numbering import Numbering
 from adgrove.budgets.payers import NO_LIMIT
 
 NO_CAMPAIGN = -1  # In place of a campaign's number.
@@ -44,17 +45,18 @@ class CampaignTable:
     def __init__(self) -> None:
         self.table = np.zeros(16, _ROW)
         self.negatives = KeywordIndex()  # Its bidders are campaigns' numbers.
-        self._numbers: dict[str, int] = {}
+        self._numbering = Numbering()
 
     def number(self, campaign: str) -> int:
-        """Return the campaign's lasting place in `table`, where it is inactive until `put`."""
-        number = self._numbers.setdefault(campaign, len(self._numbers))
+        """Return the campaign's place in `table`, where it is inactive until `put`."""
+        number = self._numbering.number(campaign)
         if number == len(self.table):
             self.table = np.concatenate([self.table, np.zeros_like(self.table)])
         return number
 
     def put(self, campaign: Campaign, daily_row: int, total_row: int) -> None:
         number = self.number(campaign.id)
+        self._numbering.keep(campaign.id)
         self.table[number] = (
             campaign.starts_s,
             campaign.ends_s,
@@ -65,3 +67,9 @@ class CampaignTable:
             not campaign.paused,
         )
         self.negatives.put(number, campaign.negative)
+
+    def delete(self, campaign: str, now_s: float) -> None:
+        if (number := self._numbering.numbers.get(campaign)) is not None:
+            self.table["active"][number] = False
+            self.negatives.remove(number)
+            self._numbering.retire(campaign, now_s)

@@ -55,9 +55,10 @@ class Levels:
             self._by_place[place] = level
 
     def without_places(self) -> "Levels":
-        """Return the same levels for a new book."""
+        """Return the same levels for a new book, less those that have lapsed."""
         other = Levels()
-        other.prior, other.by_name = self.prior, self.by_name
+        other.prior = self.prior
+        other.by_name = {name: level for name, level in self.by_name.items() if any(level)}
         return other
 
     def list_at(self, places: Iterable[int], names: Iterable[str]) -> None:

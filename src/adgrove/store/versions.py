@@ -8,8 +8,8 @@ from adgrove.store.backend import Transaction, json_text, storable
 from adgrove.store.catalog import items
 from adgrove.store.refusals import Conflict, NotFound
 
-KEPT_FILES = 20  # Of trained versions. Uploads and the live version keep theirs too.
-_LISTED = 100
+KEPT_FILES = 20  # Of the newest versions, and of the newest uploads. The live one keeps its own.
+_LISTED = 100  # Older versions are forgotten with their files.
 ASKED, RUNNING = 1, 2  # Where a requested training stands.
 
 
@@ -91,11 +91,15 @@ def add(
     text = json_text(report)
     db.insert("models", [(placement, version, now_us, source, text)])
     db.insert("model_files", [(placement, version, file)])
+    older = "WHERE placement = ? AND version <= ? AND version NOT IN"
+    uploads = "FROM models WHERE placement = ? AND source = 'uploaded' ORDER BY version DESC"
     db.run(
-        "DELETE FROM model_files WHERE placement = ? AND version <= ? AND version <> ? AND "
-        "'trained' = (SELECT source FROM models "
-        "WHERE placement = ? AND version = model_files.version)",
-        *(placement, version - KEPT_FILES, row.model, placement),
+        f"DELETE FROM model_files {older} (SELECT version {uploads} LIMIT ?) AND version <> ?",
+        *(placement, version - KEPT_FILES, placement, KEPT_FILES, row.model),
+    )
+    db.run(
+        f"DELETE FROM models {older} (SELECT version FROM model_files WHERE placement = ?)",
+        *(placement, version - _LISTED, placement),
     )
     return version
 

@@ -253,6 +253,20 @@ def test_old_model_files_are_dropped_but_not_uploads_or_the_live_one(site):
         assert [own.version for own in versions.newest(db, "p") if not own.kept] == [3]
 
 
+def test_versions_and_uploads_do_not_pile_up(site):
+    site.place("a")
+    with site.store.write("books") as db:
+        for source in ["uploaded"] * 30 + ["trained"] * 150:
+            if versions.add(db, "p", source, versions.Report(), b"file", 0) == 2:
+                versions.make_live(db, "p", 2, pinned=True)
+        files, listed = (
+            [own for (own,) in db.rows(f"SELECT version FROM {table} ORDER BY version")]
+            for table in ("model_files", "models")
+        )
+    assert files == [2, *range(11, 31), *range(161, 181)]
+    assert listed == [2, *range(11, 31), *range(81, 181)]
+
+
 def test_damaged_and_unfitting_uploads_change_nothing(site, rng):
     site.place("ab")
     file = uploadable(rng).to_bytes()

@@ -5,7 +5,6 @@ import secrets
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from ctypes import c_int64
-from datetime import UTC, datetime
 
 from adgrove.budgets.accounts import Accounts
 from adgrove.budgets.payers import accounts_of, budgets_of
@@ -14,7 +13,7 @@ from adgrove.service.tokens import WORKER_BITS
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.billing import holds, ledger
 from adgrove.store.billing.charges import Charge
-from adgrove.store.log.records import DAY_S, US, Slot, to_us
+from adgrove.store.log.records import US, Slot, to_us
 
 _ACTIVE_S = 5.0
 _UNSHARED_PART = 0.01  # Of a budget: what one worker holds before it reads the others' holds.
@@ -102,7 +101,8 @@ class BudgetSync:
 
     async def poll(self) -> None:
         alert = self._alert.value
-        bills, workers = await asyncio.to_thread(self._read)
+        watched = self._accounts.watched(self._clock())
+        bills, workers = await asyncio.to_thread(self._read, *watched)
         self._seen_alert, self._allowances, self._is_overdrawn = alert, {}, False
         now_s, accounts = self._clock(), self._accounts
         accounts.advance(now_s)
@@ -127,13 +127,12 @@ class BudgetSync:
     def _raise_alert(self) -> None:
         self._alert.value = secrets.randbits(63)
 
-    def _read(self) -> tuple[list[ledger.Total], list[holds.Shared]]:
+    def _read(self, date: str, totals: list[str]) -> tuple[list[ledger.Total], list[holds.Shared]]:
         now_s = self._clock()
-        earliest = datetime.fromtimestamp(now_s - 2 * DAY_S, UTC).date().isoformat()
         with self._store.read() as db:
             workers = holds.shared_since(db, to_us(now_s - self._accounts.hold_window_s))
             others = [other for other in workers if other.worker != self.worker]
-            return ledger.billed_since(db, earliest), others
+            return ledger.billed_since(db, date, totals), others
 
     def _read_unshared(self) -> tuple[float, list[tuple[int, Slot]]]:
         recent_us = to_us(self._clock() - self._accounts.hold_window_s)

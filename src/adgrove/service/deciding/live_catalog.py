@@ -139,9 +139,11 @@ class LiveCatalog:
     def _read(self) -> tuple[Changes, tuple[int, list[stored_levels.LevelRow]]]:
         with self._store.read() as db:
             news = items.changes_since(db, self.revision)
-            return news, stored_levels.since(db, self._levels_revision)
+            return news, stored_levels.since(db, 0 if news.is_whole else self._levels_revision)
 
     async def _apply(self, news: Changes) -> None:
+        if news.is_whole:
+            self.placements.clear()
         for advertiser in news.advertisers:
             self._put_advertiser(advertiser)
         for row in news.campaigns:
@@ -170,17 +172,25 @@ class LiveCatalog:
                 await asyncio.sleep(0)
 
     def _put_advertiser(self, row: AdvertiserRow) -> None:
+        if row.deleted:
+            self.advertisers.pop(row.id, None)
+            self._accounts.delete(row.id, self._clock())
+            return
         settings = row.settings
         budget = to_micros(settings.daily_budget)
         advertiser = Advertiser(row.id, budget, settings.timezone, settings.pacing, row.last_day)
         self._accounts.put(advertiser, self._clock())
-        if row.deleted or settings.paused:
+        if settings.paused:
             self._accounts.remove(row.id)
         self.advertisers[row.id] = row
 
     async def _put_campaign(self, row: CampaignRow) -> None:
+        if row.deleted:
+            self._by_the_thousand.pop(row.id, None)
+            self._accounts.delete_campaign(row.settings.advertiser, row.id, self._clock())
+            return
         timezone = self.advertisers[row.settings.advertiser].settings.timezone
-        if row.settings.negative and not row.deleted:  # They may be many.
+        if row.settings.negative:  # They may be many.
             campaign = await asyncio.to_thread(campaigns.campaign_of, row, timezone)
         else:
             campaign = campaigns.campaign_of(row, timezone)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from adgrove.budgets.payers import Budget
-from adgrove.store.backend import Transaction, add_to, marks
+from adgrove.budgets.payers import ALL_TIME, Budget
+from adgrove.store.backend import Transaction, add_to, marks, rows_among
 from adgrove.store.catalog.items import AdvertiserRow
 
 _ACCOUNTS_AT_ONCE = 400
@@ -113,7 +113,9 @@ def statement(db: Transaction, account: str) -> list[Bill]:
     return [Bill(*row) for row in db.rows(sql, account)]
 
 
-def billed_since(db: Transaction, date: str) -> list[Total]:
-    """Campaigns' totals are among them."""
-    sql = "SELECT account, date, billed_micros FROM ledger WHERE date >= ? AND billed_micros > 0"
-    return [Total(*row) for row in db.rows(sql, date)]
+def billed_since(db: Transaction, date: str, totals: Sequence[str]) -> list[Total]:
+    """Return every account's days from this date on, and these accounts of campaigns' totals."""
+    sql = "SELECT account, date, billed_micros FROM ledger WHERE billed_micros > 0 AND"
+    days = db.rows(f"{sql} date >= ? AND date < ?", date, ALL_TIME)
+    named = rows_among(db, f"{sql} date = ? AND account IN", totals, ALL_TIME)
+    return list(map(Total._make, (*days, *named)))

@@ -102,8 +102,8 @@ def campaign_of(row: CampaignRow, timezone: str) -> Campaign:
         total_budget_micros=_limit_micros(settings.total_budget),
         starts_s=starts_s,
         ends_s=ends_s,
-        paused=settings.paused or row.deleted,
-        negative=conversions.keywords_of({}, [] if row.deleted else settings.negative or []),
+        paused=settings.paused,
+        negative=conversions.keywords_of({}, settings.negative or []),
         paced_from_s=row.paced_from_us / US,
         billed_by_then_micros=row.paced_from_micros,
     )

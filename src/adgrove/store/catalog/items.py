@@ -23,6 +23,7 @@ from adgrove.store.counters import count_up, counter
 from adgrove.store.refusals import NotFound, Refusal
 
 REVISION = "catalog_revision"
+PURGED = "catalog_purged"  # A counter. Deleted offers' rows may be gone up to this revision.
 _NAMES_TRIED = 20
 _DIRECT = "SELECT placement, id, '' AS campaign, deleted, advertiser, settings FROM offers"
 _LINKED = "SELECT placement, id, own.campaign, own.deleted + link.deleted, advertiser, settings"
@@ -99,6 +100,7 @@ class Changes(NamedTuple):
     placements: list[PlacementRow]
     campaigns: list[CampaignRow]
     offers: list[StoredListing]
+    is_whole: bool = False  # It has all placements and offers, in place of those known so far.
 
 
 def advertisers(db: Transaction, where: str = "deleted = 0", *values: Any) -> list[AdvertiserRow]:
@@ -267,10 +269,16 @@ def changes_since(db: Transaction, revision: int) -> Changes:
     newest = counter(db, REVISION)
     if newest == revision:
         return Changes(revision, [], [], [], [])
-    newer = ("revision > ?", revision)
-    changed = _stored(_listings_since(db, revision))
-    above = (advertisers(db, *newer), placements(db, *newer), campaigns(db, *newer))
-    return Changes(newest, *above, changed)
+    newer = ("revision > ?", revision) if revision else ("deleted = 0",)
+    offers_since = 0 if revision < counter(db, PURGED) else revision
+    return Changes(
+        revision=newest,
+        advertisers=advertisers(db, *newer),
+        placements=placements(db, "revision > ?", offers_since),
+        campaigns=campaigns(db, *newer),
+        offers=_stored(_listings_since(db, offers_since)),
+        is_whole=not offers_since,
+    )
 
 
 def _listings_since(db: Transaction, revision: int) -> list[Any]:

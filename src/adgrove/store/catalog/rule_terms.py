@@ -10,14 +10,17 @@ from adgrove.store.catalog.settings import CampaignOfferSettings
 from adgrove.store.log.records import to_us
 from adgrove.store.refusals import Refusal
 
-# The rows of offers that are not deleted. A query may add conditions with `AND`.
-IN_FORCE = """rule_terms AS terms WHERE CASE WHEN terms.campaign = '' THEN (
-    SELECT deleted FROM offers WHERE offers.placement = terms.placement AND offers.id = terms.offer
+_DELETED = """CASE WHEN rule_terms.campaign = '' THEN (
+    SELECT deleted FROM offers
+    WHERE offers.placement = rule_terms.placement AND offers.id = rule_terms.offer
 ) ELSE (
     SELECT listed.deleted + link.deleted FROM campaign_offers AS listed, campaign_placements AS link
-    WHERE listed.campaign = terms.campaign AND listed.id = terms.offer
-    AND link.placement = terms.placement AND link.campaign = terms.campaign
-) END = 0"""
+    WHERE listed.campaign = rule_terms.campaign AND listed.id = rule_terms.offer
+    AND link.placement = rule_terms.placement AND link.campaign = rule_terms.campaign
+) END"""
+# The rows of offers that are not deleted. A query may add conditions with `AND`.
+IN_FORCE = f"rule_terms WHERE {_DELETED} = 0"
+LAPSED = f"coalesce({_DELETED}, 1) > 0"  # The condition that the other rows meet.
 _ROUNDING = 1e-9
 
 

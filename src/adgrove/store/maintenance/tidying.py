@@ -8,6 +8,7 @@ from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
 from adgrove.store.log import archive
 from adgrove.store.log.records import DAY_S, DAY_US, US
+from adgrove.store.maintenance import leftovers
 from adgrove.store.visitors import histories
 
 _ROWS_AT_ONCE = 2_000
@@ -40,6 +41,7 @@ def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Itera
         db.run("DELETE FROM workers WHERE time_us < ?", (settled_s - 7 * DAY_S) * US)
     stale_us = (settled_s - LONGEST_REPEAT_WINDOW_S) * US
     yield from _delete_before(store, "last_clicks", "received_us", stale_us, "TRUE", lock="books")
+    yield from leftovers.sweep(store)
     if expired_us is not None:
         yield from _forget_visitors(store, expired_us)
         yield from _delete_before(
@@ -49,6 +51,7 @@ def tidy(store: Store, now_s: float, retention_days: int | None = None) -> Itera
             expired_us = _no_decision_before(store, placement, expired_us)
         yield from _forget_lineups(store, expired_us)
         yield from _forget_visits(store, expired_us // DAY_US)
+        yield from leftovers.purge_offers(store, int(now_s) // DAY_S, expired_us // DAY_US)
 
 
 def _end_retention(store: Store, placement: str, before_us: int) -> Iterator[None]:
