@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from adgrove.budgets.keywords.index import NO_MATCHES, Matches
 from adgrove.engine.offer_rules.frequency import History
+from adgrove.engine.steps.mobility import Mobility
 from adgrove.runtime.arrays import Bools, Floats, Ints
 
 QUERY = "query"  # The context's name for the query, by which click rates are learned.
@@ -78,6 +79,7 @@ class Shown(Struct, gc=False):
     keyword: str | None = None  # The one that gave the bid, as the offer has it.
     campaign: str | None = None
     per_impression: bool = False
+    mobility: Mobility | None = None  # Where the request has several slots.
 
 
 class Score(NamedTuple):

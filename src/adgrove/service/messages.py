@@ -32,6 +32,7 @@ class DecisionRequest(Struct, forbid_unknown_fields=True, gc=False):
     visitor: Text | int | None = None
     explain: bool = False
     baseline: Text | int | Annotated[list[Text | int], Meta(max_length=MAX_SLOTS)] | None = None
+    confirm_shown: bool = False
 
 
 class ShownOffer(Struct, omit_defaults=True, gc=False):

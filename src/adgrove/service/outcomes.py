@@ -117,10 +117,11 @@ class OutcomeDesk:
         def answer(stored: "asyncio.Future[Impression]") -> None:
             if isinstance(error := stored.exception(), Exception):
                 return reply(error)
-            status, charge = stored.result()
+            status, charge, needed_confirming = stored.result()
             if charge is None:
                 return reply(OutcomeAnswer(status))
             self._budgets.note_impression(charge)
+            self._counters[confirmed_shares.SHOWN, key.placement] += needed_confirming
             self._counters[confirmed_shares.CONFIRMED, key.placement] += 1
             return reply(OutcomeAnswer(status, charged=format_micros(charge.charged_micros)))
 

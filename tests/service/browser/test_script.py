@@ -48,7 +48,8 @@ def shop(browser, serve):
 def test_the_example_shows_confirms_clicks_and_remembers_only_when_allowed(shop, eventually):
     page, server = shop.page, shop.server
     assert len(server.http.get("/adgrove.js").content) < 4000
-    assert "visitor" not in shop.visit("/long")
+    asked = shop.visit("/long")
+    assert "visitor" not in asked and asked["confirm_shown"]
     link = page.get_by_role("link", name="Boots")
     assert (link.inner_text(), page.locator("img").count()) == (MARKUP, 0)
     page.wait_for_timeout(300)

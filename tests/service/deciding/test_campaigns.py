@@ -194,6 +194,24 @@ def test_both_charges_compete_on_expected_revenue(shop, bid, confirmed, winner):
 
 
 @sqlite_only
+def test_offers_that_a_page_never_showed_are_no_misses_and_cost_a_thousand_nothing(shop):
+    """A quarter are seen. Then `hat` earns 0.02 on average, and `sign` 0.04."""
+    run(shop, "a", {"hat": "0.20"})
+    run(shop, "b", {"sign": "40"}, "y", charge="thousand")
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        answers = shop.post_all("decisions", [{"placement": "p", "confirm_shown": True}] * 400)
+        seen = [{"token": answer["offers"][0]["token"]} for answer in answers[::4]]
+        shop.post_all("impressions", seen)
+        shop.post_all("clicks", [own for own in seen if rng.random() < 0.1])
+        shop.follow(30)
+        shop.run(shop.worker.catalog.learn_confirmed_shares())
+    sign = shop.decide(explain=True)["explain"]["sign"]
+    assert sign["rate"] == pytest.approx(0.1, abs=0.03)
+    assert sign["score"] == pytest.approx(0.04, rel=0.01)
+
+
+@sqlite_only
 @pytest.mark.parametrize(("charge", "bid"), [("click", "0.25"), ("thousand", "50")])
 def test_a_busy_campaign_spreads_its_total_over_its_dates(shop, charge, bid):
     """It could spend three times its budget, and has a rival. Clicks come late."""

@@ -11,6 +11,7 @@ from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.shelf import Shelf
 from adgrove.engine.steps import explaining, slots
 from adgrove.engine.steps.baseline import Baseline
+from adgrove.engine.steps.mobility import Mobility
 from adgrove.explore import Explorer, draw_one
 from adgrove.explore.sellers import BLIND, FAVORED, RANKED_RATE, auction_odds
 from adgrove.runtime.arrays import Bools, Floats
@@ -50,6 +51,7 @@ class Sale:
     def draw(self, rng: np.random.Generator, is_comparable: bool) -> MarketDecision:
         book, candidates, request = self._book, self._candidates, self._candidates.request
         control_share, had_choice, scores, lost = request.control_share, False, None, None
+        above = None  # The chances in the slot before.
         for slot in range(len(self._weights)):
             count = self._open_slot()
             chances = self._blind if request.control else self._favored
@@ -65,6 +67,9 @@ class Sale:
                 propensity = (1 - control_share) * self._favored.item(winner) + as_control
                 control_share = as_control / propensity  # By Bayes' rule, given the slots so far.
             self._sell(winner, probability, propensity, self._in_draw)
+            if request.slots > 1:
+                self._shown[-1].mobility = self._mobility(winner, chances, above)
+                above = chances
         if request.explain:
             scores = explaining.scores(book, candidates, *first_slot)
             lost = explaining.lost(book, candidates, self._shown)
@@ -113,6 +118,12 @@ class Sale:
             self._favored = explorer.probabilities(mean, spread, worth, in_draw, untried)
             self._blind, self._ranked_rates = worth / (count or 1), mean
         return self._give_min_shares(count) if self._book.has_min_shares else count
+
+    def _mobility(self, winner: int, chances: Floats, above: Floats | None) -> Mobility:
+        """An ad also misses the next slot if another of its advertiser's wins this one."""
+        accounts, own = self._candidates.accounts, chances.item(winner)
+        gone = chances.dot(accounts == accounts[winner]) if self._shown[-1].advertiser else own
+        return Mobility(1 - float(gone), 0.0 if above is None else above.item(winner) / own)
 
     def _expected(self) -> Floats:
         """Return what showing each candidate is worth, for `explain`."""

@@ -1,4 +1,4 @@
-// Fills data-adgrove elements. Their content stays unless an offer comes.
+// Fills data-adgrove elements with offers.
 (() => {
   const script = document.currentScript, options = script.dataset;
   const STORED = "adgrove_visitor", started = new WeakSet();
@@ -66,6 +66,7 @@
       query: data.query,
       visitor: options.visitor || remember(),
       baseline,
+      confirm_shown: true,
     }, {signal: AbortSignal.timeout(+options.timeout || 1000)});
     const {offers, group, error} = await response.json();
     if (error) throw error.message;

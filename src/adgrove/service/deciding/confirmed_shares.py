@@ -1,6 +1,7 @@
 """The share of each placement's ads by the thousand that are confirmed, and so earn anything.
 
-One worker may show an ad and another confirm it, so both are counted in the store.
+One worker may show an ad and another confirm it, so both are counted in the store. Where a decision
+needs confirming, its ad counts as shown only once it is confirmed, as it does in the click rates.
 """
 
 from collections.abc import Mapping

@@ -210,7 +210,7 @@ class Decider:
         for ad in pending.decision.shown:
             if ad.advertiser is not None:
                 self._budgets.note_hold(ad)
-            if ad.per_impression:
+            if ad.per_impression and not pending.needs_confirming:
                 self._counters[confirmed_shares.SHOWN, pending.live.row.id] += 1
         return None
 

@@ -56,6 +56,10 @@ class Pending:
         self.visitor: Visitor | None = None  # Only where a rule needs their history.
         self.repeatable: Repeatable | None = None  # The sticky decision that it made or repeats.
 
+    @property
+    def needs_confirming(self) -> bool:
+        return self.body.confirm_shown or self.live.row.settings.confirm_shown
+
     def look_up(self, book: OfferBook) -> bool:
         """Find the candidates' places, and say whether all have one.
 

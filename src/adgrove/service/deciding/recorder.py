@@ -71,7 +71,7 @@ class Recorder:
             group_code=int(pending.group),
             experiment=row.experiment,
             model=live.model,
-            needs_confirming=int(row.settings.confirm_shown),
+            needs_confirming=int(pending.needs_confirming),
             lineup=NO_LINEUP if listed else live.lineup.id,
             candidates=listed,
             slots=_encode(slots).decode(),
@@ -181,6 +181,7 @@ def _slot(ad: Shown, candidates: Candidates, lineup_size: int | None) -> Slot:
         keyword=ad.keyword,
         campaign=ad.campaign,
         per_impression=ad.per_impression,
+        mobility=ad.mobility,
     )
 
 

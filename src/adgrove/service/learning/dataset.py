@@ -7,6 +7,7 @@ import msgspec
 import polars as pl
 
 from adgrove.engine.offer_list import OFFER
+from adgrove.engine.steps.mobility import Mobility
 from adgrove.money import MICROS
 from adgrove.service.learning.delays import Delays
 from adgrove.store.backend import Transaction
@@ -18,6 +19,7 @@ from adgrove.store.log.records import DecisionRow, Group, to_us
 ORDER = ("time_us", "worker", "slot")
 _MOST_TRAINING_BYTES = 1 << 30
 _MOST_READ = 20  # Decisions for each row wanted, since empty and unconfirmed ones give none.
+_FIXED = Mobility(down=0.0, up=0.0)
 _SLOT_COLUMNS = {
     "slot": pl.Int64,
     "offer": pl.String,
@@ -25,8 +27,7 @@ _SLOT_COLUMNS = {
     "model_rate": pl.Float64,
     "mask": pl.Binary,
     "advertiser": pl.String,
-    # Whether this and each earlier slot was drawn blind, from offers of the first slot's draw.
-    "is_shuffled": pl.Boolean,
+    **dict.fromkeys(Mobility.__struct_fields__, pl.Float64),
 }
 _OUTCOME_COLUMNS = {
     **dict.fromkeys(ORDER, pl.Int64),
@@ -71,16 +72,13 @@ def shown_rows(decisions: list[DecisionRow]) -> pl.DataFrame:
     ]
     owners, slots = [], []
     for owner, decision in enumerate(drawn):
-        is_shuffled, is_control, pool = True, decision.group_code == Group.CONTROL, -1
         for place, slot in enumerate(decision.shown, 1):
-            mask, propensity = int.from_bytes(slot.eligible), slot.propensity or slot.probability
-            is_blind = is_control or abs(slot.probability * mask.bit_count() - 1) < 1e-9
-            is_shuffled, pool = is_shuffled and is_blind and not mask & ~pool, mask
+            propensity, mobility = slot.propensity or slot.probability, slot.mobility or _FIXED
             owners.append(owner)
             slots.append(
                 (
                     *(place, slot.offer, propensity, slot.model_rate or slot.rate),
-                    *(slot.eligible, slot.advertiser, is_shuffled),
+                    *(slot.eligible, slot.advertiser, mobility.down, mobility.up),
                 )
             )
     shared = _table(drawn, decision_log.part_schema()).drop("placement", "slots")

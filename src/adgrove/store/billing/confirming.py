@@ -19,6 +19,7 @@ _KIND = "impression"  # Of outcome.
 class Impression(NamedTuple):
     status: Status
     charge: Charge | None = None
+    needed_confirming: int = 0  # The decision's flag, where there is a charge.
 
 
 _RECORDED = Impression("recorded")
@@ -64,4 +65,7 @@ def _bill(
         (*key, slot, *ChargeRow.of(own.shown, now_us, own)) for (key, slot), own in made.items()
     ]
     db.insert("impression_charges", rows)
-    return {slot: Impression("recorded", charge) for slot, charge in made.items()}
+    return {
+        slot: Impression("recorded", charge, paid[slot].decision.needs_confirming)
+        for slot, charge in made.items()
+    }

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from adgrove.engine.steps.mobility import Mobility
+
 US = 1_000_000
 DAY_S = 86_400
 DAY_US = DAY_S * US
@@ -48,6 +50,7 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     model_rate: float | None = None  # The rate before the offer's level corrected it.
     campaign: str | None = None
     per_impression: bool = False  # Whether the price is for confirming it, and not for a click.
+    mobility: Mobility | None = None
 
 
 _SLOTS = msgspec.json.Decoder(list[Slot])
