@@ -1,4 +1,8 @@
-"""Group commit: whatever arrives during one commit goes into the next, with no timer."""
+"""Group commit: whatever arrives during one commit goes into the next, with no timer.
+
+A commit costs about as much as twenty decisions in it. So it also waits for the requests that the
+worker can read without waiting itself.
+"""
 
 import asyncio
 import logging
@@ -22,6 +26,8 @@ from adgrove.store.visitors import histories
 Result = TypeVar("Result")
 
 MAX_QUEUED = 10_000
+_ENOUGH = 64  # A batch of this size waits for no more.
+_QUIET_TURNS = 3  # Of the event loop. A request takes two from its socket to the batch.
 
 
 class Overloaded(Refusal):
@@ -62,6 +68,11 @@ class Commit:
     history: histories.News = field(default_factory=histories.News)
 
     @property
+    def size(self) -> int:
+        outcomes = len(self.outcomes) + len(self.confirmations) + len(self.jobs)
+        return len(self.decisions) + len(self.entry.repeated) + outcomes
+
+    @property
     def booked(self) -> list[QueuedOutcome | Confirmation | Job]:
         return [*self.outcomes, *self.confirmations, *self.jobs]
 
@@ -86,10 +97,7 @@ class Writer:
         self.is_failing = False
 
     def check_room(self, coming: int = 0) -> None:
-        batch = self._batch
-        outcomes = len(batch.outcomes) + len(batch.confirmations) + len(batch.jobs)
-        queued = len(batch.decisions) + len(batch.entry.repeated) + outcomes
-        if queued + coming >= MAX_QUEUED:
+        if self._batch.size + coming >= MAX_QUEUED:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
 
     def add(self, decision: DecisionRow, served: journal.Served, lineup: Lineup | None) -> None:
@@ -150,7 +158,14 @@ class Writer:
     def _wake(self) -> None:
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._start)
+            self._loop.call_soon(self._start_when_quiet, self._batch.size, 1)
+
+    def _start_when_quiet(self, last_size: int, turns: int) -> None:
+        size = self._batch.size
+        if size >= _ENOUGH or (size == last_size and turns == _QUIET_TURNS):
+            self._start()
+        else:
+            self._loop.call_soon(self._start_when_quiet, size, 1 + turns * (size == last_size))
 
     def _start(self) -> None:
         batch, self._batch = self._batch, Commit()
