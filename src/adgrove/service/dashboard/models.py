@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Bar, Series
 from adgrove.service.dashboard.placements import learning
-from adgrove.service.dashboard.visit import Visit, done, link, whole_number
+from adgrove.service.dashboard.visit import Visit, link, whole_number
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
@@ -29,12 +29,12 @@ async def history(visit: Visit, placement: str) -> Response:
 async def roll_back(visit: Visit, placement: str) -> Response:
     version = whole_number(visit.form.get("version", "")) or 0
     await visit.worker.change(versions.roll_back, placement, version)
-    return done("pinned", "placements", placement, "models")
+    return visit.done("pinned", link("placements", placement, "models"))
 
 
 async def unpin(visit: Visit, placement: str) -> Response:
     await visit.worker.change(versions.unpin, placement)
-    return done("unpinned", "placements", placement, "models")
+    return visit.done("unpinned", link("placements", placement, "models"))
 
 
 async def train(visit: Visit, placement: str) -> Response:

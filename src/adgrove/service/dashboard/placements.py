@@ -84,11 +84,8 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
     period = periods.get(visit.option("last")) or recent.most_telling(periods)
     busiest = summaries.busiest_offers(db, placement, period.steps) if period else {}
     paged, lines = offer_lists.of_placement(db, visit, placement, busiest)
-    names, totals, charts = (
-        [line.row.id for line in lines],
-        defaultdict[str, TrafficSums](TrafficSums),
-        [],
-    )
+    names, charts = [line.row.id for line in lines], []
+    totals = defaultdict[str, TrafficSums](TrafficSums)
     if period:
         totals.update(summaries.traffic_over(db, placement, period.steps, [ALL_OFFERS, *names]))
         # A search in the list also picks the offers to draw.

@@ -1,7 +1,7 @@
 """The dashboard's addresses, and the checks that every request passes first."""
 
+import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeAlias
 from urllib.parse import urlencode
@@ -198,8 +198,12 @@ class Dashboard:
 
     async def _sign_out(self, visit: Visit) -> Response:
         now_s = int(self._worker.clock())
-        with suppress(StoreUnavailable):  # On a full disk, at least this browser forgets it.
+        try:
             await self._worker.change(sign_outs.add, visit.form_token, now_s, now_s - LIFETIME_S)
+        except StoreUnavailable as error:
+            logging.getLogger("adgrove").warning(
+                f"A sign-out was not stored, so only that browser forgets its session. {error}"
+            )
         response = RedirectResponse(_SIGN_IN, 303)
         response.delete_cookie(self._sessions.cookie)
         return response

@@ -152,11 +152,6 @@ def link(*parts: str) -> str:
     return "/" + "/".join(quote(part, safe="") for part in parts)
 
 
-def done(what: str, *parts: str) -> Response:
-    """Go on to a page, which confirms what was done."""
-    return RedirectResponse(f"{link(*parts)}?done={what}", 303)
-
-
 def moment(time_s: float) -> str:
     return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
 

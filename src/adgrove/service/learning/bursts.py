@@ -9,6 +9,8 @@ import math
 
 import polars as pl
 
+from adgrove.service.learning.dataset import DECISION
+
 _FEW = 5  # Decisions that any visitor or burst keeps.
 _TIMES_BUSY = 3  # A visitor keeps up to this many times the decisions of a busy one.
 _BUSY_SHARE, _FEWEST_BUSY = 0.1, 4  # The busy visitor's rank, as a share and at the least.
@@ -16,12 +18,11 @@ _TIMES_LARGE = 20  # The same for amounts, whose honest tail is long.
 _LOG_CHANCE = math.log(1e-6)  # A run that is less likely than this is a burst.
 _SHORTEST_BURST = 10
 _PRIOR_ROWS = 20
-_DECISION = ("time_us", "worker")
 
 
 def without_bursts(rows: pl.DataFrame) -> pl.DataFrame:
     """Thin a placement's rows, which are in order of time."""
-    decisions = rows.group_by(_DECISION, maintain_order=True).agg(
+    decisions = rows.group_by(DECISION, maintain_order=True).agg(
         pl.first("visitor"),
         context=pl.first("context").hash(),
         clicked=(pl.col("reward") != 0).any(),
@@ -32,7 +33,7 @@ def without_bursts(rows: pl.DataFrame) -> pl.DataFrame:
     decisions = _without_runs(decisions)
     # Again as one context, since the time or a counter may make each reload's context differ.
     decisions = _without_runs(decisions.with_columns(context=0))
-    return _with_amounts_capped(rows.join(decisions, _DECISION, "semi", maintain_order="left"))
+    return _with_amounts_capped(rows.join(decisions, DECISION, "semi", maintain_order="left"))
 
 
 def _without_busy_visitors(decisions: pl.DataFrame) -> pl.DataFrame:
@@ -41,7 +42,7 @@ def _without_busy_visitors(decisions: pl.DataFrame) -> pl.DataFrame:
     place = max(math.ceil(_BUSY_SHARE * len(counts)), _FEWEST_BUSY)
     unnamed = pl.ones(min(decisions["visitor"].null_count(), place), counts.dtype, eager=True)
     busy = pl.concat([counts, unnamed]).top_k(place).sort()[0]
-    turn = pl.struct(_DECISION).hash().rank("ordinal").over("visitor")
+    turn = pl.struct(DECISION).hash().rank("ordinal").over("visitor")
     return decisions.filter(pl.col("visitor").is_null() | (turn <= max(_TIMES_BUSY * busy, _FEW)))
 
 

@@ -59,10 +59,8 @@ class _Survey:
         wanted = math.ceil(self._sampled_share * len(values))
         self._sample += values if wanted == len(values) else rng.sample(values, wanted)
         if len(self._sample) > 2 * _SAMPLE:
-            self._sample, self._sampled_share = (
-                rng.sample(self._sample, _SAMPLE),
-                _SAMPLE / self.rows,
-            )
+            self._sample = rng.sample(self._sample, _SAMPLE)
+            self._sampled_share = _SAMPLE / self.rows
 
     def dtype(self) -> pl.DataType:
         """Where values are nearly all numbers or times, the rest are missing, as in serving."""

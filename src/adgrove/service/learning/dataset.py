@@ -16,7 +16,8 @@ from adgrove.store.log import decision_log
 from adgrove.store.log.lineups import Candidate
 from adgrove.store.log.records import DecisionRow, Group, to_us
 
-ORDER = ("time_us", "worker", "slot")
+DECISION = ("time_us", "worker")  # The columns that identify one.
+ORDER = (*DECISION, "slot")
 _MOST_TRAINING_BYTES = 1 << 30
 _MOST_READ = 20  # Decisions for each row wanted, since empty and unconfirmed ones give none.
 _FIXED = Mobility(down=0.0, up=0.0)

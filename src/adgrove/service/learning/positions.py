@@ -14,10 +14,10 @@ from scipy.optimize import isotonic_regression
 
 from adgrove.budgets.auction import Auction
 from adgrove.runtime.arrays import Floats
+from adgrove.service.learning.dataset import DECISION
 
 _PRIOR_EVENTS = 3  # The earlier weights count as so many clicks in the upper slot of a pair.
 _LEAST_WEIGHT = 0.01
-_DECISION = ("time_us", "worker")
 
 
 def learned_weights(rows: pl.DataFrame, earlier: Sequence[float]) -> tuple[float, ...]:
@@ -25,9 +25,9 @@ def learned_weights(rows: pl.DataFrame, earlier: Sequence[float]) -> tuple[float
     if rows.is_empty() or (slots := rows["slot"].sort()[-1]) == 1:
         return tuple(earlier)
     slot, earned = pl.col("slot"), pl.col("reward") > 0
-    upper = rows.select(*_DECISION, slot + 1, above=earned * pl.col("down"))
-    lower = rows.select(*_DECISION, slot, below=earned * pl.col("up"))
-    counts = lower.join(upper, [*_DECISION, "slot"]).group_by("slot").agg(pl.sum("above", "below"))
+    upper = rows.select(*DECISION, slot + 1, above=earned * pl.col("down"))
+    lower = rows.select(*DECISION, slot, below=earned * pl.col("up"))
+    counts = lower.join(upper, [*DECISION, "slot"]).group_by("slot").agg(pl.sum("above", "below"))
     prior = np.array(Auction(earlier).weights(max(slots, len(earlier))))
     above, below = np.zeros((2, len(prior) - 1))
     pairs = counts["slot"].to_numpy() - 2

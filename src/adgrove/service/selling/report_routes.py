@@ -8,8 +8,7 @@ from starlette.responses import Response
 
 from adgrove.money import format_micros
 from adgrove.runtime.gil import giving_way
-from adgrove.service.http.api.campaign_routes import Whose
-from adgrove.service.http.api.catalog_messages import Dates
+from adgrove.service.http.api.catalog_messages import Dates, Whose
 from adgrove.service.http.endpoints import Route
 from adgrove.service.selling.sheets import csv_answer
 from adgrove.service.worker import Worker

@@ -70,7 +70,7 @@ class Statement(Struct):
     total: Charged
 
 
-async def read_statement(worker: Worker, advertiser: str, query: StatementQuery) -> Statement:
+async def _statement(worker: Worker, advertiser: str, query: StatementQuery) -> Statement:
     found = await worker.read(statements.statement, advertiser, *query.span)
     days = [
         DayBill(
@@ -85,7 +85,7 @@ async def read_statement(worker: Worker, advertiser: str, query: StatementQuery)
 
 async def get_statement(worker: Worker, advertiser: str, query: StatementQuery) -> Response:
     """Read an advertiser's bills and credits by day, with totals, even after it is deleted."""
-    statement = await read_statement(worker, advertiser, query)
+    statement = await _statement(worker, advertiser, query)
     if query.format == "json":
         return Response(json.encode(statement), media_type="application/json")
     figures = Charged.__struct_fields__

@@ -1,13 +1,13 @@
 """Uploading and downloading the catalog as a spreadsheet."""
 
 from dataclasses import fields
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, defstruct
 from starlette.responses import Response
 
 from adgrove.service.access.authors import AUTHOR
-from adgrove.service.http.api.campaign_routes import Whose
+from adgrove.service.http.api.catalog_messages import Whose
 from adgrove.service.http.endpoints import Route
 from adgrove.service.selling import upload_process
 from adgrove.service.selling.sheets import csv_answer
@@ -20,18 +20,17 @@ MAX_FILE_BYTES = 128 << 20
 _SMALL_BYTES = 16 << 10  # A file up to this size takes less time than starting a process.
 
 
-class UploadQuery(Struct):
-    """`name` is the file's, for messages. The rest settle what a file leaves open."""
+_Reading: Any = defstruct(
+    "_Reading", [(own.name, own.type, own.default) for own in fields(ReadOptions)], kw_only=True
+)
+
+
+class UploadQuery(_Reading):  # type: ignore[misc]
+    """`name` is the file's, for messages. It also has the fields of `ReadOptions`."""
 
     dry_run: bool = False
     name: Annotated[str, Meta(max_length=300)] = "The file"
     decimal: Literal[".", ",", "point", "comma"] | None = None
-    day_first: bool | None = None
-    header: bool | None = None
-    row_labels: bool = False
-    sheet: str | None = None
-    pad_short_rows: bool = False
-    skip_bad_rows: bool = False
 
 
 async def upload_catalog(worker: Worker, body: bytes, query: UploadQuery) -> uploading.Upload:

@@ -3,10 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from msgspec import json
-
 from adgrove.store.backend import Transaction
-from adgrove.store.catalog.settings import CampaignOfferSettings
 
 _DIRECT = "SELECT id FROM offers WHERE deleted = 0"
 _OF_CAMPAIGNS = "SELECT id FROM campaign_offers WHERE deleted = 0"
@@ -54,9 +51,3 @@ def offers_of_advertiser(advertiser: str) -> Query:
     campaigns = campaigns_of(advertiser).sql
     sql = f"{_DIRECT} AND advertiser = ? UNION ALL {_OF_CAMPAIGNS} AND campaign IN ({campaigns})"
     return Query(sql, (advertiser, advertiser))
-
-
-def campaign_offer(db: Transaction, campaign: str, name: str) -> CampaignOfferSettings | None:
-    sql = "SELECT settings FROM campaign_offers WHERE campaign = ? AND id = ? AND deleted = 0"
-    found = db.one(sql, campaign, name)
-    return json.decode(found[0], type=CampaignOfferSettings) if found else None

@@ -17,6 +17,7 @@ from adgrove.store.billing import ledger
 from adgrove.store.catalog import changes, conversions, items, rule_terms, validation
 from adgrove.store.catalog.changes import REPLACED
 from adgrove.store.catalog.conversions import micros_of
+from adgrove.store.catalog.flights import flight
 from adgrove.store.catalog.items import REVISION, CampaignRow, revise
 from adgrove.store.catalog.settings import CampaignOfferSettings, CampaignSettings, OfferSettings
 from adgrove.store.counters import count_up
@@ -94,7 +95,7 @@ def delete_offer(db: Transaction, campaign: str, name: str) -> None:
 
 def campaign_of(row: CampaignRow, timezone: str) -> Campaign:
     settings = row.settings
-    starts_s, ends_s = items.flight(settings, timezone)
+    starts_s, ends_s = flight(settings, timezone)
     return Campaign(
         id=row.id,
         advertiser=settings.advertiser,
@@ -120,7 +121,7 @@ def checked(
     validation.check_id(name)
     for old in items.campaigns(db, "id = ?", name):
         _check_change(db, old, settings)
-    starts_s, ends_s = items.flight(settings, timezone)
+    starts_s, ends_s = flight(settings, timezone)
     if ends_s <= starts_s:
         raise Refusal("The campaign must end after it starts.", "ends")
     conversions.keywords_of({}, settings.negative or [])

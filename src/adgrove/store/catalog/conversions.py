@@ -15,7 +15,7 @@ from adgrove.engine.offer_rules import conditions
 from adgrove.engine.offer_rules.frequency import Cap
 from adgrove.explore import Explorer
 from adgrove.money import to_micros
-from adgrove.store.catalog import items
+from adgrove.store.catalog.flights import flight
 from adgrove.store.catalog.settings import (
     OfferSettings,
     PlacementSettings,
@@ -44,7 +44,7 @@ def offer_of(
 ) -> Offer:
     bid = None if settings.bid is None else micros_of(settings.bid, "bid")
     keywords = keywords_of(settings.bids or {}, settings.negative or [])
-    starts_s, ends_s = items.flight(settings, timezone)
+    starts_s, ends_s = flight(settings, timezone)
     value = 0 if settings.value is None else micros_of(settings.value, "value")
     when = None
     if settings.when:

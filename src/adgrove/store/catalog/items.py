@@ -1,14 +1,12 @@
 """Reading the catalog. Every change has a rising revision, so workers fetch only what is new."""
 
-import math
 import sys
 from bisect import bisect
-from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 from msgspec import json, structs
 
-from adgrove.budgets.days import Day, day_at, zone_named
+from adgrove.budgets.days import Day, day_at
 from adgrove.errors import suggest
 from adgrove.runtime.gil import giving_way
 from adgrove.store.backend import Transaction, rows_among
@@ -20,7 +18,7 @@ from adgrove.store.catalog.settings import (
     PlacementSettings,
 )
 from adgrove.store.counters import count_up, counter
-from adgrove.store.refusals import NotFound, Refusal
+from adgrove.store.refusals import NotFound
 
 REVISION = "catalog_revision"
 PURGED = "catalog_purged"  # A counter. Deleted offers' rows may be gone up to this revision.
@@ -219,10 +217,12 @@ def campaign(db: Transaction, name: str, even_deleted: bool = False) -> Campaign
 
 def campaign_offer(db: Transaction, campaign_id: str, name: str) -> CampaignOfferSettings:
     campaign(db, campaign_id)
-    listed = "FROM campaign_offers WHERE campaign = ? AND deleted = 0"
-    if found := db.one(f"SELECT settings {listed} AND id = ?", campaign_id, name):
-        return json.decode(found[0], type=CampaignOfferSettings)
-    raise unknown("offer", name, [own for (own,) in db.rows(f"SELECT id {listed}", campaign_id)])
+    if found := offers_among(db, campaign_id, "", [name]):
+        return found[name]
+    known = db.rows(
+        "SELECT id FROM campaign_offers WHERE campaign = ? AND deleted = 0", campaign_id
+    )
+    raise unknown("offer", name, [own for (own,) in known])
 
 
 def offer(db: Transaction, placement_id: str, name: str) -> OfferRow:
@@ -300,28 +300,3 @@ def revise(db: Transaction, table: str, assignments: str, where: str, *values: A
     """Update rows so that workers notice."""
     sql = f"UPDATE {table} SET revision = ?, {assignments} WHERE {where}"
     db.run(sql, count_up(db, REVISION), *values)
-
-
-def flight(settings: OfferSettings | CampaignSettings, timezone: str) -> tuple[float, float]:
-    """Return when an offer or a campaign starts and ends. An end date is its last day."""
-    starts, ends = settings.starts, settings.ends
-    return (
-        -math.inf if starts is None else _instant(starts, "starts", timezone, 0),
-        math.inf if ends is None else _instant(ends, "ends", timezone, 1),
-    )
-
-
-def _instant(text: str, field: str, timezone: str, days_after_date: int) -> float:
-    try:
-        if len(text) <= len("2030-12-24"):
-            day = date.fromisoformat(text) + timedelta(days_after_date * (text < "9999-12-31"))
-            moment = datetime.combine(day, time())
-        else:
-            moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or zone_named(timezone)).timestamp()
-    except (ValueError, OverflowError):
-        raise Refusal(
-            f"{field} must be a date such as 2030-12-24 or a time such as 2030-12-24T09:00:00Z, "
-            f"not {text!r}.",
-            field,
-        ) from None

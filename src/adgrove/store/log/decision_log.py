@@ -133,14 +133,14 @@ def part_schema() -> "pl.Schema":
     )
 
 
-def read_part(parquet: bytes, columns: list[str] | None = None) -> "pl.DataFrame":
+def read_part(parquet: bytes) -> "pl.DataFrame":
     import polars as pl
 
     part = pl.scan_parquet(io.BytesIO(parquet))
     if "control" in part.collect_schema():  # It was packed by a store of format 1 or 2.
         added = {name: pl.lit(own) for name, own in DecisionRow._field_defaults.items()}
         part = part.rename({"control": "group_code"}).with_columns(**added).cast(part_schema())
-    return part.select(columns or DecisionRow._fields).collect()
+    return part.select(DecisionRow._fields).collect()
 
 
 def last_context(db: Transaction, placement: str) -> str | None:

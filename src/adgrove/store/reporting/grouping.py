@@ -5,24 +5,17 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from adgrove.store.backend import Transaction, marks
 from adgrove.store.refusals import Refusal
-from adgrove.store.reporting.sums import MONTH, Detail, LineCounts
+from adgrove.store.reporting.sums import COUNTS, MONTH, Detail, LineCounts
 
 GROUPS = ("advertiser", "campaign", "placement", "offer", "keyword", "day")
 MOST_ROWS = 500_000
 
 
-class Figures(NamedTuple):
-    """The fields of `LineCounts`, and two more."""
-
-    shown: int = 0
-    confirmed: int = 0
-    clicks: int = 0
-    billed_micros: int = 0
-    waived_micros: int = 0
-    purchases: int = 0
-    sales_micros: int = 0
+class Figures(LineCounts, frozen=True):
     paid_sales_micros: int = 0  # Without those of house offers.
     credited_micros: int = 0
 
@@ -49,7 +42,7 @@ def report(
         known = ", ".join(GROUPS)
         raise Refusal(f"`by` takes any of {known}, and not {unknown[0][:200]!r}.", "by")
     chosen = "".join(f" AND {name} = ?" for name in only)
-    counts = (*LineCounts._fields, "CASE WHEN advertiser = '' THEN 0 ELSE sales_micros END", "0")
+    counts = (*COUNTS, "CASE WHEN advertiser = '' THEN 0 ELSE sales_micros END", "0")
     details = _details({*by, *only})
     periods = _periods(db, first, last, whole_months="day" not in by) or [""]
     found = _grouped(
@@ -69,14 +62,15 @@ def report(
         (first.isoformat(), last.isoformat(), *only.values()),
     )
     width = len(by)
-    figures = {row[:width]: Figures._make(row[width:]) for row in found}
+    figures = {row[:width]: Figures(*row[width:]) for row in found}
     for row in credited:
-        figures[row[:width]] = figures.get(row[:width], Figures())._replace(credited_micros=row[-1])
+        earned = figures.get(row[:width], Figures())
+        figures[row[:width]] = structs.replace(earned, credited_micros=row[-1])
     return list(map(GroupedRow._make, sorted(figures.items())))
 
 
 def total(rows: Sequence[GroupedRow]) -> Figures:
-    return Figures(*map(sum, zip(*(row.figures for row in rows), strict=True)))
+    return Figures(*map(sum, zip(*(structs.astuple(row.figures) for row in rows), strict=True)))
 
 
 def _grouped(

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
@@ -26,27 +28,24 @@ def count_log(db: Transaction) -> None:
         counted: Counter[tuple[str, int, str]] = Counter()  # By offer, day in UTC and measure.
         for line, day, counts in (*_showings(db, placement), *_clicks(db, placement)):
             found.add(line, counts)
-            counted.update({(line.offer, day, name): n for name, n in counts._asdict().items()})
+            counted.update({(line.offer, day, name): getattr(counts, name) for name in sums.COUNTS})
         # Retention keeps each paid click. Of what it deleted, only the days' totals are left.
         for offer, advertiser, day, *totals in db.rows(_TRAFFIC, placement):
             named = zip(("shown", "confirmed", "clicks"), map(int, totals), strict=True)
             lost = LineCounts(**{name: max(n - counted[offer, day, name], 0) for name, n in named})
             if lost.clicks and advertiser:  # They came while it was a house offer.
-                found.add(
-                    Line(placement, offer, None, utc_date(day)), LineCounts(clicks=lost.clicks)
-                )
-                lost = lost._replace(clicks=0)
-            if any(lost):
-                found.add(Line(placement, offer, advertiser, utc_date(day)), lost)
+                as_house_offer = Line(placement, offer, None, utc_date(day))
+                found.add(as_house_offer, LineCounts(clicks=lost.clicks))
+                lost = structs.replace(lost, clicks=0)
+            found.add(Line(placement, offer, advertiser, utc_date(day)), lost)
         sums.save(db, found.rows())
 
 
 def _showings(db: Transaction, placement: str) -> Iterator[tuple[Line, int, LineCounts]]:
     shown: Counter[tuple[str, str | None, str | None, int]] = Counter()
     confirmed = shown.copy()
-    for batch in filter(
-        None, decision_log.newest_first(db, placement, decision_log.END_OF_TIME_US)
-    ):
+    batches = decision_log.newest_first(db, placement, decision_log.END_OF_TIME_US)
+    for batch in filter(None, batches):
         outcomes = decision_log.outcomes_of(db, placement, batch[-1].time_us, batch[0].time_us)
         for decision in batch:
             for number, slot in enumerate(decision.shown):

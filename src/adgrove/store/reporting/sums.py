@@ -14,6 +14,8 @@ from hashlib import blake2b
 from operator import add
 from typing import Any, NamedTuple
 
+from msgspec import Struct, structs
+
 from adgrove.store.backend import Transaction, add_to, storable
 from adgrove.store.log.records import DAY_US
 from adgrove.store.rollups.journal import Event, Served
@@ -41,7 +43,7 @@ class Line(NamedTuple):
     keyword: str | None = None
 
 
-class LineCounts(NamedTuple):
+class LineCounts(Struct, frozen=True, gc=False):
     shown: int = 0
     confirmed: int = 0
     clicks: int = 0
@@ -51,18 +53,22 @@ class LineCounts(NamedTuple):
     sales_micros: int = 0
 
 
+COUNTS = LineCounts.__struct_fields__
+
+
 class PendingSums:
     """Counts that are yet to be added to the table."""
 
     def __init__(self) -> None:
         self._shown: Counter[tuple[Any, ...]] = Counter()  # By the fields of a `Line`.
-        self._counts: list[tuple[Line, LineCounts]] = []
+        self._counts: list[tuple[Line, tuple[int, ...]]] = []
 
     def __len__(self) -> int:
         return len(self._shown) + len(self._counts)
 
     def add(self, line: Line, counts: LineCounts) -> None:
-        self._counts.append((line, counts))
+        if any(values := structs.astuple(counts)):
+            self._counts.append((line, values))
 
     def add_served(self, served: Iterable[Served]) -> None:
         """An entry of an older format names no worker. The migration has counted its decisions."""
@@ -76,15 +82,15 @@ class PendingSums:
         self._shown.update(lines)
 
     def add_event(self, event: Event) -> None:
-        counts = LineCounts(0, *(getattr(event, name) for name in LineCounts._fields[1:]))
-        if event.is_in_reports and any(counts):
+        if event.is_in_reports:
+            counts = LineCounts(0, *(getattr(event, name) for name in COUNTS[1:]))
             day = event.date or utc_date(event.time_us // DAY_US)
             names = (event.advertiser, day, event.campaign, event.keyword)
             self.add(Line(event.placement, event.offer, *names), counts)
 
     def rows(self) -> list[tuple[Any, ...]]:
         """Return whole rows of the table, in the order of its key."""
-        zeros = LineCounts()[1:]
+        zeros = (0,) * (len(COUNTS) - 1)
         shown = [(line, (count, *zeros)) for line, count in self._shown.items()]
         sums: dict[tuple[Any, ...], tuple[int, ...]] = {}
         for line, counts in (*shown, *self._counts):
@@ -94,7 +100,7 @@ class PendingSums:
 
 
 def save(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
-    add_to(db, "report_sums", "detail, period, advertiser, digest", LineCounts._fields, rows)
+    add_to(db, "report_sums", "detail, period, advertiser, digest", COUNTS, rows)
 
 
 @lru_cache(64)

@@ -187,7 +187,7 @@ class CampaignOfferEditor(_AnyOfferEditor):
         return fields.of_campaign_offer(campaign.settings.charge)
 
     def find(self, db: Transaction, name: str) -> Struct | None:
-        return browsing.campaign_offer(db, self.parent, name)
+        return items.offers_among(db, self.parent, "", [name]).get(name)
 
     def put(self, db: Transaction, name: str, given: Any) -> None:
         campaigns.put_offer(db, self.parent, name, given)

@@ -18,7 +18,8 @@ from adgrove.service.dashboard.editing.notations import (
     NUMBER,
     PERCENT,
 )
-from adgrove.store.catalog import conversions, items, validation
+from adgrove.store.catalog import conversions, validation
+from adgrove.store.catalog.flights import flight
 from adgrove.store.catalog.settings import OfferSettings
 
 _MOST_CHECKBOXES = 40
@@ -40,7 +41,7 @@ def _checked_alone(field: Field) -> Field:
     def check(value: Any) -> None:
         settings = OfferSettings(**{field.name: value})
         validation.check_content(settings)
-        items.flight(settings, "UTC")
+        flight(settings, "UTC")
 
     return field._replace(check=check)
 

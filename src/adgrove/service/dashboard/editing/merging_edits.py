@@ -31,12 +31,10 @@ def merged(notation: Notation, was: str, mine: str, theirs: str) -> Merged:
         return Merged(theirs)
     if not notation.has_lines:
         return Merged(mine, _quoted(theirs))
-    return _merged_lines(notation, *(_by_key(notation, own) for own in (first, typed, saved)))
+    return _merged_lines(*(_by_key(notation, own) for own in (first, typed, saved)))
 
 
-def _merged_lines(
-    notation: Notation, was: dict[str, str], mine: dict[str, str], theirs: dict[str, str]
-) -> Merged:
+def _merged_lines(was: dict[str, str], mine: dict[str, str], theirs: dict[str, str]) -> Merged:
     lines, clashes = dict(theirs), []
     for key in mine | was:
         if mine.get(key) == was.get(key):

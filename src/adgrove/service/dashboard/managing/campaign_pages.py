@@ -9,6 +9,7 @@ from adgrove.service.dashboard.visit import Visit
 from adgrove.service.http.api.campaign_routes import with_bills
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import browsing, items
+from adgrove.store.catalog.flights import flight
 from adgrove.store.catalog.settings import CampaignSettings
 
 
@@ -38,18 +39,19 @@ def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
 def _offers(db: Transaction, visit: Visit, name: str) -> dict[str, Any]:
     row, now_s = items.campaign(db, name), visit.worker.clock()
     paged = visit.paged_rows(db, browsing.offers_of_campaign(name))
+    found = items.offers_among(db, name, "", [offer for (offer,) in paged.items])
     return {
         "campaign": with_bills(db, [row], now_s)[0],
         "state": _state(db, row.settings, now_s),
         "paged": paged,
-        "offers": {offer: browsing.campaign_offer(db, name, offer) for (offer,) in paged.items},
+        "offers": {offer: found[offer] for (offer,) in paged.items},
         "amount": _amount,
     }
 
 
 def _state(db: Transaction, campaign: CampaignSettings, now_s: float) -> str:
     advertiser = items.advertiser(db, campaign.advertiser).settings
-    starts_s, ends_s = items.flight(campaign, advertiser.timezone)
+    starts_s, ends_s = flight(campaign, advertiser.timezone)
     states = {
         "paused": campaign.paused,
         "advertiser paused": advertiser.paused,

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from adgrove.service.dashboard.editing.forms import Field, Form
 from adgrove.service.dashboard.editing.notations import CHOICE, FILE, YES_OR_NO
 from adgrove.service.dashboard.visit import Visit
-from adgrove.service.http.api.campaign_routes import Whose
+from adgrove.service.http.api.catalog_messages import Whose
 from adgrove.service.selling import upload_routes
 from adgrove.service.selling.upload_routes import MAX_FILE_BYTES, UploadQuery
 from adgrove.store.catalog.conversions import from_form

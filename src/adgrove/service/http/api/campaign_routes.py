@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from adgrove.budgets.payers import budgets_of
 from adgrove.money import format_micros
-from adgrove.service.http.api.catalog_messages import Deleted
+from adgrove.service.http.api.catalog_messages import Deleted, Whose
 from adgrove.service.http.api.catalog_routes import MAX_OFFER_BYTES
 from adgrove.service.http.api.edits import Edits
 from adgrove.service.http.endpoints import Route
@@ -14,7 +14,7 @@ from adgrove.service.worker import Worker
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import campaigns, items
-from adgrove.store.catalog.settings import CampaignOfferSettings, CampaignSettings, Money, Name
+from adgrove.store.catalog.settings import CampaignOfferSettings, CampaignSettings, Money
 from adgrove.store.refusals import NotFound
 
 
@@ -55,18 +55,6 @@ class Campaigns(Struct):
 
 class CampaignOffers(Struct):
     offers: list[CampaignOffer]
-
-
-class Whose(Struct):
-    advertiser: Name | None = None
-
-    def owner(self, db: Transaction, seller: str | None) -> str | None:
-        """Return the advertiser whose items to list, or None for everyone's."""
-        if (name := self.advertiser or seller) is None:
-            return None
-        if seller not in (None, name):
-            raise NotFound("There is no such advertiser.", "advertiser")
-        return items.advertiser(db, name, even_deleted=True).id
 
 
 # Left out, `charge` must not go back to `click`, since that would change what every bid means.

@@ -7,14 +7,17 @@ from msgspec import Struct, field, structs
 
 from adgrove.money import format_micros
 from adgrove.service.http.api.edits import Edits
+from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import (
     AdvertiserSettings,
     Money,
+    Name,
     OfferSettings,
     PlacementSettings,
 )
+from adgrove.store.refusals import NotFound
 
 
 class Advertiser(AdvertiserSettings, frozen=True, kw_only=True):
@@ -68,6 +71,18 @@ class Dates(Struct):
     def __post_init__(self) -> None:
         if self.first and self.last and self.first > self.last:
             raise ValueError("`from` must not be after `to`")
+
+
+class Whose(Struct):
+    advertiser: Name | None = None
+
+    def owner(self, db: Transaction, seller: str | None) -> str | None:
+        """Return the advertiser whose items to list, or None for everyone's."""
+        if (name := self.advertiser or seller) is None:
+            return None
+        if seller not in (None, name):
+            raise NotFound("There is no such advertiser.", "advertiser")
+        return items.advertiser(db, name, even_deleted=True).id
 
 
 class Advertisers(Struct):

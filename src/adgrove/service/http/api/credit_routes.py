@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from adgrove.money import format_micros
 from adgrove.service import tokens
-from adgrove.service.http.api.campaign_routes import Whose
+from adgrove.service.http.api.catalog_messages import Whose
 from adgrove.service.http.api.purchase_routes import Id
 from adgrove.service.http.endpoints import Route
 from adgrove.service.messages import TokenText, amount_micros

@@ -30,9 +30,8 @@ class Edits(Generic[Settings]):
         given = {key: value for key, value in structs.asdict(body).items() if value is not UNSET}
         if given.get("id", name) != name:
             raise Refusal(f"The body's id is not {name!r}, as in the path. Leave it out.", "id")
-        if (
-            isinstance(body, self.patch) and "id" not in given
-        ):  # So it is not a GET's answer sent back.
+        is_sent_back = "id" in given  # As a GET's answer is, with its read-only fields.
+        if isinstance(body, self.patch) and not is_sent_back:
             for key in self._read_only:
                 if key in given:
                     raise Refusal(f"{key} is not a setting, so it cannot be changed here.", key)

@@ -25,6 +25,7 @@ from adgrove.store.rollups import summaries
 from adgrove.store.rollups.lift_sums import Measure
 from adgrove.store.rollups.tally import ALL_OFFERS
 from adgrove.tables import offer_name
+from adgrove.tables.cells import listed
 
 MAX_MODEL_BYTES = 512 << 20
 
@@ -158,27 +159,23 @@ def _checked(file: bytes, offers: list[str]) -> tuple[bytes, versions.Report]:
     if unknown := sorted(set(offers).difference(known)):
         if len(unknown) == len(offers):
             raise Conflict(
-                f"The model knows none of the placement's offers. It has {_some(known)}, and the "
-                f"placement has {_some(offers)}. Give the offers their names in the log."
+                "The model knows none of the placement's offers. It has "
+                f"{listed(map(repr, known))}, and the placement has {listed(map(repr, offers))}. "
+                "Give the offers their names in the log."
             )
-        report.notes.append(f"The model has not seen the offers {_some(unknown)}.")
+        report.notes.append(f"The model has not seen the offers {listed(map(repr, unknown))}.")
     return policy.to_bytes(), report  # Without any visitors' rows, which could not be erased.
-
-
-def _some(names: list[str], shown: int = 5) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(map(repr, names[:shown])) + more
 
 
 def _models(db: Transaction, placement: str) -> Models:
     row = items.placement(db, placement)
-    listed = [
+    newest = [
         Model(own.version, iso_time(own.created_us), own.source, own.kept, own.report)
         for own in versions.newest(db, placement)
     ]
     drift = Drift(*summaries.drift(db, placement, row.model))
     training = versions.training(db, placement)
-    return Models(row.model, row.pinned, training.outcome, bool(training.requested), drift, listed)
+    return Models(row.model, row.pinned, training.outcome, bool(training.requested), drift, newest)
 
 
 def _stats(db: Transaction, placement: str) -> Stats:

@@ -93,10 +93,8 @@ def _logged(db: Transaction, name: str) -> LoggedDecision:
     key = tokens.key_of(name)
     if not key.placement.isprintable() or (decision := decision_log.find(db, key)) is None:
         raise tokens.no_decision(name)
-    lineup, outcomes = (
-        lineups.names_of(db, decision.lineup),
-        decision_log.outcomes_of(db, key.placement, key.time_us, key.time_us),
-    )
+    lineup = lineups.names_of(db, decision.lineup)
+    outcomes = decision_log.outcomes_of(db, key.placement, key.time_us, key.time_us)
     offers = []
     for place, slot in enumerate(decision.shown):
         outcome = outcomes.get((key.time_us, key.worker, place), decision_log.Outcome())
