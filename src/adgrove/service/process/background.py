@@ -5,25 +5,20 @@ to archive old decisions and delete expired ones. The leader is the one node tha
 """
 
 import logging
-import os
-import signal
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
 
 from adgrove.service.config import Config
 from adgrove.service.learning.schedule import is_due, last_training
-from adgrove.service.process.children import CONTEXT, become_child
+from adgrove.service.process.trainer import Trainer
 from adgrove.store import versions
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.catalog import items
 from adgrove.store.log.records import to_us
 from adgrove.store.maintenance import proven_time
-from adgrove.store.opening import Location
 from adgrove.store.rollups import tally
 
 if TYPE_CHECKING:
@@ -34,7 +29,6 @@ _FOLLOWING_SHARE, _LONGEST_REST_S = 0.05, 4.0  # Of one core.
 _STEP_S = 0.5
 _TIDY_S = 600
 _FIRST_TIDY_S = 10
-_NICENESS = 15
 
 
 class Background:
@@ -44,7 +38,7 @@ class Background:
         self._store, self._config = store, config
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
-        self._trainer: tuple[BaseProcess, Connection] | None = None
+        self._trainer = Trainer(config.location, self._stopping)
         self._follower: Follower | None = None
         self._leads = False
         self._last_tidy_s = time.monotonic()
@@ -60,7 +54,7 @@ class Background:
         self._stopping.set()
         for thread in self._threads:
             thread.join()
-        self._end_trainer()
+        self._trainer.close()
 
     def _repeat(self, chore: Callable[[], None], interval_s: float) -> None:
         """Run a chore until the service stops. The same failure is not logged twice in a row."""
@@ -124,37 +118,11 @@ class Background:
                 started = last_training(db, placement, now())._replace(time_us=to_us(now()))
                 stage = versions.RUNNING if started.requested else 0
                 versions.note_training(db, placement, started._replace(requested=stage))
-            failure = self._run_trainer(placement, bool(started.requested))
+            failure = self._trainer.train(placement, now(), bool(started.requested))
             if self._stopping.is_set():
                 return
             if failure:
                 self._note_failure(placement, failure)
-
-    def _run_trainer(self, placement: str, is_requested: bool) -> str | None:
-        """Return why training failed, if it did."""
-        if self._trainer is None or not self._trainer[0].is_alive():
-            self._end_trainer()
-            ours, theirs = CONTEXT.Pipe()
-            process = CONTEXT.Process(target=_serve_training, args=(self._config.location, theirs))
-            with theirs:
-                process.start()
-            self._trainer = (process, ours)
-        pipe = self._trainer[1]
-        try:
-            pipe.send((placement, self._store.now(), is_requested))
-            while not pipe.poll(0.1):
-                if self._stopping.is_set():
-                    return None
-            return str(pipe.recv()) or None
-        except (EOFError, OSError):
-            return "Its process was killed, perhaps for lack of memory."
-
-    def _end_trainer(self) -> None:
-        if self._trainer:
-            self._trainer[0].kill()
-            self._trainer[0].join()
-            self._trainer[1].close()
-            self._trainer = None
 
     def _note_failure(self, placement: str, cause: str) -> None:
         outcome = f"Training failed, so the live model stays. {cause}"
@@ -162,25 +130,3 @@ class Background:
         with self._store.write("books") as db:
             state = versions.training(db, placement).ended(outcome)
             versions.note_training(db, placement, state)
-
-
-def _serve_training(location: Location, pipe: Connection) -> None:
-    """Train each placement that arrives, and answer with the cause of any failure."""
-    become_child()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.nice(_NICENESS)
-    from adgrove.service.learning.retraining import retrain
-
-    store = None
-    while True:
-        try:
-            placement, now_s, is_requested = pipe.recv()
-        except EOFError:
-            return
-        try:
-            store = store or location.open()
-            retrain(store, placement, now_s, is_requested)
-        except Exception as error:
-            pipe.send(f"{type(error).__name__}: {error}")
-        else:
-            pipe.send("")
