@@ -13,7 +13,7 @@ from adgrove.money import MICROS
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Point, Series
 from adgrove.service.dashboard import offer_lists
-from adgrove.service.dashboard.visit import Visit
+from adgrove.service.dashboard.visit import PageVisit
 from adgrove.service.http.endpoints import query_of
 from adgrove.service.selling.statement_routes import StatementQuery, get_statement
 from adgrove.store.backend import Transaction
@@ -27,27 +27,27 @@ from adgrove.store.rollups.tally import SPEND_SPAN_S
 _MOST_POINTS = 96
 
 
-async def overview(visit: Visit) -> Response:
+async def overview(visit: PageVisit) -> Response:
     return await visit.show("advertisers.html", **await visit.worker.read(_overview, visit))
 
 
-async def spend(visit: Visit, advertiser: str) -> Response:
+async def spend(visit: PageVisit, advertiser: str) -> Response:
     values = await visit.worker.read(_spend, visit, advertiser)
     values["lines"] = await offer_lists.with_reasons(visit.worker, values["lines"])
     return await visit.show("advertiser.html", **values)
 
 
-async def statement(visit: Visit, advertiser: str) -> Response:
+async def statement(visit: PageVisit, advertiser: str) -> Response:
     query = structs.replace(query_of(StatementQuery, visit.request.scope), format="csv")
     return await get_statement(visit.worker, advertiser, query)
 
 
-def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
+def _overview(db: Transaction, visit: PageVisit) -> dict[str, Any]:
     paged, now_s = visit.paged(items.advertisers(db), lambda row: row.id), visit.worker.clock()
     return {"paged": paged, "bills": ledger.todays_bills(db, paged.items, now_s)}
 
 
-def _spend(db: Transaction, visit: Visit, advertiser: str) -> dict[str, Any]:
+def _spend(db: Transaction, visit: PageVisit, advertiser: str) -> dict[str, Any]:
     row, now_s = items.advertiser(db, advertiser), visit.worker.clock()
     today = row.day(now_s)
     bills = {bill.date: bill for bill in ledger.statement(db, advertiser)}

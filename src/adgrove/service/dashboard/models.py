@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 from adgrove.reports import axes, charts
 from adgrove.reports.charts import Bar, Series
 from adgrove.service.dashboard.placements import learning
-from adgrove.service.dashboard.visit import Visit, link, whole_number
+from adgrove.service.dashboard.visit import PageVisit, link, whole_number
 from adgrove.store import versions
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import items
@@ -18,7 +18,7 @@ _VARIABLES_SHOWN = 10
 _REFRESH_S = 3  # While a requested training is under way.
 
 
-async def history(visit: Visit, placement: str) -> Response:
+async def history(visit: PageVisit, placement: str) -> Response:
     values = await visit.worker.read(_history, visit, placement)
     page = await visit.show("models.html", **values)
     if values["training"].requested:
@@ -26,23 +26,23 @@ async def history(visit: Visit, placement: str) -> Response:
     return page
 
 
-async def roll_back(visit: Visit, placement: str) -> Response:
+async def roll_back(visit: PageVisit, placement: str) -> Response:
     version = whole_number(visit.form.get("version", "")) or 0
     await visit.worker.change(versions.roll_back, placement, version)
     return visit.done("pinned", link("placements", placement, "models"))
 
 
-async def unpin(visit: Visit, placement: str) -> Response:
+async def unpin(visit: PageVisit, placement: str) -> Response:
     await visit.worker.change(versions.unpin, placement)
     return visit.done("unpinned", link("placements", placement, "models"))
 
 
-async def train(visit: Visit, placement: str) -> Response:
+async def train(visit: PageVisit, placement: str) -> Response:
     await visit.worker.change(versions.request_training, placement)
     return RedirectResponse(link("placements", placement, "models"), 303)
 
 
-def _history(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
+def _history(db: Transaction, visit: PageVisit, placement: str) -> dict[str, Any]:
     row, listed = items.placement(db, placement), versions.newest(db, placement)
     values: dict[str, Any] = {
         "row": row,

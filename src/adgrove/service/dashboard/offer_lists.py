@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from adgrove.engine.reasons import WORDS, Reason
 from adgrove.money import to_decimal, to_micros
-from adgrove.service.dashboard.visit import Paged, Visit, link
+from adgrove.service.dashboard.visit import Paged, PageVisit, link
 from adgrove.service.worker import Worker
 from adgrove.store.backend import Transaction, marks
 from adgrove.store.catalog import items
@@ -19,7 +19,7 @@ from adgrove.store.catalog.settings import OfferSettings
 _WORDS = {**WORDS, Reason.NO_BID: "Its bid is 0"}
 
 
-class Line(NamedTuple):
+class OfferLine(NamedTuple):
     row: OfferRow
     bid: str
     reason: str = ""  # Why it cannot be shown now.
@@ -32,8 +32,8 @@ class Line(NamedTuple):
 
 
 def of_placement(
-    db: Transaction, visit: Visit, placement: str, busiest: Mapping[str, int]
-) -> tuple[Paged[Any], list[Line]]:
+    db: Transaction, visit: PageVisit, placement: str, busiest: Mapping[str, int]
+) -> tuple[Paged[Any], list[OfferLine]]:
     """The `busiest` come first, even if they are deleted, and then the others by name."""
     listed = f"FROM {LISTINGS} WHERE placement = ? AND deleted = 0"
     direct = f"SELECT id {listed} AND campaign = ''"
@@ -48,14 +48,16 @@ def of_placement(
     return paged, _lines([_first_listing(db, placement, name) for name, _ in paged.items])
 
 
-def of_advertiser(db: Transaction, visit: Visit, advertiser: str) -> tuple[Paged[Any], list[Line]]:
+def of_advertiser(
+    db: Transaction, visit: PageVisit, advertiser: str
+) -> tuple[Paged[Any], list[OfferLine]]:
     sql = f"SELECT id, placement, campaign FROM {LISTINGS} WHERE advertiser = ? AND deleted = 0"
     paged = visit.paged_rows(db, Query(sql, (advertiser,), "id, placement, campaign"))
     where = "id = ? AND placement = ? AND campaign = ?"
     return paged, _lines([items.listings(db, where, *key)[0] for key in paged.items])
 
 
-async def with_reasons(worker: Worker, lines: Sequence[Line]) -> list[Line]:
+async def with_reasons(worker: Worker, lines: Sequence[OfferLine]) -> list[OfferLine]:
     names = defaultdict(list)
     for line in lines:
         names[line.row.placement].append(line.row.id)
@@ -75,13 +77,13 @@ def _first_listing(db: Transaction, placement: str, name: str) -> OfferRow:
     return min(found, key=lambda row: row.deleted, default=unlisted)
 
 
-def _lines(rows: Sequence[OfferRow]) -> list[Line]:
+def _lines(rows: Sequence[OfferRow]) -> list[OfferLine]:
     flat = _aligned(row.settings.bid for row in rows)
     lines = []
     for row, bid in zip(rows, flat, strict=True):
         count = len(row.settings.bids or {})
         keywords = f"{count:,} keyword{'s' * (count > 1)}" if count else ""
-        lines.append(Line(row, " + ".join(filter(None, (keywords, bid)))))
+        lines.append(OfferLine(row, " + ".join(filter(None, (keywords, bid)))))
     return lines
 
 

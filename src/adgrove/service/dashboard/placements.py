@@ -11,7 +11,7 @@ from starlette.responses import Response
 from adgrove.reports.charts import Numbers
 from adgrove.service.dashboard import lift_panel, offer_lists
 from adgrove.service.dashboard import period as recent
-from adgrove.service.dashboard.visit import Visit, moment
+from adgrove.service.dashboard.visit import PageVisit, moment
 from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.learning.schedule import FEWEST_NEW_DECISIONS
 from adgrove.service.lift.placement_lift import lift_of
@@ -36,11 +36,11 @@ _LOSSES = {
 _UNTRAINED = versions.Training().outcome
 
 
-async def overview(visit: Visit) -> Response:
+async def overview(visit: PageVisit) -> Response:
     return await visit.show("placements.html", **await visit.worker.read(_overview, visit))
 
 
-async def results(visit: Visit, placement: str) -> Response:
+async def results(visit: PageVisit, placement: str) -> Response:
     values = await visit.worker.read(_results, visit, placement)
     values["lines"] = await offer_lists.with_reasons(visit.worker, values["lines"])
     return await visit.show("placement.html", **values)
@@ -67,7 +67,7 @@ def _losses(db: Transaction, placement: str) -> list[str]:
     return [_LOSSES[name].format(count) for name, count in counts.items() if count]
 
 
-def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
+def _overview(db: Transaction, visit: PageVisit) -> dict[str, Any]:
     paged = visit.paged(items.placements(db), lambda row: row.id)
     lifts = {row.id: lift_of(db, row.id) for row in paged.items}
     return {
@@ -79,7 +79,7 @@ def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
     }
 
 
-def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
+def _results(db: Transaction, visit: PageVisit, placement: str) -> dict[str, Any]:
     row, periods = items.placement(db, placement), recent.periods(db, placement)
     period = periods.get(visit.option("last")) or recent.most_telling(periods)
     busiest = summaries.busiest_offers(db, placement, period.steps) if period else {}
@@ -107,30 +107,30 @@ def _results(db: Transaction, visit: Visit, placement: str) -> dict[str, Any]:
     }
 
 
-def _numbers(visit: Visit, chart: str) -> Numbers:
+def _numbers(visit: PageVisit, chart: str) -> Numbers:
     """A refresh would fold the table again, so unfolding it stops the refreshing."""
     if visit.option("live"):
         return Numbers(link=visit.here(live=None, numbers=chart) + "#over-time")
     return Numbers(is_open=visit.option("numbers") == chart)
 
 
-def _first_steps(visit: Visit) -> str:
+def _first_steps(visit: PageVisit) -> str:
     offers = (f"placements/home/offers/{offer}" for offer in ("shoes", "hats"))
     puts = [_curl(visit, "PUT", path, "{}", "ADMIN") for path in ("placements/home", *offers)]
     return _script(visit, *puts, _decide(visit, "home"))
 
 
-def _script(visit: Visit, *commands: str) -> str:
+def _script(visit: PageVisit, *commands: str) -> str:
     keys = [f"source {shlex.quote(str(visit.keys.file.absolute()))}"] if visit.keys.file else []
     return "\n".join([*keys, *commands])
 
 
-def _decide(visit: Visit, placement: str) -> str:
+def _decide(visit: PageVisit, placement: str) -> str:
     body = json.dumps({"placement": placement, "context": {"country": "FR"}}, ensure_ascii=False)
     return _curl(visit, "POST", "decisions", body, "API")
 
 
-def _curl(visit: Visit, method: str, path: str, body: str, key: str) -> str:
+def _curl(visit: PageVisit, method: str, path: str, body: str, key: str) -> str:
     """The key stays out of the page: the shell fills it in."""
     base = visit.request.base_url.replace(scheme="https" if visit.is_https else "http")
     return (

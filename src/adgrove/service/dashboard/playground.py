@@ -13,7 +13,7 @@ from adgrove.engine.steps.explaining import MOST_IN_A_TRIAL
 from adgrove.errors import AdgroveError
 from adgrove.service.dashboard.editing import notations
 from adgrove.service.dashboard.editing.forms import Field, Form
-from adgrove.service.dashboard.visit import Visit, link
+from adgrove.service.dashboard.visit import PageVisit, link
 from adgrove.service.messages import DecisionRequest, Standing
 from adgrove.store.catalog import items
 from adgrove.store.catalog.conversions import from_form
@@ -44,7 +44,7 @@ _FIELDS = [
 ]
 
 
-async def play(visit: Visit, placement: str) -> Response:
+async def play(visit: PageVisit, placement: str) -> Response:
     """A trial is kept in its address where it fits, so that Back and Reload just work."""
     row = await visit.worker.read(items.placement, placement)
     is_asked = visit.request.method == "POST" or "context" in visit.request.query_params
@@ -67,7 +67,7 @@ async def play(visit: Visit, placement: str) -> Response:
     return (await form.attempt(act) if is_asked else None) or await show(None)
 
 
-async def _outcome(visit: Visit, request: DecisionRequest) -> dict[str, Any]:
+async def _outcome(visit: PageVisit, request: DecisionRequest) -> dict[str, Any]:
     try:
         standings = await visit.worker.trial(request)
     except AdgroveError as error:

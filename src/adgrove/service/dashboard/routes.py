@@ -24,7 +24,7 @@ from adgrove.service.dashboard.managing import (
     key_pages,
 )
 from adgrove.service.dashboard.sessions import LIFETIME_S, Kind, Sessions, same
-from adgrove.service.dashboard.visit import Visit, own_page
+from adgrove.service.dashboard.visit import PageVisit, own_page
 from adgrove.service.http.endpoints import MAX_BODY_BYTES, STORE_FAILED
 from adgrove.service.selling.upload_routes import MAX_FILE_BYTES
 from adgrove.service.worker import Worker
@@ -40,7 +40,7 @@ class Page(NamedTuple):
     path: str
     methods: list[str]
     handler: Handler
-    sellers: Sellers = "closed"  # A handler finds the seller in `Visit.seller`.
+    sellers: Sellers = "closed"  # A handler finds the seller in `PageVisit.seller`.
     max_body_bytes: int = 2 * MAX_BODY_BYTES  # A form also sends back what it first showed.
 
 
@@ -108,7 +108,7 @@ class Dashboard:
 
     def _route(self, page: Page) -> Route:
         async def answer(request: Request) -> Response:
-            visit = Visit(self._worker, self._keys, request)
+            visit = PageVisit(self._worker, self._keys, request)
             try:
                 response = await self._checked(visit, page)
             except Refusal as error:
@@ -122,7 +122,7 @@ class Dashboard:
 
         return Route(page.path, answer, methods=page.methods, max_body_size=page.max_body_bytes)
 
-    async def _checked(self, visit: Visit, page: Page) -> Response:
+    async def _checked(self, visit: PageVisit, page: Page) -> Response:
         request, is_post = visit.request, visit.request.method == "POST"
         # Sign-in has no token yet, so it rests on what the browser says of the form's origin.
         if is_post and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
@@ -150,7 +150,7 @@ class Dashboard:
             response.status_code = Forbidden.status
         return response
 
-    async def _ask_to_sign_in(self, visit: Visit, page: Page) -> Response:
+    async def _ask_to_sign_in(self, visit: PageVisit, page: Page) -> Response:
         """The sign-in form carries what was typed in a form whose session has ended."""
         if visit.request.method == "POST" and page.max_body_bytes < MAX_FILE_BYTES:
             await visit.read_form(page.max_body_bytes)
@@ -162,7 +162,7 @@ class Dashboard:
             )
         return RedirectResponse(address, 303)
 
-    async def _recognize(self, visit: Visit) -> None:
+    async def _recognize(self, visit: PageVisit) -> None:
         """A script may send its key instead of a session, as it does to the API."""
         session = visit.request.cookies.get(self._sessions.cookie, "")
         key, form_token = await self._key_of(session, "session"), self._sessions.form_token(session)
@@ -177,7 +177,7 @@ class Dashboard:
         key_id = self._sessions.key_id(session, self._worker.clock(), kind)
         return await self._worker.keyring.with_id(key_id) if key_id else None
 
-    async def _sign_in(self, visit: Visit) -> Response:
+    async def _sign_in(self, visit: PageVisit) -> Response:
         kept = _kept(visit)
         ask = partial(visit.show, "sign_in.html", address=visit.here(), kept=kept)
         if visit.request.method == "POST":
@@ -196,7 +196,7 @@ class Dashboard:
         )
         return response
 
-    async def _sign_out(self, visit: Visit) -> Response:
+    async def _sign_out(self, visit: PageVisit) -> Response:
         now_s = int(self._worker.clock())
         try:
             await self._worker.change(sign_outs.add, visit.form_token, now_s, now_s - LIFETIME_S)
@@ -209,14 +209,14 @@ class Dashboard:
         return response
 
 
-def _kept(visit: Visit) -> dict[str, str]:
+def _kept(visit: PageVisit) -> dict[str, str]:
     """Return the fields of a dashboard's form that was posted with no session."""
     if not visit.form.get("form_token") or len(visit.form) > _MOST_KEPT_FIELDS:
         return {}
     return {name: text for name, text in visit.form.items() if name != "key"}
 
 
-def _resume(visit: Visit, page: Page) -> None:
+def _resume(visit: PageVisit, page: Page) -> None:
     """A form with another session's token may be forged, so it is shown again and not acted on."""
     if "GET" not in page.methods:
         raise Forbidden(_FOREIGN_FORM)

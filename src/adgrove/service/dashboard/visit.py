@@ -35,7 +35,7 @@ class Paged(NamedTuple, Generic[Item]):
 
 
 @dataclass
-class Visit:
+class PageVisit:
     worker: Worker
     keys: Keys
     request: Request

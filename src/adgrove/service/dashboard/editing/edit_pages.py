@@ -8,7 +8,7 @@ from starlette.responses import Response
 from adgrove.service.dashboard.editing import fields
 from adgrove.service.dashboard.editing.editors import Editor
 from adgrove.service.dashboard.editing.forms import WHOLE_FORM, BadFields, Form
-from adgrove.service.dashboard.visit import Visit
+from adgrove.service.dashboard.visit import PageVisit
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import conversions, items, validation
 from adgrove.store.counters import counter
@@ -19,7 +19,7 @@ _KEYWORD_FIELDS = ("bids", "negative")
 _OPENED = "opened"  # A hidden field: the catalog's revision when the form was made.
 
 
-async def create(kind: type[Editor], visit: Visit, **parts: str) -> Response:
+async def create(kind: type[Editor], visit: PageVisit, **parts: str) -> Response:
     editor, _ = _editor(kind, visit, parts)
     form, revision = await visit.worker.read(_new_form, editor, visit.form)
     if not visit.form and visit.option("advertiser"):
@@ -32,7 +32,7 @@ async def create(kind: type[Editor], visit: Visit, **parts: str) -> Response:
     return await form.submit(visit, act) or await _show_new(visit, editor, form, revision)
 
 
-async def edit(kind: type[Editor], visit: Visit, **parts: str) -> Response:
+async def edit(kind: type[Editor], visit: PageVisit, **parts: str) -> Response:
     editor, name = _editor(kind, visit, parts)
     if visit.form and not await visit.worker.read(editor.find, name):
         form, revision = await visit.worker.read(_new_form, editor, visit.form | {"id": name})
@@ -49,14 +49,14 @@ async def edit(kind: type[Editor], visit: Visit, **parts: str) -> Response:
     )
 
 
-async def pause(kind: type[Editor], visit: Visit, **parts: str) -> Response:
+async def pause(kind: type[Editor], visit: PageVisit, **parts: str) -> Response:
     editor, name = _editor(kind, visit, parts)
     paused = visit.form.get("paused") == "True"
     await visit.worker.change(editor.pause, name, paused)
     return visit.done("paused" if paused else "resumed", editor.page_after_saving(name))
 
 
-async def delete(kind: type[Editor], visit: Visit, **parts: str) -> Response:
+async def delete(kind: type[Editor], visit: PageVisit, **parts: str) -> Response:
     editor, name = _editor(kind, visit, parts)
 
     def remove(db: Transaction) -> None:
@@ -76,7 +76,7 @@ async def delete(kind: type[Editor], visit: Visit, **parts: str) -> Response:
     )
 
 
-def _editor(kind: type[Editor], visit: Visit, parts: dict[str, str]) -> tuple[Editor, str]:
+def _editor(kind: type[Editor], visit: PageVisit, parts: dict[str, str]) -> tuple[Editor, str]:
     """Return the editor and the item's name, from the parts of the path."""
     parents = [value for part, value in parts.items() if part != kind.noun]
     return kind(visit.worker.clock(), *parents), parts.get(kind.noun, "")
@@ -114,7 +114,7 @@ def _edit_form(
     return form, keywords * is_too_long
 
 
-async def _show_new(visit: Visit, editor: Editor, form: Form, revision: str) -> Response:
+async def _show_new(visit: PageVisit, editor: Editor, form: Form, revision: str) -> Response:
     return await form.show(
         visit, "editing/edit.html", editor=editor, name="", left_out=0, hidden={_OPENED: revision}
     )

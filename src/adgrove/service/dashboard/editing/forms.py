@@ -11,7 +11,7 @@ from starlette.responses import Response
 from adgrove.errors import AdgroveError
 from adgrove.service.dashboard.editing.merging_edits import merged
 from adgrove.service.dashboard.editing.notations import DURATION, TEXT, Notation
-from adgrove.service.dashboard.visit import Visit
+from adgrove.service.dashboard.visit import PageVisit
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.catalog.conversions import from_form
 
@@ -95,7 +95,9 @@ class Form:
             raise BadFields
         return values
 
-    async def submit(self, visit: Visit, act: Callable[[], Awaitable[Response]]) -> Response | None:
+    async def submit(
+        self, visit: PageVisit, act: Callable[[], Awaitable[Response]]
+    ) -> Response | None:
         """Act on a form that was posted. None means that it must be shown, with any errors."""
         return await self.attempt(act) if visit.request.method == "POST" else None
 
@@ -110,7 +112,7 @@ class Form:
             self._blame(error)
         return None
 
-    async def show(self, visit: Visit, template: str, /, **values: Any) -> Response:
+    async def show(self, visit: PageVisit, template: str, /, **values: Any) -> Response:
         page = await visit.show(template, 400 if self.errors else 200, form=self, **values)
         if visit.request.method == "POST":  # Back cannot return to such a page unless it is kept.
             page.headers["cache-control"] = "private, no-cache"

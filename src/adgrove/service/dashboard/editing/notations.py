@@ -116,7 +116,7 @@ def _candidates(text: str) -> list[Any]:
 TEXT = Notation("line")
 MONEY = Notation("decimal", lambda text: format_micros(to_micros(text, "This")))
 CHOICE = Notation("select")
-FILE = Notation("file")  # Its text is the name of `Visit.file`.
+FILE = Notation("file")  # Its text is the name of `PageVisit.file`.
 YES_OR_NO = Notation("select", lambda text: text == "True")
 NUMBER = Notation("decimal", _number, "{:.12g}".format)
 PERCENT = Notation("decimal", _percent, lambda share: f"{100 * share:.12g}")

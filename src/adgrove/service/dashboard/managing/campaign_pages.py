@@ -5,7 +5,7 @@ from typing import Any
 from starlette.responses import Response
 
 from adgrove.money import format_rounded, to_micros
-from adgrove.service.dashboard.visit import Visit
+from adgrove.service.dashboard.visit import PageVisit
 from adgrove.service.http.api.campaign_routes import with_bills
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import browsing, items
@@ -13,16 +13,16 @@ from adgrove.store.catalog.flights import flight
 from adgrove.store.catalog.settings import CampaignSettings
 
 
-async def overview(visit: Visit) -> Response:
+async def overview(visit: PageVisit) -> Response:
     return await visit.show("managing/campaigns.html", **await visit.worker.read(_overview, visit))
 
 
-async def offers(visit: Visit, campaign: str) -> Response:
+async def offers(visit: PageVisit, campaign: str) -> Response:
     values = await visit.worker.read(_offers, visit, campaign)
     return await visit.show("managing/campaign.html", **values)
 
 
-def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
+def _overview(db: Transaction, visit: PageVisit) -> dict[str, Any]:
     advertiser, now_s = visit.option("advertiser"), visit.worker.clock()
     if advertiser:
         items.advertiser(db, advertiser)
@@ -36,7 +36,7 @@ def _overview(db: Transaction, visit: Visit) -> dict[str, Any]:
     }
 
 
-def _offers(db: Transaction, visit: Visit, name: str) -> dict[str, Any]:
+def _offers(db: Transaction, visit: PageVisit, name: str) -> dict[str, Any]:
     row, now_s = items.campaign(db, name), visit.worker.clock()
     paged = visit.paged_rows(db, browsing.offers_of_campaign(name))
     found = items.offers_among(db, name, "", [offer for (offer,) in paged.items])

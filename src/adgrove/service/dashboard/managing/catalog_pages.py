@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from adgrove.service.dashboard.editing.forms import Field, Form
 from adgrove.service.dashboard.editing.notations import CHOICE, FILE, YES_OR_NO
-from adgrove.service.dashboard.visit import Visit
+from adgrove.service.dashboard.visit import PageVisit
 from adgrove.service.http.api.catalog_messages import Whose
 from adgrove.service.selling import upload_routes
 from adgrove.service.selling.upload_routes import MAX_FILE_BYTES, UploadQuery
@@ -44,7 +44,7 @@ _FIELDS = [
 ]
 
 
-async def upload(visit: Visit) -> Response:
+async def upload(visit: PageVisit) -> Response:
     """A page cannot fill in a file field, so the dry run's page carries the file in a hidden one.
 
     Any worker can then apply exactly what was checked, and nothing is stored in between.
@@ -67,7 +67,7 @@ async def upload(visit: Visit) -> Response:
     return await form.submit(visit, act) or await form.show(visit, "managing/catalog.html")
 
 
-async def download(visit: Visit) -> Response:
+async def download(visit: PageVisit) -> Response:
     whose = Whose(visit.option("advertiser") or None)
     return await upload_routes.download_catalog(visit.worker, whose, visit.seller)
 

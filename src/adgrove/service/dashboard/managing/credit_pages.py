@@ -7,7 +7,7 @@ from starlette.responses import Response
 from adgrove.service.dashboard.editing.fields import plain
 from adgrove.service.dashboard.editing.forms import Field, Form
 from adgrove.service.dashboard.editing.notations import CHOICE, MONEY
-from adgrove.service.dashboard.visit import Paged, Visit
+from adgrove.service.dashboard.visit import Paged, PageVisit
 from adgrove.service.http.api.credit_routes import CreditRequest, give_credit
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import credit_notes
@@ -15,11 +15,11 @@ from adgrove.store.catalog import browsing
 from adgrove.store.catalog.conversions import from_form
 
 
-async def overview(visit: Visit) -> Response:
+async def overview(visit: PageVisit) -> Response:
     return await visit.show("managing/credits.html", paged=await visit.worker.read(_listed, visit))
 
 
-async def give(visit: Visit) -> Response:
+async def give(visit: PageVisit) -> Response:
     """The form carries the credit's id, so sending it twice gives one credit."""
     asked = _fields(await visit.worker.read(browsing.advertiser_ids))
     form = Form(CreditRequest, asked, visit.form or {"advertiser": visit.option("advertiser")})
@@ -40,7 +40,7 @@ async def give(visit: Visit) -> Response:
     )
 
 
-def _listed(db: Transaction, visit: Visit) -> Paged[credit_notes.CreditRow]:
+def _listed(db: Transaction, visit: PageVisit) -> Paged[credit_notes.CreditRow]:
     query = browsing.Query("SELECT id, revision FROM credits", order="revision DESC")
     if advertiser := visit.option("advertiser"):
         sql = f"{query.sql} WHERE advertiser = ?"

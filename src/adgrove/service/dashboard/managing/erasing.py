@@ -4,7 +4,7 @@ from msgspec import Struct
 from starlette.responses import RedirectResponse, Response
 
 from adgrove.service.dashboard.editing.forms import Field, Form
-from adgrove.service.dashboard.visit import Visit
+from adgrove.service.dashboard.visit import PageVisit
 from adgrove.service.http.api.serving_routes import erase_visitor
 from adgrove.service.messages import Text
 
@@ -15,7 +15,7 @@ class _Erasure(Struct):
     visitor: Text
 
 
-async def erase(visit: Visit) -> Response:
+async def erase(visit: PageVisit) -> Response:
     form = Form(_Erasure, _FIELDS, visit.form)
 
     async def act() -> Response:

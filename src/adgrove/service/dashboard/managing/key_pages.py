@@ -9,7 +9,7 @@ from adgrove.service.access import key_routes
 from adgrove.service.dashboard.editing import notations
 from adgrove.service.dashboard.editing.fields import plain
 from adgrove.service.dashboard.editing.forms import Field, Form
-from adgrove.service.dashboard.visit import PAGE_SIZE, Visit, whole_number
+from adgrove.service.dashboard.visit import PAGE_SIZE, PageVisit, whole_number
 from adgrove.store import key_hashes
 from adgrove.store.backend import Transaction
 from adgrove.store.catalog import browsing
@@ -28,12 +28,12 @@ _DOUBLE_CLICK_S = 5
 _SEED = "seed"  # A hidden field.
 
 
-async def overview(visit: Visit) -> Response:
+async def overview(visit: PageVisit) -> Response:
     paged = visit.paged(await visit.worker.read(key_hashes.keys), lambda key: key.name)
     return await visit.show("managing/keys.html", paged=paged, built_in=BUILT_IN)
 
 
-async def create(visit: Visit) -> Response:
+async def create(visit: PageVisit) -> Response:
     """The key follows from the form's seed and the session, so a double click makes only one."""
     form = Form(KeySettings, _fields(await visit.worker.read(browsing.advertiser_ids)), visit.form)
 
@@ -64,7 +64,7 @@ async def create(visit: Visit) -> Response:
     )
 
 
-async def revoke(visit: Visit, key_id: str) -> Response:
+async def revoke(visit: PageVisit, key_id: str) -> Response:
     if not (found := await visit.worker.read(key_hashes.keys, "id = ?", key_id)):
         raise NotFound("There is no such key.")
     if visit.request.method == "POST":
@@ -81,7 +81,7 @@ async def revoke(visit: Visit, key_id: str) -> Response:
     )
 
 
-async def changes(visit: Visit) -> Response:
+async def changes(visit: PageVisit) -> Response:
     asked = {"before": whole_number(visit.option("before")), "key_id": visit.option("key_id")}
     given = {name: value for name, value in asked.items() if value}
     query = from_form(key_routes.ChangesQuery, given | {"limit": PAGE_SIZE})
