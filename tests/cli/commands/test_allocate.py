@@ -108,12 +108,31 @@ def test_a_keyword_report(allocate, tmp_path):
         assert (result["optimum"], result["budgets"]) == (optimum, {"A": 4, "B": 5})
 
 
+@pytest.mark.parametrize(
+    ("column", "stopped"),
+    [("Keyword status", "Paused"), ("Status", "Campaign paused"), ("AdGroupStatus", "Removed")],
+)
+def test_paused_rows_make_no_bids_but_keep_their_budgets(allocate, column, stopped):
+    header = f"Campaign,Keyword,Max. CPC,Budget,{column}\n"
+    paused = f"A,y,3,4,{stopped}\nC,x,9,,{stopped}\n"
+    result = allocate(header + paused + "A,x,1,,Enabled\n", QUERIES, "--json")
+    assert (result.json()["optimum"], result.json()["budgets"]) == (4, {"A": 4})
+    assert result.json()["algorithms"]["greedy"]["revenue"] == 4
+    assert "left out 2 rows" in result.err
+    only_paused = allocate(header + paused, QUERIES, "--default-budget", 9, "--json").json()
+    assert only_paused["optimum"] == 13
+    error = allocate(header + paused + "A,x,-1,,Enabled\n", QUERIES).err
+    assert "line 4, column 'Max. CPC'" in error
+
+
 def test_the_public_keyword_report(run, public_data, tmp_path):
-    (tmp_path / "queries.txt").write_text("eld\n")
+    (tmp_path / "queries.txt").write_text("eld\nteletrack\n")
     report = public_data / "exports" / "google_keywords_2020_utf8.csv"
     options = ["--advertiser", "Ad group", "--default-bid", 1, "--default-budget", 50, "--json"]
     result = run("allocate", report, tmp_path / "queries.txt", *options, "--keep", "highest").json()
-    assert result["algorithms"]["greedy"]["spend"]["p--c-eld-Google"] == 3.80
+    spend = result["algorithms"]["greedy"]["spend"]
+    assert spend["e--c-teletrack-Google"] == 8.30
+    assert "p--c-eld-Google" not in spend  # Its campaign is paused.
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,11 @@ ROLES = {
         "match type", "keyword match type", "search keyword match type", "criterion type"
     ),
 }
+# Columns that may say that a row is not running, each as a role that no option names.
+STATUSES = {
+    name: spellings(name, name.replace("status", "state"))
+    for name in ("keyword status", "ad group status", "campaign status", "status")
+}
 _UNHEADED = ("advertiser", "keyword", "bid", "budget", "click_rate")  # In a file with no header.
 # A currency or a sign in brackets, or anything that is neither a letter nor a digit.
 _DRESSING = re.compile(r"\((?:[a-z]{3}|\W)\)$|[ _](?:usd|eur|gbp)$|[\W_]")
@@ -68,7 +73,7 @@ def read_budget_table(
 def _candidates(
     named: Mapping[str, str | None], reading: ReadOptions
 ) -> dict[str, tuple[str, ...]]:
-    names = {}
+    names = dict(STATUSES)
     for place, (role, usual) in enumerate(ROLES.items(), 1):
         name = named[role]
         # With no header, a column that is named for one role is not counted for another.

@@ -7,7 +7,12 @@ import numpy as np
 import polars as pl
 
 from adgrove.allocation.bids import Bids
-from adgrove.allocation.readers.bid_columns import ROLES, read_bid_table, read_budget_table
+from adgrove.allocation.readers.bid_columns import (
+    ROLES,
+    STATUSES,
+    read_bid_table,
+    read_budget_table,
+)
 from adgrove.allocation.readers.column_values import (
     has_percent_sign,
     micros_in,
@@ -23,6 +28,7 @@ from adgrove.runtime.notes import gathered_notes, note
 from adgrove.tables import ReadOptions, Source, Table, fold_name
 
 KEEPS = ("highest", "lowest", "first", "last")
+_STOPPED = r"(?i)^\s*(?:(?:campaign|ad ?group|keyword) ?)?(?:paused|removed|deleted|archived)\s*$"
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,10 @@ def _read(source: Source, options: BidOptions, reading: ReadOptions) -> Bids:
     if table.frame.is_empty():
         raise AdgroveError(f"{table.name} has no bids.")
     advertisers, advertiser = _advertisers(table, columns["advertiser"])
+    stated = _stated_budgets(table, columns.get("budget"), advertisers, advertiser)
+    if len(running := _running_rows(table, columns)) < table.frame.height:
+        left, advertiser = np.unique(advertiser[running], return_inverse=True)
+        table, advertisers = table.take(running), [advertisers[at] for at in left]
     found = read_keywords(table, columns["keyword"], columns.get("match_type"), advertiser)
     if not found.keywords:
         raise AdgroveError(f"{table.name} has no bids, since all of its keywords are negative.")
@@ -78,7 +88,9 @@ def _read(source: Source, options: BidOptions, reading: ReadOptions) -> Bids:
             "rate": _click_rates(bidding, columns.get("click_rate"), options.default_click_rate),
         }
     )
-    budgets, unbudgeted = _budgets(table, columns, advertisers, advertiser, options, reading)
+    budgets, unbudgeted = _budgets(
+        table, columns, advertisers, advertiser, stated, options, reading
+    )
     rows = _without_repeats(bidding, columns, rows, options.keep)
     bids = Bids.grouped(
         advertisers,
@@ -91,6 +103,23 @@ def _read(source: Source, options: BidOptions, reading: ReadOptions) -> Bids:
     )
     defaults = tuple(_defaults(bidding, columns, options, unbudgeted))
     return replace(bids, negatives=found.negatives, defaults=defaults)
+
+
+def _running_rows(table: Table, columns: Mapping[str, str]) -> Ints:
+    """A report in which nothing runs can only be meant as a trial of what is paused."""
+    stopped = np.zeros(table.frame.height, bool)
+    for role in filter(columns.__contains__, STATUSES):
+        status = table.column(columns[role]).cast(pl.String)
+        by_status = status.str.contains(_STOPPED).fill_null(False).to_numpy()
+        if by_status.all():
+            note(f"{table.name}: {columns[role]!r} stops every row, so it is passed over.")
+        else:
+            stopped |= by_status
+    if stopped.all():
+        raise AdgroveError(f"{table.name} has no bids, since each is paused or removed.")
+    if stopped.any():
+        note(f"{table.name}: left out {stopped.sum():,} rows that are paused or removed.")
+    return np.flatnonzero(~stopped)
 
 
 def _defaults(
@@ -154,11 +183,12 @@ def _budgets(
     columns: Mapping[str, str],
     advertisers: list[str],
     advertiser: Ints,
+    stated: dict[str, int],
     options: BidOptions,
     reading: ReadOptions,
 ) -> tuple[Ints, int]:
     """Also count the advertisers that get the default."""
-    budgets = _stated_budgets(table, columns.get("budget"), advertisers, advertiser)
+    budgets = dict(stated)
     if options.budgets is not None:
         supplied = _supplied_budgets(options, reading)
         if strangers := supplied.keys() - set(map(fold_name, advertisers)):
