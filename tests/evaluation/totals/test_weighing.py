@@ -82,9 +82,13 @@ def test_intervals_cover_the_rate_however_much_rows_vary(luck, most_width):
     assert np.mean([own.highs - own.lows for own in found]) < most_width * 0.02
 
 
-def false_winners(**shape):
-    tables = (report({"all": (0.02, 0.02)}, seed=seed, **shape) for seed in range(150))
+def false_winners(runs=150, **shape):
+    tables = (report({"all": (0.02, 0.02)}, seed=seed, **shape) for seed in range(runs))
     return np.mean([not standings(own.filter(pl.col("shown") > 0)).tied().all() for own in tables])
+
+
+def test_three_noisy_rows_for_each_offer_give_about_one_false_winner_in_twenty():
+    assert false_winners(500, days=3, luck=0.3) < 0.05
 
 
 def test_a_few_rows_that_seem_to_vary_by_chance_alone_get_students_interval():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, stdtrit
+from scipy.special import chdtrc, fdtrc, stdtrit
 
 from adgrove.evaluation.estimates.intervals import Z
 from adgrove.evaluation.totals.breakdowns import Breakdown, crossed
@@ -63,10 +63,15 @@ class _Fit(NamedTuple):
 
 def variation_of(rows: TotalRows, breakdowns: Sequence[Breakdown]) -> Variation:
     terms = _terms(rows.offers, breakdowns)
-    noise = _left_over(rows, terms).noise
-    telling = _telling(rows, [own for own in breakdowns if own.column in terms], terms, noise)
-    needed = {own.column: terms[own.column] for own in telling}
-    return replace(_left_over(rows, needed), telling=telling)
+    left = _left_over(rows, terms)
+    fitted = [own for own in breakdowns if own.column in terms]
+    telling, proven = _telling(rows, fitted, terms, left)
+    # One that may be chance must not narrow the intervals, or luck would have two tries at that.
+    found = [
+        _left_over(rows, {own.column: terms[own.column] for own in some})
+        for some in ([telling, proven] if len(proven) < len(telling) else [telling])
+    ]
+    return replace(min(found, key=lambda own: (1 / own.noise).sum()), telling=telling)
 
 
 def _left_over(rows: TotalRows, terms: dict[str, Ints]) -> Variation:
@@ -154,27 +159,45 @@ def _inflation(rows: TotalRows, squares: Floats, levels: Floats, freedom: int) -
     is_plausible = (measured > least) & (misfits <= misfits.min() + Z**2)
     best = max([int(misfits.argmin()), *np.flatnonzero(is_plausible).tolist()])
     inflation = measured[best] * (1 + correlations[best] * levels * (counts - 1))
-    # A variance that was measured on few rows may be too low, as Student's t allows for. That
-    # holds also where it comes out as chance alone, which a few noisy rows often do.
-    widening = (stdtrit(max(freedom, 2), 0.975) / Z) ** 2
-    return np.asarray(np.maximum(inflation * widening, least))
+    return np.asarray(np.maximum(inflation * _widening(freedom), least))
+
+
+def _widening(freedom: int) -> float:
+    """A variance that was measured on few rows may be too low, as Student's t allows for.
+
+    That holds also where it comes out as chance alone, which a few noisy rows often do.
+    """
+    return float(stdtrit(max(freedom, 2), 0.975) / Z) ** 2
+
+
+def _chance_of(gain: float, parameters: int, freedom: int) -> float:
+    """Return how often so many useless parameters would lower the misfit by this much."""
+    if not freedom:
+        return float(chdtrc(parameters, gain))
+    return float(fdtrc(parameters, max(freedom, 2), gain * _widening(freedom) / parameters))
 
 
 def _telling(
-    rows: TotalRows, breakdowns: list[Breakdown], terms: dict[str, Ints], noise: Floats
-) -> list[Breakdown]:
+    rows: TotalRows, breakdowns: list[Breakdown], terms: dict[str, Ints], left: Variation
+) -> tuple[list[Breakdown], list[Breakdown]]:
+    """Return the breakdowns to allow for, and those of them whose effect is beyond chance."""
+    noise = left.noise
+
     def fit(chosen: list[Breakdown]) -> _Fit:
         parts = factors(rows, [terms[own.column] for own in chosen], 1 / noise)
         misfit = float((np.square(rows.rates - parts.prod(axis=0)) / noise).sum())
         return _Fit(misfit, parts[0] / max(np.abs(parts[0]).mean(), 1e-300))
 
     chosen: list[Breakdown] = []
+    proven: list[Breakdown] = []
     before = fit(chosen)
     for own in sorted(breakdowns, key=lambda own: fit([own]).misfit):
         after, added = fit([*chosen, own]), _parameters(rows.offers, terms[own.column])
-        by_chance = chdtrc(max(added, 1), max(before.misfit - after.misfit, 0))
+        by_chance = _chance_of(max(before.misfit - after.misfit, 0), max(added, 1), left.freedom)
         # A short sale is easily lost among many days, though it decides between the offers.
         moves = np.abs(after.standings - before.standings).max()
-        if by_chance < _BY_CHANCE / len(breakdowns) or (own.is_period and moves > MATERIAL):
+        if is_proven := by_chance < _BY_CHANCE / len(breakdowns):
+            proven.append(own)
+        if is_proven or (own.is_period and moves > MATERIAL):
             chosen, before = [*chosen, own], after
-    return chosen
+    return chosen, proven
