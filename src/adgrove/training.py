@@ -84,7 +84,7 @@ def _train_on(log: Log, keep: Sequence[str], **settings: Any) -> Policy:
     checked = check_log(log, keep, settings.get("seed") or 0, threads)
     rows, traffic, exposures, contexts = checked.rows, checked.traffic, None, log.contexts
     rewards = traffic.rewards
-    if log.totals or checked.originals is not None:
+    if log.totals or checked.originals is not None or checked.leveled is not None:
         index = checked.fitted_among(np.arange(len(traffic)))
         seen, traffic = checked.observations(index), traffic.take(index)
         rows, rewards, exposures = seen.rows, seen.rewards, seen.exposures

@@ -144,3 +144,16 @@ def test_a_model_trained_on_a_bandits_log_does_not_credit_the_sale_to_an_offer(a
     frame = frame.with_columns(p=np.where(frame["offer"] == "new", of_new, 1 - of_new))
     new, old = adgrove.train(frame, propensity="p", seed=0).predict([{}])[0]
     assert new / old == pytest.approx(0.8, abs=0.25)
+
+
+@pytest.mark.parametrize("cost", [0, 30])
+def test_nor_does_one_where_every_row_earns_an_amount(cost):
+    """Over the whole log, new earns 20 and old 25, before the cost."""
+    rng = np.random.default_rng(4)
+    of_new = np.where(SALE, 0.96, 0.04) + rng.uniform(-0.01, 0.01, ROWS)
+    is_new = rng.random(ROWS) < of_new
+    amounts = np.where(is_new, 0.8, 1) * np.where(SALE, 40, 10) * rng.gamma(9, 1 / 9, ROWS)
+    frame = {"offer": np.where(is_new, "new", "old"), "reward": amounts - cost}
+    frame["p"] = np.where(is_new, of_new, 1 - of_new)
+    new, old = adgrove.train(pl.DataFrame(frame), propensity="p", seed=0).predict([{}])[0]
+    assert old - new == pytest.approx(5, abs=1)

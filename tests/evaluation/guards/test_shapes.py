@@ -74,6 +74,19 @@ def test_small_counts_under_any_name_are_refused_with_the_option_that_reads_them
         check_log(read_log(pl.DataFrame(table), LogColumns()))
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("most", "rate"), [(15, 0.015), (80, 0.002)])
+def test_rare_clicks_out_of_small_counts_are_refused_under_any_name(most, rate, seed):
+    rng = np.random.default_rng(seed)
+    loads = np.where(rng.random(3_000) < 0.4, 1, rng.integers(2, most, 3_000))
+    table = {"offer": np.arange(3_000) % 2, "loads": loads}
+    with pytest.raises(AdgroveError, match="--impressions 'loads'"):
+        check(table | {"reward": rng.binomial(loads, rate)})
+    check(table | {"reward": rng.binomial(2, 0.03, 3_000) * (loads > 1)[rng.permutation(3_000)]})
+    items = rng.integers(1, 4, 3_000) * (rng.random(3_000) < rate * loads)
+    check(table | {"loads": loads + 2, "reward": items})
+
+
 @pytest.mark.parametrize("rows", [150, 5_000])
 @pytest.mark.parametrize("seed", range(5))
 def test_ordinary_logs_of_amounts_are_no_totals(rows, seed):

@@ -23,7 +23,7 @@ from adgrove.evaluation.traffic import MOST_OFFERS_APART, Traffic, strays_of
 from adgrove.features import AnyRows, Schema
 from adgrove.features.streaming import encode_stack
 from adgrove.models import Observations
-from adgrove.runtime.arrays import Bools, Ints
+from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.notes import noted
 from adgrove.tables import Log, Stack, Table, fold_name
 from adgrove.tables.cells import listed
@@ -41,6 +41,7 @@ class CheckedLog:
     traffic: Traffic
     notes: tuple[str, ...]  # Already said on the `adgrove` logger.
     originals: Bools | None = None  # The rows to fit on, in a log with copies or a changed split.
+    leveled: Floats | None = None  # The amounts to fit on, where a changed split needs others.
     values: CandidateValues | None = None
 
     def fitted_among(self, index: Ints) -> Ints:
@@ -50,6 +51,8 @@ class CheckedLog:
         """Return some rows for a model. `traffic` replaces what the log says that they earned."""
         own = self.traffic.take(index) if traffic is None else traffic
         rewards, exposures = own.rewards, None
+        if traffic is None and self.leveled is not None:
+            rewards = self.leveled[index]
         if own.weighing and (whole := self.traffic.weighing):
             # Trees take each row as one. So a typical row is the unit, and its rate an amount.
             # It is the whole log's, since most of the rows that replay has thinned are slivers.
@@ -95,11 +98,11 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
             f"Models are fitted on {originals.sum():,} of the {len(originals):,} rows. The others "
             "repeat a visitor's context and offer, and tell little or nothing more."
         )
-    originals = with_even_split(log, schema, traffic, originals, seed, doubts)
+    originals, leveled = with_even_split(log, schema, traffic, originals, seed, doubts)
     notes = (*log.notes, *said, *noted([*doubts, *findings]))
     # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
     bare = replace(log, contexts=pl.DataFrame(), ignored=pl.DataFrame())
-    return CheckedLog(bare, schema, rows, traffic, notes, originals)
+    return CheckedLog(bare, schema, rows, traffic, notes, originals, leveled)
 
 
 def check_for_comparison(log: Log, keep: Sequence[str], seed: int, threads: int) -> CheckedLog:

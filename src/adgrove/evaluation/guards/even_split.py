@@ -2,8 +2,11 @@
 
 A model sees no clock, so it would credit a sale to the offer whose share was high at the time.
 Rows are dropped at random until every period holds the offers in the same proportions. Where
-too few would be left, they are dropped until every period has the same chance of a reward.
+too few would be left, every period is instead brought to the same level: clicks by dropping rows,
+and amounts by scaling them.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
@@ -21,51 +24,66 @@ _FEWEST_EXPECTED = 20  # Rows of an offer in a period, for its share there to be
 _COARSEST = 8  # At most this many periods are joined into one.
 _LEAST_KEPT = 0.2  # A bandit's log would lose nearly all of its rows, which costs more.
 _MOST_STEPS = 16  # Of a split that is ramped by hand. A bandit's propensities take more values.
-_MOSTLY_EARNING = 0.5  # Of the rows. Such amounts change in their size, and not in their chance.
 _CHANGED = "The offers' shares and the rewards both changed over time"
+
+
+class ToFit(NamedTuple):
+    rows: Bools | None  # None stands for all of them.
+    rewards: Floats | None = None  # Of every row, in place of those that were logged.
 
 
 def with_even_split(
     log: Log, schema: Schema, traffic: Traffic, originals: Bools | None, seed: int, notes: list[str]
-) -> Bools | None:
-    """Narrow `originals`, the rows to fit on, where None stands for all of them.
+) -> ToFit:
+    """Narrow `originals`, the rows to fit on, or else level their rewards.
 
     Who was eligible makes no difference, since a model sees that no more than it sees a clock.
     """
     counts = traffic.by_offer()
     if counts.max() < 2 * _FEWEST_EXPECTED:
-        return originals
+        return ToFit(originals)
     periods = clocks_of(log, schema, traffic, None).periods
     if periods is None:
-        return originals
+        return ToFit(originals)
     # With few rows, neighboring periods are joined until a usual offer's share can be believed.
     usual, joined = np.median(counts[traffic.offers]), 1
     while joined < _COARSEST and usual * joined < 2 * _FEWEST_EXPECTED * (periods.max() + 1):
         joined *= 2
     periods = periods // joined
     if not _level_changes(traffic, periods):
-        return originals
+        return ToFit(originals)
     kept = _evened(traffic, periods, seed)
     if kept.all():
-        return originals
+        return ToFit(originals)
     is_ramp = log.propensities is None or (
         len(np.unique(log.propensities)) <= _MOST_STEPS * traffic.offer_count
     )
     alike = "shares"
     if kept.mean() < _LEAST_KEPT and not (is_ramp and kept.sum() >= 2 * _FEWEST_EXPECTED):
-        if not is_binary(traffic.rewards) and np.mean(traffic.rewards != 0) > _MOSTLY_EARNING:
-            notes.append(
-                f"Warning: {_CHANGED.lower()}, and too few rows would be left by evening out the "
-                "shares. So models may credit a good period to the offers shown most in it."
-            )
-            return originals
+        if not is_binary(traffic.rewards):
+            notes.append(f"{_CHANGED}, so models are fitted on amounts brought to one level.")
+            return ToFit(originals, _leveled_amounts(traffic, periods))
         kept, alike = _leveled(traffic, periods, seed), "chance of a reward"
     kept = kept if originals is None else kept & originals
     notes.append(
         f"{_CHANGED}, so models are fitted on {kept.sum():,} rows in which every period has the "
         f"same {alike}."
     )
-    return kept
+    return ToFit(kept)
+
+
+def _leveled_amounts(traffic: Traffic, periods: Ints) -> Floats:
+    """Divide by each period's level, which starts from one reward of the usual size."""
+    rewards = traffic.rewards
+    weights, means = _as_if_random(traffic, rewards)
+    earned, usual = (
+        np.bincount(periods, weights * own) for own in (rewards, means[traffic.offers])
+    )
+    if rewards.min() < 0:  # Ratios of gains and losses mean nothing, so subtract it.
+        excess = (earned - usual)[periods] / np.bincount(periods, weights)[periods]
+        return np.asarray(rewards - excess)
+    size = rewards[rewards > 0].mean()
+    return np.asarray(rewards * ((usual + size) / (earned + size))[periods])
 
 
 def _leveled(traffic: Traffic, periods: Ints, seed: int) -> Bools:

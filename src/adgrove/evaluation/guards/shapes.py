@@ -10,6 +10,7 @@ from adgrove.errors import AdgroveError
 from adgrove.evaluation.estimates.off_policy import is_binary
 from adgrove.evaluation.guards.showing_counts import (
     caps,
+    counts_rare_clicks,
     divides_rates,
     names_click_rate,
     sums_amounts,
@@ -96,8 +97,9 @@ def _impression_columns(log: Log, glance: list[pl.Series]) -> Iterator[str]:
         else:
             is_total = bounds and are_many and (is_short or follows(counts, rewards))
         if not is_total and not are_clicks:
-            is_total = are_counts and caps(counts, rewards)
-            is_total = is_total or sums_amounts(column.name, counts, rewards, offers)
+            seen = (column.name, counts, rewards, offers)
+            is_total = are_counts and (caps(counts, rewards) or counts_rare_clicks(*seen))
+            is_total = is_total or sums_amounts(*seen)
         if not is_total and are_many and not are_counts:
             is_total = names_click_rate(log.reward_name) or divides_rates(counts, rewards, offers)
         if is_total:

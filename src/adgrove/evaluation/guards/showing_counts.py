@@ -4,6 +4,7 @@ import math
 import re
 
 import numpy as np
+from scipy.special import xlogy
 
 from adgrove.evaluation.totals.breakdowns import follows, rank_correlation
 from adgrove.runtime.arrays import Bools, Floats, Ints
@@ -19,12 +20,33 @@ _REPORT_ROWS = 100  # For each offer. So few cannot show how the noise grows.
 _REPORT_SHOWINGS = 100
 _FEWEST_CHANCES = 10
 _FEWEST_MISFITS = 8
+_POWERS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2)  # Of a count, as which rewards might grow.
+_CLEARLY_LIKELIER = 5  # A difference in log-likelihood.
 
 
 def caps(counts: Floats, rewards: Floats) -> bool:
     """Whether no reward is above its row's count, though many are above other rows' counts."""
     by_chance = np.searchsorted(np.sort(counts), rewards).sum() / len(counts)
     return bool((rewards <= counts).all() and by_chance >= _FEWEST_CHANCES)
+
+
+def counts_rare_clicks(name: str, counts: Floats, rewards: Floats, offers: Ints) -> bool:
+    """Whether rewards come in proportion to the counts, one by one, and never pass them."""
+    if _MEASURE.search(words_of(name)) or (rewards > counts).any():
+        return False
+    shown = counts > 0
+    counts, rewards, offers = counts[shown], rewards[shown], offers[shown]
+    clicks = np.bincount(offers, rewards)[offers]
+
+    def expected(power: float) -> Floats:
+        return np.asarray(clicks * counts**power / np.bincount(offers, counts**power)[offers])
+
+    fits = {power: xlogy(rewards, expected(power)).sum() for power in _POWERS}  # Poisson's.
+    if fits[1] < max(fits[0] + _CLEARLY_LIKELIER, max(fits.values()) - _CLEARLY_LIKELIER):
+        return False
+    # Items in an order come several at a time, far more often than separate clicks do.
+    pairs, by_chance = rewards @ (rewards - 1) / 2, np.square(expected(1)).sum() / 2
+    return bool(pairs <= 2 * by_chance + 4)
 
 
 def sums_amounts(name: str, counts: Floats, rewards: Floats, offers: Ints) -> bool:
