@@ -30,6 +30,7 @@ def to_micros(amount: Amount, name: str = "The amount", signed: bool = False) ->
     return int(rounded * MICROS)
 
 
+@lru_cache(maxsize=1 << 14)
 def format_micros(micros: int) -> str:
     """Write an amount exactly, with two decimal places or as many more as it needs."""
     units, fraction = divmod(abs(micros), MICROS)

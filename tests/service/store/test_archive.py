@@ -135,10 +135,11 @@ def test_an_erasure_during_archiving_is_not_undone(site, history, monkeypatch):
 def test_rollups_by_time_add_up(site, history):
     bill = site.ok("GET", "advertisers/x")
     with site.store.read() as db:
-        for span_s in tally.SPANS_S:
+        for span_s in set(tally.SPANS_S) - {tally.ALL_TIME_S}:
             first_s, last_s = summaries.traffic_extent(db, "p", span_s)
             steps = range(first_s, last_s + 1, span_s)
             assert summaries.busiest_offers(db, "p", steps)["ad"] == 300
+        assert summaries.traffic_by_offer(db, "p")["ad"].shown == 300
         assert summaries.decisions(db, "p") == 300
         spend = summaries.spend_through_day(db, "x", bill["date"])
     assert sum(point.billed_micros for point in spend) == 300_000 * bill["clicks_today"] > 0

@@ -104,6 +104,8 @@ def test_format_3_opens_whole(new_site, clock, tmp_path, location, request):
         total = site.ok("GET", "report?by=advertiser")["total"]
         figures = ("clicks", "billed", "waived", "credited", "sales")
         assert [total[name] for name in figures] == [2, "0.60", "0.00", "0.10", "20.00"]
+        stats = site.ok("GET", "placements/p/stats")
+        assert (stats["decisions"], stats["offers"]["ad"]["billed"]) == (2, "0.60")
         shown = [site.shown(visitor=visitor, context={"n": 1}) for visitor in "uw"]
         assert shown == [[], ["house"]]  # The first has reached the cap.
 

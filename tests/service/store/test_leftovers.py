@@ -75,6 +75,20 @@ def test_the_levels_of_deleted_offers_and_the_drift_of_forgotten_models_go(shop)
     assert column(shop, "model FROM drift") == [0, 2]
 
 
+def test_levels_forget_the_decisions_that_retention_deleted(shop):
+    for _ in range(4):
+        for _ in range(10):
+            shop.click(shop.token(visitor=str(shop.clock())))
+            shop.wait(60)
+        shop.follow()
+        pass_days(shop, 1, 1)
+    shop.decide(visitor="last")
+    shop.follow(60)
+    with shop.store.read() as db:
+        level = db.one("SELECT observed, exposure FROM levels WHERE offer = 'stays'")
+    assert level == pytest.approx((20, 21), abs=0.5)
+
+
 def test_deleted_campaigns_and_sellers_give_their_rows_to_new_ones_with_no_bill(shop, new_site):
     for number in range(12):
         shop.advertise(seller := f"seller{number}", "1")

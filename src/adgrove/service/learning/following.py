@@ -92,7 +92,9 @@ class _Tail:
         kept, after_us, most = [], 0, _MOST_ROWS
         if self._rows is not None:
             after_us, most = min(self._read_us, to_us(now_s)) - _OVERLAP_US, _MOST_NEW_DECISIONS
-            kept = [self._rows.filter(pl.col("time_us") <= after_us)]
+            # Retention deletes a decision's outcomes with it, so it would look like a miss.
+            oldest_us = decision_log.oldest_us(db, placement.id)
+            kept = [self._rows.filter(pl.col("time_us").is_between(oldest_us, after_us))]
         new = [_lean([])]
         span = (placement.id, to_us(now_s), after_us)
         for decisions in decision_log.newest_first(db, *span, with_candidates=False):

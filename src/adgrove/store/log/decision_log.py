@@ -84,6 +84,14 @@ def newest_us(db: Transaction, placement: str) -> int:
     return int(db.one("SELECT max(time_us) FROM decisions WHERE placement = ?", placement)[0] or 0)
 
 
+def oldest_us(db: Transaction, placement: str) -> int:
+    """Return the time of the oldest decision that is still stored, or `END_OF_TIME_US`."""
+    recent = "SELECT min(time_us) FROM decisions WHERE placement = ?"
+    archived = "SELECT min(first_us) FROM archive WHERE placement = ?"
+    times_us = db.one(f"SELECT ({recent}), ({archived})", placement, placement)
+    return int(min(own or END_OF_TIME_US for own in times_us))
+
+
 def count_between(db: Transaction, placement: str, after_us: int, until_us: int, most: int) -> int:
     """Count decisions, up to `most` recent ones. An archived part counts if all of it is later."""
     sql = "SELECT 1 FROM decisions WHERE placement = ? AND time_us > ? AND time_us <= ?"

@@ -6,7 +6,7 @@ from typing import Any
 from adgrove.store.backend import Lock, Store, marks
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
-from adgrove.store.log import archive
+from adgrove.store.log import archive, decision_log
 from adgrove.store.log.records import DAY_S, DAY_US, US
 from adgrove.store.maintenance import leftovers
 from adgrove.store.visitors import histories
@@ -67,10 +67,7 @@ def _end_retention(store: Store, placement: str, before_us: int) -> Iterator[Non
 def _no_decision_before(store: Store, placement: str, before_us: int) -> int:
     """Move a time back to the oldest decision that is still stored."""
     with store.read() as db:
-        for table, column in (("archive", "first_us"), ("decisions", "time_us")):
-            sql = f"SELECT min({column}) FROM {table} WHERE placement = ?"
-            before_us = min(before_us, db.one(sql, placement)[0] or before_us)
-    return before_us
+        return min(before_us, decision_log.oldest_us(db, placement))
 
 
 def _forget_lineups(store: Store, before_us: int) -> Iterator[None]:

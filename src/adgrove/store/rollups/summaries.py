@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from adgrove.store.backend import Transaction, marks, rows_among
+from adgrove.runtime.gil import giving_way
+from adgrove.store.backend import Transaction, marks
 from adgrove.store.log.records import DAY_S, Group
-from adgrove.store.rollups.tally import ALL_OFFERS, TRAFFIC
+from adgrove.store.rollups.tally import ALL_OFFERS, ALL_TIME_S, TRAFFIC
 
 DECISIONS = "decisions"  # In `drift`, the kind that counts the decisions a model served.
 _BUSIEST = 100
@@ -48,21 +49,16 @@ class SpendPoint(NamedTuple):
 
 def traffic_by_offer(db: Transaction, placement: str) -> dict[str, TrafficSums]:
     """Return all-time totals. Those under `ALL_OFFERS` are the placement's."""
-    sql = f"SELECT offer, {_SUMS} {_OWN} GROUP BY offer"
-    totals = {
-        offer: TrafficSums(*values)
-        for offer, *values in db.rows(f"{sql} ORDER BY offer", placement, DAY_S)
-    }
+    sql = f"SELECT offer, {_SUMS} {_OWN} AND start_s = 0 GROUP BY offer ORDER BY offer"
+    rows = giving_way(db.rows(sql, placement, ALL_TIME_S))
+    totals = {row[0]: TrafficSums._make(row[1:]) for row in rows}
     return {ALL_OFFERS: TrafficSums(), **totals}
 
 
 def decisions(db: Transaction, placement: str) -> int:
-    """Count all of a placement's. Naming each day lets the index skip the offers' rows."""
-    if not (extent := traffic_extent(db, placement, DAY_S)):
-        return 0
-    days = range(extent[0], extent[1] + 1, DAY_S)
-    sql = f"SELECT shown {_OWN} AND offer = ? AND start_s IN"
-    return sum(shown for (shown,) in rows_among(db, sql, days, placement, DAY_S, ALL_OFFERS))
+    """Count all of a placement's."""
+    sql = f"SELECT shown {_OWN} AND start_s = 0 AND offer = ?"
+    return sum(shown for (shown,) in db.rows(sql, placement, ALL_TIME_S, ALL_OFFERS))
 
 
 def traffic_extent(db: Transaction, placement: str, span_s: int) -> tuple[int, int] | None:

@@ -14,7 +14,8 @@ from adgrove.store.rollups.journal import Entry, Event, Served
 from adgrove.store.rollups.visitor_totals import Gains
 from adgrove.store.visitors import visits
 
-SPANS_S = (10, 3600, DAY_S)
+ALL_TIME_S = 2**40  # A span with only one step, which starts at 0.
+SPANS_S = (10, 3600, DAY_S, ALL_TIME_S)
 SPEND_SPAN_S = 60
 EVENTS = "events"  # A counter of each placement's clicks and amounts.
 ALL_OFFERS = ""  # In `traffic`, this offer's `shown` counts decisions, and the rest sum all offers.

@@ -192,6 +192,11 @@ UPDATE traffic SET offers_shown = (
 ) WHERE offer = '';
 UPDATE traffic SET filled = CASE WHEN shown < offers_shown THEN shown ELSE offers_shown END
 WHERE offer = '';
+-- All-time totals, under the span `tally.ALL_TIME_S`.
+INSERT INTO traffic SELECT placement, 1099511627776, 0, offer, group_code, sum(shown),
+    sum(confirmed), sum(clicks), sum(invalid), sum(amount), sum(billed_micros), sum(waived_micros),
+    sum(purchases), sum(sales_micros), sum(filled), sum(offers_shown)
+FROM traffic WHERE span_s = 86400 GROUP BY placement, offer, group_code;
 CREATE INDEX busiest_offers ON traffic (placement, start_s, shown) WHERE span_s = 86400;
 -- An advertiser as it began a `date` on which its time zone or pacing changed.
 CREATE TABLE former_advertisers (

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from adgrove.engine.policy import Policy
 from adgrove.money import format_micros
+from adgrove.runtime.gil import giving_way
 from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.http.api.catalog_routes import PLACEMENT
 from adgrove.service.http.endpoints import Route
@@ -56,7 +57,7 @@ class Models(Struct):
     versions: list[Model]
 
 
-class Totals(Struct):
+class Totals(Struct, gc=False):
     shown: int
     confirmed: int
     clicks: int
@@ -193,7 +194,7 @@ def _stats(db: Transaction, placement: str) -> Stats:
             purchases=own.purchases,
             sales=format_micros(own.sales_micros),
         )
-        for offer, own in traffic.items()
+        for offer, own in giving_way(traffic.items())
     }
     return Stats(
         decisions=total.shown,
