@@ -67,7 +67,7 @@ def is_known(db: Transaction, key: str) -> bool:
 
 
 def add(db: Transaction, key: str, settings: KeySettings, now_us: int) -> NamedKey:
-    """A key that comes back gets a new id, so that its old dashboard sessions do not."""
+    """A key that changes its role gets a new id, so that its dashboard sessions end."""
     hashed, text = hash_of(key.encode()), json_text(settings)
     db.run("DELETE FROM keys WHERE hash = ?", hashed)
     db.insert("keys", [(hashed, secrets.token_hex(8), count_up(db, REVISION), 0, now_us, text)])

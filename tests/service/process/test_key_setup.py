@@ -69,6 +69,15 @@ def test_a_replaced_key_never_comes_back_from_any_node_s_file(
     assert "chosen" not in stored and first.admin not in stored + caplog.text
 
 
+def test_nor_from_a_node_s_stale_variable(start, roles, caplog):
+    start(api="api 1", admin="admin 1")
+    start("other", api="api 2", admin="admin 2")
+    keys = start(api="api 1", admin="admin 1")
+    assert roles("api 1", "admin 1", "api 2", "admin 2") == [None, None, "decide", "admin"]
+    assert (keys.api, keys.admin, caplog.text.count("so it is not used")) == ("", "", 2)
+    assert "admin 1" not in caplog.text
+
+
 def test_keys_from_an_older_store_keep_working(start, store, roles):
     with store.write() as db:
         db.insert("secrets", [("ADGROVE_API_KEY", "one"), ("ADGROVE_ADMIN_KEY", "two")])
@@ -109,7 +118,7 @@ def test_sessions_end_with_their_key_for_good(serve):
     with httpx.Client(trust_env=False) as browser:
         server = serve(keys=Keys("api", "old"))
         browser.post(f"{server.url}/sign-in", data={"key": "old"})
-        for admin, page, old_key in [("", 200, 200), ("new", 303, 401), ("old", 303, 200)]:
+        for admin, page, old_key in [("", 200, 200), ("new", 303, 401), ("old", 303, 401)]:
             server.kill()
             server = serve(keys=Keys("", admin))
             assert browser.get(f"{server.url}/").status_code == page

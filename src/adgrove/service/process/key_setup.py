@@ -56,6 +56,12 @@ def _chosen(db: Transaction, name: str, file: KeysFile) -> str:
     given, edited = os.environ.get(name, "").strip(), file.keys.get(name, "")
     if not all(key.isascii() and key.isprintable() for key in (given, edited)):
         raise AdgroveError(f"{name} must be printable ASCII, since it goes in a header.")
+    if key_hashes.keys(db, "hash = ? AND deleted = 1", _hash(given) or ""):
+        logging.getLogger("adgrove").warning(
+            f"The {name} in the environment was replaced or revoked, so it is not used. "
+            "Set the variable to the key in force or to a new one, or unset it."
+        )
+        given = ""
     other = ADMIN_KEY if name == API_KEY else API_KEY
     if key_hashes.is_known(db, edited) and _hash(edited) != _in_force(db, other):
         edited = ""  # It is the key in force, or one that was replaced since the file was written.
