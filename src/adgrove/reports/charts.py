@@ -88,10 +88,19 @@ def stack(
 
 
 def bars(
-    title: str, label: str, rows: Sequence[Bar], unit: Unit = "amount", least: float = -math.inf
+    title: str,
+    label: str,
+    rows: Sequence[Bar],
+    unit: Unit = "amount",
+    least: float = -math.inf,
+    most: float = math.inf,
 ) -> Markup:
-    """Draw a bar from zero for each row, or a dot on a line for a row with an interval."""
-    values = [end for row in rows for end in (row.value, row.low, row.high) if end is not None]
+    """Draw a bar from zero for each row, or a dot on a line for a row with an interval.
+
+    The axis ends at about `most`. An interval that goes further ends in an arrow.
+    """
+    ends = (end for row in rows for end in (row.value, row.low, row.high) if end is not None)
+    values = [min(end, most) for end in ends]
     return _macro("bars", title, axes.numbers(label, values, unit, least=least), rows)
 
 

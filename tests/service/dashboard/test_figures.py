@@ -189,6 +189,21 @@ def test_an_axis_of_lifts_stops_at_losing_everything():
     assert (axis.low, next(iter(axis.ticks.values()))) == (-1, "0%")
 
 
+def test_an_early_interval_runs_off_the_axis_and_keeps_its_numbers(site, reader):
+    site.place("ab", control=0.5)
+    answers = site.post_all("decisions", [{"placement": "p"}] * 300)
+    for group, count in (("personalized", 9), ("control", 3)):
+        tokens = [own["offers"][0]["token"] for own in answers if own["group"] == group]
+        site.post_all("clicks", [{"token": token} for token in tokens[:count]])
+    lift = site.ok("GET", "placements/p/stats")["lift"]["lift_over_control"]
+    chart = re.search(
+        r'(?s)<figure class="ranked">.*?</figure>', reader.send("GET", "/placements/p").text
+    )[0]
+    top = int(re.findall(r">([\d,]+)%</text>", chart)[-1].replace(",", "")) / 100
+    assert lift["value"] < top < 3 * lift["value"] < lift["high"]
+    assert 'x2="100%" y1="50%"' in chart and f"{lift['high']:+.1%}" in chart
+
+
 @pytest.fixture
 def sellers(site):
     """Each has a click on May 31 and on June 1."""

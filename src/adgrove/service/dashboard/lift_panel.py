@@ -71,4 +71,8 @@ def _chart(lifts: list[Lift]) -> Markup:
         for own in lifts
         for rival, estimate in own.estimates.items()
     ]
-    return charts.bars("Lift", "Lift per decision", rows, "rate", least=-1) if rows else Markup()
+    if not rows:
+        return Markup()
+    # An early interval can reach many thousand percent, which would squeeze the rest into a dot.
+    most = max(1.0, *(2 * (row.value or 0) for row in rows))
+    return charts.bars("Lift", "Lift per decision", rows, "rate", least=-1, most=most)

@@ -71,7 +71,10 @@ def test_erasing_a_visitor_logs_no_id(site, reader):
     )
     logged = site.ok("GET", f"decisions/{decision}")
     assert (logged["visitor"], logged["context"]) == (None, None)
-    assert "POST /visitors" in (log := reader.words("/changes")) and "ann/7" not in log
+    site.ok("POST", "placements/p/train")
+    log = reader.words("/changes")
+    assert "Erased a visitor in the dashboard" in log and "Asked to train p through the API" in log
+    assert not any(raw in log for raw in ("ann/7", "POST", "PUT", "/v1"))
 
 
 def test_a_file_changes_nothing_until_it_is_applied(site, reader):

@@ -1,6 +1,7 @@
 """Making and revoking keys, and the log of what they changed."""
 
 import hmac
+import re
 import secrets
 
 from starlette.responses import Response
@@ -26,6 +27,15 @@ _ROLES = {
 }
 _DOUBLE_CLICK_S = 5
 _SEED = "seed"  # A hidden field.
+# By a route's path, what the items of its entry in the log of changes would not tell.
+_DEEDS = {
+    r"/visitors.*": "Erased a visitor",
+    r"/catalog": "Uploaded a catalog file",
+    r"/placements/([^/]+)/model": "Uploaded a model for {}",
+    r"/placements/([^/]+)/train": "Asked to train {}",
+    r"/placements/([^/]+)/rollback": "Chose the live model of {}",
+    r"/placements/([^/]+)/unpin": "Unpinned the model of {}",
+}
 
 
 async def overview(visit: PageVisit) -> Response:
@@ -86,7 +96,16 @@ async def changes(visit: PageVisit) -> Response:
     given = {name: value for name, value in asked.items() if value}
     query = from_form(key_routes.ChangesQuery, given | {"limit": PAGE_SIZE})
     page = await key_routes.list_changes(visit.worker, query)
-    return await visit.show("managing/changes.html", page=page)
+    return await visit.show("managing/changes.html", page=page, in_words=_in_words)
+
+
+def _in_words(action: str) -> str:
+    path = action.partition(" ")[2]
+    where = "through the API" if path.startswith("/v1/") else "in the dashboard"
+    for pattern, deed in _DEEDS.items():
+        if found := re.fullmatch(f"(?:/v1)?{pattern}", path):
+            return f"{deed.format(*found.groups())} {where}"
+    return where
 
 
 def _fields(advertisers: list[str]) -> list[Field]:
