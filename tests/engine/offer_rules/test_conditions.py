@@ -8,7 +8,7 @@ from adgrove.budgets.accounts import Accounts
 from adgrove.engine.decision import Request
 from adgrove.engine.market import Market
 from adgrove.engine.offer_book import Offer, OfferBook
-from adgrove.engine.offer_rules import conditions
+from adgrove.engine.offer_rules import condition_index, conditions
 from adgrove.engine.offer_rules.condition_index import ConditionIndex
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
@@ -92,7 +92,8 @@ def naive(when, context):
     )
 
 
-def test_the_index_agrees_with_testing_each_offer():
+def test_the_index_agrees_with_testing_each_offer(monkeypatch):
+    monkeypatch.setattr(condition_index, "_FEW_PLACES_BY_BOUNDS", 200)
     draws = random.Random(0)
     ordered = [-3, -0.5, 0, 1, 2, 2.25, 8, 100, "a", "b", "c"]
     values = [*ordered, None, True, False]
@@ -138,6 +139,14 @@ def test_few_of_many_targeted_offers_are_checked(when_of, monkeypatch):
     monkeypatch.setattr(ConditionIndex, "rule_out", lambda *a: checked.extend(a[3]) or rule_out(*a))
     assert met(market, {"country": "fr", "zip": 777}) == [777]
     assert len(checked) < 40
+
+
+def test_offers_with_a_bound_on_one_side_are_found_by_it(monkeypatch):
+    whens = ({"plan": {"$ne": "free"}, "score": {"$lt": n}} for n in range(3_000))
+    market, checked, rule_out = market_of(whens), [], ConditionIndex.rule_out
+    monkeypatch.setattr(ConditionIndex, "rule_out", lambda *a: checked.extend(a[3]) or rule_out(*a))
+    assert met(market, {"score": 2_997}) == [2_998, 2_999]
+    assert len(checked) == 1_002
 
 
 def test_changed_offers_follow_their_new_conditions():

@@ -2,7 +2,8 @@
 
 A condition's gates are tests of which one must pass for it to hold. Each test has a chain of the
 offers that it is a gate of, so the tests that a context passes lead straight to the offers worth
-checking. A condition with no gate, such as one of `$ne` alone, is checked for every request.
+checking. A bound on one side is a gate only where there is no other, since many values pass it. A
+condition with no gate, such as one of `$ne` alone, is checked for every request.
 
 To be checked, a condition is laid out as steps: a test, and where to go if it passes or fails.
 """
@@ -29,6 +30,7 @@ from adgrove.runtime.jit import kernel
 HOLDS, _FAILS = 0, 1  # The two steps at which a check ends.
 _END = 0  # Of a chain.
 _FEW_PLACES = 32  # Checking this many offers takes less time than finding them.
+_FEW_PLACES_BY_BOUNDS = 1_000  # The same, where a bound would find a large share of them.
 
 _STEP = np.dtype([("test", np.int32), ("if_passed", np.int32), ("if_failed", np.int32)])
 _LINK = np.dtype([("place", np.int32), ("next", np.int32)])
@@ -49,7 +51,9 @@ class ConditionIndex:
     def put(self, place: int, condition: Condition) -> tuple[int, bool]:
         """Return the condition's first step, and whether `gated_places` will find its place."""
         first_step = self._lay_out(condition, HOLDS, _FAILS)
-        gates = None if place < _FEW_PLACES else self._gates(condition)
+        gates = None if place < _FEW_PLACES else self._gates(condition, False)
+        if gates is None and place >= _FEW_PLACES_BY_BOUNDS:
+            gates = self._gates(condition, True)
         for gate in gates or ():
             self._links = _with_room(self._links, link := self._link_count)
             self._links[link] = place, self._tests["first_link"][gate]
@@ -93,16 +97,18 @@ class ConditionIndex:
         self._steps[step], self._step_count = (self._number(condition), if_true, if_false), step + 1
         return step
 
-    def _gates(self, condition: Condition) -> set[int] | None:
-        if isinstance(condition, Among):
+    def _gates(self, condition: Condition, by_bounds: bool) -> set[int] | None:
+        if isinstance(condition, Among) or (by_bounds and isinstance(condition, Compare)):
             return {self._number(condition)}
         if isinstance(condition, AnyOf):
-            each = list(map(self._gates, condition.parts))
+            each = [self._gates(part, by_bounds) for part in condition.parts]
             return None if None in each else set[int]().union(*filter(None, each))
         if not isinstance(condition, AllOf):
             return None
         parts = list(_required(condition))
-        choices = filter(None, map(self._gates, [*parts, *self._ranges(parts)]))
+        choices = filter(
+            None, (self._gates(own, by_bounds) for own in [*parts, *self._ranges(parts)])
+        )
         # A test that few offers share is likely the one that few visitors pass.
         return min(choices, key=self._links_with, default=None)
 
