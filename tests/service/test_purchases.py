@@ -140,6 +140,38 @@ def test_the_window_and_the_time_bound_what_is_credited_even_in_the_archive(site
     assert site.ok("GET", "placements/p/stats")["expired_rewards"] == 1
 
 
+def amounts(site, tmp_path):
+    """Return the total as the offers, the lift and the export each have it."""
+    site.wait(8 * DAY_S)
+    exporting.export(site.store, "p", tmp_path / "log.parquet", site.clock())
+    offers = site.ok("GET", "placements/p/stats")["offers"].values()
+    exported = pl.read_parquet(tmp_path / "log.parquet")["amount"].sum()
+    return sum(own["amount"] for own in offers), sum(lift_totals(site)), exported
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["rewards first", "purchases first"])
+def test_an_order_that_is_also_sent_as_a_reward_counts_once(site, tmp_path, step):
+    site.place("ab", goal="amount")
+    sent = []
+    for visitor, rewards, purchase in [
+        ("by id", [{"amount": 21, "id": "o1"}], {"id": "o1", "amount": 21}),
+        ("by amount", [{"amount": 22}], {"id": "o2", "amount": 22}),
+        ("in parts", [{"amount": n, "id": "o3"} for n in (10, 12)], {"id": "o3", "amount": 25}),
+        ("no credit", [{"amount": 27}], {"id": "o4", "amount": 27, "offers": ["socks"]}),
+        ("two alike", [{"amount": 13}] * 2, {"id": "o5", "amount": 13}),
+        ("two ids", [{"amount": 14, "id": "other"}], {"id": "o6", "amount": 14}),
+    ]:
+        tokens = show(site, "a", "b", visitor=visitor).values()
+        own = [("rewards", {"token": t, **body}) for t, body in zip(tokens, rewards, strict=False)]
+        sent += [*own, ("purchases", {"visitor": visitor, **purchase})][::step]
+    for route, body in sent * 2:  # With a retry of each.
+        site.wait(10)
+        site.ok("POST", route, body)
+    assert amounts(site, tmp_path) == (149,) * 3
+    buy(site, "refund", -10, visitor="by amount", corrects="o2")
+    assert amounts(site, tmp_path) == (139,) * 3
+
+
 def test_an_id_counts_once(site, new_site):
     site.place("ab")
     show(site, "a")
@@ -275,7 +307,7 @@ def test_erasure_leaves_nothing_of_the_visitor_and_a_retry_still_counts_once(sit
     with site.store.read() as db:
         stored = {table: repr(list(db.scan(table, 1000))) for table in db.tables()}
         assert db.rows("SELECT visitor, offers, attribution FROM purchases") == [
-            (None, "[]", "[[],[]]")
+            (None, "[]", "[[],[],[]]")
         ]
     assert [name for name, rows in stored.items() if "order-17" in rows] == ["purchases"]
     assert not any(repr(site.worker.signer.visitor("v")) in rows for rows in stored.values())

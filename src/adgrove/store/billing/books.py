@@ -12,6 +12,8 @@ from adgrove.store.billing.repeat_clicks import Clicker, LastClicks
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import PlacementSettings
 from adgrove.store.log.records import DecisionRow, Key, to_us
+from adgrove.store.purchases import sent_twice
+from adgrove.store.purchases.attribution import RewardKey
 from adgrove.store.refusals import Conflict
 from adgrove.store.rollups.journal import Event
 from adgrove.store.visitors import histories
@@ -58,6 +60,7 @@ class Books:
         self._settings: dict[str, PlacementSettings] = {}
         self._new_clicks: list[tuple[Any, ...]] = []
         self._new_outcomes: list[tuple[Any, ...]] = []
+        self._new_rewards: list[sent_twice.Reward] = []
         self.events: list[Event] = []  # For the journal.
 
     def click(self, key: Key, slot: int) -> BookedClick:
@@ -108,6 +111,7 @@ class Books:
         event = self._new_event(OpenSlot(decision, decision.shown[slot]))
         event.amount_micros = micros
         self._add_outcome(which, event)
+        self._new_rewards.append(sent_twice.Reward(RewardKey(key, slot, name), event))
         return "recorded"
 
     def save(self) -> None:
@@ -116,6 +120,7 @@ class Books:
             self._last_clicks.save()
             self._db.insert("clicks", self._new_clicks)
         self._db.insert("outcomes", self._new_outcomes)
+        sent_twice.replace(self._db, self._now_us, self._new_rewards)
         acts = [
             (own, (own.placement, own.visitor, own.offer)) for own in self.events if own.visitor
         ]

@@ -45,9 +45,16 @@ class CreditedSlot(Struct, array_like=True):
     event: Event
 
 
+class RewardKey(NamedTuple):
+    decision: Key
+    slot: int
+    name: str  # The reward's id, or "".
+
+
 class Attribution(Struct, array_like=True):
     credited: list[CreditedSlot] = []
     lifts: list[Event] = []  # One for each placement and rival.
+    replaced: list[RewardKey] = []  # The rewards that were this same order. See `sent_twice`.
 
     def worth(self, micros: int, purchases: int = 0) -> Self:
         """Return the same places, each with this amount."""

@@ -11,6 +11,7 @@ import msgspec
 
 from adgrove.money import format_micros
 from adgrove.store.backend import Transaction, json_text
+from adgrove.store.purchases import sent_twice
 from adgrove.store.purchases.attribution import Attribution, CreditedSlot, Found, ReportedPurchase
 from adgrove.store.refusals import Conflict, NotFound
 from adgrove.store.rollups import journal
@@ -68,6 +69,7 @@ def record(db: Transaction, now_us: int, purchase: ReportedPurchase, found: Foun
         attribution=json_text(counted),
     )
     db.insert("purchases", [row])
+    sent_twice.replace(db, now_us, sent_twice.rewards_of(db, purchase.visitor, found.seen))
     return Receipt("recorded", counted.credited, max(-open_micros, 0))
 
 
