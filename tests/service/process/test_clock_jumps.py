@@ -10,6 +10,7 @@ from adgrove.service.learning.schedule import is_due
 from adgrove.store import versions
 from adgrove.store.catalog import items
 from adgrove.store.log.records import DAY_S, to_us
+from adgrove.store.maintenance import early_budgets
 
 MONTH_S = 30 * DAY_S
 AD = {"advertiser": "x", "bid": "0.50"}
@@ -53,6 +54,18 @@ def test_a_worker_recovers_from_a_wrong_time_that_it_followed(site, clock):
     assert (spend(site), site.ok("GET", "advertisers/x")["billed_today"]) == ([], "1.00")
     site.wait(DAY_S)
     assert spend(site) == ["0.50", "0.50"]
+
+
+@pytest.mark.parametrize(("budget", "charges"), [("0.70", ["0.50", "0.20"]), ("2", ["0.50"] * 4)])
+@pytest.mark.parametrize("ahead_s", [DAY_S, MONTH_S])
+def test_a_budget_set_while_the_clock_was_ahead_holds_today(site, clock, ahead_s, budget, charges):
+    set_up(site)
+    tokens = [site.token() for _ in charges]
+    site.wait(ahead_s)
+    site.advertise("x", budget)
+    site.wait(-ahead_s)
+    early_budgets.bring_forward(site.store, clock())
+    assert [site.click(token)[1] for token in tokens] == charges
 
 
 def test_training_goes_on_after_one_in_the_future(site, clock):

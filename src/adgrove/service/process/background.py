@@ -18,7 +18,7 @@ from adgrove.store import versions
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.catalog import items
 from adgrove.store.log.records import to_us
-from adgrove.store.maintenance import proven_time
+from adgrove.store.maintenance import early_budgets, proven_time
 from adgrove.store.rollups import tally
 
 if TYPE_CHECKING:
@@ -98,6 +98,7 @@ class Background:
             return
         from adgrove.store.maintenance import tidying  # Late, because it imports Polars.
 
+        early_budgets.bring_forward(self._store, self._store.now())
         proven_s = proven_time.advance(self._store, ran_s)
         for _ in tidying.tidy(self._store, proven_s, self._config.retention_days):
             if self._stopping.wait(time.monotonic() - started):  # Rest half of the time.

@@ -72,14 +72,14 @@ def save(db: Transaction, stored: Mapping[Budget, Bill], now: Mapping[Budget, Bi
     add_to(db, "ledger", "account, date", _SUMS, rows)
 
 
-def set_budget(db: Transaction, budget: Budget, micros: int) -> None:
+def set_budget(db: Transaction, budget: Budget, micros: int, until: str = ALL_TIME) -> None:
     """Set the budget from its date on. Earlier days keep theirs, for their late clicks."""
     db.insert("ledger", [_Row(*budget, budget_micros=micros, cap_micros=micros)], "DO NOTHING")
     db.run(
         "UPDATE ledger SET budget_micros = ?, "
         "cap_micros = CASE WHEN billed_micros > ? THEN billed_micros ELSE ? END "
-        "WHERE account = ? AND date >= ?",
-        *(micros, micros, micros, *budget),
+        "WHERE account = ? AND date BETWEEN ? AND ?",
+        *(micros, micros, micros, *budget, until),
     )
 
 
