@@ -187,6 +187,33 @@ def test_three_slots_are_learned_with_their_weights(site):
     assert site.ok("GET", "placements/p/stats")["position_weights"] == [1]
 
 
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_weights_are_learned_with_no_control_group(site):
+    rates, weights = {"a": 0.6, "b": 0.55, "c": 0.5}, (1, 0.5, 0.35)
+    site.place(list(rates), control=0, model="rates")
+    traffic = Traffic(site, clicks(rates, weights))
+    traffic.run(1, 60, 100)  # So that no later draw is even.
+    traffic.run(8, 60, 500, slots=3)
+    learned = site.ok("GET", "placements/p/stats")["position_weights"]
+    assert learned == pytest.approx(weights, abs=0.12)  # About two standard errors.
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_uneven_draws_and_a_seller_s_two_ads_do_not_bias_the_weights(site):
+    """The best ads usually stand first, and only one of `x`'s is ever shown."""
+    rates, sellers = {"a": 0.8, "b": 0.8, "c": 0.4, "d": 0.3}, "xxyz"
+    for seller in set(sellers):
+        site.advertise(seller, "1000000")
+    ads = {name: {"advertiser": own, "bid": "1"} for name, own in zip(rates, sellers, strict=True)}
+    site.place(ads, control=1)
+    site.ok("PATCH", "placements/p/offers/c", {"bid": "0.90"})
+    site.ok("PATCH", "placements/p/offers/d", {"bid": "0.90"})
+    Traffic(site, clicks(rates, (1, 0.5)), trains=False).run(1, 60, 6000, slots=2)
+    site.train()
+    learned = site.ok("GET", "placements/p/stats")["position_weights"]
+    assert learned == pytest.approx([1, 0.5], abs=0.04)
+
+
 def test_a_rollback_brings_back_the_model_as_it_was(site):
     def visit(count):
         requests = [{"context": {"likes": "ab"[n % 2]}} for n in rng.integers(2, size=count)]
