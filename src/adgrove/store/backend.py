@@ -72,6 +72,9 @@ class Store(Protocol):
     def read(self) -> AbstractContextManager[Transaction]:
         """Open a snapshot, whose moment is that of its first query."""
 
+    def read_sorting(self) -> AbstractContextManager[Transaction]:
+        """Open a snapshot for queries that may group or sort millions of rows."""
+
     def write(
         self, lock: Lock | None = None, *, urgent: bool = False
     ) -> AbstractContextManager[Transaction]:

@@ -74,6 +74,21 @@ def test_every_grouping_and_span_matches_the_facts(site, facts):
             assert figures(report["total"]) == sum(wanted.values(), Counter())
 
 
+@pytest.mark.parametrize("by", [["day"], ["offer", "day"], ["advertiser", "keyword"]])
+def test_pages_hold_the_whole_report_with_the_most_billed_first(site, facts, by):
+    site.ok("GET", "report")  # It folds the journal.
+    scope = grouping.Scope(None, None, {})
+    with site.store.read() as db:
+        wanted = list(grouping.report(db, by, scope))
+        if by != ["day"]:
+            wanted.sort(key=lambda row: (-row.figures.billed_micros, -row.figures.shown))
+        starts = range(0, len(wanted), 3)
+        pages = [grouping.page(db, by, scope, skipped, 3) for skipped in starts]
+        assert pages == [(wanted[skipped:][:3], len(wanted)) for skipped in starts]
+        assert len(pages) > 1 and grouping.page(db, by, scope, 3_000, 3) == pages[-1]
+        assert grouping.page(db, by, scope._replace(only={"offer": "none"}), 3, 3) == ([], 0)
+
+
 def test_reports_and_statements_agree_and_sellers_get_their_own(site, facts):
     for name in ZONES:
         key = site.ok("POST", "keys", {"name": name, "role": "advertiser", "advertiser": name})

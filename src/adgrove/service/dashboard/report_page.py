@@ -1,13 +1,13 @@
 """The report, by any grouping and dates."""
 
+import asyncio
 from typing import Any
 
 from starlette.responses import Response
 
 from adgrove.service.access.seller_keys import as_told_to
-from adgrove.service.dashboard.visit import PageVisit
+from adgrove.service.dashboard.visit import PAGE_SIZE, PageVisit
 from adgrove.service.selling.report_routes import ReportQuery, get_report
-from adgrove.store.backend import Transaction
 from adgrove.store.catalog.conversions import from_form
 from adgrove.store.refusals import Refusal
 from adgrove.store.reporting import grouping
@@ -20,7 +20,7 @@ async def show(visit: PageVisit) -> Response:
     values: dict[str, Any] = {"by": _by(visit), "groups": grouping.GROUPS, "error": ""}
     values["filters"] = [name for name in _FILTERS if name != "advertiser" or not visit.seller]
     try:
-        values |= await visit.worker.read(_rows, visit, _query(visit, "json"))
+        values |= await asyncio.to_thread(_rows, visit, _query(visit, "json"))
     except Refusal as error:
         message = str(as_told_to(visit.key, error))
         return await visit.show("figures.html", error.status, **values | {"error": message})
@@ -43,9 +43,10 @@ def _query(visit: PageVisit, form: str) -> ReportQuery:
     return from_form(ReportQuery, {**given, "by": ",".join(_by(visit)), "format": form})
 
 
-def _rows(db: Transaction, visit: PageVisit, query: ReportQuery) -> dict[str, Any]:
-    rows = query.rows(db, visit.seller)
-    if (by := query.groups) != ["day"]:
-        rows.sort(key=lambda row: (-row.figures.billed_micros, -row.figures.shown))
-    paged = visit.paged(rows if by else [], lambda row: "")
-    return {"paged": paged, "total": grouping.total(rows)}
+def _rows(visit: PageVisit, query: ReportQuery) -> dict[str, Any]:
+    by, skipped = query.groups, (visit.page_number - 1) * PAGE_SIZE
+    with visit.worker.store.read_sorting() as db:
+        scope = query.scope(db, visit.seller)
+        rows, count = grouping.page(db, by, scope, skipped, PAGE_SIZE) if by else ([], 0)
+        total = grouping.total(db, scope)
+    return {"paged": visit.page_of(count)._replace(items=rows), "total": total}

@@ -70,6 +70,10 @@ class PageVisit:
         """The list, with its search and page, that this form was reached from, if any."""
         return own_page(self.form.get("back") or self.option("back"))
 
+    @property
+    def page_number(self) -> int:
+        return whole_number(self.option("page")) or 1
+
     async def read_form(self, most_bytes: int) -> None:
         """Checkboxes that share a name come as one text, with a line for each."""
         lines = defaultdict(list)
@@ -113,19 +117,20 @@ class PageVisit:
         """Like `paged`, but the store searches, and only one page's rows are read."""
         if wanted := self.option("find").strip():
             query = query.named_like(wanted)
-        empty = self._page_of(query.total(db))
+        empty = self.page_of(query.total(db))
         return empty._replace(items=query.rows(db, (empty.number - 1) * PAGE_SIZE, PAGE_SIZE))
 
     def paged(self, items: Sequence[Item], name_of: Callable[[Item], str]) -> Paged[Item]:
         """Return the items that the options `find` and `page` ask for."""
         wanted = self.option("find").strip().casefold()
         found = [item for item in items if wanted in name_of(item).casefold()]
-        empty = self._page_of(len(found))
+        empty = self.page_of(len(found))
         return empty._replace(items=found[(empty.number - 1) * PAGE_SIZE :][:PAGE_SIZE])
 
-    def _page_of(self, total: int) -> Paged[Any]:
+    def page_of(self, total: int) -> Paged[Any]:
+        """Return the page that is asked for, or else the last, with no items yet."""
         pages = max(-(-total // PAGE_SIZE), 1)
-        number = min(max(whole_number(self.option("page")) or 1, 1), pages)
+        number = min(self.page_number, pages)
         is_long = total > PAGE_SIZE or bool(self.option("find").strip())
         return Paged((), number, pages, total, is_long)
 

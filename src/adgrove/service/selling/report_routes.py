@@ -1,6 +1,6 @@
 """The report, by any grouping and dates."""
 
-from functools import lru_cache
+from operator import attrgetter
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, json
@@ -17,8 +17,6 @@ from adgrove.store.catalog.settings import Money, Name
 from adgrove.store.refusals import Refusal
 from adgrove.store.reporting import grouping
 
-_money = lru_cache(1 << 14)(format_micros)
-
 
 class ReportQuery(Dates):
     by: Annotated[str, Meta(max_length=200, examples=["campaign,day"])] = ""
@@ -32,7 +30,7 @@ class ReportQuery(Dates):
     def groups(self) -> list[str]:
         return list(dict.fromkeys(filter(None, map(str.strip, self.by.split(",")))))
 
-    def rows(self, db: Transaction, seller: str | None) -> list[grouping.GroupedRow]:
+    def scope(self, db: Transaction, seller: str | None) -> grouping.Scope:
         named = {"campaign": self.campaign, "placement": self.placement, "offer": self.offer}
         only = {field: name for field, name in named.items() if name}
         for field, name in only.items():
@@ -40,7 +38,7 @@ class ReportQuery(Dates):
                 raise Refusal(f"The {field} has a character that cannot be printed.", field)
         if owner := Whose(self.advertiser).owner(db, seller):
             only["advertiser"] = owner
-        return grouping.report(db, self.groups, self.first, self.last, only)
+        return grouping.Scope(self.first, self.last, only)
 
 
 class ReportRow(Struct, kw_only=True, gc=False):
@@ -78,15 +76,16 @@ async def get_report(worker: Worker, query: ReportQuery, seller: str | None) -> 
     await worker.update_rollups()
 
     def answer() -> Response:
-        with worker.store.read() as db:
-            found = query.rows(db, seller)
+        with worker.store.read_sorting() as db:
+            scope = query.scope(db, seller)
+            found, total = grouping.report(db, by, scope), grouping.total(db, scope)
         rows = [_row(by, row) for row in giving_way(found)]
         if query.format == "csv":
             columns = (*by, *_FIGURES)
-            cells = [[getattr(row, name) for name in columns] for row in giving_way(rows)]
+            cells = list(map(attrgetter(*columns), giving_way(rows)))
             return csv_answer("report", columns, cells, _FIGURES)
-        total = _row([], grouping.GroupedRow((), grouping.total(found)))
-        return Response(json.encode(ReportAnswer(rows, total)), media_type="application/json")
+        whole = ReportAnswer(rows, _row([], grouping.GroupedRow((), total)))
+        return Response(json.encode(whole), media_type="application/json")
 
     return await worker.run_long(answer)
 
@@ -97,11 +96,11 @@ def _row(by: list[str], row: grouping.GroupedRow) -> ReportRow:
         shown=figures.shown,
         confirmed=figures.confirmed,
         clicks=figures.clicks,
-        billed=_money(figures.billed_micros),
-        credited=_money(figures.credited_micros),
-        waived=_money(figures.waived_micros),
+        billed=format_micros(figures.billed_micros),
+        credited=format_micros(figures.credited_micros),
+        waived=format_micros(figures.waived_micros),
         purchases=figures.purchases,
-        sales=_money(figures.sales_micros),
+        sales=format_micros(figures.sales_micros),
         return_on_spend=figures.return_on_spend,
     )
     for group, name in zip(by, row.names, strict=True):

@@ -118,6 +118,18 @@ class SqliteStore:
             yield connection
 
     @contextmanager
+    def read_sorting(self) -> Iterator[_Connection]:
+        """A sort that may spill to a file is twice as fast, and takes no more than the cache."""
+        with self._borrowed() as connection:
+            connection.run("PRAGMA temp_store = FILE")  # It may not change in a transaction.
+            try:
+                connection.run("BEGIN")
+                yield connection
+            finally:
+                connection.sqlite.rollback()
+                connection.run("PRAGMA temp_store = MEMORY")
+
+    @contextmanager
     def write(self, lock: Lock | None = None, *, urgent: bool = False) -> Iterator[_Connection]:
         with self._as_writer(urgent) as connection:
             connection.run("BEGIN IMMEDIATE")

@@ -1,11 +1,11 @@
 """Reading a report from the rollup and the credits. It is as of the last `tally.fold`."""
 
 from calendar import monthrange
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
-from msgspec import structs
+from msgspec import Struct
 
 from adgrove.store.backend import Transaction, marks
 from adgrove.store.refusals import Refusal
@@ -24,73 +24,91 @@ class Figures(LineCounts, frozen=True):
         return round(self.paid_sales_micros / self.billed_micros, 4) if self.billed_micros else None
 
 
-class GroupedRow(NamedTuple):
+_FIGURES = Figures.__struct_fields__
+
+
+class GroupedRow(Struct, gc=False):
     names: tuple[str, ...]  # In the order of `by`. One that does not apply is empty.
     figures: Figures
 
 
-def report(
-    db: Transaction,
-    by: Sequence[str],
-    first: date | None = None,
-    last: date | None = None,
-    only: Mapping[str, str] | None = None,
-) -> list[GroupedRow]:
-    """Return the rows in order. `only` gives the one name to keep of any group but `day`."""
-    only, first, last = only or {}, first or date.min, last or date.max
-    if unknown := [name for name in (*by, *only) if name not in GROUPS]:
-        known = ", ".join(GROUPS)
-        raise Refusal(f"`by` takes any of {known}, and not {unknown[0][:200]!r}.", "by")
-    chosen = "".join(f" AND {name} = ?" for name in only)
-    counts = (*COUNTS, "CASE WHEN advertiser = '' THEN 0 ELSE sales_micros END", "0")
-    details = _details({*by, *only})
-    periods = _periods(db, first, last, whole_months="day" not in by) or [""]
-    found = _grouped(
-        db,
-        ["period" if name == "day" else name for name in by],
-        counts,
-        f"report_sums WHERE detail IN {marks(len(details))} AND period IN {marks(len(periods))}",
-        chosen,
-        (*details, *periods, *only.values()),
-    )
-    credited = _grouped(
-        db,
-        ["date" if name == "day" else f"coalesce({name}, '')" for name in by],
-        ["amount_micros"],
-        "credits WHERE date BETWEEN ? AND ?",
-        chosen,
-        (first.isoformat(), last.isoformat(), *only.values()),
-    )
-    width = len(by)
-    figures = {row[:width]: Figures(*row[width:]) for row in found}
-    for row in credited:
-        earned = figures.get(row[:width], Figures())
-        figures[row[:width]] = structs.replace(earned, credited_micros=row[-1])
-    return list(map(GroupedRow._make, sorted(figures.items())))
+class Scope(NamedTuple):
+    """What a report covers. `only` gives the one name to keep of any group but `day`."""
+
+    first: date | None
+    last: date | None
+    only: Mapping[str, str]
 
 
-def total(rows: Sequence[GroupedRow]) -> Figures:
-    return Figures(*map(sum, zip(*(structs.astuple(row.figures) for row in rows), strict=True)))
-
-
-def _grouped(
-    db: Transaction,
-    groups: Sequence[str],
-    summed: Sequence[str],
-    source: str,
-    chosen: str,
-    values: Sequence[Any],
-) -> list[Any]:
-    sums = [f"CAST(coalesce(sum({own}), 0) AS BIGINT)" for own in summed]
-    grouping = f"GROUP BY {', '.join(groups)}" if groups else ""
-    sql = f"SELECT {', '.join([*groups, *sums])} FROM {source}{chosen} {grouping} LIMIT ?"
-    if len(rows := db.rows(sql, *values, MOST_ROWS + 1)) > MOST_ROWS:
+def report(db: Transaction, by: Sequence[str], scope: Scope) -> Iterator[GroupedRow]:
+    """Return the rows in order of their names."""
+    sql, values = _grouped(db, by, scope)
+    order = f"ORDER BY {', '.join(by)}" if by else ""
+    rows = db.rows(f"{sql} {order} LIMIT ?", *values, MOST_ROWS + 1)
+    if len(rows) > MOST_ROWS:
         raise Refusal(
             f"A report may have at most {MOST_ROWS:,} rows. Ask for fewer days or groups, or for "
             "one advertiser or campaign.",
             "by",
         )
-    return rows
+    return _named(rows, len(by))
+
+
+def page(
+    db: Transaction, by: Sequence[str], scope: Scope, skipped: int, size: int
+) -> tuple[list[GroupedRow], int]:
+    """Return a page's rows, or else the last page's, and how many rows there are in all.
+
+    Days alone go in order. Otherwise those that were billed most come first.
+    """
+    sql, values = _grouped(db, by, scope)
+    order = by if list(by) == ["day"] else ("billed_micros DESC", "shown DESC", *by)
+    start = "SELECT CASE WHEN count(*) > ? THEN ? ELSE (count(*) - 1) / ? * ? END FROM grouped"
+    rows = db.rows(
+        f"WITH grouped AS ({sql}) SELECT *, (SELECT count(*) FROM grouped) FROM grouped "
+        f"ORDER BY {', '.join(order)} LIMIT ? OFFSET ({start})",
+        *(*values, size, skipped, skipped, size, size),
+    )
+    return list(_named([row[:-1] for row in rows], len(by))), rows[0][-1] if rows else 0
+
+
+def total(db: Transaction, scope: Scope) -> Figures:
+    return next(report(db, [], scope)).figures
+
+
+def _named(rows: list[Any], groups: int) -> Iterator[GroupedRow]:
+    return (GroupedRow(row[:groups], Figures(*row[groups:])) for row in rows)
+
+
+def _grouped(db: Transaction, by: Sequence[str], scope: Scope) -> tuple[str, list[Any]]:
+    """Return a query for each group's names and `Figures`, and its values."""
+    only, first, last = scope.only, scope.first or date.min, scope.last or date.max
+    if unknown := [name for name in (*by, *only) if name not in GROUPS]:
+        known = ", ".join(GROUPS)
+        raise Refusal(f"`by` takes any of {known}, and not {unknown[0][:200]!r}.", "by")
+    chosen = "".join(f" AND {name} = ?" for name in only)
+    details = _details({*by, *only})
+    periods = _periods(db, first, last, whole_months="day" not in by) or [""]
+    counted = (
+        *("period AS day" if name == "day" else name for name in by),
+        *COUNTS,
+        "CASE WHEN advertiser = '' THEN 0 ELSE sales_micros END AS paid_sales_micros",
+        "0 AS credited_micros",
+    )
+    credited = (
+        *("date" if name == "day" else f"coalesce({name}, '')" for name in by),
+        *["0"] * (len(_FIGURES) - 1),
+        "amount_micros",
+    )
+    sums = (f"CAST(coalesce(sum({name}), 0) AS BIGINT) AS {name}" for name in _FIGURES)
+    grouping = f"GROUP BY {', '.join(by)}" if by else ""
+    sql = f"""SELECT {", ".join([*by, *sums])} FROM (
+        SELECT {", ".join(counted)} FROM report_sums
+        WHERE detail IN {marks(len(details))} AND period IN {marks(len(periods))}{chosen}
+        UNION ALL SELECT {", ".join(credited)} FROM credits WHERE date BETWEEN ? AND ?{chosen}
+    ) AS lines {grouping}"""
+    dates = (first.isoformat(), last.isoformat())
+    return sql, [*details, *periods, *only.values(), *dates, *only.values()]
 
 
 def _details(names: set[str]) -> list[int]:

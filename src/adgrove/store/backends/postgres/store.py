@@ -50,6 +50,9 @@ class PostgresStore:
     def read(self) -> AbstractContextManager[Session]:
         return self._patiently(_SNAPSHOT)
 
+    def read_sorting(self) -> AbstractContextManager[Session]:
+        return self._patiently(f"{_SNAPSHOT}; SET LOCAL work_mem = '64MB'")
+
     def write(
         self, lock: Lock | None = None, *, urgent: bool = False
     ) -> AbstractContextManager[Session]:
