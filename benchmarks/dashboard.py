@@ -25,6 +25,7 @@ from sections import print_table, run_sections
 
 from adgrove import Policy
 from adgrove.budgets.payers import Budget
+from adgrove.engine.shown import Slot
 from adgrove.service.config import Config
 from adgrove.service.learning import quality
 from adgrove.service.process.supervisor import running
@@ -41,7 +42,7 @@ from adgrove.store.catalog.settings import (
 )
 from adgrove.store.log import lineups
 from adgrove.store.log.lineups import Lineup
-from adgrove.store.log.records import DAY_S, US, Slot
+from adgrove.store.log.records import DAY_S, US
 from adgrove.store.opening import Location
 from adgrove.store.reporting.sums import Detail
 from adgrove.store.rollups import lift_sums, tally

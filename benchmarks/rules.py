@@ -94,10 +94,10 @@ def targeted(_):
         market = Market(OfferBook(offers, Accounts()), Policy(["any"]))
         values = [n * 7 % (count // 10) for n in range(2_000)]
         requests = [Request({"country": "fr", "zip": n, "price": n, "score": 10}) for n in values]
-        assert len(market.candidates(requests[0], 0.0).places) == 10
+        assert len(market.candidates(requests[:1], 0.0).places) == 10
         started_s = time.process_time()
         for request in requests:
-            market.candidates(request, 0.0)
+            market.candidates([request], 0.0)
         return f"{1e6 * (time.process_time() - started_s) / len(requests):.0f}"
 
     counts = (1_000, 10_000, 100_000)

@@ -85,7 +85,7 @@ def test_every_reason_for_losing(rng):
     eligible = [offer.id for offer in offers if offer.id != "barred"]
     asked = {"query": " RED shoes", "eligible": eligible, "explain": True, "is_trial": True}
     decision = market.decide(Request({"age": 3}, **asked), NOON, rng)
-    keyword = market.candidates(Request(**asked), NOON).query
+    keyword = market.candidates([Request(**asked)], NOON).lookups[0].query
     assert with_query({"age": 3}, keyword) == {"age": 3, "query": "red shoes"}
     assert decision.lost == {
         "twin": "advertiser_already_shown",
@@ -116,7 +116,7 @@ def test_logged_probabilities_are_the_true_ones(rng, control):
     pages, chances = Counter(), {}
     for _ in range(4000):
         first, second = market.decide(Request(slots=2, control=control), NOON, rng).shown
-        assert (first.eligible.sum(), second.eligible.sum()) == (3, 2)
+        assert [int.from_bytes(ad.eligible).bit_count() for ad in (first, second)] == [3, 2]
         pages[first.offer, second.offer] += 1 / 4000
         chances[first.offer, second.offer] = first.probability * second.probability
     assert dict(pages) == pytest.approx(chances, abs=0.025)

@@ -44,7 +44,7 @@ def test_untried_one_cent_ads_get_nothing_beside_five_dollars(explore, control):
     market = rich(offers, Policy(["any"], explore=explore))
     decision = trial(market, control=control, control_share=0.05)
     (ad,) = decision.shown
-    assert (ad.offer, ad.eligible.sum(), decision.had_choice) == ("big", 1, False)
+    assert (ad.offer, ad.eligible, decision.had_choice) == ("big", b"\x80\0", False)
     assert (ad.probability, ad.propensity) == pytest.approx((1, 1))
     assert set(decision.lost.values()) == {"outbid"}
     assert trial(market, slots=2).shown[1].price_micros == CENT

@@ -58,6 +58,7 @@ class Accounts:
         self.pacer = LivePacer()
         self.click_delay_s = click_delay_s
         self.days: dict[int, Day] = {}  # By row.
+        self.is_overdrawn = False  # Much of some budget was held since `set_held_elsewhere`.
         self._numbering = Numbering()
         self._rows = self._numbering.numbers
         self._advertisers: dict[int, Advertiser] = {}
@@ -190,7 +191,8 @@ class Accounts:
     def set_held_elsewhere(self, holds: Mapping[tuple[str, str], int], now_s: float) -> None:
         """Take the sum of the other workers' `holds`. It fades until it is set again."""
         self.advance(now_s)
-        self.table["held_elsewhere"] = 0
+        self.table["held_elsewhere"] = self.table["unshared"] = 0
+        self.is_overdrawn = False
         for (account, date), micros in holds.items():
             if (row := self._row_on(account, date)) is not None:
                 self.table["held_elsewhere"][row] = micros

@@ -11,6 +11,7 @@ LIVE_ACCOUNT = np.dtype(
         *ACCOUNT.descr,
         ("held", np.float64),  # Micros that the ads shown are still expected to cost.
         ("held_elsewhere", np.float64),  # The same, for ads that other workers showed.
+        ("unshared", np.int64),  # What this worker has held since it read the others' holds.
         ("day_start_s", np.float64),
         ("day_end_s", np.float64),
         ("active", np.int32),
@@ -18,6 +19,15 @@ LIVE_ACCOUNT = np.dtype(
     ]
 )
 HOUSE = -1  # In place of an account's row.
+_UNSHARED_PART = 0.01  # Of a budget: what one worker holds before it reads the others' holds.
+
+
+@inlined
+def add_hold(account: Record, hold: int, price: int) -> bool:
+    """Say if the worker should now read the other workers' holds."""
+    account["held"] += hold
+    account["unshared"] += hold
+    return bool(account["unshared"] > max(int(_UNSHARED_PART * account["budget"]), price))
 
 
 @inlined

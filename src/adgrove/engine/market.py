@@ -2,37 +2,39 @@
 
     request -> candidates -> filters -> estimate -> score -> probabilities -> draw -> price -> hold
 
+Each step takes a group of requests at once, which costs little more than one.
 It does no I/O, and is handed its clock and its randomness. Nothing vetoes an offer after the draw,
 so each logged probability is the true one.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise, starmap
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from msgspec import structs
 
 from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.auction import MAX_SLOTS
 from adgrove.budgets.campaign_table import Campaign
 from adgrove.budgets.keywords.keys import Keywords
 from adgrove.budgets.keywords.words import spelling_of
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
-from adgrove.engine.campaigns import filters as campaigns
-from adgrove.engine.campaigns.thousands import as_click_bids
-from adgrove.engine.decision import NO_TESTS, QUERY, Candidates, MarketDecision, Request
+from adgrove.engine.decision import NO_TESTS, QUERY, Candidates, Lookup, MarketDecision, Request
 from adgrove.engine.levels import Level, Levels
 from adgrove.engine.offer_book import Offer, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
 from adgrove.engine.offer_rules import conditions, sticky
 from adgrove.engine.policy import Policy
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
-from adgrove.engine.steps import baseline, slots
+from adgrove.engine.shown import Slot
+from adgrove.engine.steps import funding, sale
 from adgrove.engine.steps.eligibility import FILTERS, named_offers
-from adgrove.engine.steps.sale import Sale
+from adgrove.engine.steps.kernel_views import Bidders
+from adgrove.engine.steps.selling import Terms
+from adgrove.errors import require_count
 from adgrove.explore import Explorer
 from adgrove.features.request import Drift
-from adgrove.runtime.arrays import Ints
+from adgrove.runtime.arrays import Bools, Ints
 
 # In a placement up to this size, `explain` also lists the offers that a request left out.
 _MOST_EXPLAINED = 1_000
@@ -49,7 +51,7 @@ class Market:
     def use(self, policy: Policy, explorer: Explorer) -> None:
         """Take up a policy's present model, and the book's present settings."""
         self._shelf, self._explorer = policy.shelf(self._shelf), explorer
-        self._weights: dict[int, list[float]] = {}  # By the number of slots.
+        self._weights = np.array(self.book.auction.weights(MAX_SLOTS))
         self._choose_filters()
 
     def change(
@@ -69,97 +71,117 @@ class Market:
 
     def decide(self, request: Request, now_s: float, rng: np.random.Generator) -> MarketDecision:
         """Take one request through `candidates`, `estimate` and `draw`."""
-        candidates = self.candidates(request, now_s)
-        self.estimate([candidates], None)
-        return self.draw(candidates, now_s, rng)
+        candidates = self.candidates([request], now_s)
+        self.estimate(candidates, None)
+        return self.draw(candidates, now_s, rng)[0]
 
-    def candidates(self, request: Request, now_s: float) -> Candidates:
+    def candidates(self, requests: Sequence[Request], now_s: float) -> Candidates:
         """Return the offers worth estimating. With `explain`, those ruled out stay in the list."""
-        book, query = self.book, None if request.query is None else spelling_of(request.query)
-        values, matches = request.values, book.matches(query)
-        places: Ints | None = None
-        if request.eligible is not None:
-            named = named_offers(book, request)
-            if request.places and len(request.places) == len(named) and not book.has_shared_offers:
-                places = np.fromiter(request.places, np.int64, len(named))
-            else:
-                places = book.places_of(named)
-            if values and len(named) < len(places):
-                values = [*values, *[NO_VALUES] * (len(named) - len(values))]
-                values += [values[at] for at in book.repeats_among(named)]
-            if request.explain and len(book.places) <= _MOST_EXPLAINED:
-                places = np.append(places, np.setdiff1d(book.every_place(), places))
-            if values and len(values) < len(places):
-                values = [*values, *[NO_VALUES] * (len(places) - len(values))]
-        elif request.explain:
-            places = book.every_place()
-        passed = book.conditions.passed_tests(request.context) if book.has_conditions else NO_TESTS
-        bidders = book.bidders(places, matches, passed)
-        reasons = np.zeros(len(bidders.places), np.uint8)
-        found = Candidates(request, query, *bidders, reasons, values, matches, passed)
+        book, lookups = self.book, list(map(Lookup, requests))
+        each = list(map(self._look_up, lookups))
+        starts, places = np.array([0, *accumulate(map(len, each))]), np.concatenate(each)
+        accounts, bids = book.bids_at(starts, places, [own.matches for own in lookups])
+        found = Candidates(lookups, starts, places, accounts, bids, np.zeros(len(places), np.uint8))
         for apply in self._early_filters:
             apply(book, found, now_s)
-        if np.count_nonzero(found.reasons) and not request.explain:
-            found.keep(found.reasons == IN_THE_RUNNING)
-        return found
+        if not np.count_nonzero(found.reasons):
+            return found
+        is_explained = np.repeat([own.explain for own in requests], np.diff(starts))
+        return found.only((found.reasons == IN_THE_RUNNING) | is_explained)
 
-    def estimate(self, group: Sequence[Candidates], drift: Drift | None) -> None:
-        """Set `mean` and `spread`, for several requests in one call to the model."""
-        contexts = [with_query(own.request.context, own.query) for own in group]
-        places, values = [own.places for own in group], [own.values for own in group]
-        encoded, named = self._shelf.joined(contexts, places, values, drift)
-        model_mean, model_spread = self._shelf.estimate_named(encoded, named)
-        mean, spread = self.levels.updated(named.places, model_mean, model_spread)
-        for own, part in zip(group, starmap(slice, pairwise(named.starts.tolist())), strict=True):
-            own.model_mean, own.mean, own.spread = model_mean[part], mean[part], spread[part]
+    def estimate(self, candidates: Candidates, drift: Drift | None) -> None:
+        """Set `mean` and `spread`, in one call to the model."""
+        lookups, places = candidates.lookups, candidates.places
+        contexts = [with_query(own.request.context, own.query) for own in lookups]
+        values = [own.values for own in lookups]
+        encoded = self._shelf.encoded(contexts, candidates.starts, places, values, drift)
+        mean, spread = self._shelf.estimate_named(*encoded)
+        candidates.model_mean = mean
+        candidates.mean, candidates.spread = self.levels.updated(places, mean, spread)
 
     def draw(
         self, candidates: Candidates, now_s: float, rng: np.random.Generator
-    ) -> MarketDecision:
-        """Fill the request's slots, and hold each ad's expected cost."""
-        request, book, pacer = candidates.request, self.book, self.book.accounts.pacer
-        weights = self._position_weights(request.slots)
-        if book.has_paid and not request.is_trial and pacer.count_request():
-            self._sample(candidates, weights, now_s)
+    ) -> list[MarketDecision]:
+        """Fill the requests' slots in order, and hold each ad's expected cost.
+
+        It stops early once `Accounts.is_overdrawn`. A trial must come alone, and so must a request
+        whose visitor has another among these.
+        """
+        book = self.book
         for apply in self._late_filters:
             apply(book, candidates, now_s)
-        sale = Sale(book, self._shelf, self.levels, self._explorer, candidates, weights)
-        named = baseline.find(book, candidates) if request.baseline else None
-        if named and request.held_out:
-            return sale.show(named)
-        return sale.draw(rng, bool(named and named.is_comparable))
+        own = candidates.with_own_reasons()
+        bidders = Bidders.of(own, self._shelf.net(own.mean, own.places), self._untried(own))
+        terms = Terms(self._explorer.rule, self._weights, len(book.ids))
+        decisions = sale.sell(book, terms, own, bidders, now_s, rng)
+        if book.has_paid and not own.lookups[0].request.is_trial:
+            for at in book.accounts.pacer.count_requests(len(decisions)):
+                weights = self._weights[: own.lookups[at].request.slots].tolist()
+                funding.sample(book, candidates.part(at, at + 1), weights, now_s)
+        return decisions
 
     def repeat(
-        self, candidates: Candidates, earlier: Sequence[sticky.Earlier], now_s: float
+        self, candidates: Candidates, earlier: Sequence[Slot], now_s: float
     ) -> MarketDecision | None:
         """Return None unless all of a visitor's last offers may be shown again. Then `draw`."""
-        own = structs.replace(candidates, reasons=candidates.reasons.copy())
         for apply in self._late_filters:
-            apply(self.book, own, now_s)
-        return sticky.repeat(self.book, own, earlier)
+            apply(self.book, candidates, now_s)
+        return sticky.repeat(self.book, funding.checked(self.book, candidates, now_s), earlier)
 
     def reasons(self, offers: Sequence[str], now_s: float) -> dict[str, Reason]:
         """Run the filters alone, with each offer's easiest bid. Return why some are ruled out."""
         book, places = self.book, self.book.places_of(offers)
-        least = book.auction.least_bid_micros
+        least, count = book.auction.least_bid_micros, len(places)
         bids = np.array([book.offers[at].easiest_bid_micros(least) for at in places], np.int64)
-        reasons = np.zeros(len(places), np.uint8)
-        found = Candidates(Request(), None, places, book.table["account"][places], bids, reasons)
-        found.mean = found.spread = found.model_mean = np.ones(len(places))
+        arrays = (book.table["account"][places], bids, np.zeros(count, np.uint8))
+        found = Candidates([Lookup(Request())], np.array([0, count]), places, *arrays)
+        found.mean = found.spread = found.model_mean = np.ones(count)
         for own in FILTERS:
             if own.is_needed(book) and not own.is_personal:
                 own.apply(book, found, now_s)
+        found = funding.checked(book, found, now_s)
         pairs = zip(book.names_at(found.places), found.reasons.tolist(), strict=True)
         return {name: Reason(reason) for name, reason in pairs if reason != IN_THE_RUNNING}
 
-    def _sample(self, candidates: Candidates, weights: list[float], now_s: float) -> None:
-        """A plan must know who would bid if their advertiser could pay, so skip that filter."""
-        book, own = self.book, candidates
-        if book.has_campaigns:
-            campaigns.budgets(book, own := structs.replace(own, reasons=own.reasons.copy()), now_s)
-        bids, count = as_click_bids(book, own, own.mean, weights[0]), len(weights)
-        bidders = slots.bidders(own.accounts, bids.bids_micros, bids.mean, own.reasons, count)
-        book.accounts.pacer.record(now_s, own.query, *bidders, weights)
+    def _look_up(self, lookup: Lookup) -> Ints:
+        """Fill in a lookup, and return the places of its request's candidates."""
+        book, request = self.book, lookup.request
+        if request.slots != 1:
+            require_count("slots", request.slots, MAX_SLOTS)
+        if request.query is not None:
+            lookup.query = spelling_of(request.query)
+            lookup.matches = book.matches(lookup.query)
+        if book.has_conditions:
+            lookup.passed_tests = book.conditions.passed_tests(request.context)
+        if request.eligible is not None:
+            return self._named_places(lookup)
+        if request.explain:
+            return book.every_place()
+        return book.places_for(lookup.matches, lookup.passed_tests)
+
+    def _named_places(self, lookup: Lookup) -> Ints:
+        book, request = self.book, lookup.request
+        named, values = named_offers(book, request), request.values
+        if request.places and len(request.places) == len(named) and not book.has_shared_offers:
+            places: Ints = np.fromiter(request.places, np.int64, len(named))
+        else:
+            places = book.places_of(named)
+        if values and len(named) < len(places):
+            values = [*values, *[NO_VALUES] * (len(named) - len(values))]
+            values += [values[at] for at in book.repeats_among(named)]
+        if request.explain and len(book.places) <= _MOST_EXPLAINED:
+            places = np.append(places, np.setdiff1d(book.every_place(), places))
+        if values and len(values) < len(places):
+            values = [*values, *[NO_VALUES] * (len(places) - len(values))]
+        lookup.values = values
+        return places
+
+    def _untried(self, own: Candidates) -> Bools | None:
+        """Mark those that are owed an even share, which no auction gives."""
+        if not (self.book.has_house and self._explorer.tries_new_offers):
+            return None
+        untried = self._shelf.owed_even_share(own.places, len(self.book.places))
+        return self.levels.still_untried(own.places, own.mean, untried)
 
     def _shelve(self, first_place: int) -> None:
         offers = self.book.offers[first_place:]
@@ -171,11 +193,6 @@ class Market:
         needed = [own for own in FILTERS if own.is_needed(self.book)]
         self._early_filters = [own.apply for own in needed if not own.follows_draws]
         self._late_filters = [own.apply for own in needed if own.follows_draws]
-
-    def _position_weights(self, count: int) -> list[float]:
-        if count not in self._weights:
-            self._weights[count] = self.book.auction.weights(count)
-        return self._weights[count]
 
 
 def with_query(context: Mapping[str, Any], query: str | None) -> Mapping[str, Any]:
@@ -199,5 +216,6 @@ def warm_up() -> None:
         market.decide(Request(query="a", slots=2), 0.0, rng)
     market.change([Offer("paid", "a", 1000, campaign="c", per_thousand=True)])
     market.decide(Request(), 0.0, rng)
+    market.reasons(["paid"], 0.0)
     accounts.replan(1.0)
     market.book.conditions.gated_places(NO_TESTS)

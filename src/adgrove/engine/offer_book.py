@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from adgrove.budgets.campaign_table import NO_CAMPAIGN
 from adgrove.budgets.delivery import HOUSE
 from adgrove.budgets.keywords.index import NO_MATCHES, KeywordIndex, Matches
 from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
-from adgrove.engine.decision import NO_TESTS
 from adgrove.engine.offer_rules.condition_index import HOLDS, ConditionIndex
 from adgrove.engine.offer_rules.conditions import Condition
 from adgrove.engine.offer_rules.frequency import Cap, StopCause
@@ -86,12 +85,6 @@ class Offer:
         return int(bids.min(where=bids >= least, initial=self.highest_bid_micros))
 
 
-class Bidders(NamedTuple):
-    places: Ints
-    accounts: Ints
-    bids_micros: Ints
-
-
 class OfferBook:
     """An offer's place is its index in `offers`, `ids` and `table`.
 
@@ -114,7 +107,7 @@ class OfferBook:
         self.confirmed_share = 1.0  # Of the ads by the thousand that are shown.
         self.change_count = 0  # Places that were looked up hold only until it rises.
         self.is_paused = False  # As a whole.
-        self.has_paid = self.has_paused = self.has_dates = False  # At any place.
+        self.has_paid = self.has_house = self.has_paused = self.has_dates = False  # At any place.
         self.has_conditions = self.has_min_shares = False
         self.has_caps = self.has_stops = self.has_campaigns = self.has_thousands = False
         self.lowest_bid_micros = math.inf  # 0 once any offer has keywords.
@@ -160,6 +153,7 @@ class OfferBook:
         self.has_campaigns |= campaign != NO_CAMPAIGN
         self.has_thousands |= offer.per_thousand
         self.has_paid |= account != HOUSE
+        self.has_house |= account == HOUSE
         if offer.keywords is not NO_KEYWORDS:
             self.lowest_bid_micros = 0
         elif account != HOUSE:
@@ -245,23 +239,27 @@ class OfferBook:
             return None
         return self.offers[place].keywords.text(matches.numbers.item(at))
 
-    def bidders(self, places: Ints | None, matches: Matches, passed: Ints = NO_TESTS) -> Bidders:
-        """Return these offers with their bids, which are `NEGATIVE` where a keyword forbids one.
+    def places_for(self, matches: Matches, passed: Ints) -> Ints:
+        """Return the offers that match or need no keyword. Do not change the array.
 
-        With no places, return the offers that match or need no keyword, less most of those whose
-        conditions cannot hold with these `passed` tests. Do not change the arrays.
+        It lacks most of those whose conditions cannot hold with these `passed` tests.
         """
-        if places is not None:
-            return Bidders(
-                places, *_bids_at(self.table, places, matches.bidders, matches.bids_micros)
-            )
         found = matches.bidders
         if len(passed) and self.conditions.has_gates:
             gated = self.conditions.gated_places(passed)
             found = np.sort(np.append(found, gated[self.table["is_on_any_query"][gated]]))
-        if not len(found):
-            return self._on_any_query
-        return self.bidders(_union(self._on_any_query.places, found), matches)
+        return _union(self._on_any_query, found) if len(found) else self._on_any_query
+
+    def bids_at(self, starts: Ints, places: Ints, matches: Sequence[Matches]) -> tuple[Ints, Ints]:
+        """Return the accounts and bids of some requests' candidates, laid end to end.
+
+        A bid is `NEGATIVE` where a keyword forbids one.
+        """
+        accounts, bids = _flat_bids(self.table, places)
+        for request, own in enumerate(matches if self._index else ()):
+            if len(own.bidders):
+                _put_keyword_bids(starts, request, places, own.bidders, own.bids_micros, bids)
+        return accounts, bids
 
     def _place_in(self, name: str, campaign: str | None) -> int | None:
         for place in self.listings(name):
@@ -270,9 +268,8 @@ class OfferBook:
         return None
 
     @cached_property
-    def _on_any_query(self) -> Bidders:
-        is_always = self.table["is_on_any_query"] & ~self.table["is_gated"]
-        return self.bidders(np.flatnonzero(is_always), NO_MATCHES)
+    def _on_any_query(self) -> Ints:
+        return np.flatnonzero(self.table["is_on_any_query"] & ~self.table["is_gated"])
 
 
 @kernel
@@ -292,12 +289,21 @@ def _union(places: Ints, others: Ints) -> Ints:
 
 
 @kernel
-def _bids_at(table: Array, places: Ints, matched: Ints, matched_bids: Ints) -> tuple[Ints, Ints]:
-    """Return each place's account, and its keyword's bid or else its flat bid."""
+def _flat_bids(table: Array, places: Ints) -> tuple[Ints, Ints]:
     accounts, bids = np.empty(len(places), np.int32), np.empty(len(places), np.int64)
     for candidate, place in enumerate(places):
-        at, row = np.searchsorted(matched, place), table[place]
-        is_matched = at < len(matched) and matched[at] == place
-        accounts[candidate] = row["account"]
-        bids[candidate] = matched_bids[at] if is_matched else row["bid_micros"]
+        accounts[candidate], bids[candidate] = table[place]["account"], table[place]["bid_micros"]
     return accounts, bids
+
+
+@kernel
+def _put_keyword_bids(
+    starts: Ints, request: int, places: Ints, matched: Ints, matched_bids: Ints, bids: Ints
+) -> None:
+    at = 0
+    for candidate in range(starts[request], starts[request + 1]):
+        place = places[candidate]
+        if at == len(matched) or matched[at] != place:  # Usually they come in the same order.
+            at = np.searchsorted(matched, place)
+        if at < len(matched) and matched[at] == place:
+            bids[candidate], at = matched_bids[at], at + 1

@@ -31,6 +31,7 @@ class Reason(IntEnum):
     CAMPAIGN_BUDGET_SPENT = auto()
     CAMPAIGN_BUDGET_HELD = auto()
     CAMPAIGN_AHEAD_OF_PACE = auto()
+    OTHER_LISTING = auto()
     ADVERTISER_ALREADY_SHOWN = auto()
     OUTBID = auto()
     BEHIND_PAID_OFFERS = auto()
@@ -66,6 +67,7 @@ WORDS = {
     Reason.CAMPAIGN_BUDGET_SPENT: "Its campaign's budget for today is spent",
     Reason.CAMPAIGN_BUDGET_HELD: "The rest of its campaign's budget is held for ads already shown",
     Reason.CAMPAIGN_AHEAD_OF_PACE: "Its campaign's spend is ahead of the even pace",
+    Reason.OTHER_LISTING: "Another of its campaigns stands for it",
     Reason.ADVERTISER_ALREADY_SHOWN: "Its advertiser already has a slot",
     Reason.OUTBID: "Outbid at any plausible click rate",
     Reason.BEHIND_PAID_OFFERS: "Offers with a bid or a value come first",

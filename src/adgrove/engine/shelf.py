@@ -110,25 +110,25 @@ class Shelf:
         drift: Drift | None = None,
     ) -> list[tuple[Floats, Floats]]:
         """Return each request's candidates' expected rewards, and their standard deviations."""
-        starts = [0, *accumulate(map(len, places))]
-        mean, spread = self.estimate_named(*self.joined(contexts, places, values, drift))
+        starts = np.array([0, *accumulate(map(len, places))])
+        joined = np.concatenate(places, dtype=np.int64)
+        mean, spread = self.estimate_named(*self.encoded(contexts, starts, joined, values, drift))
         return [(mean[first:end], spread[first:end]) for first, end in pairwise(starts)]
 
-    def joined(
+    def encoded(
         self,
         contexts: Sequence[Mapping[str, Any]],
-        places: Sequence[Ints],
+        starts: Ints,
+        places: Ints,
         values: Sequence[Sequence[Description | None] | None] | None,
         drift: Drift | None,
     ) -> tuple[tuple[Floats, Ints, Ints], Named]:
-        """Return several requests as `estimate_named` takes them."""
-        starts = [0, *accumulate(map(len, places))]
+        """Return requests whose candidates lie end to end, as `estimate_named` takes them."""
         every_value = None
         if values and len(self._tilt_of_no_values) and any(values):
-            each = (own or [None] * len(some) for own, some in zip(values, places, strict=True))
+            each = (own or [None] * size for own, size in zip(values, np.diff(starts), strict=True))
             every_value = [own or NO_VALUES for own in chain.from_iterable(each)]
-        named = Named(np.array(starts), np.concatenate(places, dtype=np.int64), every_value)
-        return self._encode(contexts, drift), named
+        return self._encode(contexts, drift), Named(starts, places, every_value)
 
     def estimate_named(
         self, contexts: tuple[Floats, Ints, Ints], named: Named, history: Familiarity | None = None

@@ -12,11 +12,11 @@ def draw(probabilities: Floats, rng: np.random.Generator) -> Ints:
 
 
 def draw_one(probabilities: Floats, rng: np.random.Generator) -> int:
-    return _pick(probabilities, rng.random())
+    return pick(probabilities, rng.random())
 
 
 @kernel
-def _pick(probabilities: Floats, uniform: float) -> int:
+def pick(probabilities: Floats, uniform: float) -> int:
     picked = -1
     for offer, probability in enumerate(probabilities):
         if probability > 0:  # If rounding leaves the sum short, the last possible offer is taken.
@@ -30,5 +30,5 @@ def _pick(probabilities: Floats, uniform: float) -> int:
 def _pick_each(probabilities: Floats, uniforms: Floats) -> Ints:
     picked = np.empty(len(uniforms), np.int64)
     for row, uniform in enumerate(uniforms):
-        picked[row] = _pick(probabilities[row], uniform)
+        picked[row] = pick(probabilities[row], uniform)
     return picked

@@ -66,7 +66,7 @@ class Explorer(Struct, frozen=True, dict=True):
         ones, everyone, nobody = _defaults(mean.shape[-1])
         worth = ones if worth is None else worth
         eligible = everyone if eligible is None else eligible
-        untried = nobody if untried is None or self.name != "auto" else untried
+        untried = nobody if untried is None or not self.tries_new_offers else untried
         if mean.ndim == 1:
             return rules.probabilities_of_row(self.rule, mean, spread, worth, eligible, untried)
         tables = [_table(part, float, len(ones)) for part in (mean, spread, worth)]
@@ -89,6 +89,10 @@ class Explorer(Struct, frozen=True, dict=True):
         offers = new_mean.shape[-1]
         kept = (1 - 1 / offers) ** offers
         return structs.replace(self, epsilon=(1 - kept) * unrest + kept * self.rule[rules.SOFTMAX])
+
+    @property
+    def tries_new_offers(self) -> bool:
+        return self.name == "auto"
 
     @cached_property
     def rule(self) -> Floats:

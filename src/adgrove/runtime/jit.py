@@ -23,7 +23,7 @@ from numba.core import event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE = Path(__file__).parents[1]
-_CALLED_BY = {"allocation": ("budgets",), "engine": ("budgets",)}
+_CALLED_BY = {"allocation": ("budgets",), "engine": ("budgets", "explore")}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Lets sums vectorize, and unlike full fast-math keeps NaN, which marks a missing value.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
@@ -52,10 +52,15 @@ def inlined(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def summing_part(function: Function) -> Function:
-    """Like `summing_kernel`, for code that only kernels call. It is quicker to compile, since it
-    gets no entry from Python, which for a tuple of many arrays is most of its code.
+def part(function: Function) -> Function:
+    """Like `kernel`, for code that only kernels call. It is quicker to compile, since it gets no
+    entry from Python, which for a tuple of many arrays is most of its code.
     """
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def summing_part(function: Function) -> Function:
+    """Like `summing_kernel`, for code that only kernels call."""
     compiled = numba.njit(fastmath=_REORDER_SUMS, no_cpython_wrapper=True, **_OPTIONS)(function)
     return cast(Function, compiled)
 

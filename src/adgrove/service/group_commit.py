@@ -26,8 +26,8 @@ from adgrove.store.visitors import histories
 Result = TypeVar("Result")
 
 MAX_QUEUED = 10_000
-_ENOUGH = 64  # A batch of this size waits for no more.
-_QUIET_TURNS = 3  # Of the event loop. A request takes two from its socket to the batch.
+LARGEST_GROUP = 64  # More would hardly save time, and would keep other work waiting.
+_QUIET_TURNS = 4  # Of the event loop. A request takes three from its socket to the batch.
 
 
 class Overloaded(Refusal):
@@ -96,17 +96,21 @@ class Writer:
         self._failures = 0
         self.is_failing = False
 
-    def check_room(self, coming: int = 0) -> None:
-        if self._batch.size + coming >= MAX_QUEUED:
+    def check_room(self) -> int:
+        """Return how many more requests may wait for the store, and refuse if none may."""
+        if (room := MAX_QUEUED - self._batch.size) <= 0:
             raise Overloaded(f"Over {MAX_QUEUED:,} requests are waiting for the store. Try again.")
+        return room
 
-    def add(self, decision: DecisionRow, served: journal.Served, lineup: Lineup | None) -> None:
+    def add(
+        self, decisions: list[DecisionRow], served: list[journal.Served], lineup: Lineup | None
+    ) -> None:
         """Call `flush` next, before giving way to other tasks."""
         batch = self._batch
-        batch.decisions.append(decision)
-        batch.entry.served.append(served)
+        batch.decisions += decisions
+        batch.entry.served += served
         if lineup:
-            batch.lineups[lineup] = decision.time_us
+            batch.lineups[lineup] = decisions[-1].time_us
 
     @property
     def history(self) -> histories.News:
@@ -158,14 +162,7 @@ class Writer:
     def _wake(self) -> None:
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._start_when_quiet, self._batch.size, 1)
-
-    def _start_when_quiet(self, last_size: int, turns: int) -> None:
-        size = self._batch.size
-        if size >= _ENOUGH or (size == last_size and turns == _QUIET_TURNS):
-            self._start()
-        else:
-            self._loop.call_soon(self._start_when_quiet, size, 1 + turns * (size == last_size))
+            once_quiet(self._loop, lambda: self._batch.size, self._start, _QUIET_TURNS)
 
     def _start(self) -> None:
         batch, self._batch = self._batch, Commit()
@@ -232,6 +229,21 @@ class Writer:
         self._busy = False
         if self._batch.waiting or self._batch.booked:
             self._wake()
+
+
+def once_quiet(
+    loop: asyncio.AbstractEventLoop, size: Callable[[], int], start: Callable[[], None], turns: int
+) -> None:
+    """Start a group once it is full, or has not grown for so many turns of the loop."""
+
+    def look(last_size: int, quiet_turns: int) -> None:
+        now = size()
+        if now >= LARGEST_GROUP or (now == last_size and quiet_turns == turns):
+            start()
+        else:
+            loop.call_soon(look, now, 1 + quiet_turns * (now == last_size))
+
+    loop.call_soon(look, size(), 1)
 
 
 def _or_refusal(work: Callable[..., Any], *arguments: Any) -> Any:

@@ -165,14 +165,14 @@ class _World:
         self.deliver_clicks(now_s)
         self._keep_up(now_s)
         request = Request(query=query, slots=self._slots)
-        for ad in self._market.decide(request, now_s, self._rng).shown:
+        for slot, ad in enumerate(self._market.decide(request, now_s, self._rng).shown):
             self.ledger.ads += 1
             chance = self._true_rates[kind, self._numbers[ad.offer]] * ad.position_weight
             if clicked := self._rng.random() < chance:
                 delay_s = self._delay_s * min(self._rng.exponential(), _WINDOW_DELAYS)
                 click = (now_s + delay_s, now_s, ad.offer, ad.date or "", ad.price_micros)
                 heapq.heappush(self._clicks, click)
-            if ad.slot == 0:
+            if slot == 0:
                 self._lessons.append(_Lesson(now_s, query, ad.offer, ad.probability, clicked))
 
     def deliver_clicks(self, until_s: float) -> None:

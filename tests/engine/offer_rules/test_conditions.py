@@ -20,7 +20,7 @@ def market_of(whens):
 
 
 def met(market, context):
-    return market.candidates(Request(context), 0.0).places.tolist()
+    return market.candidates([Request(context)], 0.0).places.tolist()
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ def watch_estimates(monkeypatch):
     sizes, estimate = [], Market.estimate
 
     def watched(market, group, drift):
-        sizes.append(len(group))
-        if any("bad" in own.request.context for own in group):
+        sizes.append(len(group.lookups))
+        if any("bad" in own.request.context for own in group.lookups):
             raise RuntimeError("broken")
         estimate(market, group, drift)
 

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from adgrove.budgets.payers import Budget
+from adgrove.engine.shown import Slot
 from adgrove.errors import AdgroveError
 from adgrove.store import migrations
 from adgrove.store.billing import ledger
@@ -12,7 +13,6 @@ from adgrove.store.billing.charges import Charges
 from adgrove.store.billing.open_slots import OpenSlot
 from adgrove.store.catalog import changes
 from adgrove.store.catalog.settings import AdvertiserSettings
-from adgrove.store.log.records import Slot
 from adgrove.store.opening import Location
 from adgrove.store.rollups.journal import Event
 

@@ -46,11 +46,12 @@ class LivePacer:
         self._stride = 1  # One request in this many is sampled.
         self._log_shade = np.zeros(0)
 
-    def count_request(self) -> bool:
-        """Count a request, and say whether to `record` it."""
-        self._requests += 1
+    def count_requests(self, count: int) -> list[int]:
+        """Count some requests, and say which of them to `record`."""
+        first, stride = self._requests + 1, self._stride
+        self._requests += count
         # Multiples of the golden ratio fall in step with no cycle of placements or queries.
-        return self._requests * _GOLDEN % 1 * self._stride < 1
+        return [at for at in range(count) if (first + at) * _GOLDEN % 1 * stride < 1]
 
     def record(
         self, now_s: float, query: Hashable, rows: Ints, worth: Floats, weights: Sequence[float]

@@ -1,4 +1,4 @@
-"""The filters of campaigns. `eligibility.FILTERS` has their order."""
+"""The filters of campaigns. `eligibility` and `funding` have their order."""
 
 import math
 
@@ -8,50 +8,63 @@ from adgrove.budgets.auction import Record, can_pay, is_ahead
 from adgrove.budgets.campaign_table import NO_CAMPAIGN
 from adgrove.budgets.delivery import is_ahead_today, unclaimed_micros
 from adgrove.budgets.keywords.index import NO_MATCHES
-from adgrove.engine.campaigns.thousands import LEAST_RATE, highest_prices
+from adgrove.engine.campaigns.thousands import LEAST_RATE, highest_price
 from adgrove.engine.decision import Candidates
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
-from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel
+from adgrove.engine.steps.kernel_views import Bidders, BookView
+from adgrove.runtime.arrays import Array, Floats, Ints
+from adgrove.runtime.jit import inlined, kernel, part
 
 _NONE = -1
 
 
 def terms(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     """Apply each campaign's pause, dates and negative keywords."""
-    campaigns, query = book.accounts.campaigns, candidates.query
-    barred = campaigns.negatives.find(query) if query and campaigns.negatives else NO_MATCHES
-    numbers = book.table["campaign"][candidates.places]
-    _check_terms(campaigns.table, numbers, barred.bidders, float(now_s), candidates.reasons)
+    table, negatives = book.accounts.campaigns.table, book.accounts.campaigns.negatives
+    numbers, reasons = book.table["campaign"][candidates.places], candidates.reasons
+    _check_terms(table, numbers, NO_MATCHES.bidders, float(now_s), reasons)
+    for lookup, span in candidates.spans() if negatives else ():
+        if lookup.query and len(barred := negatives.find(lookup.query).bidders):
+            _check_terms(table, numbers[span], barred, float(now_s), reasons[span])
 
 
-def budgets(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    (accounts := book.accounts).advance(now_s)
-    _check_budgets(
-        accounts.table,
-        accounts.campaigns.table,
-        book.table["campaign"][candidates.places],
-        candidates.accounts,
-        highest_prices(book, candidates),
-        float(now_s),
-        candidates.reasons,
-    )
+@part
+def check_budgets(book: BookView, own: Bidders) -> None:
+    for candidate, place in enumerate(own.places):
+        listing = book.listings[place]
+        if listing["campaign"] != NO_CAMPAIGN and own.reasons[candidate] == IN_THE_RUNNING:
+            own.reasons[candidate] = _budget_reason(
+                book.accounts,
+                book.campaigns[listing["campaign"]],
+                book.accounts[own.accounts[candidate]],
+                highest_price(listing, own.bids_micros[candidate]),
+                book.now_s,
+            )
 
 
-def best_listings(book: OfferBook, candidates: Candidates, now_s: float) -> None:
+@part
+def keep_best_listings(book: BookView, own: Bidders) -> None:
     """Keep one listing of each offer: its best bid in the running, or else the last to drop out.
 
     So several campaigns bring an offer no more chances, and it never sets its own price.
     """
-    places, bids = candidates.places, candidates.bids_micros.astype(np.float64)
-    if book.has_thousands:
-        as_clicks = highest_prices(book, candidates) * book.confirmed_share
-        as_clicks /= np.maximum(candidates.mean, LEAST_RATE)
-        bids = np.where(book.table["per_thousand"][places], as_clicks, bids)
-    kept = _best_of_each(book.table["offer"][places], bids, candidates.reasons)
-    if np.count_nonzero(kept) < len(kept):
-        candidates.keep(kept)
+    offers, bids = np.empty(len(own.places), np.int64), np.empty(len(own.places))
+    leaders = np.full(2 * len(offers) + 1, _NONE)  # A hash table of candidates, by offer.
+    for candidate, place in enumerate(own.places):
+        listing, reasons = book.listings[place], own.reasons
+        offer = offers[candidate] = listing["offer"]
+        bids[candidate] = highest_price(listing, own.bids_micros[candidate])
+        if listing["per_thousand"]:
+            bids[candidate] *= book.confirmed_share / max(own.mean[candidate], LEAST_RATE)
+        at = offer * 2_654_435_761 % len(leaders)
+        while leaders[at] != _NONE and offers[leaders[at]] != offer:
+            at = (at + 1) % len(leaders)
+        leader = leaders[at]
+        if leader == _NONE or _rank(bids, reasons, candidate) > _rank(bids, reasons, leader):
+            leaders[at] = candidate
+        if leader != _NONE:
+            reasons[leader if leaders[at] == candidate else candidate] = Reason.OTHER_LISTING
 
 
 @kernel
@@ -68,24 +81,6 @@ def _check_terms(table: Array, numbers: Ints, barred: Ints, now_s: float, reason
             reasons[candidate] = Reason.CAMPAIGN_ENDED
         elif at < len(barred) and barred[at] == number:
             reasons[candidate] = Reason.CAMPAIGN_NEGATIVE_KEYWORD
-
-
-@kernel
-def _check_budgets(
-    accounts: Array,
-    campaigns: Array,
-    numbers: Ints,
-    advertisers: Ints,
-    prices: Ints,
-    now_s: float,
-    reasons: Ints,
-) -> None:
-    for candidate, number in enumerate(numbers):
-        if number != NO_CAMPAIGN and reasons[candidate] == IN_THE_RUNNING:
-            advertiser = accounts[advertisers[candidate]]
-            reasons[candidate] = _budget_reason(
-                accounts, campaigns[number], advertiser, prices[candidate], now_s
-            )
 
 
 @inlined
@@ -112,22 +107,6 @@ def _is_ahead(campaign: Record, total: Record, price: int, now_s: float) -> bool
         return False
     progress = max(now_s - campaign["paced_from_s"], 0.0) / length_s
     return is_ahead(unclaimed_micros(total), campaign["paced_micros"], price, progress)
-
-
-@kernel
-def _best_of_each(offers: Ints, bids: Floats, reasons: Ints) -> Bools:
-    kept = np.ones(len(offers), np.bool_)
-    leaders = np.full(2 * len(offers) + 1, _NONE)  # A hash table of candidates, by offer.
-    for candidate, offer in enumerate(offers):
-        at = offer * 2_654_435_761 % len(leaders)
-        while leaders[at] != _NONE and offers[leaders[at]] != offer:
-            at = (at + 1) % len(leaders)
-        leader = leaders[at]
-        if leader == _NONE or _rank(bids, reasons, candidate) > _rank(bids, reasons, leader):
-            leaders[at] = candidate
-        if leader != _NONE:
-            kept[leader if leaders[at] == candidate else candidate] = False
-    return kept
 
 
 @inlined

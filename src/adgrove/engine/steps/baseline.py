@@ -3,33 +3,67 @@
 They need not be among the request's `eligible` offers, nor in the catalog, but filters apply.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from adgrove.engine.decision import Candidates
+from adgrove.engine.decision import Lookup
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
+from adgrove.runtime.arrays import Array, Ints
+from adgrove.runtime.jit import kernel
+
+UNKNOWN = -1  # In place of a place: the book lacks the offer, so it may always be shown.
+RULED_OUT = -1  # In place of a candidate.
+_WANTED = np.dtype(
+    [
+        ("place", np.int64),
+        ("is_withheld", np.bool_),
+        ("is_extra", np.bool_),  # It is a candidate only because the baseline names it.
+        ("candidate", np.int64),  # Which `find` sets.
+    ],
+    align=True,
+)
 
 
-class Baseline(NamedTuple):
-    offers: dict[str, int | None]  # Those that may be shown, each with its place as a candidate.
-    is_comparable: bool  # But for the visitor's history, all may be shown, and so may another.
+def wanted(book: OfferBook, lookups: Sequence[Lookup]) -> Array:
+    """Return a row for each offer of these requests' baselines."""
+    rows = [
+        (
+            book.places.get(name, UNKNOWN),
+            name in own.withheld,
+            not (
+                own.request.held_out
+                or (eligible := own.request.eligible) is None
+                or name in eligible
+            ),
+            RULED_OUT,
+        )
+        for own in lookups
+        for name in own.request.baseline
+    ]
+    return np.array(rows, _WANTED)
 
 
-def find(book: OfferBook, candidates: Candidates) -> Baseline:
-    """Call it after the filters. It is the same in every group, or the lift would be biased."""
-    request, running = candidates.request, candidates.reasons == IN_THE_RUNNING
-    offers: dict[str, int | None] = {}
-    for name in request.baseline:
-        if name not in book:
-            offers[name] = None
-        elif len(found := np.flatnonzero(running & book.are_listings_of(candidates.places, name))):
-            offers[name] = found.item()
-            if not (request.held_out or request.eligible is None or name in request.eligible):
-                candidates.reasons[found] = Reason.NOT_ELIGIBLE
-    withheld = {book.ids[place] for place in candidates.withheld}
-    is_whole = all(name in offers or name in withheld for name in request.baseline)
-    unknown = sum(place is None for place in offers.values())
-    possible = np.count_nonzero(running) + unknown + len(withheld)
-    return Baseline(offers, bool(is_whole and possible > 1))
+@kernel
+def find(listings: Array, places: Ints, reasons: Ints, offers: Array, withheld: int) -> bool:
+    """Give each of the `wanted` offers its candidate, and say if the request is comparable.
+
+    It is if, but for the visitor's history, all may be shown, and so may another. Call it after the
+    filters. It is the same in every group, or the lift would be biased.
+    """
+    possible, is_whole = withheld, True
+    for reason in reasons:
+        possible += reason == IN_THE_RUNNING
+    for offer in offers:
+        if offer["place"] == UNKNOWN:
+            possible += 1
+            continue
+        number = listings[offer["place"]]["offer"]
+        for candidate, place in enumerate(places):
+            if reasons[candidate] == IN_THE_RUNNING and listings[place]["offer"] == number:
+                offer["candidate"] = candidate
+                if offer["is_extra"]:
+                    reasons[candidate] = Reason.NOT_ELIGIBLE
+        is_whole &= offer["candidate"] != RULED_OUT or offer["is_withheld"]
+    return is_whole and possible > 1

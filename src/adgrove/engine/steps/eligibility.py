@@ -1,7 +1,8 @@
 """Who may be shown: one ordered list of filters, and the reason that each gives.
 
 A filter marks the candidates that it rules out, and the first reason stands. Filters run before
-the draw, or the logged probabilities would be false.
+the draw, or the logged probabilities would be false. The last of them, in `funding`, depend on
+each draw's hold, so the sale runs those itself.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,16 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.budgets.auction import Record, can_pay
-from adgrove.budgets.delivery import HOUSE, is_ahead_today, unclaimed_micros
+from adgrove.budgets.delivery import HOUSE
 from adgrove.budgets.keywords.keys import NEGATIVE
 from adgrove.engine.campaigns import filters as campaigns
-from adgrove.engine.campaigns.thousands import highest_prices
-from adgrove.engine.decision import Candidates, Request
+from adgrove.engine.decision import Candidates, Lookup, Request
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
-from adgrove.runtime.arrays import Array, Bools, Ints
-from adgrove.runtime.jit import inlined, kernel
+from adgrove.runtime.arrays import Bools, Ints
+from adgrove.runtime.jit import kernel
 
 _STOPPED = {"click": Reason.STOPPED_AFTER_CLICK, "purchase": Reason.STOPPED_AFTER_PURCHASE}
 
@@ -26,8 +25,8 @@ _STOPPED = {"click": Reason.STOPPED_AFTER_CLICK, "purchase": Reason.STOPPED_AFTE
 class Filter(NamedTuple):
     apply: Callable[[OfferBook, Candidates, float], None]  # It also gets the time.
     is_needed: Callable[[OfferBook], bool]  # So that a rule which no offer has costs nothing.
-    # Whether the draw just before may change its answer. If not, it runs ahead of the model, which
-    # then skips whatever it ruled out.
+    # Whether the same visitor's last draw may change its answer. If not, it runs ahead of the
+    # model, which then skips whatever it ruled out.
     follows_draws: bool = False
     is_personal: bool = False  # Whether it says nothing of an offer until there is a visitor.
 
@@ -50,41 +49,41 @@ def _dates(book: OfferBook, candidates: Candidates, now_s: float) -> None:
 
 def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     """Only `explain` makes candidates of the offers that a request left out."""
-    request = candidates.request
-    if request.explain and request.eligible is not None:
-        left_out = ~np.isin(candidates.places, book.places_of(named_offers(book, request)))
-        _rule_out(candidates, left_out, Reason.NOT_ELIGIBLE)
+    if not any(lookup.request.explain for lookup in candidates.lookups):
+        return
+    for lookup, span in candidates.spans():
+        if lookup.request.explain and lookup.request.eligible is not None:
+            named = book.places_of(named_offers(book, lookup.request))
+            left_out = ~np.isin(candidates.places[span], named)
+            _mark(candidates.reasons[span], left_out, int(Reason.NOT_ELIGIBLE))
 
 
 def _conditions(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    passed, places, reasons = candidates.passed_tests, candidates.places, candidates.reasons
-    book.conditions.rule_out(passed, book.table, places, reasons, int(Reason.CONDITION_NOT_MET))
+    places, reasons, reason = candidates.places, candidates.reasons, int(Reason.CONDITION_NOT_MET)
+    for own, span in candidates.spans():
+        book.conditions.rule_out(own.passed_tests, book.table, places[span], reasons[span], reason)
 
 
 def _history(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    """It takes time for each offer in the visitor's history, and not for each capped one."""
-    if (history := candidates.request.history) is None:
-        _rule_out(candidates, book.table["needs_visitor"][candidates.places], Reason.NO_VISITOR_ID)
-        return
-    for name, cause in history.stops:
-        for place in book.listings(name):
-            if book.offers[place].stop_after == cause:
-                _withhold(candidates, place, _STOPPED[cause])
-    for name, showings in history.showings.items():
-        for place in book.listings(name):
-            if (cap := book.offers[place].cap) and cap.is_reached(showings, now_s):
-                _withhold(candidates, place, Reason.CAP_REACHED)
+    """It takes time for each offer in a visitor's history, and not for each capped one."""
+    for lookup, span in candidates.spans():
+        if (history := lookup.request.history) is None:
+            needs_visitor = book.table["needs_visitor"][candidates.places[span]]
+            _mark(candidates.reasons[span], needs_visitor, int(Reason.NO_VISITOR_ID))
+            continue
+        for name, cause in history.stops:
+            for place in book.listings(name):
+                if book.offers[place].stop_after == cause:
+                    _withhold(candidates, span, lookup, name, place, _STOPPED[cause])
+        for name, showings in history.showings.items():
+            for place in book.listings(name):
+                if (cap := book.offers[place].cap) and cap.is_reached(showings, now_s):
+                    _withhold(candidates, span, lookup, name, place, Reason.CAP_REACHED)
 
 
 def _bids(book: OfferBook, candidates: Candidates, now_s: float) -> None:
     least = book.auction.least_bid_micros
     _check_bids(candidates.accounts, candidates.bids_micros, least, candidates.reasons)
-
-
-def _budgets(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    book.accounts.advance(now_s)
-    table, prices = book.accounts.table, highest_prices(book, candidates)
-    _check_budgets(table, candidates.accounts, prices, float(now_s), candidates.reasons)
 
 
 FILTERS = (
@@ -97,9 +96,6 @@ FILTERS = (
     Filter(_history, lambda book: book.has_caps, follows_draws=True, is_personal=True),
     Filter(campaigns.terms, lambda book: book.has_campaigns),
     Filter(_bids, lambda book: book.lowest_bid_micros < book.auction.least_bid_micros),
-    Filter(_budgets, lambda book: book.has_paid, follows_draws=True),
-    Filter(campaigns.budgets, lambda book: book.has_campaigns, follows_draws=True),
-    Filter(campaigns.best_listings, lambda book: book.has_shared_offers, follows_draws=True),
 )
 
 
@@ -107,9 +103,11 @@ def _rule_out(candidates: Candidates, fails: Bools, reason: Reason) -> None:
     _mark(candidates.reasons, fails, int(reason))
 
 
-def _withhold(candidates: Candidates, place: int, reason: Reason) -> None:
-    if _mark(candidates.reasons, candidates.places == place, int(reason)):
-        candidates.withheld += (place,)
+def _withhold(
+    candidates: Candidates, span: slice, lookup: Lookup, name: str, place: int, reason: Reason
+) -> None:
+    if _mark(candidates.reasons[span], candidates.places[span] == place, int(reason)):
+        lookup.withheld |= {name}
 
 
 @kernel
@@ -130,23 +128,3 @@ def _check_bids(accounts: Ints, bids: Ints, least_bid: int, reasons: Ints) -> No
             reasons[candidate] = Reason.NEGATIVE_KEYWORD
         elif accounts[candidate] != HOUSE and bid < least_bid:
             reasons[candidate] = Reason.BELOW_RESERVE if bid else Reason.NO_BID
-
-
-@kernel
-def _check_budgets(table: Array, accounts: Ints, bids: Ints, now_s: float, reasons: Ints) -> None:
-    for candidate, row in enumerate(accounts):
-        if row != HOUSE and reasons[candidate] == IN_THE_RUNNING:
-            reasons[candidate] = _budget_reason(table[row], bids[candidate], now_s)
-
-
-@inlined
-def _budget_reason(account: Record, bid: int, now_s: float) -> Reason:
-    if not account["active"]:
-        return Reason.ADVERTISER_INACTIVE
-    if not can_pay(account["left"], bid):
-        return Reason.BUDGET_SPENT
-    if unclaimed_micros(account) <= 0:
-        return Reason.BUDGET_HELD
-    if is_ahead_today(account, account, bid, now_s):
-        return Reason.AHEAD_OF_PACE
-    return Reason.OUTRANKED

@@ -1,25 +1,61 @@
-"""Selling one slot: who is in its draw, and what the winner pays.
+"""Selling one slot: who is in its draw, with what chances, and what the winner pays."""
 
-`table` is `Accounts.table`. The other arrays have an entry for each candidate.
-"""
+from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.budgets.auction import FIRST_PRICE, expected_cost, second_price
-from adgrove.budgets.delivery import HOUSE, live_shade
+from adgrove.budgets.auction import FIRST_PRICE, Record, expected_cost, second_price
+from adgrove.budgets.campaign_table import NO_CAMPAIGN
+from adgrove.budgets.delivery import HOUSE, add_hold, live_shade
+from adgrove.engine.campaigns.thousands import as_click_bids
+from adgrove.engine.offer_rules.min_shares import raised
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
+from adgrove.engine.steps.kernel_views import Bidders, BookView
+from adgrove.explore.rules import probabilities_of_row
+from adgrove.explore.sellers import BLIND, FAVORED, RANKED_RATE, auction_odds
 from adgrove.money import MICROS
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel
+from adgrove.runtime.jit import inlined, kernel, part
 
 
-@kernel
-def contenders(
+class Draw(NamedTuple):
+    """One slot's. The arrays have an entry for each candidate."""
+
+    size: int  # How many are in it.
+    in_draw: Bools
+    odds: Floats  # With the rows that `auction_odds` gives.
+    worth: Floats  # Of a click, after the budget's shade.
+    click_bids: Ints
+    click_rates: Floats  # Those that go with `click_bids`.
+
+
+@part
+def open_slot(book: BookView, rule: Floats, own: Bidders, weight: float) -> Draw:
+    """Offers with a bid or a value come first. The others take part only when none is left."""
+    bids, mean, spread, count = own.bids_micros, own.net, own.spread, len(own.places)
+    if book.has_thousands:
+        bids, mean, spread = as_click_bids(book, own, mean, weight)
+    in_draw, worth, odds = np.empty(count, np.bool_), np.empty(count), np.empty((3, count))
+    size, is_auction = _contenders(book.accounts, own.accounts, bids, own.reasons, in_draw, worth)
+    if is_auction:
+        size = auction_odds(rule, mean, spread, worth, own.accounts, in_draw, odds)
+    else:
+        favored = probabilities_of_row(rule, mean, spread, worth, in_draw, own.untried)
+        for at in range(count):
+            odds[FAVORED, at], odds[RANKED_RATE, at] = favored[at], mean[at]
+            odds[BLIND, at] = worth[at] / max(size, 1)
+    if book.has_min_shares:
+        size += _give_min_shares(book, own, odds, in_draw)
+    return Draw(size, in_draw, odds, worth, bids, mean)
+
+
+@inlined
+def _contenders(
     table: Array, accounts: Ints, bids: Ints, reasons: Ints, in_draw: Bools, worth: Floats
 ) -> tuple[int, bool]:
     """Mark who is in the draw, with what a click is worth there. Count them, and say if they bid.
 
-    A house offer's value is its bid. Those with none take part only when no bidder is left.
+    A house offer's value is its bid.
     """
     is_auction = False
     for candidate, bid in enumerate(bids):
@@ -34,50 +70,60 @@ def contenders(
     return count, is_auction
 
 
-@kernel
-def settle(
-    table: Array,
-    accounts: Ints,
-    bids: Ints,
-    ranked_rates: Floats,
-    reasons: Ints,
-    winner: int,
-    rate: float,
-    weight: float,
-    price_floor: int,
-) -> tuple[int, int]:
-    """Take the winner out of the running. Return its price, and the expected cost now held.
+@part
+def _give_min_shares(book: BookView, own: Bidders, odds: Floats, in_draw: Bools) -> int:
+    """Both groups owe them, even to an offer that is outbid or has no bid. Count who joins."""
+    least, is_any_owed, joined = np.zeros(len(in_draw)), False, 0
+    for at, place in enumerate(own.places):
+        if own.reasons[at] == IN_THE_RUNNING:
+            least[at] = book.listings[place]["min_share"]
+            is_any_owed |= least[at] > 0
+    if is_any_owed:
+        favored, blind = raised(odds[FAVORED], least), raised(odds[BLIND], least)
+        for at, was_in in enumerate(in_draw):
+            odds[FAVORED, at], odds[BLIND, at] = favored[at], blind[at]
+            in_draw[at] = favored[at] + blind[at] > 0
+            joined += int(in_draw[at]) - int(was_in)
+    return joined
 
-    The price follows the `ranked_rates`, which include the bonus. The hold follows the `rate`.
+
+@part
+def settle(book: BookView, own: Bidders, draw: Draw, winner: int, sold: Record) -> bool:
+    """Take the winner out of the running, and give `sold` its price and the expected cost now held.
+
+    The price follows the ranked rates, which include the bonus. The hold follows the plain rate.
+    Say if the worker should now read the other workers' holds.
     """
+    table, bids, ranked, reasons = book.accounts, draw.click_bids, draw.odds, own.reasons
     reasons[winner] = Reason.SHOWN
-    if accounts[winner] == HOUSE:
-        return 0, 0
+    if own.accounts[winner] == HOUSE:
+        return False
     rival_score = 0.0
-    for candidate, row in enumerate(accounts):
+    for candidate, row in enumerate(own.accounts):
         if reasons[candidate] != IN_THE_RUNNING:
             continue
-        if row == accounts[winner]:
+        if row == own.accounts[winner]:
             reasons[candidate] = Reason.ADVERTISER_ALREADY_SHOWN
-        elif price_floor != FIRST_PRICE:
-            score = bids[candidate] * ranked_rates[candidate] * _shade(table, row)
+        elif book.price_floor != FIRST_PRICE:
+            score = bids[candidate] * ranked[RANKED_RATE, candidate] * _shade(table, row)
             rival_score = max(rival_score, score)
-    account, price, chance = table[accounts[winner]], bids[winner], _chance(rate) * weight
-    if price_floor != FIRST_PRICE:
-        shaded_rate = ranked_rates[winner] * live_shade(account)
-        price = second_price(price, shaded_rate, rival_score, price_floor)
-    hold = expected_cost(price, chance)
-    account["held"] += hold
+    account, listing = table[own.accounts[winner]], book.listings[own.places[winner]]
+    rate = draw.click_rates[winner] if listing["per_thousand"] else own.mean[winner]
+    price, chance = bids[winner], _chance(rate) * sold["position_weight"]
+    if book.price_floor != FIRST_PRICE:
+        shaded_rate = ranked[RANKED_RATE, winner] * live_shade(account)
+        price = second_price(price, shaded_rate, rival_score, book.price_floor)
+    hold = sold["hold_micros"] = expected_cost(price, chance)
+    sold["price_micros"], sold["click_bid_micros"] = price, bids[winner]
     account["won"] += bids[winner] * chance
     account["paid"] += price * chance
-    return price, hold
-
-
-@kernel
-def hold_for(table: Array, campaigns: Array, number: int, hold: int) -> None:
-    """Hold in a campaign's two budgets what `settle` held in its advertiser's."""
-    table[campaigns[number]["daily"]]["held"] += hold
-    table[campaigns[number]["total"]]["held"] += hold
+    event_price = hold if listing["per_thousand"] else price
+    is_overdrawn = add_hold(account, hold, event_price)
+    if listing["campaign"] != NO_CAMPAIGN:
+        campaign = book.campaigns[listing["campaign"]]
+        is_overdrawn |= add_hold(table[campaign["daily"]], hold, event_price)
+        is_overdrawn |= add_hold(table[campaign["total"]], hold, event_price)
+    return is_overdrawn
 
 
 @kernel

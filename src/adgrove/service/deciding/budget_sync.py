@@ -7,16 +7,15 @@ from collections.abc import Awaitable, Callable
 from ctypes import c_int64
 
 from adgrove.budgets.accounts import Accounts
-from adgrove.budgets.payers import accounts_of, budgets_of
-from adgrove.engine.decision import Shown
+from adgrove.budgets.payers import budgets_of
+from adgrove.engine.shown import Slot
 from adgrove.service.tokens import WORKER_BITS
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.billing import holds, ledger
 from adgrove.store.billing.charges import Charge
-from adgrove.store.log.records import US, Slot, to_us
+from adgrove.store.log.records import US, to_us
 
 _ACTIVE_S = 5.0
-_UNSHARED_PART = 0.01  # Of a budget: what one worker holds before it reads the others' holds.
 
 
 class BudgetSync:
@@ -42,8 +41,6 @@ class BudgetSync:
         self._seen_alert = alert.value
         self._catching_up = asyncio.Lock()
         self._report = report
-        self._allowances: dict[str, int] = {}  # Until the next poll, by account.
-        self._is_overdrawn = False
         store.on_alert(self._raise_alert)
 
     def renumber(self) -> None:
@@ -51,27 +48,18 @@ class BudgetSync:
         self.worker = secrets.randbits(WORKER_BITS)
 
     def is_behind(self) -> bool:
-        return self._is_overdrawn or self._seen_alert != self._alert.value
+        return self._accounts.is_overdrawn or self._seen_alert != self._alert.value
 
     async def catch_up(self) -> None:
         async with self._catching_up:
-            if self._is_overdrawn:
+            if self._accounts.is_overdrawn:
                 try:
                     await self._report()
                 except StoreUnavailable:
-                    self._is_overdrawn = False  # Or each who waits here would try in turn.
+                    self._accounts.is_overdrawn = False  # Or each who waits here would try in turn.
                     raise
             if self.is_behind():
                 await self.poll()
-
-    def note_hold(self, ad: Shown) -> None:
-        for account in accounts_of(ad.advertiser or "", ad.campaign):
-            if (allowance := self._allowances.get(account)) is None:
-                budget = self._accounts.table["budget"][self._accounts.row(account)]
-                allowance = max(int(_UNSHARED_PART * budget), ad.price_micros)
-            self._allowances[account] = allowance - ad.hold_micros
-            if ad.hold_micros > allowance:
-                self._is_overdrawn = True
 
     def note_click(self, charge: Charge) -> None:
         self._accounts.note_click_delay(charge.delay_s)
@@ -103,7 +91,7 @@ class BudgetSync:
         alert = self._alert.value
         watched = self._accounts.watched(self._clock())
         bills, workers = await asyncio.to_thread(self._read, *watched)
-        self._seen_alert, self._allowances, self._is_overdrawn = alert, {}, False
+        self._seen_alert = alert
         now_s, accounts = self._clock(), self._accounts
         accounts.advance(now_s)
         for bill in bills:

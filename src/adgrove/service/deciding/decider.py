@@ -1,7 +1,7 @@
 """From a request to a logged decision, for every transport.
 
-Requests that arrive together form a group. The group takes each step in turn, which keeps that
-step's code and data in the processor's cache, calls the model once, and waits for one commit.
+Requests that arrive together form a group. The group takes each step at once, so it calls the model
+and the auction once, and waits for one commit.
 """
 
 import asyncio
@@ -10,21 +10,19 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any
 
 import msgspec
 import numpy as np
 
-from adgrove.engine.decision import Request, Values
+from adgrove.engine.decision import Candidates, MarketDecision, Request, Values
 from adgrove.engine.offer_rules.frequency import History
 from adgrove.service import tokens
-from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.deciding.pending import Pending, Reply
 from adgrove.service.deciding.recorder import Recorder, standings_of
 from adgrove.service.deciding.visitors import Visitor, Visitors
-from adgrove.service.group_commit import Writer, settle
+from adgrove.service.group_commit import LARGEST_GROUP, Writer, once_quiet, settle
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, DecisionRequest, Standing
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.catalog.nesting import check_nesting
@@ -32,7 +30,6 @@ from adgrove.store.catalog.validation import could_be_id
 from adgrove.store.log.records import Group
 
 UNKNOWN = "unknown_candidates"  # A counter, by placement.
-_LARGEST_GROUP = 64  # More would hardly save time, and would keep other work waiting.
 # A context within both of these cannot pass the limits of `check_nesting`.
 _FEW_BRACKETS, _FEW_BYTES = 7, 20_000
 
@@ -60,7 +57,7 @@ class Decider:
         self._loop = asyncio.get_running_loop()
         self._arrived: list[Pending] = []
         self._waiting: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
-        self.recorder = Recorder(budgets, signer, writer)
+        self.recorder = Recorder(budgets, signer, writer, counters)
 
     def submit(self, body: DecisionRequest, reply: Reply, trial: Group | None = None) -> None:
         """Call `reply` once the decision is stored, or has failed.
@@ -68,7 +65,10 @@ class Decider:
         A trial, for a visitor in the group `trial`, is not stored.
         A request that is wrong in itself is refused at once, with an error.
         """
-        self._enqueue([Pending(body, reply, trial)])
+        pending = Pending(body, reply)
+        if trial is not None:
+            pending.is_trial, pending.group = True, trial
+        self._enqueue([pending])
 
     async def decide(self, body: DecisionRequest, trial: Group | None = None) -> DecisionAnswer:
         done: asyncio.Future[DecisionAnswer] = self._loop.create_future()
@@ -76,12 +76,12 @@ class Decider:
         return await done
 
     def _enqueue(self, group: list[Pending]) -> None:
-        if not self._arrived:
-            self._loop.call_soon(self._start_group)
         self._arrived += group
+        if len(self._arrived) == len(group):
+            once_quiet(self._loop, lambda: len(self._arrived), self._start_group, 1)
 
     def _start_group(self) -> None:
-        group, self._arrived = self._arrived[:_LARGEST_GROUP], self._arrived[_LARGEST_GROUP:]
+        group, self._arrived = self._arrived[:LARGEST_GROUP], self._arrived[LARGEST_GROUP:]
         if self._arrived:
             self._loop.call_soon(self._start_group)
         current, stale = list[Pending](), list[Pending]()
@@ -107,7 +107,7 @@ class Decider:
         return not catalog.should_look_for_unknown()
 
     def _identify(self, pending: Pending) -> None:
-        body, pending.hashed = pending.body, None
+        body = pending.body
         live = pending.live = self._catalog.placement(body.placement)
         if body.visitor not in (None, "") and not pending.is_trial:
             pending.hashed = self._signer.visitor(str(body.visitor))
@@ -116,12 +116,13 @@ class Decider:
                 pending.visitor = self._visitors.hold(live, pending.hashed)
 
     def _decide(self, group: list[Pending]) -> None:
-        by_placement = defaultdict(list)
-        for pending in _each(self._find_candidates, group, self._clock()):
-            by_placement[pending.live].append(pending)
-        self._finish([one for own in by_placement.values() for one in self._estimated(own)], False)
+        alike = defaultdict(list)  # By placement, with each trial alone.
+        for pending in _each(self._prepare, group):
+            alike[pending.live, pending.is_trial and id(pending)].append(pending)
+        for own in alike.values():
+            self._estimate(own)
 
-    def _find_candidates(self, pending: Pending, now_s: float) -> None:
+    def _prepare(self, pending: Pending) -> None:
         body, live = pending.body, pending.live
         text = pending.context_json = _encode(body.context)
         if len(text) > _FEW_BYTES or _brackets(text) > _FEW_BRACKETS:
@@ -135,7 +136,7 @@ class Decider:
         if not pending.is_trial:
             pending.group = live.groups.of(visitor, bool(baseline), self._group_draws)
         group = pending.group
-        request = Request(
+        pending.request = Request(
             context=live.defaults | body.context if live.defaults else body.context,
             query=body.query,
             slots=body.slots,
@@ -151,68 +152,75 @@ class Decider:
             explain=body.explain or pending.is_trial,
             is_trial=pending.is_trial,
         )
-        pending.candidates = live.market.candidates(request, now_s)
 
-    def _estimated(self, group: list[Pending]) -> list[Pending]:
-        """Estimate one placement's requests together. If that fails, only the culprit must."""
+    def _estimate(self, group: list[Pending]) -> None:
+        """Take one placement's requests on together. If that fails, only the culprit must."""
         live = group[0].live
-        drift = Counter() if all(pending.is_trial for pending in group) else live.drift
         try:
-            live.market.estimate([pending.candidates for pending in group], drift)
+            candidates = live.market.candidates([own.request for own in group], self._clock())
+            live.market.estimate(candidates, Counter() if group[0].is_trial else live.drift)
         except Exception as error:
             if len(group) == 1:
-                group[0].reply(error)
-                return []
+                return group[0].reply(error)
             self._counters["fallbacks", "estimate"] += 1
             logging.getLogger("adgrove").warning(
                 f"A group of requests failed, so each is tried alone. {error!r}"
             )
-            return [one for pending in group for one in self._estimated([pending])]
-        return group
+            for pending in group:
+                self._estimate([pending])
+            return None
+        return self._finish(candidates, group, has_caught_up=False)
 
-    def _finish(self, group: list[Pending], has_caught_up: bool = True) -> None:
+    def _finish(
+        self, candidates: Candidates, group: list[Pending], has_caught_up: bool = True
+    ) -> None:
         """Draw and log. Do not await in here, or many requests would draw on one stale budget."""
-        now_s, drawn, logged = self._clock(), list[Pending](), list[Pending]()
-        unlogged_visitors: set[Visitor] = set()
-        for place, pending in enumerate(group):
-            # Check before each draw: a worker may hold only so much of a budget before it reads
-            # the other workers' holds. After it has, one request always goes on.
-            if self._budgets.is_behind() and (place or not has_caught_up):
-                self._after(self._budgets.catch_up(), self._finish, group[place:])
+        now_s, done, logged = self._clock(), 0, list[Pending]()
+        while done < len(group):
+            # Check before each run of draws: a worker may hold only so much of a budget before it
+            # reads the other workers' holds. After it has, one request always goes on.
+            is_behind = self._budgets.is_behind()
+            if is_behind and (done or not has_caught_up):
+                go_on = partial(self._finish, candidates.part(done, len(group)))
+                self._after(self._budgets.catch_up(), go_on, group[done:])
                 break
-            if pending.visitor:
-                if pending.visitor in unlogged_visitors:  # Their history must have the last draw.
-                    logged += self._log(drawn, now_s)
-                    drawn, unlogged_visitors = [], set()
-                unlogged_visitors.add(pending.visitor)
-            drawn += _each(self._draw, (pending,), now_s, len(drawn))
-        if logged := logged + self._log(drawn, now_s):
+            end = done + 1 if is_behind else _end_of_run(group, done, now_s)
+            try:
+                count = self._draw(candidates.part(done, end), group[done:end], now_s)
+            except Exception as error:
+                count = end - done
+                for pending in group[done:end]:
+                    pending.reply(error)
+            else:
+                logged += group[done : done + count]
+            done += count
+        if group[0].is_trial:
+            for pending in logged:
+                pending.reply(pending.answer)
+        elif logged:
             self._writer.flush().add_done_callback(partial(_reply_once_stored, logged))
 
-    def _log(self, drawn: list[Pending], now_s: float) -> list[Pending]:
-        return _each(self.recorder.record, [one for one in drawn if not one.is_trial], now_s)
-
-    def _draw(self, pending: Pending, now_s: float, unlogged: int) -> None:
-        if not pending.is_trial:  # Check first, or ads that nobody sees would hold budget.
-            if self._writer.is_failing:
-                raise StoreUnavailable
-            self._writer.check_room(unlogged)
+    def _draw(self, candidates: Candidates, run: list[Pending], now_s: float) -> int:
+        """Give the first requests of a run their answers, and return how many got one."""
+        first, market = run[0], run[0].live.market
+        if first.is_trial:
+            first.answer = _trial_answer(first, market.draw(candidates, now_s, self._rng)[0])
+            return 1
+        if self._writer.is_failing:  # Check first, or ads that nobody sees would hold budget.
+            raise StoreUnavailable
+        candidates = candidates.part(0, min(len(run), self._writer.check_room()))
+        last = first.last_decision(now_s)
+        if last and (again := market.repeat(candidates, last.sticky.decision.shown, now_s)):
+            self.recorder.record_repeat(first, last, again, now_s)
+            count = 1
+        else:
+            decisions = market.draw(candidates, now_s, self._rng)
+            self.recorder.record(run, candidates.lookups, decisions, now_s)
+            count = len(decisions)
+        for pending in run[:count]:
             if pending.unknown:
                 self._counters[UNKNOWN, pending.live.row.id] += len(pending.unknown)
-        if pending.visitor and pending.take_repeat(pending.visitor, now_s):
-            return None
-        pending.decision = pending.live.market.draw(pending.candidates, now_s, self._rng)
-        if pending.is_trial:
-            # A baseline's offer has no standing of its own if the catalog lacks it.
-            shown = {ad.offer: Standing("shown") for ad in pending.decision.shown}
-            standings = shown | standings_of(pending.decision)
-            return pending.reply(DecisionAnswer("", [], GROUP_NAMES[pending.group], standings))
-        for ad in pending.decision.shown:
-            if ad.advertiser is not None:
-                self._budgets.note_hold(ad)
-            if ad.per_impression and not pending.needs_confirming:
-                self._counters[confirmed_shares.SHOWN, pending.live.row.id] += 1
-        return None
+        return count
 
     def _after(
         self,
@@ -235,6 +243,23 @@ class Decider:
         task.add_done_callback(self._waiting.discard)
 
 
+def _end_of_run(group: list[Pending], first: int, now_s: float) -> int:
+    """A run is drawn at once. So it has a visitor only once, and one that may repeat goes alone."""
+    seen: set[Visitor] = set()
+    for at in range(first, len(group)):
+        if visitor := group[at].visitor:
+            if visitor in seen or group[at].last_decision(now_s):
+                return max(at, first + 1)
+            seen.add(visitor)
+    return len(group)
+
+
+def _trial_answer(pending: Pending, decision: MarketDecision) -> DecisionAnswer:
+    # A baseline's offer has no standing of its own if the catalog lacks it.
+    standings = {ad.offer: Standing("shown") for ad in decision.shown} | standings_of(decision)
+    return DecisionAnswer("", [], GROUP_NAMES[pending.group], standings)
+
+
 def _brackets(text: bytes) -> int:
     """Count those that open inside some JSON. Deleting them is quicker than `count`."""
     return len(text) - len(text.replace(b"{", b"").replace(b"[", b"")) - 1
@@ -253,12 +278,12 @@ def _baseline_of(body: DecisionRequest) -> list[str]:
     return [*dict.fromkeys(filter(could_be_id, map(str, named)))][: body.slots]
 
 
-def _each(step: Callable[..., None], group: Iterable[Pending], *more: Any) -> list[Pending]:
+def _each(step: Callable[[Pending], None], group: Iterable[Pending]) -> list[Pending]:
     """Take each request through a step. One that fails is answered, and the rest go on."""
     going_on = []
     for pending in group:
         try:
-            step(pending, *more)
+            step(pending)
         except Exception as error:
             pending.reply(error)
         else:

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import compress, repeat
 from operator import itemgetter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from adgrove.engine.decision import Candidates, MarketDecision, Values
+from msgspec import Struct
+
+from adgrove.engine.decision import Request, Values
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.offer_list import split_candidates
 from adgrove.service.deciding.live_catalog import LivePlacement
@@ -20,41 +22,35 @@ from adgrove.tables import offer_name
 Reply: TypeAlias = Callable[[DecisionAnswer | Exception], None]
 
 _UNKNOWN = -1  # In place of a place.
+_LATER: Any = None  # A step sets the field before any reads it.
 
 
-class Pending:
+class Pending(Struct, eq=False, gc=False):
     """Each step sets the next fields."""
 
-    __slots__ = (
-        *("body", "reply", "is_trial", "has_synced", "eligible", "values", "unknown"),
-        *("places", "_looked_in", "_are_known", "values_json"),
-        *("live", "group", "context_json", "candidates", "decision", "answer"),
-        *("hashed", "visitor", "repeatable"),
-    )
-    eligible: list[str] | None
-    values: Values | None
-    live: LivePlacement
-    hashed: bytes | None  # The visitor's id.
-    group: Group
-    context_json: bytes
-    candidates: Candidates
-    decision: MarketDecision
-    answer: DecisionAnswer
+    body: DecisionRequest
+    reply: Reply
+    is_trial: bool = False
+    group: Group = Group.PERSONALIZED
+    eligible: list[str] | None = None
+    values: Values | None = None
+    has_synced: bool = False  # Whether the catalog was read again for this request.
+    places: Sequence[int] | None = None  # Those of `eligible`, in the placement's book.
+    unknown: list[str] | None = None  # The candidates that the placement lacks.
+    live: LivePlacement = _LATER
+    hashed: bytes | None = None  # The visitor's id.
+    visitor: Visitor | None = None  # Only where a rule needs their history.
+    context_json: bytes = b""
+    values_json: bytes | None = None
+    request: Request = _LATER
+    repeatable: Repeatable | None = None  # The sticky decision that it made or repeats.
+    answer: DecisionAnswer = _LATER
+    _looked_in: tuple[OfferBook, int] | None = None
+    _are_known: bool = False
 
-    def __init__(self, body: DecisionRequest, reply: Reply, trial: Group | None) -> None:
-        self.body, self.reply, self.is_trial = body, reply, trial is not None
-        if trial is not None:
-            self.group = trial
-        self.eligible, self.values = None, None
-        self.unknown: list[str] | None = None  # The candidates that the placement lacks.
-        self.places: Sequence[int] | None = None  # Those of `eligible`, in the placement's book.
-        self._looked_in: tuple[OfferBook, int] | None = None
-        self.values_json: bytes | None = None
-        if body.eligible is not None:
-            self.eligible, self.values = _checked(body.eligible)
-        self.has_synced = False  # Whether the catalog was read again for this request.
-        self.visitor: Visitor | None = None  # Only where a rule needs their history.
-        self.repeatable: Repeatable | None = None  # The sticky decision that it made or repeats.
+    def __post_init__(self) -> None:
+        if self.body.eligible is not None:
+            self.eligible, self.values = _checked(self.body.eligible)
 
     @property
     def needs_confirming(self) -> bool:
@@ -77,13 +73,11 @@ class Pending:
         self.eligible, self.places = [*compress(names, is_known)], [*compress(places, is_known)]
         self.values, self.values_json = self.values and [*compress(self.values, is_known)], None
 
-    def take_repeat(self, visitor: Visitor, now_s: float) -> bool:
-        """Take the visitor's sticky decision in place of a draw, if it still stands."""
-        live = self.live
-        last = visitor.repeatable(live.row, self.group, self.body.slots, now_s)
-        if again := last and live.market.repeat(self.candidates, last.sticky.decision.shown, now_s):
-            self.decision, self.repeatable = again, last
-        return bool(again)
+    def last_decision(self, now_s: float) -> Repeatable | None:
+        """Return the visitor's sticky decision, if it may take the place of a draw."""
+        if self.visitor is None or self.visitor.last is None:
+            return None
+        return self.visitor.repeatable(self.live.row, self.group, self.body.slots, now_s)
 
 
 def _places_of(names: list[str], book: OfferBook) -> tuple[Sequence[int], bool]:

@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 
 from adgrove.engine.offer_list import OFFER
-from adgrove.engine.steps.mobility import Mobility
+from adgrove.engine.shown import Mobility
 from adgrove.money import MICROS
 from adgrove.service.learning.delays import Delays
 from adgrove.store.backend import Transaction

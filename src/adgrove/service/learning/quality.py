@@ -39,9 +39,8 @@ class Predictor:
         self._shelf.put_all(range(len(names)), names, map(attributes.get, names))
         contexts = [defaults | msgspec.json.decode(text) for text in rows["context"]]
         values = [[own] if isinstance(own, dict) else None for own in shown_candidates(rows)]
-        encoded, self._named = self._shelf.joined(
-            contexts, list(places[:, None]), values, Counter()
-        )
+        starts = np.arange(len(places) + 1)
+        encoded, self._named = self._shelf.encoded(contexts, starts, places, values, Counter())
         self.contexts = policy.schema.rows_of(*encoded)
         self._exposures = rows["exposure"].to_numpy()
 

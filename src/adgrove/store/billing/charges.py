@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from adgrove.budgets.auction import split_charge
+from adgrove.engine.shown import Slot
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
 from adgrove.store.billing.open_slots import OpenSlot
-from adgrove.store.log.records import US, Slot
+from adgrove.store.log.records import US
 from adgrove.store.rollups.journal import Event
 
 _FEW_CHARGES = 10

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from adgrove.engine.shown import Slot
 from adgrove.store.backend import Transaction, json_text, replace_in
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
-from adgrove.store.log.records import US, DecisionRow, Slot
+from adgrove.store.log.records import US, DecisionRow
 
 _UNSHARED_US = 2 * US  # A live worker shares its holds far more often than this.
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from adgrove.budgets.days import SETBACK_S
 from adgrove.budgets.payers import Budget, budgets_of
+from adgrove.engine.shown import Slot
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.catalog.settings import PlacementSettings
-from adgrove.store.log.records import US, DecisionRow, Key, Slot, to_us
+from adgrove.store.log.records import US, DecisionRow, Key, to_us
 
 SlotKey: TypeAlias = tuple[Key, int]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from adgrove.engine.steps.mobility import Mobility
+from adgrove.engine.shown import Slot
 
 US = 1_000_000
 DAY_S = 86_400
@@ -32,25 +32,6 @@ class Key(NamedTuple):
     placement: str
     time_us: int
     worker: int
-
-
-class Slot(msgspec.Struct, array_like=True, gc=False):
-    offer: str
-    probability: float  # Given the earlier slots.
-    price_micros: int
-    advertiser: str | None
-    date: str | None  # The advertiser's day, which it is billed to.
-    hold_micros: int
-    rate: float
-    position_weight: float
-    eligible: bytes  # A bit for each candidate, the first in the highest bit. See `lineups`.
-    # The probability over the personalized and control groups together. Older formats lack it.
-    propensity: float | None = None
-    keyword: str | None = None  # The one that gave the bid, as it is written in the offer's `bids`.
-    model_rate: float | None = None  # The rate before the offer's level corrected it.
-    campaign: str | None = None
-    per_impression: bool = False  # Whether the price is for confirming it, and not for a click.
-    mobility: Mobility | None = None
 
 
 _SLOTS = msgspec.json.Decoder(list[Slot])

@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 import msgspec
 
+from adgrove.engine.shown import Slot
 from adgrove.store.backend import Transaction
-from adgrove.store.log.records import OVER_CONTROL, DecisionRow, Slot
+from adgrove.store.log.records import OVER_CONTROL, DecisionRow
 
 
 class Event(msgspec.Struct, array_like=True, gc=False):
