@@ -100,6 +100,18 @@ def test_sampled_misses_stay_calibrated_on_any_number_of_threads():
     assert np.abs(sampled - rates).mean() < 1.2 * np.abs(whole - rates).mean()
 
 
+def test_leaves_of_a_tree_on_sampled_misses_are_newton_steps_on_all_their_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 3))
+    y = rng.random(len(X)) < expit(X[:, 0] - 3)
+    model = BoostedClassifier(1, max_depth=3, learning_rate=1, misses_per_click=2, random_state=0)
+    steps = model.fit(X, y).decision_function(X) - np.log(y.mean() / (1 - y.mean()))
+    values, leaves, sizes = np.unique(steps, return_inverse=True, return_counts=True)
+    expected = np.bincount(leaves, y - y.mean()) / (sizes * y.var() + model.reg_lambda)
+    assert len(values) == 8
+    np.testing.assert_allclose(values, expected, atol=1e-5)
+
+
 def test_numbers_too_many_to_list_give_the_same_trees(mixed, monkeypatch):
     X, y = mixed(3000)
     usual = BoostedRegressor(5).fit(X, y).predict(X)

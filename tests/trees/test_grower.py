@@ -48,6 +48,16 @@ def test_matches_scikit_learn(mixed, depth):
     np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.005)
 
 
+@pytest.mark.parametrize(("flags", "numbers"), [(70, 0), (600, 2), (5, 13)])
+def test_counting_misses_gives_the_tree_that_summing_them_does(flags, numbers):
+    rng = np.random.default_rng(0)
+    X = np.hstack([rng.random((5000, flags)) < 0.3, rng.normal(size=(5000, numbers))])
+    clicks = rng.random(len(X)) < 0.05 + 0.2 * X[:, flags - 1] + 0.1 * (X[:, -1] > 0.5)
+    # Turned over, the rows with the least target are few, so none is merely counted.
+    counted, summed = (one_tree(max_depth=5).fit(X, y).predict(X) for y in (clicks, ~clicks))
+    np.testing.assert_allclose(counted, 1 - summed, atol=1e-6)
+
+
 @pytest.mark.parametrize(("scale", "offset"), [(1e-12, 0), (1e12, 0), (1, 1e9), (-1, 0)])
 def test_amounts_of_any_size_give_the_same_tree(mixed, scale, offset):
     X, y = mixed()

@@ -28,7 +28,7 @@ DRAWN_SHARE = 0.35
 _FEWEST_EVENTS = 40
 _GAIN_BY_CHANCE = 0.8  # What stopping at the best round gains on one fold of pure noise.
 _FEWEST_LEAF_ROWS = 5
-_MISSES_PER_CLICK, _ROWS_TO_SAMPLE = 8.0, 20_000  # Fewer rows are quick enough whole.
+_MISSES_PER_CLICK, _ROWS_TO_SAMPLE = 3.0, 20_000  # Fewer rows are quick enough whole.
 _AMOUNT_LAMBDA = 8.0  # Amounts have a hessian of 1 for each row, and clicks one near their rate.
 
 

@@ -16,6 +16,7 @@ from adgrove.features.rows import AnyRows
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import lean_kernel
 from adgrove.runtime.scratch import large_array
+from adgrove.trees.intrinsics import TALLIED_WORDS
 
 COUNT_BITS = 28  # Histograms count rows in this many bits.
 CELLS_AT_ONCE = 4
@@ -36,10 +37,10 @@ class Binned(NamedTuple):
     lists: Array  # uint16. Spare cells pad each list to a multiple of CELLS_AT_ONCE.
     listed_numbers: int  # How many numbers the lists hold beside the flags: all or none.
     # All rows, with nearby ones sorted by the length of their lists. In this order the processor
-    # foresees where each list ends.
+    # foresees where each list ends. With bit rows few lists are read, and the rows ascend.
     order: Array
     bitsets: Array  # uint8, flags x bytes
-    bit_rows: Array  # The flags once more, as uint64 rows x words, and a blank row. Or empty.
+    bit_rows: Array  # The flags once more, as uint64 rows x words, then blank rows. Or empty.
     # A split draws candidates: one for each number, then one for each variable that has flags.
     # Those of the i-th such variable are flag_groups[i] up to flag_groups[i + 1].
     flag_groups: Ints
@@ -93,11 +94,11 @@ class Binning:
             listed_numbers=listed.shape[1],
             order=np.empty(len(rows), np.uint32),
             bitsets=np.zeros((flag_count, len(rows) // 8 + 1), np.uint8),
-            bit_rows=np.zeros(((len(rows) + 1) * with_bit_rows, words), np.uint64),
+            bit_rows=np.zeros(((len(rows) + TALLIED_WORDS) * with_bit_rows, words), np.uint64),
             flag_groups=np.append(np.flatnonzero(np.diff(variables, prepend=-1)), len(variables)),
         )
         _fill(data, rows.starts, rows.flags, renumbered)
-        lengths = np.diff(data.starts).astype(np.uint16)
+        lengths = np.diff(data.starts).astype(np.uint16) * (not with_bit_rows)
         for part in _parts(len(rows)):
             data.order[part] = part.start + np.argsort(lengths[part], kind="stable")
         return data._replace(lists=data.lists[: data.starts[-1]])

@@ -3,13 +3,14 @@
 Cells hold the negative gradient, so a leaf's value is G/(H + λ). Under logistic loss a row's
 prediction is kept as odds, which a leaf multiplies: that takes one exp for each leaf, not each row.
 
-Where clicks are rare, most misses say little. A round may keep every click, and each miss with a
-chance in proportion to its predicted odds. A kept miss is weighted by the inverse of that chance,
-so every sum is unbiased and predictions stay calibrated.
+Where clicks are rare, most misses say little. A round may choose its splits from every click, and
+each miss with a chance in proportion to its predicted odds, weighted by the inverse of that chance.
+Its leaves' values still come from all rows, so predictions stay calibrated.
 """
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +30,8 @@ from adgrove.trees.grower import (
 )
 from adgrove.trees.grown import harvest, send_down
 from adgrove.trees.histogram import fixed_point_units, one_row
-from adgrove.trees.randomness import random_bits, tree_seeds
+from adgrove.trees.partition import leave_out
+from adgrove.trees.randomness import bits_ahead, reserve, tree_seeds
 from adgrove.trees.splitting import LEAF
 
 _WIDEST_ODDS = 1e15
@@ -53,6 +55,18 @@ class Boosted:
     margins: Floats  # The same output, with any offsets, for the rows given to the fit.
 
 
+class _Examples(NamedTuple):
+    """What is kept for each row from round to round."""
+
+    targets: Floats
+    predictions: Floats  # Odds under logistic loss.
+    # float32: 0 for a miss that is sampled, -inf if the row is held out, and otherwise 1.
+    extra_chances: Floats
+    errors: Floats  # float32: the target less its expectation, or 0 if the row is held out.
+    left_out: Array  # A bitset of the rows that this round's tree does not grow on.
+    left_out_bytes: Array  # A view of it.
+
+
 def fit_boosted(
     data: Binned,
     targets: Floats,
@@ -73,19 +87,21 @@ def fit_boosted(
     work = make_workspace(data, growth)
     is_sampled = (targets == 0) & (plan.logistic and plan.misses_per_click < math.inf)
     extra_chances = np.where(held_out, -np.inf, ~is_sampled).astype(np.float32)
-    shares = plan.subsample, plan.misses_per_click if is_sampled.any() else 0.0
+    errors, bits = np.empty_like(extra_chances), np.empty(len(targets) // 64 + 1, np.uint64)
+    examples = _Examples(targets, predictions, extra_chances, errors, bits, bits.view(np.uint8))
+    per_odds = plan.misses_per_click if is_sampled.any() else 0.0
     trees, best_size, best = [], 0, predictions.copy() if len(checked) else predictions
     best_loss = _loss(targets, predictions, checked, plan.logistic)
     for state in tracked(tree_seeds(seed, plan.rounds), "Boosting", plan.rounds):
         widest = 1.0 if plan.logistic else float(np.abs(targets - predictions).max())
         units = fixed_point_units(widest * len(targets), len(targets))
-        size = _sample(data.order, predictions, extra_chances, shares, state, work.rows)
-        _fill_cells(
-            targets, predictions, plan.logistic, plan.misses_per_click, units, work.cells.ravel()
-        )
+        size = _sample(data.order, examples, plan.subsample, per_odds, state, work.rows, work.spare)
+        _fill_cells(examples, plan.logistic, plan.misses_per_click, units, work.cells.ravel())
         _sum_root(data, work, size, threads)
         count = grow(data, work, size, growth, units, state)
-        others = send_down(data, work, count, size)
+        others = send_down(data, work, count, size, len(targets))
+        if per_odds:
+            _revalue(work.nodes, work.rows, others, errors, growth.reg_lambda + units[1])
         _advance(work.nodes, work.rows, others, plan.learning_rate, plan.logistic, predictions)
         trees.append(harvest(work, count))
         loss = _loss(targets, predictions, checked, plan.logistic)
@@ -107,33 +123,35 @@ def _mean_margin(targets: Floats, logistic: bool) -> float:
 
 @summing_kernel
 def _loss(targets: Floats, predictions: Floats, rows: Ints, logistic: bool) -> float:
-    total = 0.0
+    total, product = 0.0, 1.0  # One logarithm of a product is much quicker than one for each row.
     for row in rows:
-        prediction = predictions[row]
+        prediction = predictions[np.uint64(row)]
         if logistic:
-            total += math.log((1 + prediction) / (prediction if targets[row] else 1.0))
+            product *= 1 + (1 / prediction if targets[np.uint64(row)] else prediction)
+            if product > 1e200:
+                total, product = total + math.log(product), 1.0
         else:
-            total += (targets[row] - prediction) ** 2
-    return total
+            total += (targets[np.uint64(row)] - prediction) ** 2
+    return total + math.log(product)
 
 
 @lean_kernel
 def _fill_cells(
-    targets: Floats,
-    predictions: Floats,
+    examples: _Examples,
     logistic: bool,
     misses_per_click: float,
     units: tuple[float, float],
     cells: Array,
 ) -> None:
-    """`cells` is flat, which lets the loop compile to vector code."""
-    per_gradient, per_hessian = 1 / units[0], 1 / units[1]
+    """Also write the errors. `cells` is flat, which lets the loop compile to vector code."""
+    per_gradient, per_hessian, targets = 1 / units[0], 1 / units[1], examples.targets
     for row in range(len(targets)):
-        mean, hessian, weight = predictions[row], 1.0, 1.0
+        mean, hessian, weight = examples.predictions[row], 1.0, 1.0
         if logistic:
             weight /= 1.0 if targets[row] else min(misses_per_click * mean, 1.0)
             mean /= 1 + mean
             hessian = mean * (1 - mean)
+            examples.errors[row] = (targets[row] - mean) * (examples.extra_chances[row] >= 0)
         cells[2 * row] = int(weight * (targets[row] - mean) * per_gradient)
         cells[2 * row + 1] = one_row(int(weight * hessian * per_hessian + 0.5))
 
@@ -141,27 +159,23 @@ def _fill_cells(
 @lean_kernel
 def _sample(
     order: Array,
-    odds: Floats,
-    extra_chances: Floats,
-    shares: tuple[float, float],
+    examples: _Examples,
+    share: float,
+    per_odds: float,
     state: Array,
     rows: Array,
+    spare: Array,
 ) -> int:
-    """Put this round's rows at the front of `rows` and the others behind them. Count the first.
-
-    A row's extra chance is 0 for a sampled miss, -inf if it is held out, and otherwise 1.
-    """
-    (share, per_odds), size, back = shares, 0, len(order) - 1
-    for position in range(len(order)):
-        row = order[position]
-        if share < 1 or per_odds:
-            chance = min(per_odds * odds[row] + extra_chances[row], 1.0)
-            taken = int(random_bits(state) < chance * (share * 2**32))
-        else:
-            taken = int(extra_chances[row] > 0)
-        rows[np.uint64(size)] = rows[np.uint64(back)] = row
-        size, back = size + taken, back - 1 + taken
-    return size
+    """Put this round's rows at the front of `rows` and the others behind them. Count the first."""
+    seed = reserve(state, len(order))
+    for word in range(len(examples.left_out)):
+        first, bits = 64 * word, np.uint64(0)
+        odds, extras = examples.predictions[first : first + 64], examples.extra_chances[first:]
+        for place in range(len(odds)):
+            chance = min(per_odds * odds[place] + extras[place], 1.0) * (share * 2**32)
+            bits |= np.uint64(bits_ahead(seed, first + place) >= chance) << np.uint64(place)
+        examples.left_out[word] = bits
+    return leave_out(examples.left_out_bytes, order, rows, spare)
 
 
 def _sum_root(data: Binned, work: Workspace, size: int, threads: int) -> None:
@@ -176,6 +190,22 @@ def _sum_root(data: Binned, work: Workspace, size: int, threads: int) -> None:
     in_threads(sum_part, range(parts), parts)
     for part in range(1, parts):
         work.histograms[0] += work.histograms[part]
+
+
+@lean_kernel
+def _revalue(nodes: Array, rows: Array, others: Ints, errors: Floats, reg_lambda: float) -> None:
+    """Work out each leaf's value from all its rows. The sample that chose the splits would
+    overstate what they gain."""
+    for index in range(len(others)):
+        node, start, stop = nodes[index], others[index, 0], others[index, 1]
+        if start < 0 or node["test"] != LEAF:
+            continue
+        gradient = hessian = 0.0
+        for own in (rows[range_of(node)], rows[start:stop]):
+            for position in range(len(own)):
+                error = np.float64(errors[own[position]])
+                gradient, hessian = gradient + error, hessian + abs(error) * (1 - abs(error))
+        node["value"] = gradient / (hessian + reg_lambda)
 
 
 @lean_kernel

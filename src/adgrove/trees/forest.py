@@ -13,7 +13,7 @@ import numpy as np
 
 from adgrove.features.rows import AnyRows
 from adgrove.runtime.arrays import Array, Floats, Ints
-from adgrove.runtime.jit import lean_kernel
+from adgrove.runtime.jit import inlined, lean_kernel
 from adgrove.runtime.progress import tracked
 from adgrove.runtime.workers import Threads, Workers
 from adgrove.trees.binning import COUNT_BITS, Binned, Binning
@@ -21,6 +21,8 @@ from adgrove.trees.block_scoring import BLOCK_ROWS
 from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.grower import (
     Growth,
+    Workspace,
+    first_plain,
     grow,
     make_workspace,
     sum_carried,
@@ -28,7 +30,8 @@ from adgrove.trees.grower import (
 from adgrove.trees.grown import Tree, harvest, send_down
 from adgrove.trees.histogram import fixed_point_units, hessian_in, one_row
 from adgrove.trees.intrinsics import MASK_WORDS
-from adgrove.trees.randomness import random_bits, tree_seeds
+from adgrove.trees.partition import leave_out, partition_by_bits
+from adgrove.trees.randomness import bits_ahead, reserve, tree_seeds
 from adgrove.trees.scoring import Scorer
 
 # A tree's rows: a bootstrap sample, the same 63.2% of the rows without their repeats, or all.
@@ -83,7 +86,7 @@ class _Planting(NamedTuple):
     growth: Growth
     units: tuple[float, float]
     sampling: Sampling
-    first_plain: int  # Where the plain rows (see `histogram`) start in the data's order.
+    has_plain_rows: bool  # See `histogram`.
     miss_share: float  # The share of a tree's plain rows that it chooses splits from.
 
 
@@ -91,7 +94,6 @@ class _Draw(NamedTuple):
     """What 32 random bits must come to, for a row to be among a tree's rows."""
 
     least: int
-    first_plain: int
     least_to_split: int  # For a plain row also to take part in choosing the splits.
 
 
@@ -143,23 +145,25 @@ def _plan(
     hessians = (np.where(is_plain, 1 / share, 1) / units[1]).astype(np.int64)
     cells = np.column_stack([gradients, hessians << COUNT_BITS | 1])
     growth = growth._replace(zero_is_pure=True)
-    return _Planting(data, cells, growth, units, sampling, len(rows) - misses, share)
+    return _Planting(data, cells, growth, units, sampling, misses > 0, share)
 
 
 def _grow_batch(planting: _Planting, states: Array) -> tuple[list[Tree], Array]:
-    data, cells, growth, units, sampling, first_plain, miss_share = planting
-    work = make_workspace(data, growth, has_plain_rows=first_plain < len(cells))
+    data, cells, growth, units, sampling, has_plain_rows, miss_share = planting
+    work = make_workspace(data, growth, has_plain_rows)
     trees, left_out = [], _no_rows(len(states), len(cells))
     work.cells[:] = cells
     least = 0 if sampling == "all" else _POISSON[0]
-    draw = _Draw(least, first_plain, 2**32 - int(miss_share * (2**32 - least)))
-    repeated = cells if sampling == "bootstrap" else cells[:0]
+    draw = _Draw(least, 2**32 - int(miss_share * (2**32 - least)))
     for state, bitset in zip(states.copy(), left_out, strict=True):
-        size, others = _sample(data.order, draw, repeated, state, work.rows, work.cells, bitset)
+        size, in_bag, seed = _sample(data.order, draw, state, work, bitset, bitset.view(np.uint8))
+        if sampling == "bootstrap":
+            _repeat(cells.ravel(), np.uint64(seed), work.cells.ravel())
         sum_carried(data, work, work.rows[:size], work.histograms[0])
         count = grow(data, work, size, growth, units, state)
         if miss_share < 1:
-            nodes, (starts, stops) = work.nodes[:count], send_down(data, work, count, others).T
+            nodes = work.nodes[:count]
+            starts, stops = send_down(data, work, count, size, in_bag).T
             sizes = (nodes["weight"] & (1 << COUNT_BITS) - 1) + stops - starts
             nodes["value"] = nodes["gradient"] * units[0] / sizes
         trees.append(harvest(work, count))
@@ -181,37 +185,39 @@ def _pick_bits(bitsets: Array, rows: Ints, picked: Array, counts: Ints) -> None:
 
 @lean_kernel
 def _sample(
-    order: Array,
-    draw: _Draw,
-    repeated: Array,
-    state: Array,
-    rows: Array,
-    cells: Array,
-    left_out: Array,
-) -> tuple[int, int]:
-    """Put the rows that choose splits at the front of `rows`, and the tree's others at the back.
-    Return where the first stop and the others start.
-
-    Given cells to be `repeated`, weigh each by the same draw read as a Poisson count, which is what
-    sampling with replacement tends to.
-    """
-    size = back = 0
+    order: Array, draw: _Draw, state: Array, work: Workspace, left_out: Array, as_bytes: Array
+) -> tuple[int, int, np.uint64]:
+    """Put first the rows that choose splits, and then the tree's others. Return where each kind
+    stops, and the seed of the rows' draws. `as_bytes` is a view of `left_out`."""
+    size = in_bag = 0
     while size == 0:  # A few rows may all be missed.
-        back = len(order) - 1
-        for word in range(len(left_out)):
-            left_out[word] = 0
-        for position in range(len(order)):
-            row, bits = order[position], random_bits(state)
-            left_out[row >> 6] |= np.uint64(bits < draw.least) << np.uint64(row & 63)
-            splits = int(
-                bits >= (draw.least if position < draw.first_plain else draw.least_to_split)
-            )
-            rows[np.uint64(size)] = rows[np.uint64(back)] = row
-            size, back = size + splits, back + splits - int(bits >= draw.least)
-            if len(repeated):
-                copies = 0
-                for step in _POISSON:
-                    copies += int(bits >= step)
-                cells[row, 0] = copies * repeated[row, 0]
-                cells[row, 1] = one_row(copies * hessian_in(repeated[row, 1]))
-    return size, back + 1
+        seed = reserve(state, len(order))
+        _mark_below(draw.least, seed, left_out)
+        size = in_bag = leave_out(as_bytes, order, work.rows, work.spare)
+        if draw.least_to_split > draw.least:
+            size = first_plain(work, work.rows[:in_bag])
+            _mark_below(draw.least_to_split, seed, left_out)
+            size += partition_by_bits(as_bytes, work.rows[size:], in_bag - size, work.spare)
+            _mark_below(draw.least, seed, left_out)
+    return size, in_bag, seed
+
+
+@inlined
+def _mark_below(least: int, seed: np.uint64, bitset: Array) -> None:
+    for word in range(len(bitset)):
+        bits = np.uint64(0)
+        for place in range(64):
+            bits |= np.uint64(bits_ahead(seed, 64 * word + place) < least) << np.uint64(place)
+        bitset[word] = bits
+
+
+@lean_kernel
+def _repeat(once: Array, seed: np.uint64, cells: Array) -> None:
+    """Weigh each row by its draw read as a Poisson count, which is what sampling with replacement
+    tends to. The cells are flat, which lets the loop compile to vector code."""
+    for row in range(len(once) // 2):
+        bits, copies = bits_ahead(seed, row), 0
+        for step in range(_MOST_COPIES):
+            copies += int(bits >= _POISSON[step])
+        cells[2 * row] = copies * once[2 * row]
+        cells[2 * row + 1] = one_row(copies * hessian_in(once[2 * row + 1]))

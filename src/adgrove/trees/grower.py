@@ -14,9 +14,11 @@ from adgrove.runtime.arrays import Array, Ints
 from adgrove.runtime.jit import inlined, lean_kernel
 from adgrove.trees.binning import Binned
 from adgrove.trees.histogram import (
+    Counters,
     clear,
     count_flags,
     hessian_in,
+    make_counters,
     rows_in,
     subtract,
     sum_listed,
@@ -69,7 +71,7 @@ class Workspace(NamedTuple):
     candidates: Array
     columns: Array  # Every number, and in a second row the drawn ones.
     scratch: Scratch
-    counters: Array  # A byte for each flag.
+    counters: Counters
     carried: int  # How many numbers have cells kept by subtraction: all of them or none.
     has_plain_rows: bool  # The rows with no gradient come last, and have the same weight.
 
@@ -96,7 +98,7 @@ def make_workspace(data: Binned, growth: Growth, has_plain_rows: bool = False) -
         candidates=np.empty(candidate_count(data), np.uint32),
         columns=np.arange(2 * numbers, dtype=np.uint32).reshape(2, numbers),
         scratch=make_scratch(),
-        counters=np.zeros(64 * data.bit_rows.shape[1], np.uint8),
+        counters=make_counters(data),
         carried=carried,
         has_plain_rows=has_plain_rows,
     )
@@ -106,18 +108,19 @@ def make_workspace(data: Binned, growth: Growth, has_plain_rows: bool = False) -
 def sum_carried(data: Binned, work: Workspace, rows: Array, histogram: Array) -> None:
     """Fill the cells that children inherit by subtraction."""
     clear(histogram[: data.cell_starts[data.listed_numbers]])
-    weighted = _first_plain(work, rows)
+    weighted = first_plain(work, rows)
     listed = weighted if len(data.bit_rows) else len(rows)
     sum_listed(data, work.cells, rows[:listed], histogram)
     if listed < len(rows):
         weight, flags = work.cells[rows[-1], 1], histogram[: len(data.bitsets)]
         count_flags(data.bit_rows, weight, rows[listed:], work.counters, flags)
     if work.carried > data.listed_numbers:
-        sum_numbers(data, work.cells, rows, weighted, work.columns[0], histogram)
+        sum_numbers(data, work.cells, rows, weighted, work.columns[0], work.counters, histogram)
 
 
 @inlined
-def _first_plain(work: Workspace, rows: Array) -> int:
+def first_plain(work: Workspace, rows: Array) -> int:
+    """Return where the plain rows (see `histogram`) start among a node's."""
     low, high = 0 if work.has_plain_rows else len(rows), len(rows)
     while low < high:
         middle = (low + high) // 2
@@ -182,8 +185,9 @@ def grow(
 
 @inlined
 def _plant(work: Workspace, size: int) -> None:
-    gradient = weight = 0
-    for row in work.rows[:size]:
+    weighted = first_plain(work, work.rows[:size])
+    gradient, weight = 0, (size - weighted) * work.cells[work.rows[size - 1], 1]
+    for row in work.rows[:weighted]:
         gradient += work.cells[row, 0]
         weight += work.cells[row, 1]
     _sprout(work.nodes[0], 0, 0, gradient, weight)
@@ -240,8 +244,8 @@ def _best_split(
                 best, varies = best_flag_split(data, histogram, group, node, best, limits)
                 any_varies |= varies
         if found and not work.carried:
-            drawn = work.columns[1, :found]
-            sum_numbers(data, work.cells, rows, _first_plain(work, rows), drawn, histogram)
+            drawn, weighted = work.columns[1, :found], first_plain(work, rows)
+            sum_numbers(data, work.cells, rows, weighted, drawn, work.counters, histogram)
         for position in range(found):
             column = np.int64(work.columns[1, position])
             cells = histogram[data.cell_starts[column] : data.cell_starts[column + 1]]

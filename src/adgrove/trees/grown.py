@@ -22,13 +22,13 @@ class Tree(NamedTuple):
     gains: Floats
 
 
-def send_down(data: Binned, work: Workspace, node_count: int, start: int) -> Ints:
-    """Sort `work.rows[start:]`, which the tree did not grow on, into its nodes.
+def send_down(data: Binned, work: Workspace, node_count: int, start: int, stop: int) -> Ints:
+    """Sort `work.rows[start:stop]`, which the tree did not grow on, into its nodes.
 
     Return each node's start and stop among the rows, or -1 if the node was pruned away.
     """
     ranges = np.full((node_count, 2), -1)
-    ranges[0] = start, len(data.bins)
+    ranges[0] = start, stop
     _send_down(data, work.nodes, work.rows, work.spare, ranges)
     return ranges
 

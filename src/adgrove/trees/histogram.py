@@ -9,20 +9,47 @@ In a forest most rows may be misses with the same cell: no gradient, and a weigh
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from adgrove.features.quantiles import BINS
 from adgrove.runtime.arrays import Array
 from adgrove.runtime.jit import inlined, lean_part
 from adgrove.trees.binning import CELLS_AT_ONCE, COUNT_BITS, Binned
-from adgrove.trees.intrinsics import add_bits, add_pair, prefetch
+from adgrove.trees.intrinsics import (
+    TALLIED_ROWS,
+    TALLIED_WORDS,
+    TALLY_DIGITS,
+    add_bits,
+    add_pair,
+    prefetch,
+    tally_bits,
+)
 
 _ROWS_AHEAD = 12
-_ROWS_AHEAD_FOR_BITS = 24  # A row takes less time there, and memory no less.
-_ROWS_AT_ONCE = 512  # They stay in the first-level cache from one column to the next.
-_COUNTED_AT_ONCE = 252  # A multiple of four that fits in a byte.
+_COLUMNS_AT_ONCE = 6
+_COUNTED_AT_ONCE = 17 * TALLIED_ROWS  # The most that fit in a byte.
 _LISTED_IN_CACHE_LINE = 32
 _CACHE_LINE = 64
+
+
+class Counters(NamedTuple):
+    """Room to count plain rows in. The counts are zero between uses."""
+
+    of_flags: Array  # uint8
+    of_bins: Array  # uint32, BINS for each of _COLUMNS_AT_ONCE numbers
+    offsets: Array  # Where those numbers are in a row's bins, or among the columns.
+    digits: Array
+
+
+def make_counters(data: Binned) -> Counters:
+    return Counters(
+        np.zeros(64 * data.bit_rows.shape[1], np.uint8),
+        np.zeros(_COLUMNS_AT_ONCE * BINS, np.uint32),
+        np.zeros(_COLUMNS_AT_ONCE, np.uint64),
+        np.empty((TALLY_DIGITS, TALLIED_WORDS), np.uint64),
+    )
 
 
 def fixed_point_units(gradient_bound: float, hessian_bound: float) -> tuple[float, float]:
@@ -69,27 +96,21 @@ def sum_listed(data: Binned, cells: Array, rows: Array, histogram: Array) -> Non
 
 
 @inlined
-def count_flags(bit_rows: Array, weight: int, rows: Array, counts: Array, cells: Array) -> None:
-    """Add plain `rows` to the flags' `cells`, 64 flags of four rows at a time.
-
-    `counts` has a zero byte for each flag, and is left so.
-    """
-    last, blank = len(rows) - 1, np.uint32(len(bit_rows) - 1)
+def count_flags(bit_rows: Array, weight: int, rows: Array, room: Counters, cells: Array) -> None:
+    """Add plain `rows` to the flags' `cells`."""
+    counts, words = room.of_flags, bit_rows.shape[1]
     for start in range(0, len(rows), _COUNTED_AT_ONCE):
-        for at in range(start, min(start + _COUNTED_AT_ONCE, len(rows)), 4):
-            for ahead in range(_ROWS_AHEAD_FOR_BITS, _ROWS_AHEAD_FOR_BITS + 4):
-                coming = np.int64(rows[np.uint64(min(at + ahead, last))])
+        for at in range(start, min(start + _COUNTED_AT_ONCE, len(rows)), TALLIED_ROWS):
+            for coming in rows[at + 2 * TALLIED_ROWS : at + 3 * TALLIED_ROWS]:
                 prefetch(bit_rows, coming)
-                prefetch(bit_rows, coming + 1)
-            a = rows[np.uint64(at)]
-            b = rows[np.uint64(at + 1)] if at + 1 <= last else blank
-            c = rows[np.uint64(at + 2)] if at + 2 <= last else blank
-            d = rows[np.uint64(at + 3)] if at + 3 <= last else blank
-            for word in range(bit_rows.shape[1]):
-                # All reads come first, so that the four adds share one load and one store.
-                found = bit_rows[a, word], bit_rows[b, word], bit_rows[c, word], bit_rows[d, word]
-                for place in range(4):
-                    add_bits(counts, word, found[place], 1)
+            for first in range(0, words, TALLIED_WORDS):
+                tally_bits(room.digits, bit_rows, first, rows, at)
+                for word in range(min(words - first, TALLIED_WORDS)):
+                    found = room.digits[:, word]
+                    # All reads come first, so that the adds share one load and one store.
+                    digits = found[0], found[1], found[2], found[3]
+                    for digit in range(TALLY_DIGITS):
+                        add_bits(counts, first + word, digits[digit], 1 << digit)
         for flag in range(len(cells)):
             cells[flag, 1] += counts[flag] * weight
         for flag in range(len(counts)):
@@ -98,12 +119,25 @@ def count_flags(bit_rows: Array, weight: int, rows: Array, counts: Array, cells:
 
 @lean_part
 def sum_numbers(
-    data: Binned, cells: Array, rows: Array, first_plain: int, columns: Array, histogram: Array
+    data: Binned,
+    cells: Array,
+    rows: Array,
+    first_plain: int,
+    columns: Array,
+    room: Counters,
+    histogram: Array,
 ) -> None:
     """Fill the cells of the numbers in `columns` from `rows`."""
-    for column in columns:
-        clear(histogram[data.cell_starts[column] : data.cell_starts[column + 1]])
     starts, width, last = data.cell_starts, data.bins.shape[1], first_plain - 1
+    plain, by_column = rows[first_plain:], reads_by_column(data, len(rows))
+    for first in range(0, len(columns), _COLUMNS_AT_ONCE):
+        some = columns[first : first + _COLUMNS_AT_ONCE]
+        _count_bins(data, plain, some, by_column, room)
+        weight = cells[plain[0], 1] if len(plain) else 0
+        for place, column in enumerate(some):
+            own, counts = histogram[starts[column] :], room.of_bins[place * BINS :]
+            for at in range(starts[column + 1] - starts[column]):
+                own[at, 0], own[at, 1], counts[at] = 0, counts[at] * weight, 0
     for position in range(first_plain):
         coming = rows[np.uint64(min(position + _ROWS_AHEAD, last))]
         prefetch(cells, coming)
@@ -114,14 +148,22 @@ def sum_numbers(
         for place in range(len(columns)):
             column = columns[place]
             add_pair(histogram, starts[column] + found[column], gradient, weight)
-    by_column = reads_by_column(data, len(rows))
-    for start in range(first_plain, len(rows), _ROWS_AT_ONCE):
-        plain, weight = rows[start : start + _ROWS_AT_ONCE], cells[rows[-1], 1]
-        for column in columns:
-            own = histogram[starts[column] :]
-            bins = data.bins_by_column[column] if by_column else data.bins[:, column]
-            for position in range(len(plain)):
-                add_pair(own, bins[plain[position]], 0, weight)
+
+
+@inlined
+def _count_bins(data: Binned, rows: Array, columns: Array, by_column: bool, room: Counters) -> None:
+    """Count `rows` by their bin in each of a few columns, in one pass."""
+    table = data.bins_by_column if by_column else data.bins
+    row_step, column_step = (1, table.shape[1]) if by_column else (table.shape[1], 1)
+    bins, counts, offsets = table.flat, room.of_bins, room.offsets
+    for place, column in enumerate(columns):
+        offsets[place] = column * column_step
+    for position in range(len(rows)):
+        start = np.uint64(rows[position] * row_step)
+        for place in range(_COLUMNS_AT_ONCE):  # A fixed count, so that it is unrolled.
+            if place == len(columns):
+                break
+            counts[place * BINS + np.int64(bins[start + offsets[place]])] += np.uint32(1)
 
 
 @inlined
@@ -138,5 +180,6 @@ def clear(cells: Array) -> None:
 
 @inlined
 def subtract(histogram: Array, part: Array) -> None:
-    for index in range(len(part)):
-        add_pair(histogram, index, -part[index, 0], -part[index, 1])
+    whole, taken = histogram.flat, part.flat  # Flat, so that the loop compiles to vector code.
+    for index in range(np.uint64(part.size)):
+        whole[index] -= taken[index]

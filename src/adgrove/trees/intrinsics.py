@@ -17,10 +17,12 @@ from adgrove.runtime.arrays import Array
 
 MASK_WORDS = 16
 LANES = 16
+TALLIED_ROWS, TALLIED_WORDS, TALLY_DIGITS = 15, 8, 4
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _PAIR, _MASK = ir.VectorType(_I64, 2), ir.VectorType(_I64, MASK_WORDS)
 _ROWS, _BYTES = ir.VectorType(_I32, LANES), ir.VectorType(_I8, LANES)
+_WORDS = ir.VectorType(_I64, TALLIED_WORDS)
 
 
 def add_pair(pairs: Array, index: Any, first: Any, second: Any) -> None:
@@ -35,6 +37,19 @@ def add_bits(lanes: Array, group: Any, word: Any, amount: Any) -> None:
         lanes[64 * group + lane] += amount * (int(word) >> lane & 1)
 
 
+def tally_bits(digits: Array, bit_rows: Array, word: Any, rows: Array, start: Any) -> None:
+    """Count how many of the TALLIED_ROWS rows from `rows[start]` have each bit of their
+    TALLIED_WORDS words from `word`. Write the counts' binary digits, one to a row of `digits`.
+
+    The last TALLIED_WORDS of `bit_rows` are blank, and fill in past the end of `rows`.
+    """
+    digits[:] = 0
+    for row in rows[start : start + TALLIED_ROWS]:
+        carry = bit_rows[row:].ravel()[word : word + TALLIED_WORDS]
+        for digit in digits:
+            digit[:], carry = digit ^ carry, digit & carry
+
+
 def copy_chosen(target: Array, at: Any, source: Array, start: Any, chosen: Any) -> int:
     """Of the LANES uint32 from `source[start]`, copy to `target[at]` those whose bit is set in
     `chosen`, and count them. The rest of the LANES places from `target[at]` are overwritten."""
@@ -44,7 +59,10 @@ def copy_chosen(target: Array, at: Any, source: Array, start: Any, chosen: Any) 
 
 
 def bits_of_rows(bitset: Array, rows: Array, start: Any) -> int:
-    """Return the bits, in a bitset of bytes, of the LANES rows from `rows[start]`."""
+    """Return the bits, in a bitset of bytes, of the LANES rows from `rows[start]`.
+
+    It is quicker if all lie shortly after the first.
+    """
     own = rows[start : start + LANES]
     return sum(int(bitset[row >> 3] >> (row & 7) & 1) << lane for lane, row in enumerate(own))
 
@@ -112,6 +130,7 @@ class _RowPointers:
     def __init__(self, array: Any, kind: Any, builder: Any) -> None:
         self._array, self._dimensions, self._builder = array, kind.ndim, builder
         self._is_strided = kind.layout == "A"
+        self.length = builder.extract_value(array.shape, 0)
         self.element = ir.IntType(kind.dtype.bitwidth)
 
     def __call__(self, index: Any, pointee: Any) -> Any:
@@ -174,6 +193,25 @@ def _add_bits(builder: Any, lanes: Any, group: Any, word: Any, amount: Any) -> N
     builder.store(builder.select(chosen, after, before), lanes(group, kind), align=1)
 
 
+@_lowers(tally_bits, types.none)
+def _tally_bits(builder: Any, digits: Any, bit_rows: Any, word: Any, rows: Any, start: Any) -> None:
+    blank, terms = builder.sub(bit_rows.length, _I64(TALLIED_WORDS)), []
+    for lane in range(TALLIED_ROWS):
+        at = builder.add(start, _I64(lane))
+        row = builder.zext(builder.load(rows(at, _I32)), _I64)
+        row = builder.select(builder.icmp_signed("<", at, rows.length), row, blank)
+        first = builder.gep(bit_rows(row, _I64), [word])
+        terms.append(builder.load(builder.bitcast(first, _WORDS.as_pointer()), align=8))
+    for digit in range(TALLY_DIGITS):  # Full adders, whose carries are the next digit's terms.
+        total, carries = terms[0], []
+        for first, second in zip(terms[1::2], terms[2::2], strict=True):
+            either = builder.xor(first, second)
+            carries.append(builder.or_(builder.and_(first, second), builder.and_(either, total)))
+            total = builder.xor(total, either)
+        builder.store(total, digits(_I64(digit), _WORDS), align=8)
+        terms = carries
+
+
 @_lowers(copy_chosen, types.int64)
 def _copy_chosen(builder: Any, target: Any, at: Any, source: Any, start: Any, chosen: Any) -> Any:
     kind, mask = _ROWS, ir.VectorType(ir.IntType(1), LANES)
@@ -190,10 +228,24 @@ def _copy_chosen(builder: Any, target: Any, at: Any, source: Any, start: Any, ch
 
 @_lowers(bits_of_rows, types.int64)
 def _bits_of_rows(builder: Any, bitset: Any, rows: Any, start: Any) -> Any:
-    found = builder.zext(_look_up(builder, bitset, rows, start, 3), _ROWS)
-    places = builder.and_(_load_rows(builder, rows, start), _ROWS([7] * LANES))
-    bits = builder.and_(builder.lshr(found, places), _ROWS([1] * LANES))
-    return _as_bits(builder, builder.icmp_unsigned("!=", bits, _ROWS(None)))
+    own = _load_rows(builder, rows, start)
+    first = builder.and_(builder.extract_element(own, _I32(0)), _I32(-8))
+    byte = builder.zext(builder.lshr(first, _I32(3)), _I64)
+    ahead = builder.sub(own, _repeated(builder, _ROWS, first))
+    far = _as_bits(builder, builder.icmp_unsigned(">=", ahead, _ROWS([32 * LANES] * LANES)))
+    fits = builder.icmp_signed("<=", builder.add(byte, _I64(4 * LANES)), bitset.length)
+    bits = cgutils.alloca_once(builder, _ROWS)
+    with builder.if_else(builder.and_(fits, builder.icmp_signed("==", far, _I64(0)))) as cases:
+        with cases[0]:  # One load holds all their bits, and one shuffle finds them.
+            window = _load_rows(builder, bitset, byte)
+            words = builder.lshr(ahead, _ROWS([5] * LANES))
+            picks = (builder.extract_element(words, _I32(lane)) for lane in range(LANES))
+            found = _vector(builder, _ROWS, [builder.extract_element(window, at) for at in picks])
+            builder.store(builder.lshr(found, builder.and_(ahead, _ROWS([31] * LANES))), bits)
+        with cases[1]:
+            found = builder.zext(_look_up(builder, bitset, rows, start, 3), _ROWS)
+            builder.store(builder.lshr(found, builder.and_(own, _ROWS([7] * LANES))), bits)
+    return _as_bits(builder, builder.trunc(builder.load(bits), ir.VectorType(ir.IntType(1), LANES)))
 
 
 @_lowers(bins_within, types.int64)

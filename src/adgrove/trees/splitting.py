@@ -98,14 +98,16 @@ def best_number_split(
         count += cells[cut, 1] != 0
     for missing in range(2 if missing_weight else 1):
         extra_gradient, extra_weight = missing * missing_gradient, missing * missing_weight
+        top = -1  # Floats that are not negative are ordered as their bits are.
         for place in range(count):  # This loop compiles to vector code.
             gradient, weight = gradients[place] + extra_gradient, weights[place] + extra_weight
             scores[place] = _split_score(gradient, weight, node, limits)
-        winner, highest = -1, best.score
-        for place in range(count):
-            if scores[place] > highest:
-                winner, highest = place, scores[place]
-        if winner >= 0:
+            top = max(top, int(np.float64(scores[place]).view(np.int64)))
+        highest = np.int64(top).view(np.float64)
+        if top >= 0 and highest > best.score:
+            winner = 0
+            while scores[winner] != highest:
+                winner += 1
             gradient, weight = gradients[winner] + extra_gradient, weights[winner] + extra_weight
             # Halfway across the empty bins above, where new values may yet fall.
             cut = (
