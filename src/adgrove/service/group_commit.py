@@ -21,7 +21,7 @@ from adgrove.store.log.lineups import Lineup, LineupPage
 from adgrove.store.log.records import DecisionRow, Key, to_us
 from adgrove.store.refusals import Refusal
 from adgrove.store.rollups import journal
-from adgrove.store.visitors import histories
+from adgrove.store.visitors import histories, overtaking
 
 Result = TypeVar("Result")
 
@@ -75,6 +75,11 @@ class Commit:
     @property
     def booked(self) -> list[QueuedOutcome | Confirmation | Job]:
         return [*self.outcomes, *self.confirmations, *self.jobs]
+
+    def leave_out(self, visitors: set[overtaking.Whose]) -> None:
+        self.history.leave_out(visitors)
+        for rows in (self.decisions, self.entry.served, self.entry.repeated):
+            _remove_rows(rows, visitors)
 
 
 class Writer:
@@ -186,6 +191,9 @@ class Writer:
         with self._store.write(
             "books" if batch.outcomes or batch.jobs else None, urgent=True
         ) as db:
+            premises = batch.history.premises
+            if premises and (overtaken := overtaking.overtaken(db, premises)):
+                batch.leave_out(overtaken)
             db.insert("decisions", batch.decisions)
             lineups.add(db, batch.pages)
             batch.history.save(db)
@@ -244,6 +252,10 @@ def once_quiet(
             loop.call_soon(look, now, 1 + quiet_turns * (now == last_size))
 
     loop.call_soon(look, size(), 1)
+
+
+def _remove_rows(rows: list[Any], visitors: set[overtaking.Whose]) -> None:
+    rows[:] = [own for own in rows if (own.placement, own.visitor) not in visitors]
 
 
 def _or_refusal(work: Callable[..., Any], *arguments: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from itertools import chain
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
@@ -15,6 +15,8 @@ Lock: TypeAlias = Literal["books", "tally", "archive"]
 
 Others may commit in the middle of a write, so it can rely only on what its lock guards.
 """
+
+Item = TypeVar("Item")
 
 URGENT_S = 5.0  # How long a write that visitors are waiting for may wait itself.
 PATIENT_S = 30  # How long any other write waits for a lock.
@@ -47,6 +49,9 @@ class Transaction(Protocol):
 
     def take(self, lock: Lock) -> None:
         """Wait for a lock in the middle of an urgent write, and keep it to the end."""
+
+    def try_locks(self, wanted: Sequence[Item], lock_of: Callable[[Item], str]) -> list[Item]:
+        """Take each item's lock if it is free, and keep it to the end. Return the other items."""
 
     def scan(self, table: str, step: int) -> Iterator[list[Any]]:
         """Yield all of a table, so many rows at a time."""

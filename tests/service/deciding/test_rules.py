@@ -1,5 +1,6 @@
 """Business rules, through the service."""
 
+import asyncio
 from collections import Counter
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import adgrove
 from adgrove.service.learning import exporting
 from adgrove.store.maintenance import tidying
-from adgrove.store.visitors import histories
+from adgrove.store.visitors import histories, overtaking
 
 DAY_S = 86_400
 THRICE = {"cap": {"count": 3, "per_s": DAY_S}}
@@ -60,6 +61,52 @@ def test_a_cap_is_exact_for_requests_that_overlap_and_on_another_worker(new_site
     assert answers[-1]["offers"][0]["probability"] == 1
     assert new_site(1).shown(visitor="ann", slots=3) == ["c"]
     assert not site.worker.decider._visitors._held
+
+
+def at_once_on(sites, count, **fields):
+    """Each worker reads the visitor's history before any has committed."""
+
+    async def send():
+        body = {"placement": "p", **fields}
+        sent = (site.send("POST", "/v1/decisions", body) for site in sites * count)
+        return [answer.json() for answer in await asyncio.gather(*sent)]
+
+    return sites[0].run(send())
+
+
+def test_a_cap_is_exact_for_requests_on_several_workers_at_once(new_site):
+    sites = [new_site(seed) for seed in range(3)]
+    sites[0].place({"a": THRICE})
+    for site in sites:
+        site.wait(0)
+    for visitor in range(10):
+        assert offers_of(at_once_on(sites, 4, visitor=visitor))["a"] == 3
+    stats = sites[0].ok("GET", "placements/p/stats")
+    assert (stats["decisions"], stats["shown"], rows(sites[0])[0]) == (120, 30, 30)
+    with sites[0].store.read() as db:
+        assert db.one("SELECT count(*) FROM decisions") == (120,)
+
+
+def test_first_requests_on_several_workers_at_once_share_one_sticky_decision(new_site):
+    sites = [new_site(seed) for seed in range(3)]
+    sites[0].place("abcd", sticky_s=60)
+    for site in sites:
+        site.wait(0)
+    for visitor in range(10):
+        (name,) = {answer["id"] for answer in at_once_on(sites, 4, visitor=visitor)}
+        assert sites[0].ok("GET", f"decisions/{name}")["offers"]
+    assert sites[0].ok("GET", "placements/p/stats")["decisions"] == 10
+
+
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_a_frozen_worker_s_hold_on_a_history_delays_only_that_visitor(site, caplog):
+    site.place({"a": THRICE})
+    with site.store.write() as frozen:
+        whose = ("p", site.worker.signer.visitor("ann"))
+        assert not overtaking.overtaken(frozen, {whose: overtaking.Premise((), 0, frozenset())})
+        assert (site.shown(visitor="bob"), caplog.text) == (["a"], "")
+        assert site.shown(visitor="ann") == ["a"] and "keep a visitor's history busy" in caplog.text
+    assert [site.shown(visitor="ann") for _ in range(3)] == [["a"], ["a"], []]
 
 
 def test_a_click_or_a_reward_stops_an_offer_for_that_visitor(new_site):

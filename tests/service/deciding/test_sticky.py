@@ -104,8 +104,10 @@ def test_a_decision_that_was_not_stored_is_not_repeated(site, monkeypatch):
         monkeypatch.setattr(histories.News, "save", fail)
         return await site.send("POST", "/v1/decisions", body), await later[0]
 
-    assert [answer.status for answer in site.run(overlapping())] == [503, 503]
-    assert site.click(site.token(visitor="ann"))[0] == "free"
+    failed, later = site.run(overlapping())
+    assert (failed.status, later.status) == (503, 200)
+    token = later.json()["offers"][0]["token"]
+    assert (site.token(visitor="ann"), site.click(token)[0]) == (token, "free")
 
 
 def test_the_reward_window_runs_from_the_last_repeat(site):

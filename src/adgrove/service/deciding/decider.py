@@ -21,17 +21,19 @@ from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.deciding.pending import Pending, Reply
 from adgrove.service.deciding.recorder import Recorder, standings_of
-from adgrove.service.deciding.visitors import Visitor, Visitors
+from adgrove.service.deciding.visitors import Visitor, Visitors, needs_of
 from adgrove.service.group_commit import LARGEST_GROUP, Writer, once_quiet, settle
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, DecisionRequest, Standing
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.catalog.nesting import check_nesting
 from adgrove.store.catalog.validation import could_be_id
 from adgrove.store.log.records import Group
+from adgrove.store.visitors.overtaking import Premise
 
 UNKNOWN = "unknown_candidates"  # A counter, by placement.
 # A context within both of these cannot pass the limits of `check_nesting`.
 _FEW_BRACKETS, _FEW_BYTES = 7, 20_000
+_REDRAW_PAUSE_S, _MOST_REDRAWS = 0.005, 100  # Then a frozen worker's lock is no longer waited for.
 
 _encode = msgspec.json.Encoder().encode
 
@@ -131,6 +133,9 @@ class Decider:
             pending.values_json = _checked_json(pending.values)
         if pending.eligible and not pending.look_up(live.market.book):
             pending.set_aside_unknown()
+        if pending.visitor and (tables := needs_of(live).written_by_decisions):
+            is_waived = pending.redraws >= _MOST_REDRAWS
+            pending.premise = Premise(tables, self._budgets.worker, pending.visitor.read, is_waived)
         settings, visitor = live.row.settings, pending.hashed
         baseline = () if body.baseline is None or settings.paused else _baseline_of(body)
         if not pending.is_trial:
@@ -198,7 +203,7 @@ class Decider:
             for pending in logged:
                 pending.reply(pending.answer)
         elif logged:
-            self._writer.flush().add_done_callback(partial(_reply_once_stored, logged))
+            self._writer.flush().add_done_callback(partial(self._reply_once_stored, logged))
 
     def _draw(self, candidates: Candidates, run: list[Pending], now_s: float) -> int:
         """Give the first requests of a run their answers, and return how many got one."""
@@ -221,6 +226,30 @@ class Decider:
             if pending.unknown:
                 self._counters[UNKNOWN, pending.live.row.id] += len(pending.unknown)
         return count
+
+    def _reply_once_stored(self, group: list[Pending], stored: "asyncio.Future[None]") -> None:
+        error = stored.exception()
+        for pending in group:
+            sticky, premise = pending.repeatable, pending.premise
+            if isinstance(error, Exception):
+                if sticky:
+                    sticky.is_lost = True
+                pending.reply(error)
+            # A repeat may be in a later commit than its decision, which was then not stored.
+            elif premise and (premise.is_overtaken or (sticky and sticky.is_lost)):
+                self._draw_again(pending)
+            else:
+                pending.reply(pending.answer)
+
+    def _draw_again(self, pending: Pending) -> None:
+        pending.take_back()
+        again = Pending(pending.body, pending.reply, redraws=pending.redraws + 1)
+        if again.redraws == _MOST_REDRAWS:
+            self._counters["fallbacks", "history"] += 1
+            logging.getLogger("adgrove").warning(
+                "Other workers keep a visitor's history busy, so a decision goes by an older one."
+            )
+        self._loop.call_later(_REDRAW_PAUSE_S, self._enqueue, [again])
 
     def _after(
         self,
@@ -289,14 +318,3 @@ def _each(step: Callable[[Pending], None], group: Iterable[Pending]) -> list[Pen
         else:
             going_on.append(pending)
     return going_on
-
-
-def _reply_once_stored(group: list[Pending], stored: "asyncio.Future[None]") -> None:
-    error = stored.exception()
-    for pending in group:
-        if sticky := pending.repeatable:  # A repeat may be in a later commit than its decision.
-            sticky.is_lost |= error is not None
-            if sticky.is_lost:
-                pending.reply(StoreUnavailable(str(error or "The decision was not stored.")))
-                continue
-        pending.reply(error if isinstance(error, Exception) else pending.answer)

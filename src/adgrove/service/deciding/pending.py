@@ -11,12 +11,14 @@ from msgspec import Struct
 from adgrove.engine.decision import Request, Values
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.offer_list import split_candidates
+from adgrove.engine.offer_rules.frequency import Showing
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.deciding.visitors import Repeatable, Visitor
 from adgrove.service.messages import DecisionAnswer, DecisionRequest
 from adgrove.store.log.lineups import Candidate
 from adgrove.store.log.records import Group
 from adgrove.store.refusals import Refusal
+from adgrove.store.visitors.overtaking import Premise
 from adgrove.tables import offer_name
 
 Reply: TypeAlias = Callable[[DecisionAnswer | Exception], None]
@@ -40,6 +42,9 @@ class Pending(Struct, eq=False, gc=False):
     live: LivePlacement = _LATER
     hashed: bytes | None = None  # The visitor's id.
     visitor: Visitor | None = None  # Only where a rule needs their history.
+    premise: Premise | None = None  # Only where decisions add to that history.
+    counted: Sequence[tuple[str, Showing]] = ()  # What its answer added there, by capped offer.
+    redraws: int = 0  # How often it has been overtaken.
     context_json: bytes = b""
     values_json: bytes | None = None
     request: Request = _LATER
@@ -72,6 +77,14 @@ class Pending(Struct, eq=False, gc=False):
         self.unknown = [name for name, known in zip(names, is_known, strict=True) if not known]
         self.eligible, self.places = [*compress(names, is_known)], [*compress(places, is_known)]
         self.values, self.values_json = self.values and [*compress(self.values, is_known)], None
+
+    def take_back(self) -> None:
+        """Take a decision that was not stored out of the visitor's history."""
+        if self.repeatable:
+            self.repeatable.is_lost = True
+        for offer, showing in self.counted:
+            if self.visitor:
+                self.visitor.showings[offer].discard(showing)
 
     def last_decision(self, now_s: float) -> Repeatable | None:
         """Return the visitor's sticky decision, if it may take the place of a draw."""

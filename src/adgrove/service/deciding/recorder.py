@@ -143,9 +143,16 @@ class Recorder:
 
     def _count_showings(self, pending: Pending, names: list[str], time_us: int) -> None:
         live, showing = pending.live, (time_us, self._budgets.worker)
+        if own := pending.premise:  # A visitor's decisions in one commit stand or fall together.
+            shared = self._writer.history.premises.setdefault((live.row.id, pending.hashed), own)
+            if shared is not own:
+                shared.read &= own.read
+                shared.is_waived |= own.is_waived
+            pending.premise = shared
         for name in names:
             if pending.visitor and (cap := live.market.book.widest_cap(name)):
                 pending.visitor.add(name, showing, cap)
+                pending.counted = [*pending.counted, (name, showing)]
                 self._writer.history.showings.append((live.row.id, pending.hashed, name, *showing))
 
     def _answer(

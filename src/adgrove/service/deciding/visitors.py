@@ -2,7 +2,8 @@
 
 A request holds its `Visitor` from before the store is read until its decision is committed, and
 requests that overlap hold the same one. So each of this worker's showings is either in that object
-or was committed before the read, and caps are exact. Between requests, nothing is kept in memory.
+or was committed before the read. `store.visitors.overtaking` covers other workers' showings.
+Between requests, nothing is kept in memory.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-from adgrove.engine.offer_rules.frequency import History
+from adgrove.engine.offer_rules.frequency import History, Showing
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.store.backend import Store
 from adgrove.store.catalog.items import PlacementRow
@@ -28,6 +29,7 @@ class Repeatable:
 
 class Visitor(History):
     last: Repeatable | None = None  # In a placement with `sticky_s`.
+    read: frozenset[Showing] = frozenset()  # See `Premise`.
 
     def repeatable(
         self, row: PlacementRow, group: Group, slots: int, now_s: float
@@ -65,7 +67,7 @@ class Visitors:
     async def _read_unread(self) -> None:
         async with self._reading:
             groups, self._unread, self._next_read = self._unread, defaultdict(dict), None
-            wanted = [(live.row.id, list(own), _needs_of(live)) for live, own in groups.items()]
+            wanted = [(live.row.id, list(own), needs_of(live)) for live, own in groups.items()]
             if self._store.has_one_writer:  # A local file answers sooner than a thread would start.
                 found = self._read(wanted)
             else:
@@ -78,14 +80,20 @@ class Visitors:
             return [histories.read(db, *own) for own in wanted]
 
 
-def _needs_of(live: LivePlacement) -> Needs:
+def needs_of(live: LivePlacement) -> Needs:
     book = live.market.book
     return Needs(book.has_caps, book.has_stops, live.row.settings.sticky_s > 0)
 
 
 def _merge(visitors: dict[bytes, Visitor], stored: Stored) -> None:
+    read = defaultdict(list)
     for hashed, offer, time_us, worker in stored.showings:
-        visitors[hashed].showings.setdefault(offer, set()).add((time_us, worker))
+        visitors[hashed].showings.setdefault(offer, set()).add(showing := (time_us, worker))
+        read[hashed].append(showing)
+    for hashed, time_us, worker in stored.sticky_rows:
+        read[hashed].append((time_us, worker))
+    for hashed, rows in read.items():
+        visitors[hashed].read = frozenset(rows)
     for hashed, offer, cause in stored.stops:
         visitors[hashed].stops.add((offer, cause))
     for sticky in stored.sticky:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from adgrove.errors import AdgroveError
-from adgrove.store.backend import PATIENT_S, URGENT_S, Lock, StoreUnavailable, insertions
+from adgrove.store.backend import PATIENT_S, URGENT_S, Item, Lock, StoreUnavailable, insertions
 from adgrove.store.backends.file_lock import FileLock
 from adgrove.store.clock import SteadyClock
 
@@ -61,6 +61,9 @@ class _Connection:
 
     def take(self, lock: Lock) -> None:
         """The one writer has every lock."""
+
+    def try_locks(self, wanted: Sequence[Item], lock_of: Callable[[Item], str]) -> list[Item]:
+        return []
 
     def scan(self, table: str, step: int) -> Iterator[list[Any]]:
         cursor = self.sqlite.execute(f"SELECT * FROM {table}")

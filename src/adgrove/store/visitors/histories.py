@@ -16,6 +16,7 @@ from adgrove.store.catalog import items
 from adgrove.store.catalog.rule_terms import IN_FORCE
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import DecisionRow, Key, to_us
+from adgrove.store.visitors.overtaking import Premise, Whose
 from adgrove.store.visitors.visits import Visit
 
 _TABLES = ("showings", "stops", "sticky_decisions")
@@ -30,6 +31,10 @@ class Needs(NamedTuple):
     stops: bool
     sticky: bool
 
+    @property
+    def written_by_decisions(self) -> tuple[str, ...]:
+        return ("showings",) * self.showings + ("sticky_decisions",) * self.sticky
+
 
 class Sticky(NamedTuple):
     decision: DecisionRow
@@ -40,6 +45,7 @@ class Stored(NamedTuple):
     showings: list[tuple[bytes, str, int, int]]  # The visitor, the offer, the time and the worker.
     stops: list[tuple[bytes, str, StopCause]]
     sticky: list[Sticky]
+    sticky_rows: list[tuple[bytes, int, int]]  # The visitor, the time and the worker.
 
 
 @dataclass
@@ -47,8 +53,13 @@ class News:
     """What some decisions add to their visitors' histories."""
 
     showings: list[tuple[Any, ...]] = field(default_factory=list)
-    sticky: dict[tuple[str, bytes | None], Sticky] = field(default_factory=dict)
+    sticky: dict[Whose, Sticky] = field(default_factory=dict)
     closes_us: dict[Key, int] = field(default_factory=dict)  # Of decisions that were repeated.
+    premises: dict[Whose, Premise] = field(default_factory=dict)
+
+    def leave_out(self, visitors: set[Whose]) -> None:
+        self.showings = [own for own in self.showings if own[:2] not in visitors]
+        self.sticky = {whose: own for whose, own in self.sticky.items() if whose not in visitors}
 
     def save(self, db: Transaction) -> None:
         """Rows that two workers may both change go in order, so that they cannot deadlock."""
@@ -69,8 +80,8 @@ def read(db: Transaction, placement: str, visitors: Sequence[bytes], needs: Need
         sql = f"SELECT {columns} FROM {table} WHERE placement = ? AND visitor IN"
         return list(rows_among(db, sql, visitors, placement)) if is_needed else []
 
-    sticky = rows("time_us, worker, slots", "sticky_decisions", needs.sticky)
-    slots = {(time_us, worker): count for time_us, worker, count in sticky}
+    sticky = rows("visitor, time_us, worker, slots", "sticky_decisions", needs.sticky)
+    slots = {(time_us, worker): count for _, time_us, worker, count in sticky}
     sql = f"{decision_log.DECISIONS} WHERE placement = ? AND time_us IN"
     logged = map(
         DecisionRow._make, rows_among(db, sql, [time_us for time_us, _ in slots], placement)
@@ -79,6 +90,7 @@ def read(db: Transaction, placement: str, visitors: Sequence[bytes], needs: Need
         rows("visitor, offer, time_us, worker", "showings", needs.showings),
         rows("visitor, offer, cause", "stops", needs.stops),
         [Sticky(own, count) for own in logged if (count := slots.get((own.time_us, own.worker)))],
+        [row[:3] for row in sticky],
     )
 
 

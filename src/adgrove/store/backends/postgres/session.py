@@ -6,7 +6,7 @@ import re
 import secrets
 import socket
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -17,7 +17,7 @@ import psycopg
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.types.numeric import Int8BinaryDumper
 
-from adgrove.store.backend import PATIENT_S, Lock, insertions
+from adgrove.store.backend import PATIENT_S, Item, Lock, insertions
 from adgrove.store.log.records import DAY_US, US
 
 SCHEMA = CHANNEL = "adgrove"
@@ -126,6 +126,12 @@ class Session:
 
     def take(self, lock: Lock) -> None:
         self.command(taking(lock, urgent=True))
+
+    def try_locks(self, wanted: Sequence[Item], lock_of: Callable[[Item], str]) -> list[Item]:
+        keys = [lock_key(lock_of(item)) for item in wanted]
+        sql = "SELECT key FROM unnest(CAST(? AS BIGINT[])) AS key"
+        busy = set(self.rows(f"{sql} WHERE NOT pg_try_advisory_xact_lock(key)", keys))
+        return [item for item, key in zip(wanted, keys, strict=True) if (key,) in busy]
 
     def scan(self, table: str, step: int) -> Iterator[list[Any]]:
         with self._connection.cursor("scan", binary=True) as cursor:
