@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from adgrove.budgets.keywords.words import spelling_of, tidied
@@ -42,6 +43,7 @@ class Keyword(NamedTuple):
         return self.spelling if is_bare else f"[{self.spelling}]"
 
 
+@lru_cache(1024)  # An upload reads each one several times in a row.
 def bid_keyword(text: str) -> Keyword:
     """Read a key of an offer's `bids`. A bare one is exact."""
     keyword = _read(text, None, False)

@@ -57,7 +57,9 @@ def run(
 async def _serve(
     config: Config, keys: Keys, listener: socket.socket, alert: c_int64, ready: Connection
 ) -> None:
-    gc.set_threshold(20_000)  # At the default, collections take much of a large catalog's load.
+    # At the defaults, collections take much of a large catalog's load. Decisions wait for each, so
+    # the middle generation is kept small.
+    gc.set_threshold(10_000, 1, 100)
     with closing(config.location.open()) as store:
         worker = Worker(store, store.now, config.seed, alert)
         await worker.load()

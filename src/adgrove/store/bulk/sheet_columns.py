@@ -1,5 +1,6 @@
 """The columns of a catalog's spreadsheet, and how a setting is written in a cell."""
 
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from msgspec import json
@@ -47,10 +48,15 @@ def cell_of(value: Any, form: Form) -> str | None:
     if value is None:
         return None
     if form == "money":
-        text = format_micros(to_micros(value))
-        return f"{text}0" if text[-4] == "." else text  # Or 1.125 could be read as 1,125.
+        return _money_cell(value)
     if form == "flag":
         return "yes" if value else "no"
     if form == "moment":  # With a space, a time at midnight would be read as a spreadsheet's date.
         return str(value).replace(" ", "T", 1)
     return json.encode(value).decode() if form == "json" else str(value)
+
+
+@lru_cache(4096)
+def _money_cell(amount: str) -> str:
+    text = format_micros(to_micros(amount))
+    return f"{text}0" if text[-4] == "." else text  # Or 1.125 could be read as 1,125.

@@ -75,14 +75,16 @@ def check_id(name: str) -> None:
 def check_content(settings: OfferSettings) -> None:
     if settings.url is not None and not _is_web_address(settings.url):
         raise Refusal(f"url must be an http or https address, not {settings.url[:200]!r}.", "url")
-    if len(quote(settings.url or "", _SAFE_IN_A_REDIRECT)) > MAX_URL:
+    if settings.url and len(quote(settings.url, _SAFE_IN_A_REDIRECT)) > MAX_URL:
         raise Refusal(f"url may have at most {MAX_URL:,} characters, once percent-encoded.", "url")
     for field in ("payload", "attributes"):
-        check_nesting(getattr(settings, field), field)
-        if len(msgspec.json.encode(getattr(settings, field))) > MAX_PAYLOAD_BYTES:
-            raise Refusal(f"{field} may take at most {MAX_PAYLOAD_BYTES:,} bytes.", field)
-    with about("attributes"):
-        portable(settings.attributes or {})
+        if (value := getattr(settings, field)) is not None:
+            check_nesting(value, field)
+            if len(msgspec.json.encode(value)) > MAX_PAYLOAD_BYTES:
+                raise Refusal(f"{field} may take at most {MAX_PAYLOAD_BYTES:,} bytes.", field)
+    if settings.attributes:
+        with about("attributes"):
+            portable(settings.attributes)
 
 
 def _is_web_address(url: str) -> bool:
