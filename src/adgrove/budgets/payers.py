@@ -31,6 +31,7 @@ def accounts_of(advertiser: str, campaign: str | None) -> tuple[str, ...]:
     return (advertiser, *campaign_accounts(advertiser, campaign)) if campaign else (advertiser,)
 
 
+@lru_cache(4096)
 def budgets_of(advertiser: str, campaign: str | None, date: str) -> tuple[Budget, ...]:
     """Return the budget of each of `accounts_of`, for an ad shown on this date."""
     return tuple(map(Budget, accounts_of(advertiser, campaign), (date, date, ALL_TIME)))

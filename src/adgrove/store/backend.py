@@ -35,6 +35,9 @@ class Transaction(Protocol):
 
     def rows(self, sql: str, *values: Any) -> list[Any]: ...
 
+    def look_up(self, sql: str, keys: Sequence[Any], *values: Any) -> list[Any]:
+        """Do a step of `rows_among`, with one search of an index for each key."""
+
     def one(self, sql: str, *values: Any) -> Any:
         """Return the first row, or None."""
 
@@ -106,10 +109,9 @@ class Store(Protocol):
 
 
 def rows_among(db: Transaction, sql: str, among: Sequence[Any], *values: Any) -> Iterator[Any]:
-    """Run a query that ends with `IN`, for a list of any length."""
+    """Run a query that ends with `IN`, for a list of any length. Its rows come in no set order."""
     for start in range(0, len(among), _VALUES_AT_ONCE):
-        part = among[start : start + _VALUES_AT_ONCE]
-        yield from db.rows(f"{sql} {marks(len(part))}", *values, *part)
+        yield from db.look_up(sql, among[start : start + _VALUES_AT_ONCE], *values)
 
 
 def add_to(

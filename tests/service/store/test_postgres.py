@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from adgrove.errors import AdgroveError
-from adgrove.store.backend import StoreUnavailable
+from adgrove.store.backend import StoreUnavailable, rows_among
 from adgrove.store.backends.postgres import heartbeat
 from adgrove.store.backends.postgres import store as pool
 from adgrove.store.backends.postgres.session import Session, taking
@@ -259,3 +259,19 @@ def test_a_connection_that_is_cut_leaves_no_lock_behind(database, postgres, monk
             db.one("SELECT pg_sleep(60)")
         with store.write() as db:
             db.command(f"SET LOCAL lock_timeout = '8s'; {taking('books')}")
+
+
+@on_postgres
+def test_a_look_up_in_a_placement_that_is_new_to_the_planner_reads_only_its_rows(store):
+    def outcomes(placement):
+        return [(placement, time_us, 1, 0, "impression", "", 0, 0, "a") for time_us in range(3_000)]
+
+    fetched = "SELECT pg_stat_get_xact_tuples_returned(CAST('outcomes_pkey' AS REGCLASS))"
+    with store.write() as db:
+        db.insert("outcomes", outcomes("old"))
+        db.command("ANALYZE outcomes")
+        db.insert("outcomes", outcomes("new"))
+        sql, wanted = "SELECT time_us FROM outcomes WHERE placement = ? AND time_us IN", range(40)
+        (before,) = db.one(fetched)
+        assert sorted(rows_among(db, sql, [*wanted, 7], "new")) == [(own,) for own in wanted]
+        assert db.one(fetched)[0] - before == len(wanted)

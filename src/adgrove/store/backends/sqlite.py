@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from adgrove.errors import AdgroveError
-from adgrove.store.backend import PATIENT_S, URGENT_S, Item, Lock, StoreUnavailable, insertions
+from adgrove.store.backend import (
+    PATIENT_S,
+    URGENT_S,
+    Item,
+    Lock,
+    StoreUnavailable,
+    insertions,
+    marks,
+)
 from adgrove.store.backends.file_lock import FileLock
 from adgrove.store.clock import SteadyClock
 
@@ -42,6 +50,9 @@ class _Connection:
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         return self.sqlite.execute(sql, values).fetchall()
+
+    def look_up(self, sql: str, keys: Sequence[Any], *values: Any) -> list[Any]:
+        return self.rows(f"{sql} {marks(len(keys))}", *values, *keys)
 
     def one(self, sql: str, *values: Any) -> Any:
         return self.sqlite.execute(sql, values).fetchone()

@@ -22,6 +22,7 @@ from adgrove.store.log.records import DAY_US, US
 
 SCHEMA = CHANNEL = "adgrove"
 _ROWS_WORTH_A_COPY = 1000
+_KEY_TYPES = {int: "BIGINT", str: "TEXT", bytes: "BYTEA"}
 _SETTINGS = {
     "statement_timeout": "0",  # Exports and migrations are long, and urgent writes have a deadline.
     "search_path": SCHEMA,
@@ -99,6 +100,15 @@ class Session:
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         return self._execute(sql, values).fetchall()
+
+    def look_up(self, sql: str, keys: Sequence[Any], *values: Any) -> list[Any]:
+        """Given a list, the planner would read all of a placement's rows if it took them to be few.
+
+        It does in a new table, day or placement. `OFFSET 0` makes it search for each key in turn.
+        """
+        wanted = f"unnest(CAST(? AS {_KEY_TYPES[type(keys[0])]}[])) AS wanted (wanted_key)"
+        joined = f"SELECT found.* FROM {wanted}, LATERAL ({sql} (wanted_key) OFFSET 0) AS found"
+        return self.rows(joined, sorted(set(keys)), *values)
 
     def one(self, sql: str, *values: Any) -> Any:
         return self._execute(sql, values).fetchone()
