@@ -1,5 +1,7 @@
 """The `adgrove` program."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -62,6 +64,10 @@ def _terminate(number: int, _: object) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Libraries make many objects that stay. Looking through them for garbage, as they load and
+    # again on exit, would take half a second.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
         with reporting():

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 from scipy.special import chdtrc, xlogy
-from scipy.stats import rankdata
 
 from adgrove.evaluation.estimates.intervals import design_effect
 from adgrove.evaluation.traffic import Traffic
@@ -80,7 +79,7 @@ def _times(log: Log) -> Iterator[tuple[str, Floats]]:
         if dtype.is_temporal() and (column := log.contexts.get_column(name)).n_unique() > 1:
             yield repr(name), _ranks(column)
     if log.times is not None:
-        yield "the time", rankdata(log.times)
+        yield "the time", pl.Series(log.times).rank().to_numpy()
 
 
 def _counters(log: Log, schema: Schema) -> Iterator[tuple[str, Floats]]:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata, spearmanr
 
 from adgrove.runtime.arrays import Floats, Ints
 from adgrove.tables import fold_name
@@ -95,7 +94,8 @@ def _codes(column: pl.Series) -> Ints:
 
 
 def _binned(codes: Ints, bins: int) -> Ints:
-    return np.unique((rankdata(codes, "min") - 1) * bins // len(codes), return_inverse=True)[1]
+    earlier = np.searchsorted(np.sort(codes), codes)
+    return np.unique(earlier * bins // len(codes), return_inverse=True)[1]
 
 
 def _is_measure(column: pl.Series, impressions: Floats, totals: Floats) -> bool:
@@ -125,6 +125,8 @@ def follows(first: Ints | Floats, second: Floats) -> bool:
 
 def rank_correlation(first: Ints | Floats, second: Floats) -> float:
     """Spearman's, or 0 if a column never changes."""
+    from scipy.stats import spearmanr  # It is slow to import, and most logs do not need it.
+
     return float(spearmanr(first, second).statistic) if np.ptp(first) and np.ptp(second) else 0.0
 
 
