@@ -162,8 +162,8 @@ def test_a_large_fit_is_as_near_the_truth_with_its_shortcuts_as_without(name, mo
 
     data = observe(rare, 60_000)
     quick, held_out = fit_and_check(data, ModelSettings(name))
-    for module in ("linear", "smooth"):
-        monkeypatch.setattr(f"adgrove.models.{module}.LARGE_FIT", len(data))
+    for limit in ("linear._LARGE_FIT", "smooth._ROWS_FOR_MEAN_LEVERAGE"):
+        monkeypatch.setattr(f"adgrove.models.{limit}", len(data))
     errors = [
         np.abs(own - rare(NEW)).mean()
         for own in (quick.predict(SCHEMA.encode(NEW)), predict(data, name))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adgrove.models.basis import Basis, describe
+from adgrove.models.describing import Describer, describe, room_to_describe
 from adgrove.models.linear import Linear, z_score
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.runtime.jit import summing_kernel, summing_part, undispatched
+from adgrove.runtime.jit import inlined, summing_kernel, summing_part, undispatched
 
 PARTS = ("boosted", "logistic", "forest", "smooth")  # The slowest to fit comes first.
 _BOOSTED, _LOGISTIC, _FOREST, _SMOOTH = range(4)
@@ -27,7 +27,7 @@ class Blend(NamedTuple):
     rates: Floats
     rate_spreads: Floats
     linear: Linear
-    basis: Basis
+    describer: Describer
     smooth_weights: Floats
     leading: Ints
     covariances: Floats
@@ -45,20 +45,9 @@ def estimate_blended(
     spread: Floats,
 ) -> None:
     """`spread` may be empty, which saves its cost."""
-    numbers, starts, flags = contexts
-    shared = int(blend.weights[_BOOSTED] != 0)
-    each = shared + int(blend.weights[_FOREST] != 0)
-    for row in range(len(numbers)):
-        first, end = candidate_starts[row], candidate_starts[row + 1]
-        _estimate(
-            blend,
-            numbers[row],
-            flags[starts[row] : starts[row + 1]],
-            outputs[first:end],
-            scores[shared * row + each * first : shared * (row + 1) + each * end],
-            mean[first:end],
-            spread[first:end],
-        )
+    products = np.empty(blend.covariances.shape[1] + len(blend.leading), np.float32)
+    room = room_to_describe(blend.describer), products, np.zeros(len(outputs))
+    _estimate_each(blend, contexts, candidate_starts, outputs, scores, mean, spread, room)
 
 
 @undispatched
@@ -85,25 +74,42 @@ def _imported(margin: float, clicks: bool) -> tuple[float, float]:
 
 
 @summing_part
-def _estimate(
+def _estimate_each(
     blend: Blend,
-    numbers: Floats,
-    flags: Ints,
+    contexts: tuple[Floats, Ints, Ints],
+    candidate_starts: Ints,
     outputs: Ints,
     scores: Floats,
     mean: Floats,
     spread: Floats,
+    room: tuple[Floats, Floats, Floats],
 ) -> None:
+    (numbers, starts, all_flags), (description, products, margins) = contexts, room
+    shared = int(blend.weights[_BOOSTED] != 0)
+    each = shared + int(blend.weights[_FOREST] != 0)
+    for row in range(len(numbers)):
+        first, end = candidate_starts[row], candidate_starts[row + 1]
+        flags, own = all_flags[starts[row] : starts[row + 1]], outputs[first:end]
+        means, spreads = mean[first:end], spread[first:end]
+        if blend.weights[_LOGISTIC]:
+            _linear_margins(blend.linear, numbers[row], flags, own, margins[first:end])
+        for offer in range(len(spreads)):
+            spreads[offer] = blend.rate_spreads[own[offer]]
+        if len(blend.smooth_weights) and (blend.weights[_SMOOTH] or len(spreads)):
+            describe(blend.describer, numbers[row], flags, description)
+            _smooth_means(blend.smooth_weights, description, own, means)
+            if len(spreads):
+                _smooth_spreads(blend, description, own, products, spreads)
+        of_trees = scores[shared * row + each * first : shared * (row + 1) + each * end]
+        _weigh_parts(blend, own, of_trees, margins[first:end], means)
+
+
+@inlined
+def _weigh_parts(
+    blend: Blend, outputs: Ints, scores: Floats, margins: Floats, mean: Floats
+) -> None:
+    """`mean` comes with the smooth part's estimates, and leaves with the blend's."""
     weights, clicks, odds = blend.weights, blend.are_clicks, blend.has_log_odds
-    margins, smooth = np.zeros(len(outputs)), np.zeros(len(outputs))
-    if weights[_LOGISTIC]:
-        _linear_margins(blend.linear, numbers, flags, outputs, margins)
-    for offer in range(len(spread)):
-        spread[offer] = blend.rate_spreads[outputs[offer]]
-    if len(blend.smooth_weights):
-        description = np.empty(blend.smooth_weights.shape[1], np.float32)
-        describe(blend.basis, numbers, flags, description)
-        _smooth_estimates(blend, description, outputs, smooth, spread)
     for offer, output in enumerate(outputs):
         rate = blend.rates[output]
         total = rate
@@ -114,7 +120,7 @@ def _estimate(
         if weights[_FOREST]:
             total += weights[_FOREST] * (scores[len(scores) - len(outputs) + offer] - rate)
         if weights[_SMOOTH]:
-            own = min(max(smooth[offer], 0.0), 1.0) if clicks else smooth[offer]
+            own = min(max(mean[offer], 0.0), 1.0) if clicks else mean[offer]
             total += weights[_SMOOTH] * (own - rate)
         if clicks:
             total = min(
@@ -149,22 +155,23 @@ def _linear_margins(
 
 
 @summing_part
-def _smooth_estimates(
-    blend: Blend, description: Floats, outputs: Ints, mean: Floats, spread: Floats
-) -> None:
-    weights, covariances = blend.smooth_weights, blend.covariances
+def _smooth_means(weights: Floats, description: Floats, outputs: Ints, mean: Floats) -> None:
     for offer, output in enumerate(outputs):
         total = 0.0
-        for entry in range(len(description)):
+        for entry in range(weights.shape[1]):
             total += weights[np.uint64(output), entry] * description[entry]
         mean[offer] = total
-    if len(spread) == 0:
-        return
-    # With all products of two entries in one vector, a variance is one long dot product.
-    products, size = np.empty(covariances.shape[1], np.float32), np.uint64(len(description))
-    for entry in range(len(description)):
+
+
+@summing_part
+def _smooth_spreads(
+    blend: Blend, description: Floats, outputs: Ints, room: Floats, spread: Floats
+) -> None:
+    """With all products of two entries in one vector, a variance is one long dot product."""
+    covariances, size = blend.covariances, np.uint64(blend.describer.width)
+    products, leading = room[: covariances.shape[1]], room[covariances.shape[1] :]
+    for entry in range(size):
         products[entry] = description[entry] ** 2
-    leading = np.empty(len(blend.leading), np.float32)
     for row, entry in enumerate(blend.leading):
         value = leading[row] = description[entry]
         for column in range(np.uint64(row)):

@@ -39,6 +39,8 @@ class _Stage(NamedTuple):
 
 
 _SHARED, _OWN = _Stage(6, 0.07, 2.0), _Stage(4, 0.15, 5.0)
+# Trees on a small sample of the misses overfit less, so they can take longer steps.
+_SHARED_IF_SAMPLED, _RARE_CLICKS = _Stage(6, 0.15, 4.0), 0.12
 
 
 class Lesson(NamedTuple):
@@ -91,7 +93,7 @@ def fit_boosted_offers(
         targets, offsets = data.rewards[index], margins[index].copy()
         growth = Growth(0, _FEWEST_LEAF_ROWS, stage.depth, 0.5, stage.reg_lambda * lambda_scale)
         lesson = Lesson(rows, targets, offsets, growth, seed)
-        if elsewhere := stage is _SHARED and shared_booster.get():
+        if elsewhere := stage is not _OWN and shared_booster.get():
             boost: _Boost = partial(elsewhere, lesson)
             threads = 1
         else:
@@ -121,7 +123,9 @@ def fit_boosted_offers(
         return fit_stage(data.rows.take(index), index, _OWN, 1)
 
     has_enough = data.events() >= _FEWEST_EVENTS
-    shared = fit_stage(data.rows, slice(None), _SHARED, threads) if has_enough else no_trees
+    is_sampled = data.are_clicks and data.mean < _RARE_CLICKS and len(data) > _ROWS_TO_SAMPLE
+    first = _SHARED_IF_SAMPLED if is_sampled and not shared_booster.get() else _SHARED
+    shared = fit_stage(data.rows, slice(None), first, threads) if has_enough else no_trees
     own = in_threads(fit_own, range(data.offer_count), threads, "Boosting offers")
     ensemble = replace(Ensemble.join([shared, *own]), bases=np.append(0.0, bases))
     return ensemble, from_margins(margins, data.are_clicks)

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from adgrove.features import AnyRows
 from adgrove.features.compact import CompactRows
 from adgrove.models.link import from_margins, to_margins
-from adgrove.models.observations import LARGE_FIT, Observations
+from adgrove.models.observations import Observations
 from adgrove.models.rates import Rates
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.runtime.jit import inlined, summing_kernel, summing_part
@@ -26,7 +26,7 @@ _WIDEST_Z = 6.0
 _STEPS = 25
 # A solver stops once a step gains this part of what one parameter could gain by chance.
 _FINE, _ROUGH = 0.01, 0.1
-_MISSES_PER_CLICK = 10
+_LARGE_FIT, _MISSES_PER_CLICK = 50_000, 10  # With more rows, a sample chooses the penalty.
 
 
 class Linear(NamedTuple):
@@ -122,7 +122,7 @@ def _fit_stage(
     best = fits = [zeros] * len(folds)
     null_loss, margins = check(fits)
     best_loss, best_size = math.inf, 0.0
-    is_rough = refit and len(margins) > LARGE_FIT  # The refit makes up for a rough search.
+    is_rough = refit and len(margins) > _LARGE_FIT  # The refit makes up for a rough search.
     trial, kept = _with_fewer_misses(design) if is_rough else (design, np.ones(len(margins), bool))
     for size in _PRIOR_SIZES:
         fits = [
@@ -148,7 +148,7 @@ def _with_fewer_misses(design: _Design) -> tuple[_Design, Bools]:
     rows, clicks = len(design.targets), int(np.count_nonzero(design.targets))
     if not design.logistic or _MISSES_PER_CLICK * clicks >= rows - clicks:
         return design, np.ones(rows, bool)
-    share = max(_MISSES_PER_CLICK * clicks, LARGE_FIT / 2) / (rows - clicks)
+    share = max(_MISSES_PER_CLICK * clicks, _LARGE_FIT / 2) / (rows - clicks)
     kept = (design.targets != 0) | (np.random.default_rng(0).random(rows) < share)
     return design._replace(offsets=design.offsets - math.log(share)), kept
 
@@ -164,22 +164,28 @@ def _curvature(design: _Design, zeros: Floats) -> Floats:
 def _solve(
     design: _Design, used: Bools, start: Floats, size: float, curvature: Floats, gain: float
 ) -> Floats:
-    penalty = np.full(start.shape, size**-2)
-    penalty[:, design.scores.shape[1] - 1] /= 25  # Intercepts must offset the uncentered flags.
-    step, rows = 1 / np.sqrt(curvature + penalty), np.flatnonzero(used)
+    penalty, ones = np.full(start.shape, size**-2), design.scores.shape[1] - 1
+    penalty[:, ones] /= 25  # Intercepts must offset the uncentered flags.
+    # The solver works as if they were centered, which takes it half as many steps.
+    means = curvature / (curvature + penalty)[:, [ones]] * (np.arange(start.shape[1]) > ones)
+    step, rows = 1 / np.sqrt(curvature * (1 - means) + penalty), np.flatnonzero(used)
     margins = np.empty(len(used))
 
+    def shifted(weights: Floats, sign: int) -> Floats:
+        moved = weights.copy()
+        moved[:, ones] += sign * (means * weights).sum(axis=1)
+        return moved
+
     def objective(scaled: Floats) -> tuple[float, Floats]:
-        weights = scaled.reshape(step.shape) * step
+        weights = shifted(scaled.reshape(step.shape) * step, -1)
         gradient = penalty * weights
         loss = 0.5 * np.vdot(gradient, weights) + _loss(design, rows, weights, gradient, margins)
-        return float(loss), (gradient * step).ravel()
+        return float(loss), ((gradient - means * gradient[:, [ones]]) * step).ravel()
 
     options = {"maxiter": _STEPS, "maxcor": 6, "ftol": gain / max(len(rows) / 10, 100)}
-    found = minimize(
-        objective, (start / step).ravel(), method="L-BFGS-B", jac=True, options=options
-    )  # type: ignore[call-overload]
-    return np.asarray(found.x.reshape(step.shape) * step)
+    first = (shifted(start, 1) / step).ravel()
+    found = minimize(objective, first, method="L-BFGS-B", jac=True, options=options)  # type: ignore[call-overload]
+    return shifted(found.x.reshape(step.shape) * step, -1)
 
 
 @summing_part

@@ -16,6 +16,7 @@ from adgrove.errors import AdgroveError
 from adgrove.features import AnyRows, Rows
 from adgrove.models.basis import Basis
 from adgrove.models.blend import PARTS, Blend, estimate_blended, estimate_imported
+from adgrove.models.describing import Describer
 from adgrove.models.linear import Linear
 from adgrove.models.pairs.pair_scoring import Pairs, estimate_pairs
 from adgrove.models.rates import Rates
@@ -258,7 +259,7 @@ class Model:
             self.rates.mean,
             self.rates.spread,
             self.logistic or _NO_LINEAR,
-            smooth.basis,
+            Describer.of(smooth.basis),
             smooth.weights,
             smooth.leading,
             smooth.covariances,

@@ -10,8 +10,6 @@ import numpy as np
 from adgrove.features import AnyRows, Rows
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 
-LARGE_FIT = 50_000  # With more rows, a fit gives up digits that no estimate would show, for speed.
-
 _USUAL_CLICK_RATE = 0.05
 _FLUKES, _FLUKE_SIZE = 3, 20
 _MOSTLY_EARNING = 0.5

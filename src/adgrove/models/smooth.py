@@ -17,8 +17,9 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import expit
 
-from adgrove.models.basis import CONSTANT, Basis, describe_rows, fit_basis, groups_of, standardized
-from adgrove.models.observations import LARGE_FIT, Observations
+from adgrove.models.basis import CONSTANT, Basis, fit_basis, groups_of, standardized
+from adgrove.models.describing import Describer, describe_rows
+from adgrove.models.observations import Observations
 from adgrove.models.rates import PRIOR_OFFERS, USUAL_DIFFERENCE, Rates, evidence_variance
 from adgrove.runtime.arrays import Floats, Ints
 
@@ -33,7 +34,8 @@ _WIDEST = 160
 _COVARIANCE_CELLS = 1_200_000  # Over all offers. With very many, the description gets shorter.
 _LEADING = np.array([1, 20, 36])
 _SHARED_WEIGHTS = 1_000
-_CHUNK_ROWS = 8_192
+_CHUNK_ROWS = 2_048
+_ROWS_FOR_MEAN_LEVERAGE = 10_000  # Of an offer. Then no row has much leverage.
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,10 @@ class _Posterior(NamedTuple):
 
 
 def fit_smooth(data: Observations, rates: Rates, seed: int, checked: Ints) -> tuple[Smooth, Floats]:
-    """Also return exact leave-one-out predictions for the `checked` rows."""
+    """Also return leave-one-out predictions for the `checked` rows."""
     width = min(_WIDEST, max(3, int((_COVARIANCE_CELLS / data.offer_count) ** 0.5)))
     basis = fit_basis(data, width, seed)
-    groups, tried = groups_of(basis), np.flatnonzero(rates.rows)
+    describer, groups, tried = Describer.of(basis), groups_of(basis), np.flatnonzero(rates.rows)
     # In units of the effect size, so that the algebra is the same for clicks and for amounts.
     targets = (data.rewards - rates.prior[data.offers]) / data.effect_size
     grams, moments = (
@@ -66,7 +68,7 @@ def fit_smooth(data: Observations, rates: Rates, seed: int, checked: Ints) -> tu
     )
     trust = data.variance / data.offer_variances  # The weight of each offer's rows.
     for place, offer in enumerate(tried):
-        for index, described in _described(basis, data, data.by_offer[offer]):
+        for index, described in _described(describer, data, data.by_offer[offer]):
             grams[place] += trust[offer] * (described.T @ described)
             moments[place] += trust[offer] * (described.T @ targets[index])
     directions = _directions(data, tried, _SHARED_WEIGHTS // len(groups))
@@ -82,13 +84,13 @@ def fit_smooth(data: Observations, rates: Rates, seed: int, checked: Ints) -> tu
     weights[tried], covariances[tried] = found.weights, found.covariances
     held_out = np.full(len(data), np.nan)
     is_checked = np.isin(np.arange(len(data)), checked, kind="table")
-    kind = np.float32 if len(data) > LARGE_FIT else np.float64
-    for offer in tried:
-        own_rows = data.by_offer[offer]
-        for index, described in _described(basis, data, own_rows[is_checked[own_rows]], kind):
-            doubt = (described @ covariances[offer].astype(kind) * described).sum(1)
-            leverage = np.minimum(trust[offer] * doubt / noise, 0.95)
-            missed = (targets[index] - described @ weights[offer].astype(kind)) / (1 - leverage)
+    for offer, gram in zip(tried, grams, strict=True):
+        own_rows, covariance = data.by_offer[offer], covariances[offer] / noise
+        leverage = np.vdot(covariance, gram) / len(own_rows)
+        for index, described in _described(describer, data, own_rows[is_checked[own_rows]]):
+            if len(own_rows) < _ROWS_FOR_MEAN_LEVERAGE:
+                leverage = trust[offer] * (described @ covariance * described).sum(axis=1)
+            missed = (targets[index] - described @ weights[offer]) / np.maximum(1 - leverage, 0.05)
             held_out[index] = data.rewards[index] - data.effect_size * missed
     weights *= data.effect_size
     weights[:, 0] += rates.prior
@@ -104,15 +106,12 @@ def _packed(covariances: Floats, groups: Ints) -> tuple[Ints, Floats]:
 
 
 def _described(
-    basis: Basis, data: Observations, index: Ints, kind: type = float
+    describer: Describer, data: Observations, index: Ints
 ) -> Iterator[tuple[Ints, Floats]]:
     for start in range(0, len(index), _CHUNK_ROWS):
         chunk = index[start : start + _CHUNK_ROWS]
         rows = data.rows.take(chunk).in_memory()
-        yield (
-            chunk,
-            describe_rows(basis, rows.numbers, rows.starts, rows.flags).astype(kind, copy=False),
-        )
+        yield chunk, describe_rows(describer, rows.numbers, rows.starts, rows.flags)
 
 
 def _directions(data: Observations, tried: Ints, most: int) -> Floats:

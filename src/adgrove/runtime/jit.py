@@ -60,9 +60,9 @@ def part(function: Function) -> Function:
 
 
 def summing_part(function: Function) -> Function:
-    """Like `summing_kernel`, for code that only kernels call."""
-    compiled = numba.njit(fastmath=_REORDER_SUMS, no_cpython_wrapper=True, **_OPTIONS)(function)
-    return cast(Function, compiled)
+    """Like `lean_part`, with sums in any order."""
+    lean = {"_nrt": False, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(fastmath=_REORDER_SUMS, **lean, **_OPTIONS)(function))
 
 
 def lean_part(function: Function) -> Function:
@@ -115,7 +115,7 @@ def _source_digest(package: str) -> str:
     packages = (package, "runtime", *_CALLED_BY.get(package, ()))
     paths = sorted(path for name in packages for path in (_SOURCE / name).rglob("*.py"))
     sources = [path.read_bytes() for path in paths]
-    compiled = [text for text in sources if b"runtime.jit" in text or b"import numba" in text]
+    compiled = [text for text in sources if b"runtime.jit" in text or b"numba" in text]
     return f"{package}-{hashlib.sha256(b''.join(compiled)).hexdigest()[:12]}"
 
 
