@@ -245,6 +245,10 @@ CREATE TABLE trainings (
 CREATE TABLE upload_steps (
     number BIGINT PRIMARY KEY, accepted_us BIGINT NOT NULL, step BLOB NOT NULL
 );
+CREATE TABLE visitor_journal (
+    shard SMALLINT NOT NULL, nonce BIGINT NOT NULL, entry BLOB NOT NULL,
+    PRIMARY KEY (shard, nonce)
+);
 CREATE TABLE visitors (
     visitor BLOB NOT NULL, placement TEXT NOT NULL, experiment BIGINT NOT NULL,
     rival SMALLINT NOT NULL, last_us BIGINT NOT NULL, decisions BIGINT NOT NULL,

@@ -4,11 +4,13 @@ To fold is to add the journal's new entries to the rollups, the totals that repo
 to archive old decisions and delete expired ones. The leader is the one node that does this work.
 """
 
+import gc
 import logging
 import threading
 import time
 import traceback
 from collections.abc import Callable
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 from adgrove.service.config import Config
@@ -20,6 +22,7 @@ from adgrove.store.catalog import items
 from adgrove.store.log.records import to_us
 from adgrove.store.maintenance import early_budgets, proven_time
 from adgrove.store.rollups import tally
+from adgrove.store.rollups.visitor_journal import SHARDS
 
 if TYPE_CHECKING:
     from adgrove.service.learning.following import Follower
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 FOLD_PAUSE_S = 0.002  # Between two steps of folding, so that decisions get the write lock.
 _FOLLOWING_SHARE, _LONGEST_REST_S = 0.05, 4.0  # Of one core.
 _STEP_S = 0.5
+_SHARDS_AT_ONCE = 16  # So in heavy traffic, the lift is up to 8 s behind.
 _TIDY_S = 600
 _FIRST_TIDY_S = 10
 
@@ -41,9 +45,11 @@ class Background:
         self._trainer = Trainer(config.location, self._stopping)
         self._follower: Follower | None = None
         self._leads = False
+        self._first_shards = cycle(SHARDS[::_SHARDS_AT_ONCE])
         self._last_tidy_s = time.monotonic()
 
     def start(self) -> None:
+        gc.set_threshold(20_000)  # At the default, collections take much of a fold.
         chores = [(self._fold, _STEP_S), (self._train, _STEP_S), (self._tidy, _FIRST_TIDY_S)]
         chores.append((self._follow, _STEP_S))
         self._threads = [threading.Thread(target=self._repeat, args=chore) for chore in chores]
@@ -77,7 +83,8 @@ class Background:
             change = "now" if self._leads else "no longer"
             logging.getLogger("adgrove").info(f"This node {change} trains and archives.")
         if self._leads:
-            tally.fold(self._store, FOLD_PAUSE_S)
+            first = next(self._first_shards)
+            tally.fold(self._store, FOLD_PAUSE_S, SHARDS[first : first + _SHARDS_AT_ONCE])
 
     def _follow(self) -> None:
         if not self._leads:

@@ -27,7 +27,7 @@ def erase_visitor(store: Store, visitor: bytes) -> int:
     with store.read() as db:  # Only now, since a decision may have been archived meanwhile.
         parts = {part for key in keys for part in decision_log.parts_around(db, key)}
     erased += sum(_erase_archived(store, part, visitor) for part in parts)
-    tally.fold(store)
+    tally.fold(store, shards=range(visitor[0], visitor[0] + 1))
     with store.write("tally") as db:
         db.run("DELETE FROM visitors WHERE visitor = ?", visitor)
         visits.remove(db, visitor, visited)

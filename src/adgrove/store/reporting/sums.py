@@ -5,8 +5,7 @@ rows as it answers with, however many decisions there were. A paid offer's day i
 advertiser's day when it was shown. A house offer's is the day in UTC.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import date, timedelta
 from enum import IntEnum
 from functools import lru_cache
@@ -18,7 +17,7 @@ from msgspec import Struct, structs
 
 from adgrove.store.backend import Transaction, add_to, storable
 from adgrove.store.log.records import DAY_US
-from adgrove.store.rollups.journal import Event, Served
+from adgrove.store.rollups.journal import Event, Payer
 
 MONTH = len("2030-12")  # So much of a date names its month.
 
@@ -60,26 +59,20 @@ class PendingSums:
     """Counts that are yet to be added to the table."""
 
     def __init__(self) -> None:
-        self._shown: Counter[tuple[Any, ...]] = Counter()  # By the fields of a `Line`.
         self._counts: list[tuple[Line, tuple[int, ...]]] = []
 
     def __len__(self) -> int:
-        return len(self._shown) + len(self._counts)
+        return len(self._counts)
 
     def add(self, line: Line, counts: LineCounts) -> None:
         if any(values := structs.astuple(counts)):
             self._counts.append((line, values))
 
-    def add_served(self, served: Iterable[Served]) -> None:
-        """An entry of an older format names no worker. The migration has counted its decisions."""
-        lines: list[tuple[Any, ...]] = []
-        for one in served:
-            if one.worker is not None:
-                for slot, offer in enumerate(one.offers):
-                    payer = one.payers[slot] if one.payers else None
-                    names = payer or (None, utc_date(one.time_us // DAY_US), None, None)
-                    lines.append((one.placement, offer, *names))
-        self._shown.update(lines)
+    def add_shown(
+        self, placement: str, offer: str, payer: Payer | None, time_us: int, count: int
+    ) -> None:
+        names = payer or (None, utc_date(time_us // DAY_US), None, None)
+        self.add(Line(placement, offer, *names), LineCounts(shown=count))
 
     def add_event(self, event: Event) -> None:
         if event.is_in_reports:
@@ -90,10 +83,8 @@ class PendingSums:
 
     def rows(self) -> list[tuple[Any, ...]]:
         """Return whole rows of the table, in the order of its key."""
-        zeros = (0,) * (len(COUNTS) - 1)
-        shown = [(line, (count, *zeros)) for line, count in self._shown.items()]
         sums: dict[tuple[Any, ...], tuple[int, ...]] = {}
-        for line, counts in (*shown, *self._counts):
+        for line, counts in self._counts:
             for key in _keys(*line):
                 sums[key] = tuple(map(add, sums[key], counts)) if key in sums else counts
         return [key + sums[key] for key in sorted(sums)]

@@ -6,6 +6,7 @@ one entry here, and `tally.fold` later moves entries into the rollups, exactly o
 
 import secrets
 import time
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import msgspec
@@ -13,6 +14,10 @@ import msgspec
 from adgrove.engine.shown import Slot
 from adgrove.store.backend import Transaction
 from adgrove.store.log.records import OVER_CONTROL, DecisionRow
+
+
+class Taken(Exception):
+    """Another process folded these entries first."""
 
 
 class Event(msgspec.Struct, array_like=True, gc=False):
@@ -67,12 +72,10 @@ Payer: TypeAlias = tuple[str, str | None, str | None, str | None]
 
 
 def payers_of(slots: list[Slot]) -> list[Payer | None]:
-    """Return one for each slot, or none at all if nobody pays."""
-    payers = [
+    return [
         (own.advertiser, own.date, own.campaign, own.keyword) if own.advertiser else None
         for own in slots
     ]
-    return payers if any(payers) else []
 
 
 class Served(msgspec.Struct, array_like=True, gc=False):
@@ -84,7 +87,7 @@ class Served(msgspec.Struct, array_like=True, gc=False):
     offers: list[str]
     rivals: int = OVER_CONTROL
     worker: int | None = None  # Older formats lack it.
-    payers: list[Payer | None] = []
+    payers: Sequence[Payer | None] = ()  # For each offer, unless nobody pays.
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -96,10 +99,10 @@ class Entry(msgspec.Struct, omit_defaults=True):
     drift: list[tuple[str, int, str, str, int]] = []
 
 
-decode = msgspec.msgpack.Decoder(Entry).decode
+encode, decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Entry).decode
 
 
 def append(db: Transaction, entry: Entry) -> None:
     if any(msgspec.structs.astuple(entry)):
-        row = (time.time_ns() // 1000, secrets.randbits(63), msgspec.msgpack.encode(entry))
+        row = (time.time_ns() // 1000, secrets.randbits(63), encode(entry))
         db.insert("journal", [row])

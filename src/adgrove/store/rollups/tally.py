@@ -3,16 +3,17 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from adgrove.money import MICROS
 from adgrove.store.backend import Store, Transaction, add_to, marks, storable
 from adgrove.store.log.records import DAY_S, US
 from adgrove.store.reporting import sums as report_sums
-from adgrove.store.rollups import journal
-from adgrove.store.rollups.journal import Entry, Event, Served
+from adgrove.store.rollups import journal, visitor_fold, visitor_journal
+from adgrove.store.rollups.journal import Entry, Event, Payer, Served, Taken
 from adgrove.store.rollups.visitor_totals import Gains
-from adgrove.store.visitors import visits
 
 ALL_TIME_S = 2**40  # A span with only one step, which starts at 0.
 SPANS_S = (10, 3600, DAY_S, ALL_TIME_S)
@@ -27,15 +28,14 @@ _SHOWN, _FILLED, _OFFERS_SHOWN = map(TRAFFIC.index, ("shown", *_FILLING))
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
 _ENTRIES_AT_ONCE = 400
-_ROWS_AT_ONCE = 500  # Of visitors or of reports. Writers wait while these are updated.
+_ROWS_AT_ONCE = 500  # Of traffic and reports. Writers wait while these are updated.
 
 
-class _Taken(Exception):
-    """Another process folded these entries first."""
+def fold(store: Store, pause_s: float = 0.0, shards: range = visitor_journal.SHARDS) -> None:
+    """Count every entry written so far. `pause_s` lets other writers in between the steps.
 
-
-def fold(store: Store, pause_s: float = 0.0) -> None:
-    """Count every entry written so far. `pause_s` lets other writers in between the steps."""
+    Only the visitors of these `shards` are then sure to be in the lift.
+    """
     with store.read() as db:
         (newest_us,) = db.one("SELECT max(time_us) FROM journal")
     while newest_us is not None:
@@ -43,41 +43,40 @@ def fold(store: Store, pause_s: float = 0.0) -> None:
             sql = "SELECT * FROM journal WHERE time_us <= ? ORDER BY time_us, nonce LIMIT ?"
             rows = db.rows(sql, newest_us, _ENTRIES_AT_ONCE)
         if not rows:
-            return
+            break
         tally = _Tally()
         for time_us, nonce, entry in rows:
             tally.add(time_us, nonce, journal.decode(entry))
-            if max(len(tally.lift), len(tally.visits), len(tally.report)) >= _ROWS_AT_ONCE:
+            if len(tally.shown) + len(tally.report) >= _ROWS_AT_ONCE:
                 tally.save(store)
                 tally = _Tally()
                 time.sleep(pause_s)
         tally.save(store)
+    visitor_fold.fold(store, shards, pause_s)
 
 
 class _Tally:
     def __init__(self) -> None:
         self.keys: list[tuple[int, int]] = []
-        self.shown: Counter[tuple[str, int, str, int]] = Counter()
+        # Slots, by their placement, step, offer, group, payer, and whether reports count them.
+        self.shown: Counter[tuple[str, int, str, int, Payer | None, bool]] = Counter()
         self.sizes: Counter[tuple[str, int, int, int]] = Counter()  # Decisions, by their offers.
         self.traffic: Sums = defaultdict(([0] * len(TRAFFIC)).copy)
         self.spend: Sums = defaultdict(lambda: [0] * 3)
         self.counters: Sums = defaultdict(lambda: [0])
         self.drift: Sums = defaultdict(lambda: [0])
-        self.lift = Gains()
+        self.strangers = Gains()  # Decisions with no visitor id need no row of their own.
+        self.by_visitor = Entry()
         self.report = report_sums.PendingSums()
-        self.visits: list[tuple[Any, ...]] = []
 
     def add(self, time_us: int, nonce: int, entry: Entry) -> None:
         self.keys.append((time_us, nonce))
         self._add_served(entry.served)
-        self.report.add_served(entry.served)
-        # Repeats count, or a group with more of them would seem to earn more for each decision.
-        self.lift.add_served(entry.repeated)
+        self.by_visitor.repeated += entry.repeated
+        self.by_visitor.lifts += entry.lifts
         for event in entry.events:
             self._add_event(event)
             self.report.add_event(event)
-        for event in entry.lifts:
-            self.lift.add_event(event)
         for name, label, value in entry.counters:
             self.counters[name, label][0] += value
         for placement, model, variable, kind, value in entry.drift:
@@ -85,17 +84,33 @@ class _Tally:
 
     def _add_served(self, served: list[Served]) -> None:
         step_us = SPANS_S[0] * US
+        # An entry of an older format names no worker. The migration put its decisions in reports.
         self.shown.update(
-            (one.placement, one.time_us // step_us, offer, one.group_code)
-            for one in served
-            for offer in one.offers
+            [
+                (
+                    one.placement,
+                    one.time_us // step_us,
+                    offer,
+                    one.group_code,
+                    payer,
+                    one.worker is not None,
+                )
+                for one in served
+                for offer, payer in zip_longest(one.offers, one.payers)
+            ]
         )
         self.sizes.update(
-            (one.placement, one.time_us // step_us, len(one.offers), one.group_code)
-            for one in served
+            [
+                (one.placement, one.time_us // step_us, len(one.offers), one.group_code)
+                for one in served
+            ]
         )
-        self.lift.add_served(served)
-        self.visits += visits.rows_of(served)
+        named = [one for one in served if one.visitor]
+        for one in named:
+            one.payers = ()  # Or they would be stored and read once more.
+        self.by_visitor.served += named
+        if len(named) < len(served):
+            self.strangers.add_served([one for one in served if not one.visitor])
 
     def _add_event(self, event: Event) -> None:
         amount, money = event.amount_micros / MICROS, (event.billed_micros, event.waived_micros)
@@ -109,7 +124,7 @@ class _Tally:
             _add(self.spend[event.advertiser, event.date, start_s], (event.clicks, *money))
         if event.clicks or event.amount_micros:
             self.counters[EVENTS, event.placement][0] += 1
-        self.lift.add_event(event)
+            self.by_visitor.lifts.append(event)
 
     def _traffic_at(
         self, placement: str, time_s: int, offer: str, group_code: int
@@ -123,39 +138,37 @@ class _Tally:
     def save(self, store: Store) -> None:
         if not self.keys:
             return
-        for (placement, step, offer, group_code), count in self.shown.items():
+        for (placement, step, offer, group_code, payer, is_reported), count in self.shown.items():
             for sums in self._traffic_at(placement, step * SPANS_S[0], offer, group_code):
                 sums[_SHOWN] += count
+            if is_reported:
+                self.report.add_shown(placement, offer, payer, step * SPANS_S[0] * US, count)
         for (placement, step, size, group_code), count in self.sizes.items():
             for sums in self._traffic_at(placement, step * SPANS_S[0], ALL_OFFERS, group_code):
                 sums[_SHOWN] += count
                 sums[_FILLED] += count * (size > 0)
                 sums[_OFFERS_SHOWN] += count * size
-        reported = self.report.rows()
-        try:
-            with store.write("tally") as db:
-                self._claim(db)
-                _add_to(
-                    db,
-                    "traffic",
-                    "placement, span_s, start_s, offer, group_code",
-                    TRAFFIC,
-                    self.traffic,
-                )
-                _add_to(db, "spend", "advertiser, date, start_s", ("clicks", *_MONEY), self.spend)
-                _add_to(db, "counters", "name, label", ("value",), self.counters)
-                _add_to(db, "drift", "placement, model, variable, kind", ("value",), self.drift)
-                self.lift.save(db)
-                report_sums.save(db, reported)
-                visits.add(db, self.visits)
-        except _Taken:
-            pass
+        reported, changes, set_aside = self.report.rows(), self.by_visitor, []
+        if visitor_fold.size_of(changes) > visitor_fold.ROWS_AT_ONCE:
+            changes, set_aside = Entry(), visitor_journal.rows_of(changes)
+        by_visitor = visitor_fold.VisitorChanges(changes)
+        with suppress(Taken), store.write("tally") as db:
+            self._claim(db)
+            key = "placement, span_s, start_s, offer, group_code"
+            _add_to(db, "traffic", key, TRAFFIC, self.traffic)
+            _add_to(db, "spend", "advertiser, date, start_s", ("clicks", *_MONEY), self.spend)
+            _add_to(db, "counters", "name, label", ("value",), self.counters)
+            _add_to(db, "drift", "placement, model, variable, kind", ("value",), self.drift)
+            report_sums.save(db, reported)
+            self.strangers.save(db)
+            by_visitor.save(db)
+            visitor_journal.add(db, set_aside)
 
     def _claim(self, db: Transaction) -> None:
         nonces = [nonce for _, nonce in self.keys]
         sql = f"DELETE FROM journal WHERE time_us BETWEEN ? AND ? AND nonce IN {marks(len(nonces))}"
         if db.run(sql, self.keys[0][0], self.keys[-1][0], *nonces) != len(self.keys):
-            raise _Taken
+            raise Taken
 
 
 def _add(sums: list[Any], values: Iterable[Any]) -> None:

@@ -3,7 +3,8 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import repeat
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import get_args
 
 import numpy as np
@@ -104,13 +105,14 @@ def _save(db: Transaction, side: Side, gains: dict[bytes, _Gain], strangers: int
         "WHERE placement = ? AND experiment = ? AND rival = ? AND visitor IN"
     )
     stored = {row[0]: row[1:] for row in rows_among(db, sql, list(gains), *own)}
-    unrewarded = (1, 0, 0, 0)  # How a stranger is counted until its first outcome.
-    old, added, was_counted = array("d"), array("d"), array("d")
-    for name, gain in gains.items():
-        totals = stored.get(name, unrewarded if gain.is_stranger else None)
-        old.extend(totals or (0, 0, 0, 0))
-        added.extend((gain.decisions, gain.clicks, gain.amount, gain.billed))
-        was_counted.append(totals is not None)
+    unrewarded, nothing = (1, 0, 0, 0), (0, 0, 0, 0)  # A stranger counts before its first outcome.
+    totals = [
+        stored.get(name, unrewarded if gain.is_stranger else nothing)
+        for name, gain in gains.items()
+    ]
+    was_counted = np.array([own is not nothing for own in totals], float)
+    old = array("d", [*chain.from_iterable(totals)])
+    added = array("d", [*chain.from_iterable(map(attrgetter(*_TOTALS), gains.values()))])
     before = np.reshape(old, (-1, len(_TOTALS)))
     # To micros, so that a full refund leaves exactly 0.
     after = np.round(before + np.reshape(added, before.shape), 6)

@@ -81,6 +81,10 @@ CREATE TABLE visits (
     group_code SMALLINT NOT NULL, rivals SMALLINT NOT NULL,
     PRIMARY KEY (day, visitor, time_us, worker, placement)
 ) {stored_by_key};
+CREATE TABLE visitor_journal (
+    shard SMALLINT NOT NULL, nonce BIGINT NOT NULL, entry {blob} NOT NULL,
+    PRIMARY KEY (shard, nonce)
+);
 CREATE TABLE showings (
     placement TEXT NOT NULL, visitor {blob} NOT NULL, offer TEXT NOT NULL, time_us BIGINT NOT NULL,
     worker BIGINT NOT NULL, PRIMARY KEY (placement, visitor, offer, time_us, worker)

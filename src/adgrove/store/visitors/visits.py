@@ -6,6 +6,7 @@ key starts with the day, so that writes fall in one day's pages and a day is del
 """
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +14,7 @@ import msgspec
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import DAY_US, DecisionRow, Key
-from adgrove.store.rollups import journal
+from adgrove.store.rollups import journal, visitor_journal
 
 _ROWS_AT_ONCE = 2_000
 _encode = msgspec.json.Encoder().encode
@@ -30,10 +31,17 @@ class Visit(NamedTuple):
 
 def of_visitor(db: Transaction, visitor: bytes, since_us: int = 0) -> list[Visit]:
     """Return every committed decision of a visitor from this time on, the newest first."""
-    # The journal comes first. An entry that is folded in between is then found twice, not never.
+    # The journals come first. An entry that is folded in between is then found twice, not never.
+    entries = db.rows("SELECT nonce, entry FROM journal") + visitor_journal.entries(db, visitor[0])
     found = {
-        Visit(Key(own.placement, own.time_us, own.worker), tuple(own.offers), *_standing(own))
-        for (entry,) in db.rows("SELECT entry FROM journal")
+        Visit(
+            Key(own.placement, own.time_us, own.worker),
+            tuple(own.offers),
+            own.experiment,
+            own.group_code,
+            own.rivals,
+        )
+        for _, entry in entries
         if visitor in entry
         for own in journal.decode(entry).served
         if own.visitor == visitor and own.worker is not None and own.time_us >= since_us
@@ -50,11 +58,12 @@ def of_visitor(db: Transaction, visitor: bytes, since_us: int = 0) -> list[Visit
 
 def rows_of(served: Iterable[journal.Served]) -> list[tuple[Any, ...]]:
     """An entry of an older format names no worker. `index_log` has added its decisions."""
-    return [_row(own, own.offers) for own in served if own.visitor and own.worker is not None]
+    known = [own for own in served if own.visitor and own.worker is not None]
+    return [_row(own, own.offers) for own in sorted(known, key=attrgetter("visitor"))]
 
 
 def add(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
-    db.insert("visits", sorted(rows))
+    db.insert("visits", rows)
 
 
 def remove(db: Transaction, visitor: bytes, visits: Iterable[Visit]) -> None:
@@ -77,12 +86,17 @@ def _index(db: Transaction, rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _row(own: DecisionRow | journal.Served, offers: list[str]) -> tuple[Any, ...]:
-    key = (own.time_us // DAY_US, own.visitor, own.time_us, own.worker, own.placement)
-    return (*key, _encode(offers).decode(), *_standing(own))
-
-
-def _standing(own: DecisionRow | journal.Served) -> tuple[int, int, int]:
-    return own.experiment, own.group_code, own.rivals
+    return (
+        own.time_us // DAY_US,
+        own.visitor,
+        own.time_us,
+        own.worker,
+        own.placement,
+        _encode(offers).decode(),
+        own.experiment,
+        own.group_code,
+        own.rivals,
+    )
 
 
 def _days(db: Transaction, earliest: int) -> range:

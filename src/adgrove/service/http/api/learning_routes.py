@@ -140,13 +140,13 @@ async def train(worker: Worker, placement: str) -> Models:
 
 async def get_stats(worker: Worker, placement: str) -> Stats:
     """Read each offer's totals, and the lift in the current comparison."""
-    await worker.update_rollups()
+    await worker.update_rollups(with_lift=True)
     return await worker.read(_stats, placement)
 
 
 async def list_comparisons(worker: Worker, placement: str, query: Measured) -> Comparisons:
     """Read the lift in the current comparison and in earlier ones, with their dates and shares."""
-    await worker.update_rollups()
+    await worker.update_rollups(with_lift=True)
     return Comparisons(await worker.read(lifts_of, placement, query.measure))
 
 
