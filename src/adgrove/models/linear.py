@@ -50,6 +50,7 @@ class _Design(NamedTuple):
     offsets: Floats
     targets: Floats
     logistic: bool
+    final_offsets: Floats  # For the refit: from the stage before as it is kept, not out of fold.
 
 
 def fit_linear(data: Observations, rates: Rates, folds: list[Bools]) -> tuple[Linear, Floats]:
@@ -63,18 +64,22 @@ def fit_linear(data: Observations, rates: Rates, folds: list[Bools]) -> tuple[Li
     slots = np.full(rows.flag_count, -1, np.int32)
     slots[common] = every_flag[: len(common)]
     scores, bins = _scores(rows, center, scale)
+    margins = bases[data.offers] / unit
     design = _Design(
         *(scores, bins, rows.starts, rows.flags, every_flag, np.zeros(len(data), np.int32)),
-        *(bases[data.offers] / unit, data.rewards / unit, data.are_clicks),
+        *(margins, data.rewards / unit, data.are_clicks, margins),
     )
     shared: Floats = np.zeros((1, numbers + 1 + rows.flag_count))
     own: Floats = np.zeros((offers, numbers + 1 + len(common)))
-    margins = design.offsets
     if data.events() >= _FEWEST_EVENTS:
         shared, margins = _fit_stage(design, shared, folds, data.is_worth_refitting)
         if np.count_nonzero(rates.rows) > 1:
-            groups = data.offers.astype(np.int32)
-            design = design._replace(flag_slots=slots, groups=groups, offsets=margins)
+            groups, final = data.offers.astype(np.int32), margins.copy()
+            if data.is_worth_refitting:
+                _loss(design, np.arange(len(data)), shared, shared.copy(), final)
+            design = design._replace(
+                flag_slots=slots, groups=groups, offsets=margins, final_offsets=final
+            )
             own, margins = _fit_stage(design, own, folds, data.is_worth_refitting)
     linear = Linear(
         center,
@@ -138,7 +143,8 @@ def _fit_stage(
         return zeros, design.offsets
     weights, in_no_fold = np.mean(best, axis=0), ~np.any(folds, axis=0)
     if refit:
-        weights = _solve(design, np.ones_like(in_no_fold), weights, best_size, curvature, _FINE)
+        whole = design._replace(offsets=design.final_offsets)
+        weights = _solve(whole, np.ones_like(in_no_fold), weights, best_size, curvature, _FINE)
     _loss(design, np.flatnonzero(in_no_fold), best[0], zeros.copy(), margins)
     return weights, margins
 

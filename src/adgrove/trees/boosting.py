@@ -167,7 +167,7 @@ def _sample(
     spare: Array,
 ) -> int:
     """Put this round's rows at the front of `rows` and the others behind them. Count the first."""
-    seed = reserve(state, len(order))
+    seed = reserve(state, len(order) if share < 1 or per_odds else 0)
     for word in range(len(examples.left_out)):
         first, bits = 64 * word, np.uint64(0)
         odds, extras = examples.predictions[first : first + 64], examples.extra_chances[first:]
