@@ -19,6 +19,7 @@ from adgrove.evaluation.estimates.emphasis import emphasized
 from adgrove.evaluation.estimates.off_policy import ESTIMATORS
 from adgrove.evaluation.estimates.profit import profit_of
 from adgrove.evaluation.estimates.scoreboard import Scoreboard
+from adgrove.evaluation.estimates.segments import explain
 from adgrove.evaluation.estimates.standings import standings_of
 from adgrove.evaluation.guards.checks import CheckedLog, check_for_comparison
 from adgrove.evaluation.guards.propensities import check_blindness
@@ -150,8 +151,6 @@ def _check_policy(checked: CheckedLog, held: HeldOut, board: Scoreboard) -> None
 def _gains(
     checked: CheckedLog, held: HeldOut, board: Scoreboard
 ) -> tuple[list[Driver], list[GainSegment]]:
-    from adgrove.evaluation.estimates.segments import explain  # scikit-learn is slow to import.
-
     gains = held.probe_gains.mean(axis=0)
     if checked.traffic.eligible is not None:
         # A column for each of the offers that are shown most, and one for the rest.

@@ -5,11 +5,11 @@ the rewards. Its splits give the drivers, and its first leaves the segments.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
+from adgrove.evaluation.estimates.gain_tree import Cut, Path, grow_gain_tree
 from adgrove.evaluation.results import Driver
 from adgrove.features import AnyRows, Schema
 from adgrove.runtime.arrays import Bools, Floats, Ints
@@ -35,39 +35,34 @@ def explain(schema: Schema, rows: AnyRows, probe: Ints, gains: Floats) -> Explan
     if not len(columns) or not gains.any():
         return Explanation([], {})
     table = np.hstack([sample.numbers, sample.flag_matrix()[:, flags].toarray()])
-
-    def grown(leaves: int, least_share: float) -> Any:
-        tree = DecisionTreeRegressor(
-            max_leaf_nodes=leaves, min_samples_leaf=least_share, random_state=0
-        )
-        return tree.fit(table, gains / gains.std())
-
-    importance = grown(_LEAVES_FOR_DRIVERS, _LEAST_SHARE / 4).feature_importances_
-    shares = np.bincount(rows.column_variables[columns], importance)
+    grown = partial(grow_gain_tree, table, rows.number_count, gains)
+    _, importance = grown(_LEAVES_FOR_DRIVERS, _LEAST_SHARE / 4)
+    shares = np.bincount(rows.column_variables[columns], importance) / (importance.sum() or 1)
     leading = [at for at in np.argsort(-shares)[:_DRIVERS] if shares[at] >= _LEAST_SHARE]
     drivers = [Driver(schema.names[at], float(shares[at])) for at in leading]
-    tree = grown(_SEGMENTS, _LEAST_SHARE).tree_
-    return Explanation(drivers, _leaves(tree, columns, schema.column_labels, rows))
+    paths, _ = grown(_SEGMENTS, _LEAST_SHARE)
+    return Explanation(drivers, _segments(paths, columns, schema.column_labels, rows))
 
 
-def _leaves(tree: Any, columns: Ints, labels: list[str], rows: AnyRows) -> dict[str, Bools]:
+def _segments(
+    paths: list[Path], columns: Ints, labels: list[str], rows: AnyRows
+) -> dict[str, Bools]:
+    @cache
+    def sides_of(cut: Cut) -> tuple[Bools, list[str]]:
+        column = columns[cut.column]
+        values, label = _values_of(rows, column), labels[column]
+        is_number = column < rows.number_count
+        names = _number_sides(label, values, cut) if is_number else [_negated(label), label]
+        return cut.goes_left(values), names
+
     found = {}
-    waiting: list[tuple[int, dict[str, Bools], Bools]] = [(0, {}, np.ones(len(rows), bool))]
-    while waiting:
-        node, tests, members = waiting.pop()
-        if tree.children_left[node] < 0:
-            found[_rule(tests, members)] = members
-            continue
-        column = columns[tree.feature[node]]
-        values = _values_of(rows, column)
-        if column < rows.number_count:
-            cut, missing_left = tree.threshold[node], tree.missing_go_to_left[node]
-            left, sides = _number_split(labels[column], values, cut, missing_left)
-        else:
-            left = values == 0
-            sides = [_negated(labels[column]), labels[column]]
-        waiting.append((tree.children_left[node], {**tests, sides[0]: left}, members & left))
-        waiting.append((tree.children_right[node], {**tests, sides[1]: ~left}, members & ~left))
+    for path in paths:
+        tests, members = {}, np.ones(len(rows), bool)
+        for cut, is_left in path:
+            left, names = sides_of(cut)
+            tests[names[not is_left]] = passed = left == is_left
+            members &= passed
+        found[_rule(tests, members)] = members
     return found
 
 
@@ -89,18 +84,14 @@ def _rule(tests: dict[str, Bools], members: Bools) -> str:
     return " and ".join(needed) or "everyone"
 
 
-def _number_split(
-    name: str, values: Floats, cut: float, missing_left: bool
-) -> tuple[Bools, list[str]]:
-    missing = np.isnan(values)
-    if np.isinf(cut):
-        return ~missing, [f"{name} is present", f"{name} is missing"]
-    left = values <= cut
-    shown = f"{values[left].max():.7g}"
+def _number_sides(name: str, values: Floats, cut: Cut) -> list[str]:
+    if np.isinf(cut.highest):
+        return [f"{name} is present", f"{name} is missing"]
+    shown = f"{values[values <= cut.highest].max():.7g}"
     sides = [f"{name} <= {shown}", f"{name} > {shown}"]
-    if missing.any():
-        sides[not missing_left] = f"({sides[not missing_left]} or missing)"
-    return np.where(missing, bool(missing_left), left), sides
+    if np.isnan(values).any():
+        sides[not cut.missing_left] = f"({sides[not cut.missing_left]} or missing)"
+    return sides
 
 
 def _negated(label: str) -> str:

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from adgrove.engine.policy import Policy
+from adgrove.evaluation.estimates.segments import explain
 from adgrove.features import Rows
 from adgrove.features.descriptions import Description
 from adgrove.runtime.arrays import Bools, Floats, Ints
@@ -53,8 +54,6 @@ def segments(
     policy: Policy, rows: pl.DataFrame, contexts: pl.DataFrame, is_held: pl.Series
 ) -> list[Segment]:
     """Describe the groups of recent visitors that really prefer different offers."""
-    from adgrove.evaluation.estimates.segments import explain  # scikit-learn is slow to import.
-
     if not policy.schema.variables:
         return []
     wanted = _CELLS_FOR_SEGMENTS // len(policy.offers)
