@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,3 +70,15 @@ def small_memory(monkeypatch):
         "runtime.scratch.LARGEST_IN_MEMORY": 8_000,
     }.items():
         monkeypatch.setattr(f"adgrove.{name}", size)
+
+
+@pytest.fixture
+def eventually():
+    def wait_for(condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return result
+
+    return wait_for

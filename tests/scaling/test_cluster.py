@@ -138,7 +138,7 @@ def test_boosting_outlasts_a_dead_leaders_lock_and_a_killed_helper(client, addre
         assert auc(training.result(timeout=120)) > 0.7
 
 
-def test_a_job_stops_when_its_caller_leaves(client, address, logs):
+def test_a_job_stops_when_its_caller_leaves(client, address, logs, eventually):
     from distributed import Future
 
     from adgrove.cluster.jobs import on_log
@@ -153,19 +153,12 @@ def test_a_job_stops_when_its_caller_leaves(client, address, logs):
 
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(on_log, endless, logs, LogColumns(), ReadOptions(), address)
-        until(lambda: running() and "lead" in str(client.processing()))
+        eventually(lambda: running() and "lead" in str(client.processing()))
         keys = [key for own in client.processing().values() for key in own if "lead" in str(key)]
         client.cancel([Future(key, client) for key in keys], force=True)
         with pytest.raises(adgrove.AdgroveError, match="dropped the job"):
             job.result(timeout=60)
-    until(lambda: not running())
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    eventually(lambda: not running())
 
 
 def test_a_stream_is_refused_since_workers_would_read_their_own(run):

@@ -180,6 +180,18 @@ class Site:
     def click(self, token):
         return tuple(self.ok("POST", "clicks", {"token": token}).values())
 
+    def explained(self, field, **fields):
+        """Return one field of each offer's standing in a new decision."""
+        standings = self.decide(explain=True, **fields)["explain"]
+        return {offer: own[field] for offer, own in standings.items()}
+
+    def billed_today(self, advertiser):
+        return self.ok("GET", f"advertisers/{advertiser}")["billed_today"]
+
+    def count(self, table):
+        with self.store.read() as db:
+            return db.one(f"SELECT count(*) FROM {table}")[0]
+
     def visit(self, requests, chance, rng):
         """Decide for each request, and click with `chance(request, offer, slot)`."""
         answers = self.post_all("decisions", [{"placement": "p", **own} for own in requests])
@@ -307,15 +319,3 @@ def serve_node(serve, tmp_path):
 def proxy(tmp_path, eventually):
     with ExitStack() as stack:
         yield lambda *servers: stack.enter_context(nginx.in_front_of(servers, tmp_path, eventually))
-
-
-@pytest.fixture
-def eventually():
-    def wait_for(condition, seconds=120):
-        deadline = time.monotonic() + seconds
-        while not (result := condition()):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-        return result
-
-    return wait_for

@@ -20,15 +20,6 @@ def ad(site):
     site.place({"o": AD}, control=0)
 
 
-def billed(site):
-    return site.ok("GET", "advertisers/x")["billed_today"]
-
-
-def remembered(site):
-    with site.store.read() as db:
-        return db.one("SELECT count(*) FROM last_clicks")[0]
-
-
 def follow(site, cookie="", **fields):
     """Click a new ad's link, from behind one proxy. Return the browser's cookie."""
     headers = CHROME | {"cookie": cookie, "x-forwarded-for": "203.0.113.7"}
@@ -40,7 +31,7 @@ def follow(site, cookie="", **fields):
 def test_a_visitor_who_reloads_and_clicks_is_billed_and_counted_once(site):
     assert [site.click(site.token(visitor="u")) for _ in range(39)] == [BILLED] + [REPEAT] * 38
     stats = site.ok("GET", "placements/p/stats")
-    assert (billed(site), stats["clicks"], stats["invalid"]) == ("0.50", 1, 38)
+    assert (site.billed_today("x"), stats["clicks"], stats["invalid"]) == ("0.50", 1, 38)
     site.wait(3600)
     with site.store.read() as db:
         assert newest_rows(db, items.placement(db, "p"), site.clock(), 100)["reward"].sum() == 1
@@ -96,23 +87,27 @@ def test_clicks_at_once_on_several_nodes_and_after_a_restart_bill_one(site, new_
         statuses = Counter(answer.json()["status"] for answer in site.run(together()))
     assert statuses == {"billed": 3, "repeat": 27}
     restarted = new_site(2)
-    assert (restarted.click(restarted.token(visitor=0)), billed(site)) == (REPEAT, "1.50")
+    assert (restarted.click(restarted.token(visitor=0)), site.billed_today("x")) == (REPEAT, "1.50")
 
 
 def test_with_no_id_a_browser_is_one_visitor_and_a_crowd_is_many(site):
     cookie = ""
     for _ in range(10):
         cookie = follow(site, cookie)
-    assert billed(site) == "0.50"
+    assert site.billed_today("x") == "0.50"
     assert len({follow(site) for _ in range(10)}) == 10
-    assert billed(site) == "5.50"
+    assert site.billed_today("x") == "5.50"
 
 
 def test_a_known_visitor_gets_no_cookie_and_any_cookie_is_harmless(site):
-    assert (follow(site, visitor="u"), follow(site, visitor="u"), billed(site)) == ("", "", "0.50")
+    assert (follow(site, visitor="u"), follow(site, visitor="u"), site.billed_today("x")) == (
+        "",
+        "",
+        "0.50",
+    )
     for cookie in ("adgrove_click=u", 'adgrove_click="\\012é;', "adgrove_click=" + "x" * 9000):
         follow(site, cookie)
-    assert billed(site) == "2.00"
+    assert site.billed_today("x") == "2.00"
 
 
 def test_last_clicks_are_erased_with_the_visitor_and_pruned(site):
@@ -120,6 +115,6 @@ def test_last_clicks_are_erased_with_the_visitor_and_pruned(site):
         site.click(site.token(visitor=visitor))
     site.ok("DELETE", "visitors/u")
     list(tidying.tidy(site.store, site.clock() + 86_400))
-    assert remembered(site) == 1
+    assert site.count("last_clicks") == 1
     list(tidying.tidy(site.store, site.clock() + 2 * 86_400))
-    assert remembered(site) == 0
+    assert site.count("last_clicks") == 0

@@ -25,17 +25,13 @@ def token(post, **fields):
     return {"token": post("decisions", **fields).json()["offers"][0]["token"]}
 
 
-def billed(site):
-    return site.ok("GET", "advertisers/acme")["billed_today"]
-
-
 def test_a_page_decides_and_reports_and_learns_nothing_of_money(site, post):
     (offer,) = post("decisions").json()["offers"]
     body = {"token": offer.pop("token")}
     assert offer == {"offer": "ad", "payload": "Hi", "url": f"{SHOP}/ad"}
     assert post("impressions", body).json() == post("clicks", body).json() == {"status": "recorded"}
     assert post("clicks", body).json() == {"status": "duplicate"}
-    assert billed(site) == "0.30"
+    assert site.billed_today("acme") == "0.30"
     assert post("decisions", explain=True).status == 403
     assert post("rewards", body | {"amount": 5}).status == 403
     assert post("clicks", body | {"amount": 5}).status == 400
@@ -68,12 +64,12 @@ def test_robots_prefetches_and_repeats_are_not_billed(site, post):
     for headers in ({"user-agent": crawler}, {"user-agent": "curl/8"}, {"sec-purpose": "prefetch"}):
         for path in ("clicks", "impressions"):
             assert post(path, first, headers).json() == {"status": "invalid"}
-    assert billed(site) == "0.00"
+    assert site.billed_today("acme") == "0.00"
     assert post("clicks", first).json() == {"status": "recorded"}
     assert post("clicks", token(post, visitor="v")).json() == {"status": "repeat"}
     cookie = post("clicks", token(post)).headers["set-cookie"].partition(";")[0]
     assert post("clicks", token(post), {"cookie": cookie}).json() == {"status": "repeat"}
-    assert billed(site) == "0.60"
+    assert site.billed_today("acme") == "0.60"
 
 
 def test_made_up_baselines_add_no_names_to_the_reports(site, post):

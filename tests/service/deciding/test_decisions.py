@@ -9,10 +9,6 @@ from adgrove.service.messages import DecisionRequest
 from ..browsers import CHROME
 
 
-def reasons(site, **fields):
-    return {k: own["reason"] for k, own in site.decide(explain=True, **fields)["explain"].items()}
-
-
 def test_house_offers_need_no_money(site):
     site.place({"hats": {"payload": {"title": "<b>Hats</b>"}}})
     answer = site.decide(context={"country": "FR"}, query=" Red  HATS")
@@ -33,16 +29,16 @@ def test_paid_offers_come_first_and_slots_do_not_repeat(site):
     assert sorted(site.shown(slots=2, query="Hats")) == ["x", "y"]
     assert site.shown(eligible=["h"]) == ["h"]
     assert site.shown(eligible=[]) == site.shown(eligible=["y"]) == []
-    assert reasons(site) == {"x": "shown", "y": "no_bid", "h": "behind_paid_offers"}
+    assert site.explained("reason") == {"x": "shown", "y": "no_bid", "h": "behind_paid_offers"}
 
 
 def test_a_house_offer_with_a_value_beats_a_cheap_ad_and_is_free(site):
     site.advertise("x", "10")
     site.place({"x": {"advertiser": "x", "bid": "0.01"}, "own": {"value": "0.50"}, "h": {}})
-    assert reasons(site) == {"x": "outbid", "own": "shown", "h": "behind_paid_offers"}
+    assert site.explained("reason") == {"x": "outbid", "own": "shown", "h": "behind_paid_offers"}
     assert site.click(site.token()) == ("free", "0")
     site.ok("PATCH", "placements/p/offers/x", {"bid": "9"})
-    assert reasons(site) == {"x": "shown", "own": "outbid", "h": "behind_paid_offers"}
+    assert site.explained("reason") == {"x": "shown", "own": "outbid", "h": "behind_paid_offers"}
     assert "value" in site.call("PATCH", "/v1/placements/p/offers/x", {"value": "1"}).message
     assert "value" in site.call("PUT", "/v1/placements/p/offers/h", {"value": "-1"}).message
     site.ok("DELETE", "placements/p/offers/x")
@@ -92,7 +88,7 @@ def test_dates_follow_the_advertiser_s_time_zone(site, clock):
         ("2025-06-03T15:00:00Z", "ended"),
     ]:
         clock.set(time)
-        assert reasons(site) == {"o": reason}
+        assert site.explained("reason") == {"o": reason}
 
 
 def test_a_second_worker_sees_new_things_at_once_and_takes_any_click(site, new_site):

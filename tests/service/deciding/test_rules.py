@@ -16,11 +16,6 @@ DAY_S = 86_400
 THRICE = {"cap": {"count": 3, "per_s": DAY_S}}
 
 
-def reasons(site, **fields):
-    explained = site.decide(explain=True, **fields)["explain"]
-    return {offer: own["reason"] for offer, own in explained.items()}
-
-
 def together(site, count, **fields):
     return site.post_all("decisions", [{"placement": "p", **fields}] * count)
 
@@ -30,15 +25,16 @@ def offers_of(answers):
 
 
 def rows(site):
-    with site.store.read() as db:
-        return [db.one(f"SELECT count(*) FROM {name}")[0] for name in histories._TABLES]
+    return list(map(site.count, histories._TABLES))
 
 
 def test_a_condition_filters_and_explains(site):
     site.place({"fr": {"when": {"country": "FR", "age": {"$gte": 18}}}})
     assert site.shown(context={"Country": "fr", "age": 18}) == ["fr"]
     assert site.shown(context={"country": "FR"}) == []
-    assert reasons(site, context={"country": "DE", "age": 30}) == {"fr": "condition_not_met"}
+    assert site.explained("reason", context={"country": "DE", "age": 30}) == {
+        "fr": "condition_not_met"
+    }
 
 
 def test_a_cap_holds_in_any_stretch_of_its_length(site):
@@ -49,8 +45,8 @@ def test_a_cap_holds_in_any_stretch_of_its_length(site):
         site.wait(DAY_S / 5 + 1)
     assert shown == [1, 1, 1, 0, 0] * 2
     site.decide(visitor="bob"), site.decide(visitor="bob"), site.decide(visitor="bob")
-    assert reasons(site, visitor="bob") == {"a": "cap_reached"}
-    assert reasons(site) == {"a": "no_visitor_id"}
+    assert site.explained("reason", visitor="bob") == {"a": "cap_reached"}
+    assert site.explained("reason") == {"a": "no_visitor_id"}
 
 
 def test_a_cap_is_exact_for_requests_that_overlap_and_on_another_worker(new_site):
@@ -118,9 +114,13 @@ def test_a_click_or_a_reward_stops_an_offer_for_that_visitor(new_site):
     site.wait(400 * DAY_S)
     list(tidying.tidy(site.store, site.clock(), retention_days=30))
     everything = dict.fromkeys(("c", "p", "free"), "shown")
-    assert reasons(other, visitor="ann", slots=3) == everything | {"c": "stopped_after_click"}
-    assert reasons(other, visitor="bob", slots=3) == everything | {"p": "stopped_after_purchase"}
-    assert reasons(other, visitor="cy", slots=3) == everything
+    assert other.explained("reason", visitor="ann", slots=3) == everything | {
+        "c": "stopped_after_click"
+    }
+    assert other.explained("reason", visitor="bob", slots=3) == everything | {
+        "p": "stopped_after_purchase"
+    }
+    assert other.explained("reason", visitor="cy", slots=3) == everything
     assert (site.shown(slots=3), rows(site)) == (["free"], [0, 2, 0])
 
 

@@ -42,21 +42,17 @@ def link(site):
     return f"/v1/go/{site.token()}"
 
 
-def billed(site):
-    return site.ok("GET", "advertisers/x")["billed_today"]
-
-
 def test_robots_are_redirected_unbilled_and_the_visitor_s_click_can_follow(site, link):
     requests = [("GET", CHROME | {"user-agent": agent}) for agent in ROBOTS]
     requests += [("HEAD", CHROME), *(("GET", headers) for headers in NO_NAVIGATIONS)]
     for method, headers in requests:
         answer = site.call(method, link, key=None, headers=headers)
         assert answer.headers["location"] == "https://shop.example/%C3%A9?a=1"
-        assert (answer.status, billed(site)) == (302, "0.00"), headers
+        assert (answer.status, site.billed_today("x")) == (302, "0.00"), headers
     for _ in range(2):
         site.call("GET", link, key=None, headers=CHROME)
     stats = site.ok("GET", "placements/p/stats")
-    assert (billed(site), stats["clicks"], stats["invalid"]) == ("0.30", 1, len(requests))
+    assert (site.billed_today("x"), stats["clicks"], stats["invalid"]) == ("0.30", 1, len(requests))
 
 
 def test_a_prefetch_is_declined(site, link):
@@ -64,10 +60,10 @@ def test_a_prefetch_is_declined(site, link):
         answer = site.call("GET", link, key=None, headers=CHROME | headers)
         assert (answer.status, answer.headers["cache-control"]) == (503, "no-store")
         assert not answer.headers.keys() & {"location", "refresh"}
-    assert billed(site) == "0.00"
+    assert site.billed_today("x") == "0.00"
 
 
 def test_browsers_are_billed(site, link):
     for count, headers in enumerate(PEOPLE, 1):
         site.call("GET", f"/v1/go/{site.token()}", key=None, headers=headers)
-        assert billed(site) == f"{0.3 * count:.2f}", headers
+        assert site.billed_today("x") == f"{0.3 * count:.2f}", headers

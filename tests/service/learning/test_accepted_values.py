@@ -50,6 +50,20 @@ COLUMNS = st.dictionaries(KEYS, st.lists(VALUES, min_size=1, max_size=3), max_si
 NUMBERS = count()
 
 
+def trained_and_exported(site, placement, requests, folder):
+    """Serve the requests, click on every fifth, and train. Return the log in each format."""
+    answers = site.post_all("decisions", requests)
+    site.post_all("clicks", [{"token": own["offers"][0]["token"]} for own in answers[::5]])
+    site.wait(3600)
+    retrain(site.store, placement, site.clock())
+    site.wait(0)
+    assert site.ok("GET", f"placements/{placement}/models")["live"] == 1
+    paths = [folder / f"log.{suffix}" for suffix in ("csv", "parquet", "jsonl")]
+    for path in paths:
+        exporting.export(site.store, placement, path, site.clock())
+    return list(map(read_log, paths))
+
+
 @given(columns=COLUMNS, attributes=st.dictionaries(KEYS, VALUES, max_size=2))
 @example(columns={key: ["x", "y"] for key in ODD_KEYS}, attributes=dict.fromkeys(ODD_KEYS, 1))
 @example(columns={str(n): [text, ODD_TEXTS[1]] for n, text in enumerate(ODD_TEXTS)}, attributes={})
@@ -64,15 +78,7 @@ def test_any_context_and_attributes(site, tmp_path, columns, attributes):
         {"placement": name, "context": {key: own[n % len(own)] for key, own in columns.items()}}
         for n in range(42)
     ]
-    answers = site.post_all("decisions", requests)
-    site.post_all("clicks", [{"token": own["offers"][0]["token"]} for own in answers[::5]])
-    site.wait(3600)
-    retrain(site.store, name, site.clock())
-    site.wait(0)
-    assert site.ok("GET", f"placements/{name}/models")["live"] == 1
-    for suffix in ("csv", "parquet", "jsonl"):
-        exporting.export(site.store, name, path := tmp_path / f"log.{suffix}", site.clock())
-        log = read_log(path)
+    for log in trained_and_exported(site, name, requests, tmp_path):
         assert (len(log.rewards), log.rewards.sum()) == (42, 9)
         Policy.from_log(log, model="rates")
     site.post_all("decisions", requests[:6])
@@ -157,13 +163,6 @@ def test_any_values_of_candidates(site, tmp_path, columns):
         {"placement": name, "eligible": [own | {"offer": offer} for offer in offers]}
         for own in values
     ]
-    answers = site.post_all("decisions", requests)
-    site.post_all("clicks", [{"token": own["offers"][0]["token"]} for own in answers[::5]])
-    site.wait(3600)
-    retrain(site.store, name, site.clock())
-    site.wait(0)
-    assert site.ok("GET", f"placements/{name}/models")["live"] == 1
-    for suffix in ("csv", "parquet", "jsonl"):
-        exporting.export(site.store, name, path := tmp_path / f"log.{suffix}", site.clock())
-        assert len(read_log(path).rewards) == len(requests)
+    for log in trained_and_exported(site, name, requests, tmp_path):
+        assert len(log.rewards) == len(requests)
     assert all(own["offers"][0]["probability"] > 0 for own in site.post_all("decisions", requests))

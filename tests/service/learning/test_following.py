@@ -54,17 +54,13 @@ def clicks(rates, weights=(1,)):
     return lambda offer, slot, rng: rng.random() < rates[offer] * weights[slot] and (1, 0)
 
 
-def rates_of(site):
-    return {offer: own["rate"] for offer, own in site.decide(explain=True)["explain"].items()}
-
-
 @pytest.mark.parametrize("trains", [True, False], ids=["with models", "by levels alone"])
 def test_the_best_of_four_wins_within_a_minute_and_a_new_dud_fades(site, trains):
     site.place(list(FOUR))
     traffic = Traffic(site, clicks(FOUR | {"dud": 0.005}), trains)
     traffic.run(12, 4, 200)
     assert traffic.run(2, 4, 200)["best"] > 0.8
-    assert rates_of(site)["best"] == pytest.approx(0.11, abs=0.02)
+    assert site.explained("rate")["best"] == pytest.approx(0.11, abs=0.02)
     site.ok("PUT", "placements/p/offers/dud", {})
     assert traffic.run(1, 2, 100)["dud"] > 0.1
     traffic.run(4, 4, 200)
@@ -89,19 +85,19 @@ def test_what_the_model_has_learned_is_not_counted_again(site):
     site.place("ab")
     Traffic(site, clicks({"a": 0.3, "b": 0.1}), trains=False).run(1, 10, 400)
     site.train()
-    learned = rates_of(site)
+    learned = site.explained("rate")
     site.follow()
-    assert rates_of(site) == pytest.approx(learned, rel=0.01)
+    assert site.explained("rate") == pytest.approx(learned, rel=0.01)
 
 
 def test_a_level_outlasts_a_change_to_its_offer(site):
     site.place("ab")
     Traffic(site, clicks({"a": 0.3, "b": 0.05}), trains=False).run(1, 10, 400)
-    before = rates_of(site)
+    before = site.explained("rate")
     assert before["a"] > 3 * before["b"]
     for turn in range(110):  # So many that the worker starts a new book.
         site.ok("PUT", "placements/p/offers/a", {"payload": turn})
-        assert rates_of(site) == before
+        assert site.explained("rate") == before
 
 
 @pytest.mark.parametrize("visitor", ["eager", None])
@@ -113,7 +109,7 @@ def test_one_visitor_does_not_move_a_level(site, visitor):
     site.follow()
     site.visit([{"visitor": visitor, "eligible": ["b"]}] * 200, lambda *_: 1, rng)
     site.follow()
-    rates = rates_of(site)
+    rates = site.explained("rate")
     assert rates["b"] < 0.07 < rates["a"]
 
 
@@ -131,7 +127,7 @@ def test_the_sofa_wins_though_its_orders_come_late(site):
     traffic = Traffic(site, sofa(lambda rng: 20))
     traffic.run(15, 4, 200)
     assert traffic.run(5, 4, 200)["sofa"] > 0.9
-    assert rates_of(site) == pytest.approx({"sofa": 20, "impulse": 2}, rel=0.3)
+    assert site.explained("rate") == pytest.approx({"sofa": 20, "impulse": 2}, rel=0.3)
 
 
 def test_an_offer_with_no_amounts_yet_gets_a_fair_trial_and_no_more(site):
@@ -155,7 +151,7 @@ def test_a_model_that_learned_of_rare_late_orders_passes_though_none_is_held_out
         site.post_all("rewards", [{"token": own["token"], "amount": amount} for own in sold])
         models = site.train()
     assert models["live"] == 2
-    assert rates_of(site)["sofa"] > 10
+    assert site.explained("rate")["sofa"] > 10
 
 
 def test_the_sofa_wins_over_days_with_delays_of_hours(site):
@@ -163,7 +159,7 @@ def test_the_sofa_wins_over_days_with_delays_of_hours(site):
     traffic = Traffic(site, sofa(lambda rng: 6 * 3600 * rng.lognormal(0, 0.7)))
     traffic.run(18, 2 * 3600, 150)
     assert traffic.run(6, 2 * 3600, 150)["sofa"] > 0.9
-    assert rates_of(site)["sofa"] == pytest.approx(20, rel=0.25)
+    assert site.explained("rate")["sofa"] == pytest.approx(20, rel=0.25)
 
 
 def test_heavy_traffic_does_not_crowd_slow_orders_out_of_training(site):
@@ -171,7 +167,7 @@ def test_heavy_traffic_does_not_crowd_slow_orders_out_of_training(site):
     Traffic(site, sofa(lambda rng: 3600), trains=False).run(8, 900, 400)
     retrain(site.store, "p", site.clock())
     site.wait(0)
-    assert rates_of(site)["sofa"] == pytest.approx(20, rel=0.5)
+    assert site.explained("rate")["sofa"] == pytest.approx(20, rel=0.5)
 
 
 def test_three_slots_are_learned_with_their_weights(site):
@@ -180,7 +176,7 @@ def test_three_slots_are_learned_with_their_weights(site):
     Traffic(site, clicks(rates, weights)).run(4, 60, 1500, slots=3)
     learned = site.ok("GET", "placements/p/stats")["position_weights"]
     assert learned == pytest.approx(weights, abs=0.06)
-    assert rates_of(site) == pytest.approx(rates, abs=0.025)
+    assert site.explained("rate") == pytest.approx(rates, abs=0.025)
     logged = site.ok("GET", f"decisions/{site.decide(slots=3)['id']}")["offers"]
     assert [offer["position_weight"] for offer in logged] == learned
     site.place(list(rates), position_weights=[1])

@@ -29,10 +29,6 @@ def taste(request, offer, slot):
     return 0.5 if (request["context"]["country"] == "FR") == (offer == "a") else 0.05
 
 
-def explained(site, field, **fields):
-    return {k: own[field] for k, own in site.decide(explain=True, **fields)["explain"].items()}
-
-
 def uploadable(rng, offers=("a", "b"), chance=taste, scale=1):
     policy, requests = adgrove.Policy(offers, seed=0), by_country(1500, rng)
     shown = rng.choice(offers, len(requests)).tolist()
@@ -63,14 +59,14 @@ def test_keywords_with_opposite_best_ads_are_learned_and_a_new_ad_is_explored(si
         requests, lambda r, o, _: 0.3 if (r["query"] == "Boots") == (o == "a") else 0.03, rng
     )
     report = site.train()["versions"][0]["report"]
-    assert explained(site, "probability", query="boots")["a"] > 0.9
-    assert explained(site, "probability", query="HATS")["b"] > 0.9
+    assert site.explained("probability", query="boots")["a"] > 0.9
+    assert site.explained("probability", query="HATS")["b"] > 0.9
     assert report["auc"] > 0.65
     assert report["importance"] == {"query": 1.0}
     assert sorted(segment["offer"] for segment in report["segments"]) == ["a", "b"]
     assert sum(own["rows"] for own in report["calibration"]) == report["held_out_rows"] == 400
     site.ok("PUT", "placements/p/offers/c", {"advertiser": "c", **bids})
-    assert explained(site, "probability", query="hats")["c"] > 0.25
+    assert site.explained("probability", query="hats")["c"] > 0.25
 
 
 def is_training_due(site):
@@ -119,7 +115,7 @@ def test_candidates_values_are_learned(site, rng):
     site.visit(requests, lambda r, offer, _: r["eligible"][offer == "7"]["relevance"] / 2, rng)
     assert site.train()["versions"][0]["report"]["auc"] > 0.65
     for a, b in ((0.9, 0.1), (0.1, 0.9)):
-        rates = explained(site, "rate", **listed(a, b))
+        rates = site.explained("rate", **listed(a, b))
         assert rates == pytest.approx({"a": a / 2, "7": b / 2}, abs=0.08)
 
 
@@ -166,7 +162,7 @@ def test_later_slots_are_corrected_for_position(site, rng):
     for _ in range(2):
         site.visit(requests, lambda r, o, slot: {"a": 0.2, "b": 0.1}[o] * 0.25**slot, rng)
         site.train()
-    assert explained(site, "rate") == pytest.approx({"a": 0.2, "b": 0.1}, abs=0.02)
+    assert site.explained("rate") == pytest.approx({"a": 0.2, "b": 0.1}, abs=0.02)
 
 
 def test_amounts_are_maximized_and_exported(site, rng, tmp_path):
@@ -177,7 +173,7 @@ def test_amounts_are_maximized_and_exported(site, rng, tmp_path):
     sold = [offer for offer in offers if rng.random() < sales[offer["offer"]][0]]
     site.post_all("rewards", [{"token": o["token"], "amount": sales[o["offer"]][1]} for o in sold])
     site.train()
-    assert explained(site, "probability")["dear"] > 0.9
+    assert site.explained("probability")["dear"] > 0.9
     log = read_log(export(site, tmp_path / "log.csv"))
     assert log.rewards.sum() == sum(float(sales[offer["offer"]][1]) for offer in sold)
 
@@ -201,20 +197,20 @@ def test_http_and_the_library_give_the_same_probabilities(site, rng):
     site.train()
     policy = adgrove.Policy.from_bytes(site.call("GET", "/v1/placements/p/model").content)
     for request in requests[:20]:
-        served = list(explained(site, "probability", **request).values())
+        served = list(site.explained("probability", **request).values())
         assert served == pytest.approx(policy.probabilities([request["context"]])[0], abs=1e-6)
 
 
 def test_an_upload_serves_unknown_offers_and_stays_until_it_is_beaten(site, rng):
     site.place("ab", control=0.5)
     assert upload(site, uploadable(rng, ("a", "b", "gone"))).json()["live"] == 1
-    assert explained(site, "probability", context={"country": "FR"})["a"] > 0.9
+    assert site.explained("probability", context={"country": "FR"})["a"] > 0.9
     site.visit(by_country(60, rng), taste, rng)
     models = site.train()
     assert (models["live"], len(models["versions"])) == (1, 2)
     assert "no better than the uploaded" in models["training"]
     site.ok("PUT", "placements/p/offers/new", {})
-    assert explained(site, "probability", context={"country": "FR"})["new"] > 0.3
+    assert site.explained("probability", context={"country": "FR"})["new"] > 0.3
     site.visit(by_country(2000, rng), lambda *visit: 0.55 - taste(*visit), rng)
     assert site.train()["live"] == 3
 
@@ -296,7 +292,7 @@ def test_offer_attributes_reach_the_model(site, rng):
     site.visit(by_country(2000, rng), lambda r, offer, _: 0.4 if offer[0] == "x" else 0.05, rng)
     site.place({f"{kind}-new": {"attributes": {"kind": kind}} for kind in "xy"})
     site.train()
-    rates = explained(site, "rate", context={"country": "FR"})
+    rates = site.explained("rate", context={"country": "FR"})
     assert rates["x-new"] > rates["y-new"] + 0.1
 
 
@@ -317,7 +313,7 @@ def test_contexts_may_vary_between_callers(site, rng, tmp_path):
     is_old = {id(request): request.pop("old") for request in requests}
     site.visit(requests, lambda r, offer, _: 0.5 if is_old[id(r)] == (offer == "a") else 0.05, rng)
     assert next(iter(site.train()["versions"][0]["report"]["importance"])).lower() == "age"
-    assert explained(site, "probability", context={"AGE": "75"})["a"] > 0.8
+    assert site.explained("probability", context={"AGE": "75"})["a"] > 0.8
     site.post_all("decisions", [{"placement": "p", **request} for request in requests[:200]])
     for name in ("log.csv", "log.parquet", "log.jsonl"):
         log = read_log(export(site, tmp_path / name))

@@ -70,7 +70,7 @@ class Load:
                 if link:
                     link.pop().close()
                     link.clear()
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(0.1)  # Faster retries take the CPU that a restart needs.
 
     async def visit(self):
         links = ([], [])

@@ -37,11 +37,6 @@ def tidy(site, retention_days=None):
         pass
 
 
-def count(site, table):
-    with site.store.read() as db:
-        return db.one(f"SELECT count(*) FROM {table}")[0]
-
-
 def exported(site, tmp_path):
     exporting.export(site.store, "p", tmp_path / "decision_log.parquet", site.clock())
     return pl.read_parquet(tmp_path / "decision_log.parquet")
@@ -53,7 +48,7 @@ def test_archiving_changes_nothing_that_can_be_read(site, history, tmp_path):
 
     before, decisions = exported(site, tmp_path), everything()
     tidy(site)
-    assert (count(site, "decisions"), count(site, "archive")) == (100, 6)
+    assert (site.count("decisions"), site.count("archive")) == (100, 6)
     assert exported(site, tmp_path).equals(before)
     assert everything() == decisions
     tokens = [{"token": own["offers"][0]["token"]} for own in history[:100]]
@@ -69,7 +64,7 @@ def test_an_open_click_window_keeps_a_decision_out_of_the_archive(site):
     site.token()
     site.wait(3 * DAY_S)
     tidy(site, retention_days=1)
-    assert (count(site, "decisions"), count(site, "archive")) == (1, 0)
+    assert (site.count("decisions"), site.count("archive")) == (1, 0)
     assert site.click(token) == ("free", "0")
 
 
@@ -84,7 +79,7 @@ def test_retention_never_touches_billing(site, history, tmp_path):
     assert exported(site, tmp_path).equals(before.tail(400))
     site.wait(60 * DAY_S)
     tidy(site, retention_days=2)
-    assert [count(site, own) for own in ("decisions", "archive", "visitors")] == [0, 0, 0]
+    assert [site.count(own) for own in ("decisions", "archive", "visitors")] == [0, 0, 0]
     assert billing() == bills
     assert site.ok("GET", "placements/p/stats")["decisions"] == 300
 
@@ -154,7 +149,7 @@ def test_retention_deletes_the_lineups_that_no_decision_has(site):
     kept = site.decide()
     site.wait(DAY_S)
     tidy(site, retention_days=3)
-    assert count(site, "lineups") == 1
+    assert site.count("lineups") == 1
     site.ok("DELETE", "placements/p/offers/b")
     for answer, offers in ((kept, ["a", "b"]), (site.decide(), ["a"])):
         assert site.ok("GET", f"decisions/{answer['id']}")["offers"][0]["eligible"] == offers
