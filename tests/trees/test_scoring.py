@@ -30,6 +30,17 @@ def test_both_scorers_match_a_plain_walk(joined, plain_walk):
     np.testing.assert_array_equal(one_by_one(scorer, rows), scorer.score(rows))
 
 
+@pytest.mark.parametrize("count", [1, 20, 64, 65, 1100])
+def test_a_group_gets_the_outputs_that_each_row_picks(joined, count):
+    parts, rows = joined
+    scorer, rows = Scorer(Ensemble.join(parts)), rows.take(slice(count))
+    picks = [[[1, 0], [1], [0, 1]][row % 3] for row in range(count)]
+    starts, contexts = np.cumsum([0, *map(len, picks)]), (rows.numbers, rows.starts, rows.flags)
+    scores = scorer.score_some(contexts, starts, np.concatenate(picks), 1, np.array([1]))
+    whole = zip(one_by_one(scorer, rows), picks, strict=True)
+    assert scores.tolist() == [own[at + 1] for own, some in whole for at in [-1, *some]]
+
+
 def test_a_tree_too_large_for_narrow_words(plain_walk):
     rng = np.random.default_rng(0)
     X = rng.random((120_000, 3))

@@ -20,6 +20,7 @@ from adgrove.models.fitting import FEW_OFFERS
 from adgrove.models.model import Slates
 from adgrove.runtime.arrays import Bools, Floats, Ints
 from adgrove.runtime.forks import Lock
+from adgrove.trees.scoring import FEW_ROWS
 
 _OFFERS_AT_ONCE = 2_000
 
@@ -84,6 +85,9 @@ class Shelf:
         for start in range(0, len(self._names), _OFFERS_AT_ONCE):
             self._look_up(np.arange(start, min(start + _OFFERS_AT_ONCE, len(self._names))))
         self.estimate([{}], [np.zeros(0, np.int64)], None, None)
+        if not (model := self.learned.model).is_for_catalog:  # Trees score a group in another way.
+            everyone = Slates.of_everyone(FEW_ROWS, len(model.rates.mean))
+            model.estimate_slates(self._encode([{}] * FEW_ROWS), everyone)
 
     def outputs(self, places: Ints) -> Ints:
         return self._look_up(places).outputs[places]

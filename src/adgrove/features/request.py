@@ -4,11 +4,14 @@ Usual values go through `map` and dict look-ups alone, which run at C speed. Onl
 handled one by one.
 """
 
+import struct
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import repeat
+from operator import getitem, itemgetter
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -36,6 +39,8 @@ from adgrove.tables.options import underscored
 
 Drift: TypeAlias = Counter[tuple[str, Literal["missing", "unseen"]]]
 """How often each column was missing, and how often it held a value that the model does not know."""
+
+_Packed: TypeAlias = "bytes | array[Any]"
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 
@@ -67,6 +72,11 @@ class RequestEncoder:
             v.column: (v, first) for v, first in placed if isinstance(v, Occasional)
         }
         self._columns = {variable.column for variable in (*dense, *sparse)}
+        self._is_plain = not (self._others or ladders or self._tags or self._occasional)
+        self._pack_numbers = partial(struct.pack, f"{len(dense)}f")
+        self._get_numbers, self._get_single = map(
+            _getter, (self._dense_columns, self._single_columns)
+        )
         self._by_folded = {fold_name(column): column for column in self._columns}
 
     def encode(self, context: Mapping[str, Any], drift: Drift | None = None) -> tuple[Floats, Ints]:
@@ -76,13 +86,13 @@ class RequestEncoder:
         counted there and treated as missing, so that the visitor still gets an offer.
         """
         numbers, flags = self._encode(context, drift)
-        return np.frombuffer(numbers, _FLOAT32), np.frombuffer(flags, _INT32)
+        return np.frombuffer(bytearray(numbers), _FLOAT32), np.frombuffer(bytearray(flags), _INT32)
 
     def encode_each(
         self, contexts: Sequence[Mapping[str, Any]], drift: Drift | None = None
     ) -> tuple[Floats, Ints, Ints]:
         """Return numbers, starts and flags, as in `Rows`."""
-        numbers, starts, flags = array("f"), array("q", [0]), array("i")
+        numbers, starts, flags = bytearray(), [0], bytearray()
         for context in contexts:
             try:
                 own_numbers, own_flags = self._encode(context, drift)
@@ -90,13 +100,17 @@ class RequestEncoder:
                 raise AdgroveError(f"Row {len(starts)}: {error}") from None
             numbers += own_numbers
             flags += own_flags
-            starts.append(len(flags))
+            starts.append(len(flags) // _INT32.itemsize)
         table = np.frombuffer(numbers, _FLOAT32).reshape(len(contexts), len(self._dense))
-        return table, np.frombuffer(starts, np.int64), np.frombuffer(flags, _INT32)
+        return table, np.array(starts, np.int64), np.frombuffer(flags, _INT32)
 
-    def _encode(
-        self, context: Mapping[str, Any], drift: Drift | None
-    ) -> "tuple[array[float], array[int]]":
+    def _encode(self, context: Mapping[str, Any], drift: Drift | None) -> tuple[_Packed, _Packed]:
+        if self._is_plain and type(context) is dict:
+            try:
+                flags = b"".join(map(getitem, self._packed, self._get_single(context)))
+                return self._pack_numbers(*self._get_numbers(context)), flags
+            except (KeyError, TypeError, OverflowError, struct.error):
+                pass  # Some value is missing or unusual.
         if type(context) is not dict and not isinstance(context, Mapping):
             raise AdgroveError(f"A context is a dict, not {type(context).__name__}.")
         if not (self._columns.issuperset(context) or context.keys() >= self._columns):
@@ -178,6 +192,15 @@ class RequestEncoder:
         if drift is not None and not is_known:
             drift[variable.column, "missing" if is_missing else "unseen"] += 1
         return flag
+
+
+def _getter(keys: Sequence[str]) -> Callable[[Any], Sequence[Any]]:
+    """Like `itemgetter`, which gives a tuple only for two keys or more."""
+    return itemgetter(*keys) if len(keys) > 1 else partial(_values_at, keys)
+
+
+def _values_at(keys: Sequence[str], context: Mapping[str, Any]) -> list[Any]:
+    return [context[key] for key in keys]
 
 
 def _usual_flags(variable: Switch | Category | Tags, first: int) -> dict[Any, int]:

@@ -43,6 +43,10 @@ class Slates(NamedTuple):
     # A table to use in place of the pair model's own profiles, and each candidate's row of it.
     profiles: tuple[Floats, Ints] | None = None
 
+    @classmethod
+    def of_everyone(cls, rows: int, offers: int) -> Self:
+        return cls(offers * np.arange(rows + 1), np.tile(np.arange(offers), rows))
+
 
 @dataclass(frozen=True)
 class Model:
@@ -226,9 +230,7 @@ class Model:
             some = rows.take(part).in_memory()
             tested = self.sets.flagged(some) if self.sets else some
             scores = self._scorer.score(tested).ravel() if self._scorer else _NOTHING
-            everyone = Slates(
-                offers * np.arange(len(some) + 1), np.tile(np.arange(offers), len(some))
-            )
+            everyone = Slates.of_everyone(len(some), offers)
             contexts = (some.numbers, some.starts, some.flags)
             self._finish(contexts, everyone, scores, mean[part].ravel(), spread[part].ravel())
 

@@ -9,12 +9,13 @@ that bit's mask, a "plane", by each border's mask spells out every row's leaf. L
 nothing, and takes the rows that skip the tree.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adgrove.runtime.arrays import Array, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel, lean_kernel
+from adgrove.runtime.jit import inlined, kernel, lean_kernel, undispatched
 from adgrove.runtime.searching import count_below
 from adgrove.trees.intrinsics import MASK_WORDS, add_bits, blend_masks, flip_mask, lowest_bit
 
@@ -111,11 +112,12 @@ def score_blocks(
     sums: Floats,
 ) -> None:
     """Write each output's sum of leaves for the rows from `start` to `stop`."""
-    numbers, starts, flags = contexts
-    passed = _aligned((len(tests.thresholds) + 2, MASK_WORDS), np.uint64)
-    slots = _aligned((steps.slots, MASK_WORDS), np.uint64)
-    planes = _aligned((_MOST_PLANES, MASK_WORDS), np.uint64)
-    codes, totals = _aligned((BLOCK_ROWS,), np.uint32), _aligned((BLOCK_ROWS,), np.float64)
+    (numbers, starts, flags), masks = contexts, np.ascontiguousarray(masks)
+    words = 1 if stop - start <= 64 else MASK_WORDS
+    passed = _aligned((len(tests.thresholds) + 2, words), np.uint64)
+    slots = _aligned((steps.slots, words), np.uint64)
+    planes = _aligned((_MOST_PLANES, words), np.uint64)
+    codes, totals = _aligned((64 * words,), np.uint32), _aligned((64 * words,), np.float64)
     for first in range(start, stop, BLOCK_ROWS):
         last = min(first + BLOCK_ROWS, stop)
         passed.fill(0)
@@ -126,7 +128,9 @@ def score_blocks(
 
 def _aligned(shape: tuple[int, ...], kind: type) -> Array:
     """Return zeros that start on a cache line, since a vector that straddles two costs double."""
-    size = int(np.prod(shape)) * np.dtype(kind).itemsize
+    if shape[-1] < MASK_WORDS:
+        return np.zeros(shape, kind)
+    size = math.prod(shape) * np.dtype(kind).itemsize
     memory = np.zeros(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size].view(kind).reshape(shape)
 
@@ -141,12 +145,12 @@ def _mask_tests(tests: Tests, numbers: Floats, starts: Ints, flags: Ints, passed
             test = tests.of_flags[np.uint32(flags[np.uint64(position)])]
             passed[np.uint64(test), row >> 6] |= bit
     values, counts = np.empty(len(numbers), np.float32), np.empty(len(numbers), np.uint32)
-    missing = np.empty((1, MASK_WORDS), np.uint64)
+    missing = np.empty((1, passed.shape[1]), np.uint64)
     for column in range(numbers.shape[1]):
         first, stop = tests.of_numbers[column], tests.of_numbers[column + 1]
         if first == stop:
             continue
-        for word in range(MASK_WORDS):
+        for word in range(passed.shape[1]):
             missing[0, word] = 0
         for row in range(len(numbers)):
             values[row] = numbers[row, column]
@@ -164,6 +168,7 @@ def _mask_tests(tests: Tests, numbers: Floats, starts: Ints, flags: Ints, passed
                 flip_mask(passed, test, missing, 0)
 
 
+@undispatched
 @lean_kernel
 def _sum_trees(
     steps: Steps,
@@ -177,7 +182,7 @@ def _sum_trees(
     slots, planes, codes, totals = room
     for output in range(len(output_starts) - 1):
         for tree in range(output_starts[output], output_starts[output + 1]):
-            for word in range(MASK_WORDS):
+            for word in range(slots.shape[1]):
                 slots[_EVERY_ROW, word] = (
                     masks[tree, first_word + word] if len(masks) else ~np.uint64(0)
                 )
@@ -190,7 +195,7 @@ def _sum_trees(
                 flip_mask(planes, plane, planes, plane)
             for row in range(len(sums)):
                 totals[row] += values[codes[row]]
-            for row in range(BLOCK_ROWS):
+            for row in range(len(codes)):
                 codes[row] = 0
         for row in range(len(sums)):
             sums[row, output], totals[row] = totals[row], 0.0

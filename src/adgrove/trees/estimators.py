@@ -25,7 +25,7 @@ from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.forest import fit_forest, tree_count
 from adgrove.trees.grower import NO_DEPTH_LIMIT, Growth
 from adgrove.trees.matrices import MatrixLayout
-from adgrove.trees.scoring import FEWEST_BATCH_ROWS, Scorer
+from adgrove.trees.scoring import FEW_ROWS, Scorer
 
 MaxFeatures = Literal["sqrt", "log2"] | int | float | None
 
@@ -98,7 +98,7 @@ class _Trees(BaseEstimator):  # type: ignore[misc]
             type(X) is np.ndarray
             and X.ndim == 2
             and X.dtype.kind in "fiub"
-            and 0 < len(X) < FEWEST_BATCH_ROWS
+            and 0 < len(X) < FEW_ROWS
             and hasattr(self, "_scorer")
             and X.shape[1] == len(self._layout.is_number)
             and not hasattr(self, "feature_names_in_")

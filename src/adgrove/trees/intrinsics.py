@@ -4,7 +4,7 @@ Each is a plain Python function, which states its meaning and runs when the JIT 
 form that kernels use. LLVM lowers the vectors to whatever the processor has.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ from numba.extending import lower_builtin, type_callable
 
 from adgrove.runtime.arrays import Array
 
-MASK_WORDS = 16
+MASK_WORDS = 16  # A table of masks has so many columns, or else one.
 LANES = 16
 TALLIED_ROWS, TALLIED_WORDS, TALLY_DIGITS = 15, 8, 4
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_PAIR, _MASK = ir.VectorType(_I64, 2), ir.VectorType(_I64, MASK_WORDS)
+_PAIR = ir.VectorType(_I64, 2)
 _ROWS, _BYTES = ir.VectorType(_I32, LANES), ir.VectorType(_I8, LANES)
 _WORDS = ir.VectorType(_I64, TALLIED_WORDS)
 
@@ -131,6 +131,7 @@ class _RowPointers:
         self._array, self._dimensions, self._builder = array, kind.ndim, builder
         self._is_strided = kind.layout == "A"
         self.length = builder.extract_value(array.shape, 0)
+        self.width = builder.extract_value(array.shape, kind.ndim - 1)
         self.element = ir.IntType(kind.dtype.bitwidth)
 
     def __call__(self, index: Any, pointee: Any) -> Any:
@@ -171,6 +172,14 @@ def _look_up(builder: Any, table: Any, rows: Any, start: Any, shift: int) -> Any
         row = builder.zext(builder.load(rows(builder.add(start, _I64(lane)), _I32)), _I64)
         found.append(builder.load(table(builder.lshr(row, _I64(shift)), _I8)))
     return _vector(builder, _BYTES, found)
+
+
+def _for_each_width(builder: Any, masks: Any) -> Iterator[Any]:
+    """Yield each type that a mask may have, while the builder is in the branch for that type."""
+    with builder.if_else(builder.icmp_signed("==", masks.width, _I64(1))) as branches:
+        for branch, words in zip(branches, (1, MASK_WORDS), strict=True):
+            with branch:
+                yield ir.VectorType(_I64, words)
 
 
 def _as_bits(builder: Any, truths: Any) -> Any:
@@ -260,19 +269,25 @@ def _bins_within(builder: Any, bins: Any, rows: Any, start: Any, low: Any, high:
 def _blend_masks(
     builder: Any, masks: Any, target: Any, tests: Any, test: Any, yes: Any, no: Any
 ) -> Any:
-    failing = builder.load(masks(no, _MASK), align=8)
-    differing = builder.xor(builder.load(masks(yes, _MASK), align=8), failing)
-    changed = builder.and_(differing, builder.load(tests(test, _MASK), align=8))
-    builder.store(builder.xor(failing, changed), masks(target, _MASK), align=8)
-    return _as_bits(builder, builder.icmp_unsigned("!=", differing, _MASK(None)))
+    differs = cgutils.alloca_once(builder, _I64)
+    for kind in _for_each_width(builder, masks):
+        failing = builder.load(masks(no, kind), align=8)
+        differing = builder.xor(builder.load(masks(yes, kind), align=8), failing)
+        changed = builder.and_(differing, builder.load(tests(test, kind), align=8))
+        builder.store(builder.xor(failing, changed), masks(target, kind), align=8)
+        builder.store(
+            _as_bits(builder, builder.icmp_unsigned("!=", differing, kind(None))), differs
+        )
+    return builder.load(differs)
 
 
 @_lowers(flip_mask, types.none)
 def _flip_mask(builder: Any, targets: Any, target: Any, masks: Any, mask: Any) -> None:
-    before, flips = (
-        builder.load(at, align=8) for at in (targets(target, _MASK), masks(mask, _MASK))
-    )
-    builder.store(builder.xor(before, flips), targets(target, _MASK), align=8)
+    for kind in _for_each_width(builder, masks):
+        before, flips = (
+            builder.load(at, align=8) for at in (targets(target, kind), masks(mask, kind))
+        )
+        builder.store(builder.xor(before, flips), targets(target, kind), align=8)
 
 
 @_lowers(prefetch, types.none)

@@ -21,12 +21,14 @@ from adgrove.trees.ensemble import Ensemble
 from adgrove.trees.intrinsics import lowest_bit, prefetch
 from adgrove.trees.splitting import LEAF
 
-FEWEST_BATCH_ROWS = 64  # Fewer rows are faster one by one.
+FEWEST_BATCH_ROWS = 14  # Fewer rows are faster one by one.
+FEW_ROWS = 64
 
+_BATCH_ROW_COST = 0.07  # Of one more row in a batch, over that of a row on its own.
 _BLOCKS_PER_TASK = 8
 _NODES_AT_ONCE = 6
 _ALL_ROWS = np.empty((0, 0), np.uint64)
-_NO_PICKS, _NOTHING = np.zeros(FEWEST_BATCH_ROWS, np.int64), np.empty(0, np.int64)
+_NO_PICKS, _NOTHING = np.zeros(FEW_ROWS, np.int64), np.empty(0, np.int64)
 
 
 class Packed(NamedTuple):
@@ -71,7 +73,7 @@ class Scorer:
         return plan_steps(trees.words.reshape(-1, 2), trees.values, trees.tree_starts)
 
     def score_few(self, contexts: tuple[Floats, Ints, Ints]) -> Floats:
-        """Return every output, flat, for fewer than FEWEST_BATCH_ROWS rows."""
+        """Return every output, flat, for fewer than FEW_ROWS rows."""
         return self.score_some(contexts, _NO_PICKS, _NOTHING, len(self._packed.bases), _NOTHING)
 
     def score_some(
@@ -82,11 +84,16 @@ class Scorer:
         shared: int,
         shifts: Ints,
     ) -> Floats:
-        """Score a few rows one by one, walking only the trees of the outputs that each needs.
+        """Score the outputs that each row needs, in time that follows their number.
 
         `contexts` are numbers, starts and flags, as in `Rows`. The result is flat. For each row it
         has the first `shared` outputs, and then the row's `picks` plus each of `shifts` in turn.
         """
+        if (rows := len(contexts[0])) >= FEWEST_BATCH_ROWS:
+            outputs, wanted = len(self._packed.bases), shared * rows + len(shifts) * len(picks)
+            if wanted / outputs >= FEWEST_BATCH_ROWS + _BATCH_ROW_COST * rows:
+                self._score_run(contexts, _ALL_ROWS, 0, rows, sums := np.empty((rows, outputs)))
+                return _picked(sums, pick_starts, picks, shared, shifts)
         score = _SCORE_SOME[self._packed.words.itemsize]
         return score(self._packed, contexts, pick_starts, picks, shared, shifts)
 
@@ -95,19 +102,36 @@ class Scorer:
         trees, contexts = self._packed, (rows.numbers, rows.starts, rows.flags)
         if len(rows) < FEWEST_BATCH_ROWS and masks is _ALL_ROWS:
             return self.score_few(contexts).reshape(len(rows), len(trees.bases))
-        steps, sums = self._steps, np.empty((len(rows), len(trees.bases)))
+        sums, _ = np.empty((len(rows), len(trees.bases))), self._steps  # Before the threads start.
         step = BLOCK_ROWS * min(_BLOCKS_PER_TASK, len(rows) // (BLOCK_ROWS * threads) + 1)
 
         def score_from(start: int) -> None:
-            stop = min(start + step, len(rows))
-            score_blocks(
-                steps, trees.tests, trees.output_starts, contexts, masks, start, stop, sums
-            )
-            sums[start:stop] *= trees.scales
-            sums[start:stop] += trees.bases
+            self._score_run(contexts, masks, start, min(start + step, len(rows)), sums)
 
         in_threads(score_from, range(0, len(rows), step), threads, "Scoring")
         return sums
+
+    def _score_run(
+        self, contexts: tuple[Floats, Ints, Ints], masks: Array, start: int, stop: int, sums: Floats
+    ) -> None:
+        trees, own = self._packed, sums[start:stop]
+        score_blocks(
+            self._steps, trees.tests, trees.output_starts, contexts, masks, start, stop, sums
+        )
+        own *= trees.scales
+        own += trees.bases
+
+
+@kernel
+def _picked(sums: Floats, pick_starts: Ints, picks: Ints, shared: int, shifts: Ints) -> Floats:
+    scores, end = np.empty(shared * len(sums) + len(shifts) * len(picks)), 0
+    for row in range(len(sums)):
+        for output in range(shared):
+            scores[end], end = sums[row, output], end + 1
+        for shift in shifts:
+            for at in range(pick_starts[row], pick_starts[row + 1]):
+                scores[end], end = sums[row, shift + picks[at]], end + 1
+    return scores
 
 
 @inlined

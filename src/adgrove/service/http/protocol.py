@@ -66,6 +66,7 @@ class _Protocol(HttpConnection):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._exchange: _Exchange | None = None
+        self._authorization, self._key_hash = b"", ""  # The last request's.
         self._head_bytes = 0  # Of this request, as far as the parser has handed them over.
         self._held_bytes = 0  # Fed since a request began or had some body, as in an endless header.
 
@@ -137,7 +138,9 @@ class _Protocol(HttpConnection):
 
     def _is_plain(self) -> bool:
         headers, parser = dict(self.headers), self.parser
-        key = self.keyring.by_hash.get(hash_of(bearer(headers.get(b"authorization", b""))))
+        if (authorization := headers.get(b"authorization", b"")) != self._authorization:
+            self._authorization, self._key_hash = authorization, hash_of(bearer(authorization))
+        key = self.keyring.by_hash.get(self._key_hash)
         return (
             parser.get_method() == b"POST"
             and parser.should_keep_alive()
