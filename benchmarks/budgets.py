@@ -16,11 +16,11 @@ from sections import best_time, measured, print_table, run_sections
 from adgrove import Policy, match, simulate_market
 from adgrove.allocation.allocator import ALGORITHMS, Allocator
 from adgrove.allocation.comparison import allocate
-from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.accounts import Accounts, AdvertiserTerms
 from adgrove.budgets.keywords.keys import Keywords
 from adgrove.engine.decision import Request
 from adgrove.engine.market import Market, warm_up
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.simulation.market_instances import random_instance, triangular_instance
 
 
@@ -131,10 +131,10 @@ def decision_times(offers, keyword_bids, slots, calls=5000):
     names = [f"offer {number}" for number in range(offers)]
     listed = []
     for name in names:
-        accounts.put(Advertiser(name, 10**12), 0.0)
+        accounts.put(AdvertiserTerms(name, 10**12), 0.0)
         keywords = rng.choice(20_000, keyword_bids // offers, replace=False)
         bids = {f"keyword {number}": 900_000 for number in keywords}
-        listed.append(Offer(name, name, int(rng.integers(10**5, 10**6)), Keywords(bids)))
+        listed.append(Listing(name, name, int(rng.integers(10**5, 10**6)), Keywords(bids)))
     policy = Policy(names, model="rates")
     policy.learn([{}] * 50 * offers, names * 50, rng.random(50 * offers) < 0.1)
     market = Market(OfferBook(listed, accounts), policy)

@@ -22,7 +22,7 @@ from service_stores import new_database
 from adgrove.budgets.accounts import Accounts
 from adgrove.engine.decision import Request
 from adgrove.engine.market import Market
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.engine.offer_rules.conditions import parse
 from adgrove.engine.policy import Policy
 from adgrove.service.tokens import Signer
@@ -90,7 +90,7 @@ def targeted(_):
     }
 
     def microseconds(when_of, count):
-        offers = [Offer(f"o{n}", when=parse(when_of(n))) for n in range(count)]
+        offers = [Listing(f"o{n}", when=parse(when_of(n))) for n in range(count)]
         market = Market(OfferBook(offers, Accounts()), Policy(["any"]))
         values = [n * 7 % (count // 10) for n in range(2_000)]
         requests = [Request({"country": "fr", "zip": n, "price": n, "score": 10}) for n in values]

@@ -3,10 +3,10 @@ from datetime import datetime
 
 import pytest
 
-from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.accounts import Accounts, AdvertiserTerms
 from adgrove.budgets.days import day_at
 from adgrove.budgets.keywords.keys import Keywords
-from adgrove.engine.offer_book import Offer
+from adgrove.engine.offer_book import Listing
 from adgrove.errors import AdgroveError
 
 
@@ -34,9 +34,9 @@ def test_days_follow_the_zone(zone, date, hours):
 @pytest.mark.parametrize("old", ["Pacific/Kiritimati", "Etc/GMT+12", "UTC"])
 def test_a_change_of_zone_waits_for_the_day_to_end_and_reopens_no_date(old, new):
     now, accounts = at("2026-05-10 09:00"), Accounts()
-    accounts.put(Advertiser("a", 100, old), now)
+    accounts.put(AdvertiserTerms("a", 100, old), now)
     first = accounts.day("a", now)
-    accounts.put(Advertiser("a", 100, new), now)
+    accounts.put(AdvertiserTerms("a", 100, new), now)
     times = [now + 1800 * step for step in range(200)]
     days = [accounts.day("a", time) for time in times]
     assert days == [day_at(time, new, first) for time in times]  # As after a restart.
@@ -47,14 +47,14 @@ def test_a_change_of_zone_waits_for_the_day_to_end_and_reopens_no_date(old, new)
 
 def test_a_clock_that_steps_back_reopens_nothing():
     accounts = Accounts()
-    accounts.put(Advertiser("a", 100), at("2026-05-10 23:59"))
+    accounts.put(AdvertiserTerms("a", 100), at("2026-05-10 23:59"))
     accounts.add_hold("a", "2026-05-11", 50, at("2026-05-11 00:01"), at("2026-05-11 00:01"))
     assert accounts.holds(at("2026-05-10 23:50")) == {("a", "2026-05-11"): 50}
 
 
 def test_holds_fade_and_expire():
     accounts = Accounts(click_delay_s=10)
-    accounts.put(Advertiser("a", 10**6), 100)
+    accounts.put(AdvertiserTerms("a", 10**6), 100)
     accounts.add_hold("a", "1970-01-01", 1000, 70, 100)
     accounts.add_hold("a", "1969-12-31", 1000, 70, 100)
     assert accounts.holds(100) == {("a", "1970-01-01"): round(1000 / math.e)}
@@ -65,12 +65,12 @@ def test_holds_fade_and_expire():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: Advertiser("a", 1, "Europe/Pariss"), "Did you mean 'Europe/Paris'"),
-        (lambda: Advertiser("a", 1, "Europe"), "no time zone"),
-        (lambda: Advertiser("a", 1, pacing="fast"), "no pacing"),
+        (lambda: AdvertiserTerms("a", 1, "Europe/Pariss"), "Did you mean 'Europe/Paris'"),
+        (lambda: AdvertiserTerms("a", 1, "Europe"), "no time zone"),
+        (lambda: AdvertiserTerms("a", 1, pacing="fast"), "no pacing"),
         (lambda: Accounts().day("a", 0), "no advertiser 'a'"),
-        (lambda: Offer("o", bid_micros=1), "no advertiser"),
-        (lambda: Offer("o", "a"), "no bid"),
+        (lambda: Listing("o", bid_micros=1), "no advertiser"),
+        (lambda: Listing("o", "a"), "no bid"),
         (lambda: Keywords({"Hat": 1, " hat": 2}), "two different bids"),
     ],
 )
@@ -82,7 +82,7 @@ def test_bad_settings(attempt, message):
 @pytest.mark.parametrize(("apart_s", "learned_s"), [(1.0, 0.5), (0.01, 15.375)])
 def test_quick_clicks_are_believed_only_once_slow_ones_have_had_time(apart_s, learned_s):
     accounts = Accounts()
-    accounts.put(Advertiser("a", 1), 0)
+    accounts.put(AdvertiserTerms("a", 1), 0)
     for number in range(30):
         accounts.advance(number * apart_s)
         accounts.note_click_delay(0.5)

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from adgrove import Allocator, Auction, Policy, read_bids
-from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.accounts import Accounts, AdvertiserTerms
 from adgrove.budgets.auction import split_charge
 from adgrove.budgets.keywords.keys import Keywords
 from adgrove.engine.decision import Request
 from adgrove.engine.market import Market, warm_up, with_query
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.errors import AdgroveError
 
 DOLLAR, TODAY, NOON = 1_000_000, "1970-01-01", 43_200.0
@@ -26,7 +26,7 @@ def taught(rates, explore="greedy", rows=2000):
 def market_of(offers, budgets, policy=None, auction=None, pacing="asap"):
     accounts = Accounts()
     for name, budget in budgets.items():
-        accounts.put(Advertiser(name, budget, pacing=pacing), 0)
+        accounts.put(AdvertiserTerms(name, budget, pacing=pacing), 0)
     policy = policy or Policy([offer.id for offer in offers], seed=0)
     return Market(OfferBook(offers, accounts, auction), policy)
 
@@ -41,7 +41,7 @@ def rng():
     ("at_once", "charges"), [(4, [(30, 0), (30, 0), (30, 0), (10, 20)]), (1, [(30, 0)] * 3)]
 )
 def test_a_dollar_of_thirty_cent_clicks(rng, at_once, charges, pacing):
-    market = market_of([Offer("ad", "a", 300_000)], {"a": DOLLAR}, pacing=pacing)
+    market = market_of([Listing("ad", "a", 300_000)], {"a": DOLLAR}, pacing=pacing)
     billed, seen = 0, []
     for _ in range(6):
         for ad in [ad for _ in range(at_once) for ad in market.decide(Request(), 60, rng).shown]:
@@ -54,7 +54,7 @@ def test_a_dollar_of_thirty_cent_clicks(rng, at_once, charges, pacing):
 
 @pytest.mark.parametrize(("dollars", "clicks"), [(1, 3), (10, 5), (150, 11)])
 def test_even_pacing_allows_a_few_clicks_just_after_midnight(rng, dollars, clicks):
-    offers, policy = [Offer("ad", "a", 300_000)], taught({"ad": 0.001})
+    offers, policy = [Listing("ad", "a", 300_000)], taught({"ad": 0.001})
     market = market_of(offers, {"a": dollars * DOLLAR}, policy, pacing="even")
     billed = 0
     for request in range(1, 601):
@@ -67,14 +67,14 @@ def test_even_pacing_allows_a_few_clicks_just_after_midnight(rng, dollars, click
 
 def test_every_reason_for_losing(rng):
     offers = [
-        Offer("best", "rich", 9 * DOLLAR),
-        Offer("twin", "rich", 2 * DOLLAR),
-        Offer("weak", "other", DOLLAR),
-        Offer("house"),
-        Offer("barred"),
-        Offer("elsewhere", "other", keywords=Keywords({"hats": DOLLAR})),
-        Offer("cheap", "other", 9 * DOLLAR, Keywords({"Red  Shoes": 10})),
-        *(Offer(name, name, DOLLAR) for name in ("gone", "spent", "held")),
+        Listing("best", "rich", 9 * DOLLAR),
+        Listing("twin", "rich", 2 * DOLLAR),
+        Listing("weak", "other", DOLLAR),
+        Listing("house"),
+        Listing("barred"),
+        Listing("elsewhere", "other", keywords=Keywords({"hats": DOLLAR})),
+        Listing("cheap", "other", 9 * DOLLAR, Keywords({"Red  Shoes": 10})),
+        *(Listing(name, name, DOLLAR) for name in ("gone", "spent", "held")),
     ]
     budgets = dict.fromkeys(["rich", "other", "gone", "spent", "held"], 10 * DOLLAR)
     policy = taught({offer.id: 0.1 for offer in reversed(offers)})
@@ -110,7 +110,7 @@ def test_every_reason_for_losing(rng):
 
 @pytest.mark.parametrize("control", [False, True])
 def test_logged_probabilities_are_the_true_ones(rng, control):
-    offers = [Offer(name, name, DOLLAR) for name in "abc"]
+    offers = [Listing(name, name, DOLLAR) for name in "abc"]
     policy = taught({"a": 0.10, "b": 0.11, "c": 0.09}, "softmax")
     market = market_of(offers, dict.fromkeys("abc", 10**15), policy)
     pages, chances = Counter(), {}
@@ -125,7 +125,7 @@ def test_logged_probabilities_are_the_true_ones(rng, control):
 
 def test_house_offers_get_the_policys_own_probabilities(rng):
     policy = taught({"a": 0.10, "b": 0.11, "c": 0.09}, "thompson")
-    market = market_of([Offer(name) for name in "abc"], {}, policy)
+    market = market_of([Listing(name) for name in "abc"], {}, policy)
     decision = market.decide(Request(explain=True), NOON, rng)
     chances = [score.probability for score in decision.scores.values()]
     assert chances == pytest.approx(policy.probabilities([{}])[0])
@@ -141,7 +141,7 @@ def test_live_ranks_and_prices_are_those_of_the_offline_rule(rng):
         for (name, bid), rate in zip(bids.items(), rates.tolist(), strict=True)
     ]
     offline = Allocator(read_bids(rows), "msvv", slots=2, auction=auction)
-    offers = [Offer(name, name, int(bid * DOLLAR)) for name, bid in bids.items()]
+    offers = [Listing(name, name, int(bid * DOLLAR)) for name, bid in bids.items()]
     market = market_of(offers, dict.fromkeys(bids, 100 * DOLLAR), policy, auction, "even")
     leaders = set()
     for ads in offline.assign(["q"] * 500):
@@ -160,7 +160,10 @@ def test_the_library_and_the_live_path_choose_alike_on_one_stream(rng, explore):
     clicks = rng.random(3000) < 0.1 + 0.1 * (shown == [own["n"] for own in contexts])
     policy = Policy(names, "logistic", explore, seed=7)
     policy.learn(contexts, [names[place] for place in shown], clicks)
-    market, draws = market_of([Offer(name) for name in names], {}, policy), np.random.default_rng(7)
+    market, draws = (
+        market_of([Listing(name) for name in names], {}, policy),
+        np.random.default_rng(7),
+    )
     lists = [sorted(rng.choice(names, 3, replace=False).tolist()) for _ in range(300)]
     choices = policy.choose(contexts[:300], lists)
     live = [
@@ -173,7 +176,7 @@ def test_the_library_and_the_live_path_choose_alike_on_one_stream(rng, explore):
 
 @pytest.mark.parametrize("bid", [900_000, 700_000, 500_000, 300_000])
 def test_a_second_price_is_the_rivals_shaded_score_whatever_the_bid(rng, bid):
-    offers = [Offer("mine", "me", bid), Offer("rival", "rival", DOLLAR)]
+    offers = [Listing("mine", "me", bid), Listing("rival", "rival", DOLLAR)]
     budgets, policy = (
         {"me": 100 * DOLLAR, "rival": 100 * DOLLAR},
         taught({"mine": 0.1, "rival": 0.1}),
@@ -189,7 +192,7 @@ def test_a_second_price_is_the_rivals_shaded_score_whatever_the_bid(rng, bid):
 def test_a_lone_bidder_pays_the_least_price_live_and_offline(rng, bid, reserve, price):
     cent = DOLLAR // 100
     auction = Auction(pricing="second", reserve_micros=reserve * cent)
-    market = market_of([Offer("ad", "a", int(bid * cent))], {"a": DOLLAR}, auction=auction)
+    market = market_of([Listing("ad", "a", int(bid * cent))], {"a": DOLLAR}, auction=auction)
     assert market.decide(Request(), NOON, rng).shown[0].price_micros == price * cent
     bids = read_bids([{"advertiser": "a", "keyword": "q", "bid": bid / 100, "budget": 1}])
     (ad,) = Allocator(bids, "msvv", auction=auction).assign_one("q")
@@ -198,7 +201,7 @@ def test_a_lone_bidder_pays_the_least_price_live_and_offline(rng, bid, reserve, 
 
 def test_holds_stop_delivery_survive_a_restart_and_end_with_the_day(rng):
     def start():
-        return market_of([Offer("ad", "a", DOLLAR)], {"a": 5 * DOLLAR}, taught({"ad": 0.125}))
+        return market_of([Listing("ad", "a", DOLLAR)], {"a": 5 * DOLLAR}, taught({"ad": 0.125}))
 
     first, second = start(), start()
     ads = [ad for _ in range(100) for ad in first.decide(Request(), 86_390, rng).shown]
@@ -211,10 +214,10 @@ def test_holds_stop_delivery_survive_a_restart_and_end_with_the_day(rng):
 
 
 def test_a_budget_lowered_below_the_bill_stops_delivery(rng):
-    market = market_of([Offer("ad", "a", DOLLAR)], {"a": 50 * DOLLAR})
+    market = market_of([Listing("ad", "a", DOLLAR)], {"a": 50 * DOLLAR})
     market.book.accounts.set_billed("a", TODAY, 20 * DOLLAR)
     for budget, shown in [(10, 0), (30, 1)]:
-        market.book.accounts.put(Advertiser("a", budget * DOLLAR), NOON)
+        market.book.accounts.put(AdvertiserTerms("a", budget * DOLLAR), NOON)
         market.book.accounts.replan(NOON)
         assert len(market.decide(Request(), NOON, rng).shown) == shown
 
@@ -223,7 +226,7 @@ def test_a_budget_lowered_below_the_bill_stops_delivery(rng):
 def test_a_small_busy_budget_is_billed_and_little_is_given_away(rng, workers, delay_s):
     policy, budget, billed, waived = taught({"ad": 0.2}), 100 * DOLLAR, [], 0
     for _ in range(4):
-        offers = [Offer("ad", "a", DOLLAR)]
+        offers = [Listing("ad", "a", DOLLAR)]
         markets = [market_of(offers, {"a": budget}, policy) for _ in range(workers)]
         ledgers, clicks, bill = [market.book.accounts for market in markets], [], 0
         for step in range(12_000):
@@ -258,7 +261,7 @@ def test_a_small_busy_budget_is_billed_and_little_is_given_away(rng, workers, de
 )
 def test_bad_requests_hold_nothing(rng, asked, message):
     warm_up()
-    market = market_of([Offer("ad", "a", DOLLAR)], {"a": DOLLAR})
+    market = market_of([Listing("ad", "a", DOLLAR)], {"a": DOLLAR})
     with pytest.raises(AdgroveError, match=message):
         market.decide(Request(**asked), NOON, rng)
     assert market.book.accounts.holds(NOON) == {}

@@ -5,7 +5,7 @@ import pytest
 
 from adgrove import Auction, Policy
 from adgrove.engine.decision import Request
-from adgrove.engine.offer_book import Offer
+from adgrove.engine.offer_book import Listing
 from adgrove.engine.steps import slots
 from adgrove.explore import EXPLORERS
 
@@ -40,7 +40,7 @@ def seen(counts):
 @pytest.mark.parametrize("control", [False, True])
 @pytest.mark.parametrize("explore", EXPLORERS)
 def test_untried_one_cent_ads_get_nothing_beside_five_dollars(explore, control):
-    offers = [Offer("big", "a", 5 * DOLLAR), *(Offer(f"c{n}", "b", CENT) for n in range(9))]
+    offers = [Listing("big", "a", 5 * DOLLAR), *(Listing(f"c{n}", "b", CENT) for n in range(9))]
     market = rich(offers, Policy(["any"], explore=explore))
     decision = trial(market, control=control, control_share=0.05)
     (ad,) = decision.shown
@@ -53,7 +53,7 @@ def test_untried_one_cent_ads_get_nothing_beside_five_dollars(explore, control):
 @pytest.mark.parametrize("control", [False, True])
 @pytest.mark.parametrize("explore", EXPLORERS)
 def test_nine_listings_get_what_one_does(explore, control):
-    offers = [Offer("one", "a", DOLLAR), *(Offer(f"c{n}", "b", DOLLAR) for n in range(9))]
+    offers = [Listing("one", "a", DOLLAR), *(Listing(f"c{n}", "b", DOLLAR) for n in range(9))]
     found = chances(rich(offers, Policy(["any"], explore=explore)), control=control)
     assert list(found.values()) == pytest.approx([1 / 2] + [1 / 18] * 9)
 
@@ -62,15 +62,15 @@ def test_a_fresh_listing_earns_a_bonus_only_for_a_fresh_seller():
     policy = seen({"good": (4000, 240), "poor": (4000, 160)})
 
     def share_of_new(seller):
-        offers = [Offer("good", "a", DOLLAR), Offer("poor", "b", DOLLAR)]
-        return chances(rich([*offers, Offer("new", seller, DOLLAR)], policy))["new"]
+        offers = [Listing("good", "a", DOLLAR), Listing("poor", "b", DOLLAR)]
+        return chances(rich([*offers, Listing("new", seller, DOLLAR)], policy))["new"]
 
     assert share_of_new("c") > 0.9
     assert 0 < share_of_new("b") < 0.01
 
 
 def test_a_poor_ad_with_a_like_bid_stays_in_the_draw():
-    offers = [Offer("good", "a", DOLLAR), Offer("poor", "b", 90 * CENT)]
+    offers = [Listing("good", "a", DOLLAR), Listing("poor", "b", 90 * CENT)]
     market = rich(offers, seen({"good": (4000, 400), "poor": (4000, 20)}))
     assert trial(market).lost == {"poor": "outranked"}
     assert chances(market)["poor"] == pytest.approx(0.001)
@@ -79,7 +79,7 @@ def test_a_poor_ad_with_a_like_bid_stays_in_the_draw():
 
 def test_propensities_are_those_of_both_groups_together():
     bids = {"a1": 100, "a2": 80, "b1": 90, "c1": 70, "d1": 1}
-    offers = [Offer(name, name[0], bid * CENT) for name, bid in bids.items()]
+    offers = [Listing(name, name[0], bid * CENT) for name, bid in bids.items()]
     market = rich(offers, taught(dict.fromkeys(bids, 0.1), "softmax"))
     rng, pages, logged = np.random.default_rng(0), Counter(), {}
     for control in (rng.random(8000) < 0.4).tolist():
@@ -94,10 +94,10 @@ def test_propensities_are_those_of_both_groups_together():
 @pytest.mark.parametrize("mine", ["known", "new"])
 def test_a_second_price_is_the_least_bid_that_ranks_first(mine):
     policy = seen({"known": (3000, 150), "rival": (100, 6), "twin": (500, 10)})
-    others = [Offer("rival", "r", DOLLAR), Offer("twin", "me", 10 * CENT)]
+    others = [Listing("rival", "r", DOLLAR), Listing("twin", "me", 10 * CENT)]
 
     def market(bid):
-        return rich([Offer(mine, "me", bid), *others], policy, Auction(pricing="second"))
+        return rich([Listing(mine, "me", bid), *others], policy, Auction(pricing="second"))
 
     wins = [trial(market(bid * DOLLAR)).shown[0] for bid in (3, 10, 500)]
     assert {ad.offer for ad in wins} == {mine}
@@ -111,7 +111,11 @@ def test_a_house_offers_value_competes_and_sets_a_price_but_is_not_billed():
     policy = taught(dict.fromkeys(["ad", "own", "filler"], 0.1))
 
     def page(bid):
-        offers = [Offer("ad", "a", bid), Offer("own", value_micros=40 * CENT), Offer("filler")]
+        offers = [
+            Listing("ad", "a", bid),
+            Listing("own", value_micros=40 * CENT),
+            Listing("filler"),
+        ]
         shown = trial(rich(offers, policy, Auction(pricing="second")), slots=3).shown
         return [(ad.offer, ad.price_micros, ad.advertiser) for ad in shown]
 

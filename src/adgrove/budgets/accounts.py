@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adgrove.budgets.campaign_table import Campaign, CampaignTable
+from adgrove.budgets.campaign_table import CampaignTable, CampaignTerms
 from adgrove.budgets.days import SETBACK_S, Day, day_at, zone_named
 from adgrove.budgets.delivery import LIVE_ACCOUNT, fade_holds
 from adgrove.budgets.numbering import Numbering
 from adgrove.budgets.pacing.live_pacer import LivePacer
 from adgrove.budgets.payers import ALL_TIME, NO_LIMIT, campaign_accounts
-from adgrove.errors import AdgroveError, suggest
+from adgrove.errors import AdgroveError, require_known, suggest
 
 PACINGS = ("even", "asap")
 _TICK_S = 0.1
@@ -30,7 +30,7 @@ _ENOUGH_CLICKS, _ENOUGH_DELAYS = 20, 20
 
 
 @dataclass(frozen=True)
-class Advertiser:
+class AdvertiserTerms:
     """`last_day` is the day that was in progress when the time zone last changed."""
 
     id: str
@@ -41,10 +41,7 @@ class Advertiser:
 
     def __post_init__(self) -> None:
         zone_named(self.timezone)
-        if self.pacing not in PACINGS:
-            raise AdgroveError(
-                f"There is no pacing {self.pacing!r}. {suggest(self.pacing, PACINGS)}"
-            )
+        require_known("pacing", self.pacing, PACINGS)
         if self.daily_budget_micros < 0:
             raise AdgroveError(f"The daily budget of {self.id!r} cannot be negative.")
 
@@ -61,7 +58,7 @@ class Accounts:
         self.is_overdrawn = False  # Much of some budget was held since `set_held_elsewhere`.
         self._numbering = Numbering()
         self._rows = self._numbering.numbers
-        self._advertisers: dict[int, Advertiser] = {}
+        self._advertisers: dict[int, AdvertiserTerms] = {}
         self._billed: dict[int, int] = {}
         self._delays_seen = _PRIOR_CLICKS
         self._early_delays_s: list[float] | None = []  # Until the prior is dropped.
@@ -77,7 +74,7 @@ class Accounts:
             self.table = np.concatenate([self.table, np.zeros_like(self.table)])
         return row
 
-    def put(self, advertiser: Advertiser, now_s: float) -> None:
+    def put(self, advertiser: AdvertiserTerms, now_s: float) -> None:
         """Add an advertiser or change its settings. The day's bill and holds stay."""
         self.advance(now_s)
         row = self.row(advertiser.id)
@@ -90,13 +87,13 @@ class Accounts:
         account["budget"] = advertiser.daily_budget_micros
         self._open_day(row, now_s)
 
-    def put_campaign(self, campaign: Campaign, now_s: float) -> None:
+    def put_campaign(self, campaign: CampaignTerms, now_s: float) -> None:
         """Its budgets are kept like its advertiser's, which must have been `put`."""
         owner = self._advertisers[self._rows[campaign.advertiser]]
         daily, total = campaign_accounts(campaign.advertiser, campaign.id)
         self.put(replace(owner, id=daily, daily_budget_micros=campaign.daily_budget_micros), now_s)
         endless = Day(ALL_TIME, 0.0, math.inf)
-        self.put(Advertiser(total, campaign.total_budget_micros, last_day=endless), now_s)
+        self.put(AdvertiserTerms(total, campaign.total_budget_micros, last_day=endless), now_s)
         self.set_billed(total, ALL_TIME, campaign.billed_by_then_micros)  # It may not be `watched`.
         self.campaigns.put(campaign, self._rows[daily], self._rows[total])
 

@@ -26,7 +26,7 @@ _ROW = np.dtype(
 
 
 @dataclass(frozen=True)
-class Campaign:
+class CampaignTerms:
     """What its total budget had left at `paced_from_s` is spread evenly over its dates."""
 
     id: str
@@ -54,7 +54,7 @@ class CampaignTable:
             self.table = np.concatenate([self.table, np.zeros_like(self.table)])
         return number
 
-    def put(self, campaign: Campaign, daily_row: int, total_row: int) -> None:
+    def put(self, campaign: CampaignTerms, daily_row: int, total_row: int) -> None:
         number = self.number(campaign.id)
         self._numbering.keep(campaign.id)
         self.table[number] = (

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.accounts import Accounts, AdvertiserTerms
 from adgrove.budgets.auction import MAX_SLOTS
-from adgrove.budgets.campaign_table import Campaign
+from adgrove.budgets.campaign_table import CampaignTerms
 from adgrove.budgets.keywords.keys import Keywords
 from adgrove.budgets.keywords.words import spelling_of
 from adgrove.budgets.pacing.paced import FIRST_PLAN_QUERIES
 from adgrove.engine.decision import NO_TESTS, QUERY, Candidates, Lookup, MarketDecision, Request
 from adgrove.engine.levels import Level, Levels
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.engine.offer_list import NO_VALUES
 from adgrove.engine.offer_rules import conditions, sticky
 from adgrove.engine.policy import Policy
@@ -55,7 +55,7 @@ class Market:
         self._choose_filters()
 
     def change(
-        self, put: Iterable[Offer] = (), removed: Iterable[tuple[str, str | None]] = ()
+        self, put: Iterable[Listing] = (), removed: Iterable[tuple[str, str | None]] = ()
     ) -> None:
         """`removed` has each listing's offer and campaign."""
         first = len(self.book.ids)
@@ -202,19 +202,19 @@ def with_query(context: Mapping[str, Any], query: str | None) -> Mapping[str, An
 def warm_up() -> None:
     """Load the kernels of decisions and plans, so that no request waits for them."""
     accounts, rng = Accounts(), np.random.default_rng(0)
-    accounts.put(Advertiser("a", 1), 0.0)
-    accounts.put_campaign(Campaign("c", "a"), 0.0)
+    accounts.put(AdvertiserTerms("a", 1), 0.0)
+    accounts.put_campaign(CampaignTerms("c", "a"), 0.0)
     offers = [
-        Offer("paid", "a", 1, Keywords({"+a": 1})),
-        Offer("picky", keywords=Keywords(negative=["b"])),
-        Offer("paused", paused=True),
-        Offer("owed", when=conditions.parse({"a": None}), min_share=0.1),
+        Listing("paid", "a", 1, Keywords({"+a": 1})),
+        Listing("picky", keywords=Keywords(negative=["b"])),
+        Listing("paused", paused=True),
+        Listing("owed", when=conditions.parse({"a": None}), min_share=0.1),
     ]
     market = Market(OfferBook(offers, accounts), Policy([offer.id for offer in offers]))
     market.put_level("paid", Level())
     for _ in range(FIRST_PLAN_QUERIES):
         market.decide(Request(query="a", slots=2), 0.0, rng)
-    market.change([Offer("paid", "a", 1000, campaign="c", per_thousand=True)])
+    market.change([Listing("paid", "a", 1000, campaign="c", per_thousand=True)])
     market.decide(Request(), 0.0, rng)
     market.reasons(["paid"], 0.0)
     accounts.replan(1.0)

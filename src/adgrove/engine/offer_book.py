@@ -45,8 +45,11 @@ _ROW = np.dtype(
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
-    """With no advertiser, a free house offer. A keyword's bid takes the place of the flat bid."""
+class Listing:
+    """An offer as the book has it, once for each campaign that it is in.
+
+    With no advertiser, it is a free house offer. A keyword's bid takes the place of the flat bid.
+    """
 
     id: str
     advertiser: str | None = None
@@ -95,10 +98,10 @@ class OfferBook:
     """
 
     def __init__(
-        self, offers: Iterable[Offer], accounts: Accounts, auction: Auction | None = None
+        self, offers: Iterable[Listing], accounts: Accounts, auction: Auction | None = None
     ) -> None:
         self.accounts, self.auction = accounts, auction or Auction()
-        self.offers: list[Offer] = []
+        self.offers: list[Listing] = []
         self.ids: list[str] = []
         self.table = np.zeros(16, _ROW)
         self.places: dict[str, int] = {}  # One for each offer that is listed now.
@@ -129,7 +132,7 @@ class OfferBook:
     def has_shared_offers(self) -> bool:
         return bool(self._more_places)
 
-    def put(self, offer: Offer) -> None:
+    def put(self, offer: Listing) -> None:
         """List an offer, in place of any other of its name and campaign."""
         known = self.places.get(offer.id)
         number = len(self.ids) if known is None else self.table["offer"].item(known)
@@ -166,7 +169,7 @@ class OfferBook:
         self.has_min_shares |= offer.min_share > 0
         self._index.put(place, offer.keywords)
 
-    def index_in_steps(self, offers: Sequence[Offer]) -> Iterator[None]:
+    def index_in_steps(self, offers: Sequence[Listing]) -> Iterator[None]:
         """Do the slow part of putting these offers next, and yield every few milliseconds."""
         for place, offer in enumerate(offers, len(self.ids)):
             yield from self._index.put_in_steps(place, offer.keywords)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral
 
-from adgrove.errors import AdgroveError, suggest
+from adgrove.errors import AdgroveError, require_known
 from adgrove.runtime.threads import thread_count
 
 MODELS = ("auto", "rates", "logistic", "forest", "boosted")
@@ -18,9 +18,7 @@ class ModelSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.name not in MODELS:
-            hint = suggest(str(self.name), MODELS)
-            raise AdgroveError(f"There is no model called {self.name!r}. {hint}")
+        require_known("model called", self.name, MODELS)
         if self.trees is not None:
             if not isinstance(self.trees, Integral) or not 1 <= self.trees <= _MOST_TREES:
                 raise AdgroveError(f"trees must be from 1 to {_MOST_TREES:,}, not {self.trees!r}.")

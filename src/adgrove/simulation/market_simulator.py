@@ -17,12 +17,12 @@ from adgrove.allocation.bids import Bids
 from adgrove.allocation.kinds import QueryKinds
 from adgrove.allocation.optimum import upper_bound
 from adgrove.allocation.readers.bid_file import as_bids
-from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.accounts import Accounts, AdvertiserTerms
 from adgrove.budgets.auction import Auction
 from adgrove.budgets.keywords.syntax import bid_keyword
 from adgrove.engine.decision import QUERY, Request
 from adgrove.engine.market import Market
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.money import MICROS
@@ -113,9 +113,9 @@ def _made_up_bids(visitors: int, rng: np.random.Generator) -> Bids:
 def _market(bids: Bids, policy: Policy, auction: Auction, pacing: str) -> Market:
     accounts = Accounts()
     for name, budget in zip(bids.advertisers, bids.budget_micros.tolist(), strict=True):
-        accounts.put(Advertiser(name, budget, pacing=pacing), 0.0)
+        accounts.put(AdvertiserTerms(name, budget, pacing=pacing), 0.0)
     named = zip(bids.advertisers, bids.keywords_by_advertiser(), strict=True)
-    offers = [Offer(name, name, 0, own) for name, own in named]
+    offers = [Listing(name, name, 0, own) for name, own in named]
     return Market(OfferBook(offers, accounts, auction), policy)
 
 

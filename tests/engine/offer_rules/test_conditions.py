@@ -7,7 +7,7 @@ import pytest
 from adgrove.budgets.accounts import Accounts
 from adgrove.engine.decision import Request
 from adgrove.engine.market import Market
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.engine.offer_rules import condition_index, conditions
 from adgrove.engine.offer_rules.condition_index import ConditionIndex
 from adgrove.engine.policy import Policy
@@ -15,7 +15,7 @@ from adgrove.errors import AdgroveError
 
 
 def market_of(whens):
-    offers = [Offer(f"o{n}", when=conditions.parse(when)) for n, when in enumerate(whens)]
+    offers = [Listing(f"o{n}", when=conditions.parse(when)) for n, when in enumerate(whens)]
     return Market(OfferBook(offers, Accounts()), Policy(["any"]))
 
 
@@ -60,7 +60,7 @@ def test_operators_mean_what_they_do_in_mongodb(when, holds, fails):
 def test_a_key_that_no_condition_named_counts_once_one_does():
     market, context = market_of([{"a": 1}]), {"b.c": 1}
     assert met(market, context) == []
-    market.change([Offer("new", when=conditions.parse(context))])
+    market.change([Listing("new", when=conditions.parse(context))])
     assert met(market, context) == [1]
 
 
@@ -152,7 +152,7 @@ def test_offers_with_a_bound_on_one_side_are_found_by_it(monkeypatch):
 def test_changed_offers_follow_their_new_conditions():
     market = market_of([{"n": n} for n in range(50)])
     market.change(
-        [Offer("o40", when=conditions.parse({"n": 41})), Offer("o42")], removed=[("o41", None)]
+        [Listing("o40", when=conditions.parse({"n": 41})), Listing("o42")], removed=[("o41", None)]
     )
     shown = market.decide(Request({"n": 41}, slots=5), 0.0, np.random.default_rng(0)).shown
     assert sorted(ad.offer for ad in shown) == ["o40", "o42"]

@@ -5,7 +5,7 @@ from scipy.optimize import brentq
 from adgrove.budgets.accounts import Accounts
 from adgrove.engine.decision import Request
 from adgrove.engine.market import Market
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.engine.offer_rules.min_shares import raised
 from adgrove.engine.policy import Policy
 
@@ -35,7 +35,7 @@ def test_it_agrees_with_solving_for_the_scale():
 def test_slates_are_drawn_as_often_as_their_propensities_say():
     policy, rng = Policy(["a", "b", "c"], "rates", explore="greedy"), np.random.default_rng(0)
     policy.learn([{}] * 300, ["a", "b", "c"] * 100, [1, 0, 0] * 100)
-    offers = [Offer("a"), Offer("b", min_share=0.4), Offer("c", min_share=0.1)]
+    offers = [Listing("a"), Listing("b", min_share=0.4), Listing("c", min_share=0.1)]
     market, slates, stated = Market(OfferBook(offers, Accounts()), policy), [], {}
     for is_control in rng.random(6_000) < 0.3:
         request = Request(slots=2, control=bool(is_control), control_share=0.3)

@@ -13,7 +13,7 @@ import numpy as np
 from adgrove.budgets.delivery import HOUSE
 from adgrove.engine.campaigns.thousands import impression_price
 from adgrove.engine.decision import Candidates, Lookup, MarketDecision
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.engine.reasons import Reason
 from adgrove.engine.shown import Mobility, Slot
 from adgrove.engine.steps import baseline, explaining, selling
@@ -87,7 +87,7 @@ def _slots(book: OfferBook, candidates: Candidates, sales: Sales) -> list[Slot]:
         offers = list(map(book.offers.__getitem__, places))
     else:
         names = [name for own in candidates.lookups for name in own.request.baseline]
-        offers = [book.offers[place] if place >= 0 else Offer(names[~place]) for place in places]
+        offers = [book.offers[place] if place >= 0 else Listing(names[~place]) for place in places]
     spans = map(slice, sold["mask_start"].tolist(), sold["mask_end"].tolist())
     columns: dict[str, Iterable[Any]] = {
         "offer": [offer.id for offer in offers],

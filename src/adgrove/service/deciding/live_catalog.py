@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from adgrove.budgets.accounts import Accounts, Advertiser
+from adgrove.budgets.accounts import Accounts, AdvertiserTerms
 from adgrove.engine.levels import Level, Levels, Prior
 from adgrove.engine.market import Market
-from adgrove.engine.offer_book import Offer, OfferBook
+from adgrove.engine.offer_book import Listing, OfferBook
 from adgrove.engine.policy import Policy
 from adgrove.errors import AdgroveError
 from adgrove.explore import Explorer
@@ -49,7 +49,7 @@ class Content(NamedTuple):
 
 
 class _Listing(NamedTuple):
-    offer: Offer
+    offer: Listing
     content: Content | None
 
 
@@ -178,7 +178,9 @@ class LiveCatalog:
             return
         settings = row.settings
         budget = to_micros(settings.daily_budget)
-        advertiser = Advertiser(row.id, budget, settings.timezone, settings.pacing, row.last_day)
+        advertiser = AdvertiserTerms(
+            row.id, budget, settings.timezone, settings.pacing, row.last_day
+        )
         self._accounts.put(advertiser, self._clock())
         if settings.paused:
             self._accounts.remove(row.id)
@@ -288,7 +290,7 @@ def _configure(live: LivePlacement) -> None:
         settings.paused,
     )
     live.market.levels.ceiling = 1.0 if settings.goal == "clicks" else math.inf
-    live.market.use(live.policy or _untrained(), _explorer(live.policy, settings))
+    live.market.use(live.policy or _untrained(), serving_explorer(live.policy, settings))
 
 
 @cache
@@ -302,12 +304,8 @@ def context_defaults(policy: Policy) -> dict[str, int]:
     return {"slot": 1} if "slot" in policy.schema.names else {}
 
 
-def serving_policy(policy: Policy | None, names: list[str], settings: PlacementSettings) -> Policy:
-    """Return the model over these offers, exploring as the placement says."""
-    return (policy or _untrained()).with_offers(names, _explorer(policy, settings))
-
-
-def _explorer(policy: Policy | None, settings: PlacementSettings) -> Explorer:
+def serving_explorer(policy: Policy | None, settings: PlacementSettings) -> Explorer:
+    """Explore as the placement says. Adaptive softmax goes on from where the model left it."""
     explorer = conversions.explorer_of(settings)
     if policy and policy.explorer.name == explorer.name == "adaptive-softmax":
         return msgspec.structs.replace(explorer, epsilon=policy.explorer.epsilon)

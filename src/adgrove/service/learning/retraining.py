@@ -22,7 +22,7 @@ from adgrove.errors import AdgroveError
 from adgrove.explore.explorer import ROWS_TO_ADAPT
 from adgrove.models.fitting import FEW_OFFERS
 from adgrove.runtime.arrays import Floats
-from adgrove.service.deciding.live_catalog import serving_policy
+from adgrove.service.deciding.live_catalog import serving_explorer
 from adgrove.service.learning import holding_out, insights, quality
 from adgrove.service.learning.bursts import without_bursts
 from adgrove.service.learning.contexts import context_table
@@ -236,7 +236,8 @@ def _adapted(job: _Job, policy: Policy, rows: pl.DataFrame) -> Policy:
     """Move adaptive-softmax on from the live model, by how far the estimates have moved."""
     if job.live is None or policy.explorer.name != "adaptive-softmax":
         return policy
-    live = serving_policy(job.live, names := _most_shown(job), job.row.settings)
+    names = _most_shown(job)
+    live = job.live.with_offers(names, serving_explorer(job.live, job.row.settings))
     explorer = live.explorer.adapted(
         live, policy.with_offers(names), lambda own: np.array(list(quality.estimates(own, rows)))
     )

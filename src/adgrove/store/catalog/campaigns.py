@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import structs
 
-from adgrove.budgets.campaign_table import Campaign
+from adgrove.budgets.campaign_table import CampaignTerms
 from adgrove.budgets.payers import NO_LIMIT, THOUSAND, budgets_of
-from adgrove.engine.offer_book import Offer
+from adgrove.engine.offer_book import Listing
 from adgrove.money import format_micros, to_micros
 from adgrove.store.backend import Transaction, json_text
 from adgrove.store.billing import ledger
@@ -93,10 +93,10 @@ def delete_offer(db: Transaction, campaign: str, name: str) -> None:
     revise(db, "campaign_offers", "deleted = 1", "campaign = ? AND id = ?", campaign, name)
 
 
-def campaign_of(row: CampaignRow, timezone: str) -> Campaign:
+def campaign_of(row: CampaignRow, timezone: str) -> CampaignTerms:
     settings = row.settings
     starts_s, ends_s = flight(settings, timezone)
-    return Campaign(
+    return CampaignTerms(
         id=row.id,
         advertiser=settings.advertiser,
         daily_budget_micros=_limit_micros(settings.daily_budget),
@@ -150,7 +150,7 @@ def _check_change(db: Transaction, old: CampaignRow, new: CampaignSettings) -> N
         )
 
 
-def _check_thousands(offer: Offer) -> None:
+def _check_thousands(offer: Listing) -> None:
     bids = offer.keywords.rows["bid"][: offer.keywords.bid_count]
     for field, micros in (("bid", offer.bid_micros or 0), ("bids", bids)):
         if np.any(micros % THOUSAND):

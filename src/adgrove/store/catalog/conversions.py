@@ -10,7 +10,7 @@ import msgspec
 from adgrove.budgets.auction import Auction
 from adgrove.budgets.keywords.keys import NO_KEYWORDS, Keywords
 from adgrove.budgets.keywords.syntax import negative_keyword
-from adgrove.engine.offer_book import Offer
+from adgrove.engine.offer_book import Listing
 from adgrove.engine.offer_rules import conditions
 from adgrove.engine.offer_rules.frequency import Cap
 from adgrove.explore import Explorer
@@ -41,7 +41,7 @@ def offer_of(
     timezone: str,
     campaign: str | None = None,
     per_thousand: bool = False,
-) -> Offer:
+) -> Listing:
     bid = None if settings.bid is None else micros_of(settings.bid, "bid")
     keywords = keywords_of(settings.bids or {}, settings.negative or [])
     starts_s, ends_s = flight(settings, timezone)
@@ -51,7 +51,7 @@ def offer_of(
         with about("when"):
             when = conditions.parse(settings.when)
     with about("advertiser" if settings.advertiser is None else "value" if value else "bid"):
-        return Offer(
+        return Listing(
             id=name,
             advertiser=settings.advertiser,
             bid_micros=bid,

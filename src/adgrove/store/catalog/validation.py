@@ -6,7 +6,7 @@ import msgspec
 from msgspec import structs
 
 from adgrove.budgets.days import zone_named
-from adgrove.engine.offer_book import Offer
+from adgrove.engine.offer_book import Listing
 from adgrove.engine.saved import portable
 from adgrove.money import format_micros
 from adgrove.store.catalog.conversions import micros_of, offer_of
@@ -48,7 +48,7 @@ def check_offer(
     check_content(settings)
 
 
-def checked_offer(name: str, settings: OfferSettings, timezone: str) -> Offer:
+def checked_offer(name: str, settings: OfferSettings, timezone: str) -> Listing:
     check_id(name)
     if offer_name(name) != name:
         raise Refusal(f"Logs read the id {name!r} as {offer_name(name)!r}. Use that.", "id")
