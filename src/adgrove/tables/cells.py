@@ -23,6 +23,7 @@ MISSING_WORDS = frozenset(
 _ZERO_FRACTION = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0{1,2}")
 _NEEDS_GUARD = r"'*[=+\-@\s\uff1d\uff0b\uff0d\uff20]|.*\s$"
 _GUARDED = re.compile(f"(?s)^'(?:{_NEEDS_GUARD})")
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def is_missing(value: object) -> bool:
@@ -35,7 +36,9 @@ def spell(value: object) -> str | None:
     """Return a value as text, the same whichever library's type holds it."""
     if isinstance(value, str):
         return str.__str__(value)
-    if is_missing(value):
+    if type(value) is dict:
+        return _as_json(value)
+    if value is None or is_missing(value):
         return None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
@@ -46,7 +49,7 @@ def spell(value: object) -> str | None:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, dict | list | tuple):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return _as_json(value)
     return str(value)
 
 

@@ -4,7 +4,6 @@ Such a log may describe an action only by its features, and list the actions in 
 action with no id is named by the features that identify it throughout the log.
 """
 
-import json
 import re
 import zlib
 from collections import Counter, defaultdict
@@ -28,10 +27,12 @@ _FEWEST_REPEATS = 3  # On average, of the values of a number that is an action's
 _LONGEST_NAME = 80
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Action:
     id: str | None
     features: dict[str, Any]
+    spelled: str = ""  # As a candidate, under the name that it last had.
+    spelled_for: str | None = None
 
 
 class Actions:
@@ -41,7 +42,8 @@ class Actions:
         self._known: dict[str, Action] = {}
 
     def of(self, known_as: str | None, features: dict[str, Any]) -> Action:
-        return self._known.setdefault(repr((known_as, features)), Action(known_as, features))
+        key = repr((known_as, features))
+        return self._known.get(key) or self._known.setdefault(key, Action(known_as, features))
 
 
 class BanditEvent(NamedTuple):
@@ -116,7 +118,6 @@ class _Namer:
         self._keys = _identifying_keys([actions for actions in unnamed if actions])
         self._by_position = False
         self._names: dict[Action, str] = {}
-        self._candidates: dict[tuple[str, Action], str] = {}
 
     def names(self, actions: Sequence[Action]) -> list[str]:
         has_ids = _has_ids(actions)
@@ -127,10 +128,10 @@ class _Namer:
 
     def candidate(self, name: str, action: Action) -> str:
         """Spell a candidate as a log's eligible column holds it: a name, or a JSON object."""
-        if action.features and (name, action) not in self._candidates:
-            values = {**action.features, "offer": name}
-            self._candidates[name, action] = json.dumps(values, ensure_ascii=False)
-        return self._candidates.get((name, action), name)
+        if action.spelled_for != name:
+            text = action.features and spell({**action.features, "offer": name})
+            action.spelled_for, action.spelled = name, text or name
+        return action.spelled
 
     def notes(self) -> Iterable[str]:
         if self._keys:

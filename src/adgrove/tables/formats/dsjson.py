@@ -1,12 +1,13 @@
 """Vowpal Wabbit's and Azure Personalizer's DSJSON logs."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from adgrove.errors import AdgroveError
+from adgrove.runtime.garbage import collector_paused
 from adgrove.tables.cells import spell
 from adgrove.tables.formats.bandit_events import Action, Actions, BanditEvent, table_of
 from adgrove.tables.formats.jsonlines import json_lines
@@ -33,6 +34,7 @@ def is_dsjson(block: bytes) -> bool:
     return any(key in block for key in _KEYS) and bool(_DECISION.search(block))
 
 
+@collector_paused()
 def read_dsjson(blocks: Iterable[bytes], name: str, wanted: Wanted, options: ReadOptions) -> Table:
     events, drop_rates, known = [], set(), Actions()
     skipped = 0
@@ -84,7 +86,7 @@ def _event(record: dict[str, Any], known: Actions, name: str, line: int) -> Band
     places = sorted(ranked if is_ranking else actions)
     return BanditEvent(
         line,
-        dict(_features(context)),
+        _features(context, "", {}),
         [actions[at] for at in places],
         places.index(chosen),
         label.cost,
@@ -110,37 +112,32 @@ def _chosen(label: _Label, first: int) -> int:
 
 
 def _action(action: dict[str, Any], known: Actions) -> Action:
-    features = dict(_features(action))
-    ids = action.get("_tag"), features.pop("i.id", None), features.pop("id", None)
-    known_as = next(filter(None, map(spell, ids)), None)
-    # An id that is not the name still tells apart actions that share a tag.
-    others = {
-        key: own
-        for key, own in zip(("i.id", "id"), ids[1:], strict=True)
-        if spell(own) not in (None, known_as)
-    }
-    return known.of(known_as, features | others)
+    features = _features(action, "", {})
+    ids = {key: features.pop(key) for key in ("i.id", "id") if key in features}
+    known_as = next(filter(None, map(spell, (action.get("_tag"), *ids.values()))), None)
+    for key, own in ids.items():  # One that is not the name tells apart actions that share a tag.
+        if spell(own) not in (None, known_as):
+            features[key] = own
+    return known.of(known_as, features)
 
 
-def _features(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """A list of objects is one namespace, and a list of numbers is a vector.
+def _features(namespace: dict[str, Any], prefix: str, found: dict[str, Any]) -> dict[str, Any]:
+    """Add to `found`. A list of objects is one namespace, and a list of numbers is a vector.
 
     Keys that start with `_` are not features, apart from the words of `_text`.
     """
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            if key == "_text" and isinstance(inner, str):
-                yield _within(name, "words"), inner.split()
-            elif not key.startswith("_"):
-                yield from _features(inner, _within(name, key))
-    elif isinstance(value, list) and all(isinstance(item, dict) for item in value):
-        for item in value:
-            yield from _features(item, name)
-    elif isinstance(value, list) and all(type(item) in (int, float) for item in value):
-        yield from ((f"{name}.{position}", item) for position, item in enumerate(value))
-    else:
-        yield name, value
-
-
-def _within(namespace: str, key: str) -> str:
-    return f"{namespace}.{key}" if namespace else key
+    for key, value in namespace.items():
+        kind, name = type(value), prefix + key
+        if key.startswith("_"):
+            if key == "_text" and kind is str:
+                found[f"{prefix}words"] = value.split()
+        elif kind is dict:
+            _features(value, name and f"{name}.", found)
+        elif kind is list and all(type(item) is dict for item in value):
+            for item in value:
+                _features(item, name and f"{name}.", found)
+        elif kind is list and all(type(item) in (int, float) for item in value):
+            found.update((f"{name}.{position}", item) for position, item in enumerate(value))
+        else:
+            found[name] = value
+    return found

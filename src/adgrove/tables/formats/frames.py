@@ -182,6 +182,9 @@ def _ready(column: pl.Series, as_text: bool) -> pl.Series:
     if isinstance(dtype, pl.List | pl.Array):
         if dtype.inner in (pl.String, pl.Categorical, pl.Enum, pl.Null) or dtype.inner.is_integer():
             return column.cast(pl.List(pl.String))
+        if as_text and isinstance(dtype, pl.List) and _is_candidate(dtype.inner):
+            entry = pl.element()
+            return column.list.eval(pl.when(entry.is_not_null()).then(entry.struct.json_encode()))
         return pl.Series(column.name, map(tags_in, column.to_list()), pl.List(pl.String))
     if isinstance(dtype, pl.Duration):
         return _ready(column.dt.total_microseconds() / 1e6, as_text)
@@ -190,6 +193,13 @@ def _ready(column: pl.Series, as_text: bool) -> pl.Series:
     if dtype in (pl.Object, pl.Binary):
         return _ready(to_series(column.name, column.to_list(), as_text), as_text)
     return column.cast(pl.String)
+
+
+def _is_candidate(dtype: object) -> bool:
+    """Whether it is an offer with plain values, which Polars spells far faster than `spell`."""
+    fields = dtype.to_schema() if isinstance(dtype, pl.Struct) else {}
+    plain = (pl.String, pl.Boolean, pl.Null, pl.Int64, pl.Int32, pl.Float64, pl.Float32)
+    return "offer" in fields and all(own in plain for own in fields.values())
 
 
 def _times_if_iso(column: pl.Series) -> pl.Series:

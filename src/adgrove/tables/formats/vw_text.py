@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from adgrove.errors import AdgroveError
+from adgrove.runtime.garbage import collector_paused
 from adgrove.tables.csv.streams import TextBlocks
 from adgrove.tables.formats.bandit_events import Actions, BanditEvent, table_of
 from adgrove.tables.options import ReadOptions, Wanted
@@ -44,6 +45,7 @@ def is_vw_text(block: bytes) -> bool:
     return bool(_OTHER_KINDS.match(start) or _LABELED.search(start))
 
 
+@collector_paused()
 def read_vw_text(blocks: TextBlocks, name: str, wanted: Wanted, options: ReadOptions) -> Table:
     start = blocks.first[:_START_BYTES]
     if other := _OTHER_KINDS.match(start):
