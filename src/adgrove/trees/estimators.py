@@ -22,6 +22,7 @@ from adgrove.tables.logs.checked_columns import LARGEST_AMOUNT
 from adgrove.trees.binning import Binning
 from adgrove.trees.boosting import Boosting, fit_boosted
 from adgrove.trees.ensemble import Ensemble
+from adgrove.trees.few_rows import predict_few
 from adgrove.trees.forest import fit_forest, tree_count
 from adgrove.trees.grower import NO_DEPTH_LIMIT, Growth
 from adgrove.trees.matrices import MatrixLayout
@@ -104,14 +105,19 @@ class _Trees(BaseEstimator):  # type: ignore[misc]
             and not hasattr(self, "feature_names_in_")
         )
 
-    def _output(self, X: Any) -> Floats:
+    def _columns(self, X: Any, as_chances: bool = False) -> Floats:
+        """Return the output as a column, or the two classes' chances."""
         if self._is_small_array(X):
-            contexts, has_infinite = self._layout.encode_few(X)
-            if not has_infinite:
-                return self._scorer.score_few(contexts)
+            found = predict_few(X, self._layout, self._scorer, as_chances)
+            if len(found):
+                return found
         check_is_fitted(self)
         rows = self._layout.encode(validate_data(self, X, reset=False, **_MATRIX))
-        return self._scorer.score(rows, thread_count(self.n_jobs))[:, 0]
+        found = self._scorer.score(rows, thread_count(self.n_jobs))
+        return expit(found * _SIGNS) if as_chances else found
+
+    def _output(self, X: Any) -> Floats:
+        return self._columns(X)[:, 0]
 
 
 class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
@@ -315,8 +321,7 @@ class BoostedClassifier(ClassifierMixin, _Boosted):  # type: ignore[misc]
         return self._output(X)
 
     def predict_proba(self, X: Any) -> Floats:
-        chances: Floats = expit(self._output(X)[:, None] * _SIGNS)
-        return chances
+        return self._columns(X, as_chances=True)
 
     def predict(self, X: Any) -> Array:
         positive = self._output(X) > 0

@@ -7,20 +7,23 @@ The rule looks at values alone, so the dense and the sparse form of a matrix giv
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from adgrove.features.rows import Rows
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel, lean_kernel, undispatched
+from adgrove.runtime.jit import inlined, kernel, lean_kernel
 from adgrove.trees.intrinsics import lowest_bit
 
 _SPARSE_SHARE = 0.02
 _MOST_CUTS = 16
 _NONZERO, _NOT_ONE, _NAN = range(3)
 _IMPLIED = np.empty(0, np.int64), np.empty(0, np.int32)  # A dense matrix's row starts and columns.
+
+# Each column's place among the numbers or -1, the cuts' starts, the cuts, and the count of numbers.
+Tables: TypeAlias = tuple[Ints, Ints, Floats, int]
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,7 @@ class MatrixLayout:
         return flags, np.flatnonzero(self.is_number)
 
     @cached_property
-    def _tables(self) -> tuple[Ints, Ints, Floats, int]:
-        """Each column's place among the numbers or -1, the cuts, and how many numbers there are."""
+    def tables(self) -> Tables:
         places = np.where(self.is_number, np.cumsum(self.is_number) - 1, -1)
         return places, self.cut_starts, self.cuts, int(self.is_number.sum())
 
@@ -60,13 +62,7 @@ class MatrixLayout:
         if isinstance(matrix, np.ndarray) and self.is_number.all():  # No copy is needed.
             no_flags = np.zeros(count + 1, np.int64), np.empty(0, np.int32)
             return Rows(_writable(matrix, np.float32), *no_flags, *self._variables)
-        return Rows(*_scan(*_entries(matrix), count, self._tables)[0], *self._variables)
-
-    def encode_few(self, matrix: Array) -> tuple[tuple[Floats, Ints, Ints], bool]:
-        """Return a small dense matrix's numbers, starts and flags with the least overhead, and
-        whether any value is infinite."""
-        values = matrix.astype(np.float32, "C").ravel()
-        return _scan(values, *_IMPLIED, len(matrix), self._tables)
+        return Rows(*scan(*_entries(matrix), count, self.tables)[0], *self._variables)
 
 
 def _steps(matrix: Any) -> tuple[Ints, Floats]:
@@ -144,10 +140,9 @@ def _count_values(values: Floats, starts: Ints, columns: Ints, rows: int, counts
                 counts[column, _NAN] += np.isnan(value)
 
 
-@undispatched
 @kernel
-def _scan(
-    values: Floats, starts: Ints, columns: Ints, rows: int, tables: tuple[Ints, Ints, Floats, int]
+def scan(
+    values: Floats, starts: Ints, columns: Ints, rows: int, tables: Tables
 ) -> tuple[tuple[Floats, Ints, Ints], bool]:
     """Read the matrix once, for its numbers, starts and flags. Say if any value is infinite."""
     places, cut_starts, cuts, number_count = tables

@@ -23,6 +23,7 @@ from adgrove.trees.splitting import LEAF
 
 FEWEST_BATCH_ROWS = 14  # Fewer rows are faster one by one.
 FEW_ROWS = 64
+WORD_BYTES = (2, 4)  # See `Packed`. Each has its own compiled code.
 
 _BATCH_ROW_COST = 0.07  # Of one more row in a batch, over that of a row on its own.
 _BLOCKS_PER_TASK = 8
@@ -57,7 +58,7 @@ class Scorer:
         flag_tests = np.full(ensemble.flag_count, tests + 1)
         of_flags = np.arange(number_tests[-1], tests)
         flag_tests[ensemble.test_columns[of_flags] - numbers] = of_flags
-        self._packed = Packed(
+        self.packed = Packed(
             words.ravel(),
             ensemble.node_values,
             ensemble.tree_starts,
@@ -69,12 +70,8 @@ class Scorer:
 
     @cached_property
     def _steps(self) -> Steps:
-        trees = self._packed
+        trees = self.packed
         return plan_steps(trees.words.reshape(-1, 2), trees.values, trees.tree_starts)
-
-    def score_few(self, contexts: tuple[Floats, Ints, Ints]) -> Floats:
-        """Return every output, flat, for fewer than FEW_ROWS rows."""
-        return self.score_some(contexts, _NO_PICKS, _NOTHING, len(self._packed.bases), _NOTHING)
 
     def score_some(
         self,
@@ -90,18 +87,19 @@ class Scorer:
         has the first `shared` outputs, and then the row's `picks` plus each of `shifts` in turn.
         """
         if (rows := len(contexts[0])) >= FEWEST_BATCH_ROWS:
-            outputs, wanted = len(self._packed.bases), shared * rows + len(shifts) * len(picks)
+            outputs, wanted = len(self.packed.bases), shared * rows + len(shifts) * len(picks)
             if wanted / outputs >= FEWEST_BATCH_ROWS + _BATCH_ROW_COST * rows:
                 self._score_run(contexts, _ALL_ROWS, 0, rows, sums := np.empty((rows, outputs)))
                 return _picked(sums, pick_starts, picks, shared, shifts)
-        score = _SCORE_SOME[self._packed.words.itemsize]
-        return score(self._packed, contexts, pick_starts, picks, shared, shifts)
+        score = _SCORE_SOME[self.packed.words.itemsize]
+        return score(self.packed, contexts, pick_starts, picks, shared, shifts)
 
     def score(self, rows: Rows, threads: int = 1, masks: Array = _ALL_ROWS) -> Floats:
         """Return rows x outputs. With `masks`, a bitset for each tree, a tree skips other rows."""
-        trees, contexts = self._packed, (rows.numbers, rows.starts, rows.flags)
+        trees, contexts = self.packed, (rows.numbers, rows.starts, rows.flags)
         if len(rows) < FEWEST_BATCH_ROWS and masks is _ALL_ROWS:
-            return self.score_few(contexts).reshape(len(rows), len(trees.bases))
+            scores = self.score_some(contexts, _NO_PICKS, _NOTHING, len(trees.bases), _NOTHING)
+            return scores.reshape(len(rows), len(trees.bases))
         sums, _ = np.empty((len(rows), len(trees.bases))), self._steps  # Before the threads start.
         step = BLOCK_ROWS * min(_BLOCKS_PER_TASK, len(rows) // (BLOCK_ROWS * threads) + 1)
 
@@ -114,7 +112,7 @@ class Scorer:
     def _score_run(
         self, contexts: tuple[Floats, Ints, Ints], masks: Array, start: int, stop: int, sums: Floats
     ) -> None:
-        trees, own = self._packed, sums[start:stop]
+        trees, own = self.packed, sums[start:stop]
         score_blocks(
             self._steps, trees.tests, trees.output_starts, contexts, masks, start, stop, sums
         )
@@ -140,7 +138,7 @@ def _test_and_jump(words: Array, node: np.uint64) -> tuple[np.uint64, np.uint64]
 
 
 @kernel
-def _score_some(
+def score_outputs(
     trees: Packed,
     contexts: tuple[Floats, Ints, Ints],
     pick_starts: Ints,
@@ -169,7 +167,7 @@ def _score_some(
     return scores
 
 
-_SCORE_SOME = {word_bytes: undispatched(_score_some) for word_bytes in (2, 4)}
+_SCORE_SOME = {word_bytes: undispatched(score_outputs) for word_bytes in WORD_BYTES}
 
 
 @lean_part
