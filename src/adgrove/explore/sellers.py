@@ -13,7 +13,7 @@ import numpy as np
 
 from adgrove.explore.rules import OPTIMISM, earned_shares, even_share
 from adgrove.runtime.arrays import Bools, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel
+from adgrove.runtime.jit import inlined, part
 
 # The rows of `odds`: the explorer's probabilities, the control group's, and the click rate
 # with its bonus, on which offers are ranked and priced.
@@ -29,7 +29,7 @@ _MOST_PRIOR_CLICKS = 4.0  # Knowledge of an offer beyond this is taken to come f
 _NONE, _TINY = -1, 1e-18
 
 
-@kernel
+@part
 def auction_odds(
     rule: Floats,
     mean: Floats,
@@ -161,8 +161,8 @@ def _share_out(
             odds[BLIND, offers[first]] = blind
             continue
         own_weight = weights[first:end].sum()
-        for at, part in enumerate(earned_shares(rule, scores[first:end], widths[first:end])):
-            odds[FAVORED, offers[first + at]] = even / sellers / (end - first) + earned * part
+        for at, own in enumerate(earned_shares(rule, scores[first:end], widths[first:end])):
+            odds[FAVORED, offers[first + at]] = even / sellers / (end - first) + earned * own
             odds[BLIND, offers[first + at]] = blind * weights[first + at] / own_weight
 
 

@@ -56,7 +56,7 @@ def part(function: Function) -> Function:
     """Like `kernel`, for code that only kernels call. It is quicker to compile, since it gets no
     entry from Python, which for a tuple of many arrays is most of its code.
     """
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(_nrt=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def summing_part(function: Function) -> Function:

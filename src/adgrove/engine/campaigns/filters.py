@@ -14,7 +14,7 @@ from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.steps.kernel_views import Bidders, BookView
 from adgrove.runtime.arrays import Array, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel, part
+from adgrove.runtime.jit import inlined, kernel, lean_part, part
 
 _NONE = -1
 
@@ -29,7 +29,7 @@ def terms(book: OfferBook, candidates: Candidates, now_s: float) -> None:
             _check_terms(table, numbers[span], barred, float(now_s), reasons[span])
 
 
-@part
+@lean_part
 def check_budgets(book: BookView, own: Bidders) -> None:
     for candidate, place in enumerate(own.places):
         listing = book.listings[place]

@@ -7,32 +7,31 @@ that is certain, the mean of the candidates', and with the bid for a click that 
 from adgrove.budgets.auction import Record
 from adgrove.budgets.payers import NO_LIMIT, THOUSAND
 from adgrove.engine.reasons import Reason
-from adgrove.engine.steps.kernel_views import Bidders, BookView
-from adgrove.runtime.arrays import Floats, Ints
-from adgrove.runtime.jit import inlined, part
+from adgrove.engine.steps.kernel_views import Bidders, BookView, Draw
+from adgrove.runtime.jit import inlined, lean_part
 
 LEAST_RATE = 1e-4
 
 
-@part
-def as_click_bids(
-    book: BookView, own: Bidders, mean: Floats, weight: float
-) -> tuple[Ints, Floats, Floats]:
-    """Return the bid, the mean and the spread that each candidate competes with.
+@lean_part
+def as_click_bids(book: BookView, own: Bidders, weight: float, draw: Draw) -> None:
+    """Give `draw` the bid, the mean and the spread that each candidate competes with.
 
     A slot's position `weight` lowers its clicks, but not its impressions.
     """
-    bids, rates, spread = own.bids_micros.copy(), mean.copy(), own.spread.copy()
+    for at, bid in enumerate(own.bids_micros):
+        draw.bids_micros[at], draw.mean[at], draw.spread[at] = bid, own.net[at], own.spread[at]
+    if not book.has_thousands:
+        return
     total = count = 0.0
-    for candidate, reason in enumerate(own.reasons):
+    for at, reason in enumerate(own.reasons):
         if reason != Reason.OTHER_LISTING.value:
-            total, count = total + mean[candidate], count + 1
+            total, count = total + own.net[at], count + 1
     rate, scale = min(max(total / max(count, 1), LEAST_RATE), 1.0), book.confirmed_share / weight
-    for candidate, bid in enumerate(bids):
-        if book.listings[own.places[candidate]]["per_thousand"] and bid > 0:
-            bids[candidate] = max(round(min(bid / THOUSAND * scale / rate, NO_LIMIT)), 1)
-            rates[candidate], spread[candidate] = rate, 0.0
-    return bids, rates, spread
+    for at, bid in enumerate(own.bids_micros):
+        if book.listings[own.places[at]]["per_thousand"] and bid > 0:
+            draw.bids_micros[at] = max(round(min(bid / THOUSAND * scale / rate, NO_LIMIT)), 1)
+            draw.mean[at], draw.spread[at] = rate, 0.0
 
 
 @inlined

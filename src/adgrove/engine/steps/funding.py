@@ -10,9 +10,9 @@ from adgrove.engine.decision import Candidates
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.steps import slots
-from adgrove.engine.steps.kernel_views import Bidders, BookView
+from adgrove.engine.steps.kernel_views import Bidders, BookView, room_for
 from adgrove.runtime.arrays import Floats, Ints
-from adgrove.runtime.jit import inlined, kernel, undispatched
+from adgrove.runtime.jit import inlined, kernel, lean_kernel, undispatched
 
 
 def checked(book: OfferBook, candidates: Candidates, now_s: float) -> Candidates:
@@ -30,7 +30,7 @@ def sample(book: OfferBook, candidates: Candidates, weights: Sequence[float], no
     book.accounts.pacer.record(now_s, candidates.lookups[0].query, *bidders, weights)
 
 
-@kernel
+@lean_kernel
 def rule_out(book: BookView, own: Bidders) -> None:
     for candidate, row in enumerate(own.accounts):
         if row != HOUSE and own.reasons[candidate] == IN_THE_RUNNING:
@@ -63,5 +63,6 @@ def _budget_reason(account: Record, price: int, now_s: float) -> Reason:
 def _demand(book: BookView, own: Bidders, weight: float, count: int) -> tuple[Ints, Floats]:
     """A plan must know who would bid if their advertiser could pay, so skip that filter."""
     campaigns.check_budgets(book, own)
-    bids, rates, _ = as_click_bids(book, own, own.mean, weight)
-    return slots.bidders(own.accounts, bids, rates, own.reasons, count)
+    draw = room_for(len(own.places))
+    as_click_bids(book, own, weight, draw)
+    return slots.bidders(own.accounts, draw.bids_micros, draw.mean, own.reasons, count)

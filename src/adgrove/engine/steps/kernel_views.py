@@ -85,3 +85,41 @@ def bidders_between(own: Bidders, first: int, end: int) -> Bidders:
         own.net[first:end],
         own.untried[first:end],
     )
+
+
+class Draw(NamedTuple):
+    """Room for one slot's draw, with an entry for each candidate."""
+
+    in_draw: Bools
+    was_in_draw: Bools  # For any of the request's slots so far.
+    odds: Floats  # With the rows that `auction_odds` fills. They may be longer than the rest.
+    above: Floats  # The chances in the slot before.
+    worth: Floats  # Of a click, after the budget's shade.
+    # What it competes with. For an ad by the thousand, they are not the candidate's own.
+    bids_micros: Ints
+    mean: Floats
+    spread: Floats
+
+
+@inlined
+def room_for(count: int) -> Draw:
+    marks, bids, rows = (
+        np.empty((2, count), np.bool_),
+        np.empty(count, np.int64),
+        np.empty((7, count)),
+    )
+    return Draw(marks[0], marks[1], rows[:3], rows[3], rows[4], bids, rows[5], rows[6])
+
+
+@inlined
+def narrowed(room: Draw, count: int) -> Draw:
+    return Draw(
+        room.in_draw[:count],
+        room.was_in_draw[:count],
+        room.odds,
+        room.above[:count],
+        room.worth[:count],
+        room.bids_micros[:count],
+        room.mean[:count],
+        room.spread[:count],
+    )

@@ -12,12 +12,19 @@ from adgrove.budgets.auction import Record
 from adgrove.budgets.delivery import HOUSE
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.steps import baseline, funding
-from adgrove.engine.steps.kernel_views import Bidders, BookView, bidders_between
-from adgrove.engine.steps.slots import Draw, open_slot, settle
+from adgrove.engine.steps.kernel_views import (
+    Bidders,
+    BookView,
+    Draw,
+    bidders_between,
+    narrowed,
+    room_for,
+)
+from adgrove.engine.steps.slots import open_slot, settle
 from adgrove.explore.drawing import pick
 from adgrove.explore.sellers import BLIND, FAVORED
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel, part, undispatched
+from adgrove.runtime.jit import inlined, kernel, lean_part, undispatched
 
 _NAME_BITS = 100  # About what the log takes to list a candidate by name.
 
@@ -67,15 +74,14 @@ class Terms(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    """One request's, with the parts of `Sales` that it fills."""
+    """What one request works with."""
 
     order: Floats
     decision: Record
     first_candidate: int
     first_wanted: int
-    sold: Array
-    masks: Array
-    first_slots: Floats
+    draw: Draw
+    sales: Sales
 
 
 @undispatched
@@ -92,15 +98,35 @@ def sell(
     """Stop early, after a request whose hold calls for reading the other workers'."""
     decisions, sold = np.zeros(len(orders), _DECISION), np.zeros(len(uniforms), _SOLD)
     masks = np.zeros(_plan_masks(orders, starts, terms.place_count, decisions), np.uint8)
-    first_slots = np.zeros((2, len(everyone.places)))
-    done, filled, asked, named, mask_end = np.zeros(5, np.int64)
+    sales, most = Sales(decisions, sold, masks, np.zeros((2, len(everyone.places)))), 0
+    for request in range(len(orders)):
+        most = max(most, starts[request + 1] - starts[request])
+    room = room_for(most)
+    done = _sell_each(book, terms, orders, starts, everyone, wanted, uniforms, room, sales)
+    filled = decisions[done - 1]["end_sold"]
+    return Sales(decisions[:done], sold[:filled], masks, sales.first_slots)
+
+
+@lean_part
+def _sell_each(
+    book: BookView,
+    terms: Terms,
+    orders: Floats,
+    starts: Ints,
+    everyone: Bidders,
+    wanted: Array,
+    uniforms: Floats,
+    room: Draw,
+    sales: Sales,
+) -> int:
+    done = filled = asked = named = mask_end = 0
     for order in orders:
-        decision, slots = decisions[done], int(order[SLOTS])
-        turn = _Turn(order, decision, starts[done], int(named), sold, masks, first_slots)
+        decision, slots = sales.decisions[done], int(order[SLOTS])
         own = bidders_between(everyone, starts[done], starts[done + 1])
+        turn = _Turn(order, decision, starts[done], named, narrowed(room, len(own.places)), sales)
         offers = wanted[named : named + int(order[BASELINE_SIZE])]
         decision["first_sold"] = decision["end_sold"] = filled
-        for slot, row in enumerate(sold[filled : filled + slots]):
+        for slot, row in enumerate(sales.sold[filled : filled + slots]):
             row["mask_start"], mask_end = mask_end, mask_end + decision["mask_bytes"]
             row["mask_end"], row["position_weight"] = mask_end, terms.weights[slot]
         funding.rule_out(book, own)
@@ -116,7 +142,7 @@ def sell(
         asked, named = asked + slots, named + len(offers)
         if decision["is_overdrawn"]:
             break
-    return Sales(decisions[:done], sold[:filled], masks, first_slots)
+    return done
 
 
 @inlined
@@ -131,67 +157,66 @@ def _plan_masks(orders: Floats, starts: Ints, place_count: int, decisions: Array
     return size
 
 
-@part
+@lean_part
 def _draw(book: BookView, terms: Terms, turn: _Turn, own: Bidders, uniforms: Floats) -> None:
-    order, decision = turn.order, turn.decision
+    order, decision, draw = turn.order, turn.decision, turn.draw
     control_share, group = order[CONTROL_SHARE], BLIND if order[CONTROL] else FAVORED
-    above = own.mean  # After the first slot, the chances in the one before.
-    was_in_draw = np.zeros(len(own.places), np.bool_)
+    chances = draw.odds[group, : len(own.places)]
     for slot, uniform in enumerate(uniforms):
-        draw = open_slot(book, terms.rule, own, terms.weights[slot])
-        chances = draw.odds[group]
+        size = open_slot(book, terms.rule, own, terms.weights[slot], draw)
         if order[EXPLAIN] and not slot:
             _note_first_slot(book, turn, own, draw, chances)
-        decision["had_choice"] |= draw.size + order[WITHHELD] > 1
-        if not draw.size:
+        decision["had_choice"] |= size + order[WITHHELD] > 1
+        if not size:
             break
-        winner, sold = pick(chances, uniform), turn.sold[decision["end_sold"]]
+        winner, sold = pick(chances, uniform), turn.sales.sold[decision["end_sold"]]
         sold["probability"] = sold["propensity"] = chances[winner]
         if control_share:
             as_control = control_share * draw.odds[BLIND, winner]
             sold["propensity"] = (1 - control_share) * draw.odds[FAVORED, winner] + as_control
             control_share = as_control / sold["propensity"]  # By Bayes' rule, given these slots.
         sold["down"] = 1 - _chance_of_seller(own.accounts, chances, winner)
-        sold["up"], above = above[winner] / chances[winner] if slot else 0.0, chances
+        sold["up"] = draw.above[winner] / chances[winner] if slot else 0.0
         for at, is_in in enumerate(draw.in_draw):
+            draw.above[at] = chances[at]
+            draw.was_in_draw[at] = is_in or (slot > 0 and draw.was_in_draw[at])
             if is_in:
-                was_in_draw[at] = True
                 _set_bit(turn, sold, own.places[at], at)
-        _sell_to(book, turn, own, draw, winner)
+        _sell_to(book, turn, own, winner)
     if order[EXPLAIN] and decision["end_sold"] > decision["first_sold"]:
-        _mark_left_out(own, was_in_draw)
+        _mark_left_out(own, draw.was_in_draw)
 
 
-@part
+@lean_part
 def _show_baseline(book: BookView, terms: Terms, turn: _Turn, own: Bidders, offers: Array) -> None:
     """A paid offer is priced against the other candidates, as if it had won the draw."""
     decision = turn.decision
     for at, offer in enumerate(offers):
-        winner, sold = offer["candidate"], turn.sold[decision["end_sold"]]
+        winner, sold = offer["candidate"], turn.sales.sold[decision["end_sold"]]
         sold["probability"] = sold["propensity"] = 1.0
         if offer["place"] == baseline.UNKNOWN:
             sold["place"], sold["account"] = ~(turn.first_wanted + at), HOUSE
             decision["end_sold"] += 1
         elif winner != baseline.RULED_OUT:
             if decision["end_sold"] == decision["first_sold"]:
-                turn.first_slots[EXPECTED, turn.first_candidate + winner] = own.mean[winner]
-                turn.first_slots[CHANCE, turn.first_candidate + winner] = 1.0
+                turn.sales.first_slots[EXPECTED, turn.first_candidate + winner] = own.mean[winner]
+                turn.sales.first_slots[CHANCE, turn.first_candidate + winner] = 1.0
             _set_bit(turn, sold, own.places[winner], winner)
-            draw = open_slot(book, terms.rule, own, sold["position_weight"])
-            _sell_to(book, turn, own, draw, winner)
+            open_slot(book, terms.rule, own, sold["position_weight"], turn.draw)
+            _sell_to(book, turn, own, winner)
     for candidate, reason in enumerate(own.reasons):
         if reason == IN_THE_RUNNING:
             own.reasons[candidate] = Reason.HELD_OUT
 
 
 @inlined
-def _sell_to(book: BookView, turn: _Turn, own: Bidders, draw: Draw, winner: int) -> None:
+def _sell_to(book: BookView, turn: _Turn, own: Bidders, winner: int) -> None:
     decision = turn.decision
-    sold = turn.sold[decision["end_sold"]]
+    sold = turn.sales.sold[decision["end_sold"]]
     sold["place"], sold["candidate"] = own.places[winner], turn.first_candidate + winner
     sold["account"], sold["rate"] = own.accounts[winner], own.mean[winner]
     sold["model_rate"] = own.model_mean[winner]
-    decision["is_overdrawn"] |= settle(book, own, draw, winner, sold)
+    decision["is_overdrawn"] |= settle(book, own, turn.draw, winner, sold)
     decision["end_sold"] += 1
 
 
@@ -207,7 +232,7 @@ def _chance_of_seller(accounts: Ints, chances: Floats, winner: int) -> float:
 @inlined
 def _set_bit(turn: _Turn, sold: Record, place: int, candidate: int) -> None:
     bit = place if turn.decision["is_by_place"] else candidate
-    turn.masks[sold["mask_start"] + (bit >> 3)] |= 128 >> (bit & 7)
+    turn.sales.masks[sold["mask_start"] + (bit >> 3)] |= 128 >> (bit & 7)
 
 
 @inlined
@@ -215,9 +240,9 @@ def _note_first_slot(
     book: BookView, turn: _Turn, own: Bidders, draw: Draw, chances: Floats
 ) -> None:
     for at, place in enumerate(own.places):
-        rate = draw.click_rates[at] if book.listings[place]["per_thousand"] else own.mean[at]
-        turn.first_slots[EXPECTED, turn.first_candidate + at] = draw.worth[at] * rate
-        turn.first_slots[CHANCE, turn.first_candidate + at] = chances[at]
+        rate = draw.mean[at] if book.listings[place]["per_thousand"] else own.mean[at]
+        turn.sales.first_slots[EXPECTED, turn.first_candidate + at] = draw.worth[at] * rate
+        turn.sales.first_slots[CHANCE, turn.first_candidate + at] = chances[at]
 
 
 @inlined

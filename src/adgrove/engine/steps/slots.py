@@ -1,7 +1,5 @@
 """Selling one slot: who is in its draw, with what chances, and what the winner pays."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from adgrove.budgets.auction import FIRST_PRICE, Record, expected_cost, second_price
@@ -10,43 +8,48 @@ from adgrove.budgets.delivery import HOUSE, add_hold, live_shade
 from adgrove.engine.campaigns.thousands import as_click_bids
 from adgrove.engine.offer_rules.min_shares import raised
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
-from adgrove.engine.steps.kernel_views import Bidders, BookView
+from adgrove.engine.steps.kernel_views import Bidders, BookView, Draw
 from adgrove.explore.rules import probabilities_of_row
 from adgrove.explore.sellers import BLIND, FAVORED, RANKED_RATE, auction_odds
 from adgrove.money import MICROS
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.runtime.jit import inlined, kernel, part
+from adgrove.runtime.jit import inlined, kernel, lean_part, part
 
 
-class Draw(NamedTuple):
-    """One slot's. The arrays have an entry for each candidate."""
+@lean_part
+def open_slot(book: BookView, rule: Floats, own: Bidders, weight: float, draw: Draw) -> int:
+    """Fill `draw`, and return how many are in it.
 
-    size: int  # How many are in it.
-    in_draw: Bools
-    odds: Floats  # With the rows that `auction_odds` gives.
-    worth: Floats  # Of a click, after the budget's shade.
-    click_bids: Ints
-    click_rates: Floats  # Those that go with `click_bids`.
+    Offers with a bid or a value come first. The others take part only when none is left.
+    """
+    as_click_bids(book, own, weight, draw)
+    mean, spread, worth, in_draw = draw.mean, draw.spread, draw.worth, draw.in_draw
+    size, is_auction = _contenders(
+        book.accounts, own.accounts, draw.bids_micros, own.reasons, in_draw, worth
+    )
+    if is_auction:
+        size = auction_odds(rule, mean, spread, worth, own.accounts, in_draw, draw.odds)
+    else:
+        _house_odds(rule, mean, spread, worth, in_draw, own.untried, size, draw.odds)
+    if book.has_min_shares:
+        size += _give_min_shares(book, own, draw.odds, in_draw)
+    return size
 
 
 @part
-def open_slot(book: BookView, rule: Floats, own: Bidders, weight: float) -> Draw:
-    """Offers with a bid or a value come first. The others take part only when none is left."""
-    bids, mean, spread, count = own.bids_micros, own.net, own.spread, len(own.places)
-    if book.has_thousands:
-        bids, mean, spread = as_click_bids(book, own, mean, weight)
-    in_draw, worth, odds = np.empty(count, np.bool_), np.empty(count), np.empty((3, count))
-    size, is_auction = _contenders(book.accounts, own.accounts, bids, own.reasons, in_draw, worth)
-    if is_auction:
-        size = auction_odds(rule, mean, spread, worth, own.accounts, in_draw, odds)
-    else:
-        favored = probabilities_of_row(rule, mean, spread, worth, in_draw, own.untried)
-        for at in range(count):
-            odds[FAVORED, at], odds[RANKED_RATE, at] = favored[at], mean[at]
-            odds[BLIND, at] = worth[at] / max(size, 1)
-    if book.has_min_shares:
-        size += _give_min_shares(book, own, odds, in_draw)
-    return Draw(size, in_draw, odds, worth, bids, mean)
+def _house_odds(
+    rule: Floats,
+    mean: Floats,
+    spread: Floats,
+    worth: Floats,
+    in_draw: Bools,
+    untried: Bools,
+    size: int,
+    odds: Floats,
+) -> None:
+    for at, chance in enumerate(probabilities_of_row(rule, mean, spread, worth, in_draw, untried)):
+        odds[FAVORED, at], odds[RANKED_RATE, at] = chance, mean[at]
+        odds[BLIND, at] = worth[at] / max(size, 1)
 
 
 @inlined
@@ -79,7 +82,10 @@ def _give_min_shares(book: BookView, own: Bidders, odds: Floats, in_draw: Bools)
             least[at] = book.listings[place]["min_share"]
             is_any_owed |= least[at] > 0
     if is_any_owed:
-        favored, blind = raised(odds[FAVORED], least), raised(odds[BLIND], least)
+        favored, blind = (
+            raised(odds[FAVORED, : len(least)], least),
+            raised(odds[BLIND, : len(least)], least),
+        )
         for at, was_in in enumerate(in_draw):
             odds[FAVORED, at], odds[BLIND, at] = favored[at], blind[at]
             in_draw[at] = favored[at] + blind[at] > 0
@@ -87,14 +93,14 @@ def _give_min_shares(book: BookView, own: Bidders, odds: Floats, in_draw: Bools)
     return joined
 
 
-@part
+@lean_part
 def settle(book: BookView, own: Bidders, draw: Draw, winner: int, sold: Record) -> bool:
     """Take the winner out of the running, and give `sold` its price and the expected cost now held.
 
     The price follows the ranked rates, which include the bonus. The hold follows the plain rate.
     Say if the worker should now read the other workers' holds.
     """
-    table, bids, ranked, reasons = book.accounts, draw.click_bids, draw.odds, own.reasons
+    table, bids, ranked, reasons = book.accounts, draw.bids_micros, draw.odds, own.reasons
     reasons[winner] = Reason.SHOWN
     if own.accounts[winner] == HOUSE:
         return False
@@ -108,7 +114,7 @@ def settle(book: BookView, own: Bidders, draw: Draw, winner: int, sold: Record) 
             score = bids[candidate] * ranked[RANKED_RATE, candidate] * _shade(table, row)
             rival_score = max(rival_score, score)
     account, listing = table[own.accounts[winner]], book.listings[own.places[winner]]
-    rate = draw.click_rates[winner] if listing["per_thousand"] else own.mean[winner]
+    rate = draw.mean[winner] if listing["per_thousand"] else own.mean[winner]
     price, chance = bids[winner], _chance(rate) * sold["position_weight"]
     if book.price_floor != FIRST_PRICE:
         shaded_rate = ranked[RANKED_RATE, winner] * live_shade(account)

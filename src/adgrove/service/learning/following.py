@@ -26,7 +26,7 @@ from adgrove.store.log.records import US, DecisionRow, to_us
 from adgrove.store.rollups import stored_levels
 from adgrove.store.rollups.tally import EVENTS
 
-_MOST_ROWS, _MOST_NEW_DECISIONS = 100_000, 20_000
+_MOST_ROWS, _MOST_NEW_DECISIONS = 100_000, 10_000
 _OVERLAP_US = US  # Workers commit out of order, so this much is read again.
 _MOVED = 0.02  # A level is written again once it has moved by this share.
 _FORGET_S = 3600  # A placement that is quiet for this long frees its rows.

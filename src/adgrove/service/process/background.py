@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from adgrove.service.learning.following import Follower
 
 FOLD_PAUSE_S = 0.002  # Between two steps of folding, so that decisions get the write lock.
-_FOLLOWING_SHARE, _LONGEST_REST_S = 0.05, 4.0  # Of one core.
+_FOLLOWING_SHARE, _LONGEST_REST_S = 0.025, 4.0  # Of one core.
 _STEP_S = 0.5
 _SHARDS_AT_ONCE = 16  # So in heavy traffic, the lift is up to 8 s behind.
 _TIDY_S = 600
