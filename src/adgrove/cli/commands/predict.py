@@ -1,6 +1,7 @@
 """`adgrove predict`."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,9 +43,8 @@ def predict(
 ) -> None:
     """Give the best offer, and every offer's score, for each row. Piped output is CSV."""
     from adgrove.engine.policy import Policy
-    from adgrove.engine.ranking import best_offers, score_table, score_tables
+    from adgrove.engine.ranking import best_offers, score_tables
     from adgrove.predicting import best_candidates, predict_files
-    from adgrove.tables import write_csv, write_table
     from adgrove.tables.formats.folders import each_file
 
     if output:
@@ -53,7 +53,10 @@ def predict(
     if eligible:
         if cluster:
             raise AdgroveError("--eligible runs on this machine only, so leave out --cluster.")
-        _give_best(best_candidates(policy, contexts, reading, eligible), output, as_json)
+        best = best_candidates(policy, contexts, reading, eligible)
+        _give([best], best.height, output, as_json)
+        if as_json:
+            print_json({"rows": best.height, **({} if output else best.to_dict(as_series=False))})
         return
     if values := policy.shelf().learned.value_schema.names:
         say(
@@ -62,9 +65,7 @@ def predict(
         )
     scores = predict_files(policy, contexts, reading, cluster)
     names, costs = [str(offer) for offer in policy.offers], policy.costs
-    if output:
-        write_table(score_tables(names, scores, costs), output)
-        say(f"Wrote {len(scores):,} rows to {output}.")
+    _give(score_tables(names, scores, costs), len(scores), output, as_json)
     if as_json:
         result: dict[str, object] = {"rows": len(scores), "offers": names}
         if not output:
@@ -72,24 +73,19 @@ def predict(
                 best_offer=best_offers(names, scores, costs).to_list(), scores=scores.tolist()
             )
         print_json(result)
-    elif not output and sys.stdout.isatty():
-        _print_start(score_table(names, scores[:_ROWS_SHOWN], costs), len(scores))
-    elif not output:
-        write_csv(score_tables(names, scores, costs), sys.stdout)
 
 
-def _give_best(table: "pl.DataFrame", output: Path | None, as_json: bool) -> None:
+def _give(parts: "Iterable[pl.DataFrame]", height: int, output: Path | None, as_json: bool) -> None:
+    """Write the table to the file if there is one, or else to stdout unless JSON goes there."""
     from adgrove.tables import write_csv, write_table
 
     if output:
-        write_table([table], output)
-        say(f"Wrote {table.height:,} rows to {output}.")
-    if as_json:
-        print_json({"rows": table.height, **({} if output else table.to_dict(as_series=False))})
-    elif not output and sys.stdout.isatty():
-        _print_start(table.head(_ROWS_SHOWN), table.height)
-    elif not output:
-        write_csv([table], sys.stdout)
+        write_table(parts, output)
+        say(f"Wrote {height:,} rows to {output}.")
+    elif not as_json and sys.stdout.isatty():
+        _print_start(next(iter(parts)).head(_ROWS_SHOWN), height)
+    elif not as_json:
+        write_csv(parts, sys.stdout)
 
 
 def _print_start(table: "pl.DataFrame", height: int) -> None:
