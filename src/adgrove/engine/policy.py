@@ -150,8 +150,8 @@ class Policy(Chooser):
             )
         require_polars()
         with self._learning:
-            given = contexts, offers, rewards, propensities, bool(in_order)
-            if exposures is None and self._take_plain(self._intake, *given):
+            given = contexts, offers, rewards, propensities, exposures, bool(in_order)
+            if self._take_plain(self._intake, *given):
                 return
         table = read_table(contexts, text=self.schema.text_columns)
         batch = NewRows.read(table, offers, rewards, propensities, exposures)

@@ -53,6 +53,23 @@ def test_single_rows_skip_the_table_and_give_the_same_policy(taught, monkeypatch
     assert quick.to_bytes(include_rows=True) == full.to_bytes(include_rows=True)
 
 
+def test_single_candidates_with_values_and_exposures_skip_the_table_too(taught, monkeypatch):
+    rng, quick, full = np.random.default_rng(1), *map(Policy.from_bytes, [taught] * 2)
+    shown = [
+        {"offer": "a", "fit": rng.normal(), "new": True},
+        {"offer": 3, "rank": np.int8(2)},
+        "b",
+    ]
+    rows = [(visitor(rng), own, share) for own in shown for share in (1, 0.3)]
+    for context, candidate, share in rows:
+        full.learn((context,), [candidate], [1], exposures=[share])
+    monkeypatch.delattr(NewRows, "read")
+    for context, candidate, share in rows:
+        quick.learn([context], [candidate], [1], exposures=[share])
+    shown[0]["fit"] = "later"
+    assert quick.to_bytes(include_rows=True) == full.to_bytes(include_rows=True)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -65,7 +82,9 @@ def test_single_rows_skip_the_table_and_give_the_same_policy(taught, monkeypatch
         *({"offers": odd} for odd in (["c"], [" a"], [3.0], [None], [True], "a", ["a", "b"])),
         *({"rewards": odd} for odd in ([np.nan], [1e19], ["yes"], [None], 1, np.ones((1, 1)))),
         *({"propensities": odd} for odd in ([0], [1.1], [1e-20], [True], [1 + 1e-7], [])),
-        {"exposures": [0.5]},
+        *({"exposures": odd} for odd in ([0.5], [1], [0], [2], [], [None])),
+        *({"offers": [{"offer": "a", "x": odd}]} for odd in (np.nan, 2**70, [1], {}, None, "é")),
+        *({"offers": [odd]} for odd in ({}, {"offer": 3}, {"offer": None}, {"offer": "a", 1: 2})),
     ],
     ids=ascii,
 )

@@ -65,13 +65,20 @@ class Intake(NamedTuple):
         """Return the memory with the waiting rows in it."""
         if not self.waiting:
             return self.memory
-        cells, offers, *columns = zip(*self.waiting, strict=True)
-        rewards, propensities, starts = map(np.array, columns)
+        cells, offers, *columns, values = zip(*self.waiting, strict=True)
+        rewards, propensities, starts, exposures = map(np.array, columns)
         frame = pl.DataFrame(
             [
                 pl.Series(name, [own.get(name) for own in cells], dtype)
                 for name, dtype in self.memory.contexts.schema.items()
             ]
         )
-        new = NewRows(Table(frame, "The table"), list(offers), rewards, propensities, None, ())
+        new = NewRows(
+            contexts=Table(frame, "The table"),
+            offers=list(offers),
+            rewards=rewards,
+            propensities=propensities,
+            exposures=None if (exposures == 1).all() else exposures,
+            values=values if any(values) else (),
+        )
         return self.memory.extended(new, starts)

@@ -5,6 +5,7 @@ column's type, and has nothing to report. All other rows are left to `NewRows.re
 and every conversion still comes from there.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from adgrove.engine.offer_list import OFFER
 from adgrove.tables.logs.checked_columns import LARGEST_AMOUNT, LEAST_PROPENSITY
 from adgrove.tables.options import Wanted
 from adgrove.tables.types.times import ISO_TIME
@@ -31,6 +33,8 @@ class PlainRow(NamedTuple):
     reward: float
     propensity: float  # NaN if unknown.
     starts_period: bool
+    exposure: float
+    values: dict[str, Any]  # The candidate's.
 
 
 class PlainReader:
@@ -39,19 +43,24 @@ class PlainReader:
         self._tests = {own.name: _test_for(own, wanted.as_text(own.name)) for own in contexts}
 
     def read(
-        self, contexts: Any, offers: Any, rewards: Any, propensities: Any, in_order: bool
+        self,
+        contexts: Any,
+        offers: Any,
+        rewards: Any,
+        propensities: Any,
+        exposures: Any,
+        in_order: bool,
     ) -> list[PlainRow]:
         if type(contexts) is not list or not 0 < (size := len(contexts)) <= _MOST_ROWS:
             raise NotPlain
-        names = [str(own) if type(own) is int else own for own in _items(offers, size)]
-        if not all(type(name) is str for name in names):
-            raise NotPlain
+        names, values = zip(*map(_candidate, _items(offers, size)), strict=True)
         amounts = _numbers(rewards, size, -LARGEST_AMOUNT, LARGEST_AMOUNT)
         chances = [np.nan] * size
         if propensities is not None:
             chances = _numbers(propensities, size, LEAST_PROPENSITY, 1.0)
-        starts = [True] + [in_order] * (size - 1)
-        return list(map(PlainRow, map(self._cells, contexts), names, amounts, chances, starts))
+        shares = [1.0] * size if exposures is None else _numbers(exposures, size, math.ulp(0), 1.0)
+        starts, cells = [True] + [in_order] * (size - 1), map(self._cells, contexts)
+        return list(map(PlainRow, cells, names, amounts, chances, starts, shares, values))
 
     def _cells(self, context: Any) -> dict[str, Any]:
         """Return a flat copy, which the caller's later edits do not reach."""
@@ -77,6 +86,20 @@ class PlainReader:
             if not fits(cell):
                 raise NotPlain
         cells[name] = cell.copy() if type(cell) is list else cell
+
+
+def _candidate(given: Any) -> tuple[str, dict[str, Any]]:
+    """Return its offer, and a copy of its values."""
+    values = {key: _native(own) for key, own in given.items()} if type(given) is dict else {}
+    name = values.pop(OFFER, given)
+    if type(name) not in (str, int) or not all(map(_is_value, values, values.values())):
+        raise NotPlain
+    return str(name), values
+
+
+def _is_value(key: Any, value: Any) -> bool:
+    is_number = _is_integer(value) or (type(value) is float and math.isfinite(value))
+    return _is_text(key) and (is_number or _is_text(value) or value is None or type(value) is bool)
 
 
 def _test_for(column: pl.Series, is_text: bool) -> Callable[[Any], bool]:
