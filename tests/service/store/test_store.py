@@ -11,8 +11,13 @@ from adgrove.store import migrations
 from adgrove.store.billing import ledger
 from adgrove.store.billing.charges import Charges
 from adgrove.store.billing.open_slots import OpenSlot
-from adgrove.store.catalog import changes
-from adgrove.store.catalog.settings import AdvertiserSettings
+from adgrove.store.catalog import campaigns, changes, items
+from adgrove.store.catalog.settings import (
+    AdvertiserSettings,
+    CampaignOfferSettings,
+    CampaignSettings,
+    PlacementSettings,
+)
 from adgrove.store.opening import Location
 from adgrove.store.rollups.journal import Event
 
@@ -92,3 +97,17 @@ def test_commands_refuse_what_is_not_a_store(site, run, where, tmp_path):
     ]:
         result = run(*arguments)
         assert (result.status, cause in result.err, "hidden" in result.err) == (2, True, False)
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_an_offer_is_found_without_a_visit_to_each_campaign(store, clock):
+    with store.write("books") as db:
+        changes.put_placement(db, "p", PlacementSettings())
+        changes.put_advertiser(db, "x", AdvertiserSettings("1"), clock())
+        for n in range(300):
+            campaigns.put(db, f"c{n}", CampaignSettings("x", ("p",)), clock())
+            campaigns.put_offer(db, f"c{n}", f"o{n}", CampaignOfferSettings(bid="1"))
+        steps = []
+        db.sqlite.set_progress_handler(lambda: steps.append(1), 1)
+        assert items.urls_of(db, "p", "o7") == {"c7": None}
+        assert 0 < len(steps) < 300

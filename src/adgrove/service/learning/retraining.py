@@ -135,9 +135,10 @@ def _attributes(db: Transaction, placement: str, shown: pl.Series) -> dict[str, 
     """Describe the offers that were shown, deleted ones too, and some of the others."""
     latest = shown.reverse().unique(maintain_order=True).head(MOST_OFFERS).to_list()
     room = min(_MOST_UNSHOWN, MOST_OFFERS - len(latest))
-    sql = f"SELECT id, settings FROM {items.LISTINGS} WHERE placement = ? AND"
-    found = dict(db.rows(f"{sql} deleted = 0 ORDER BY id LIMIT ?", placement, room))
-    found.update(rows_among(db, f"{sql} id IN", latest, placement))
+    sql = f"SELECT id, settings FROM {items.LISTINGS} WHERE placement = ? AND deleted = 0"
+    found = dict(db.rows(f"{sql} ORDER BY id LIMIT ?", placement, room))
+    sql = f"SELECT id, settings FROM {items.NAMED_LISTINGS} WHERE placement = ? AND id IN"
+    found.update(rows_among(db, sql, latest, placement))
     decode = msgspec.json.Decoder(OfferSettings).decode
     return {name: decode(settings).attributes or {} for name, settings in sorted(found.items())}
 

@@ -31,6 +31,10 @@ _OF_CAMPAIGNS = (
 )
 # A listing is an offer in one placement: made there directly, or by one of its campaigns.
 LISTINGS = f"({_DIRECT} UNION ALL {_OF_CAMPAIGNS}) AS listings"
+# The same, for a query that names the offers. SQLite keeps a cross join's order, and would
+# otherwise look for each name in each of the placement's campaigns.
+NAMED_LISTINGS = f"""({_DIRECT} UNION ALL {_LINKED} FROM campaign_offers AS own
+    CROSS JOIN campaign_placements AS link WHERE own.campaign = link.campaign) AS listings"""
 
 _decode_offer = json.Decoder(OfferSettings).decode
 
@@ -158,7 +162,8 @@ def offers(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
 
 
 def listings(db: Transaction, where: str, *values: Any) -> list[OfferRow]:
-    return _offer_rows(db.rows(f"SELECT * FROM {LISTINGS} WHERE {where}", *values))
+    """`where` must name the offer."""
+    return _offer_rows(db.rows(f"SELECT * FROM {NAMED_LISTINGS} WHERE {where}", *values))
 
 
 def _offer_rows(rows: list[Any]) -> list[OfferRow]:

@@ -169,7 +169,7 @@ def _credit(
 
 def _paid_among(db: Transaction, placement: str, offers: Collection[str]) -> set[str]:
     """Leave out an offer that is also listed as a house offer."""
-    sql = f"SELECT id, advertiser FROM {items.LISTINGS} WHERE placement = ? AND id IN"
+    sql = f"SELECT id, advertiser FROM {items.NAMED_LISTINGS} WHERE placement = ? AND id IN"
     listings = list(rows_among(db, sql, list(offers), placement))
     house = {offer for offer, advertiser in listings if advertiser is None}
     return {offer for offer, _ in listings} - house
