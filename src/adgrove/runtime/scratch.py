@@ -1,4 +1,4 @@
-"""Arrays that are too large for memory, mapped from temporary files.
+"""Memory for arrays. Those that are too large are mapped from temporary files.
 
 The files have no name, so visitors' rows never outlive the process, however it ends.
 """
@@ -60,6 +60,13 @@ def large_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     for start in range(0, size, _BYTES_AT_ONCE):
         spool.append(np.zeros(min(_BYTES_AT_ONCE, size - start), np.uint8))
     return spool.mapped().view(dtype).reshape(shape)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return zeros that start on a cache line, since a vector that straddles two costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def joined(parts: Iterable[Floats], width: int) -> Floats:

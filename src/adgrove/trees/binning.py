@@ -15,7 +15,7 @@ from adgrove.features.quantiles import missing_bins
 from adgrove.features.rows import AnyRows
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import lean_kernel
-from adgrove.runtime.scratch import large_array
+from adgrove.runtime.scratch import aligned_zeros, large_array
 from adgrove.trees.intrinsics import TALLIED_WORDS
 
 COUNT_BITS = 28  # Histograms count rows in this many bits.
@@ -82,6 +82,8 @@ class Binning:
         words = -(-flag_count // 64)
         # Where flags are very sparse, a row's list is quicker to read than its bits.
         with_bit_rows &= 0 < words * len(rows) <= len(rows.flags) and not listed.size
+        if 2 * words > TALLIED_WORDS:  # Whole cache lines are quicker to fetch.
+            words += -words % TALLIED_WORDS
         room = len(rows.flags) + listed.size
         room += (CELLS_AT_ONCE - 1) * min(len(rows), room)
         variables = rows.flag_variables[self.kept_flags]
@@ -94,7 +96,7 @@ class Binning:
             listed_numbers=listed.shape[1],
             order=np.empty(len(rows), np.uint32),
             bitsets=np.zeros((flag_count, len(rows) // 8 + 1), np.uint8),
-            bit_rows=np.zeros(((len(rows) + TALLIED_WORDS) * with_bit_rows, words), np.uint64),
+            bit_rows=aligned_zeros(((len(rows) + TALLIED_WORDS) * with_bit_rows, words), np.uint64),
             flag_groups=np.append(np.flatnonzero(np.diff(variables, prepend=-1)), len(variables)),
         )
         _fill(data, rows.starts, rows.flags, renumbered)

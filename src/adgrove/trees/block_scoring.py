@@ -9,13 +9,13 @@ that bit's mask, a "plane", by each border's mask spells out every row's leaf. L
 nothing, and takes the rows that skip the tree.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adgrove.runtime.arrays import Array, Floats, Ints
 from adgrove.runtime.jit import inlined, kernel, lean_kernel, undispatched
+from adgrove.runtime.scratch import aligned_zeros
 from adgrove.runtime.searching import count_below
 from adgrove.trees.intrinsics import MASK_WORDS, add_bits, blend_masks, flip_mask, lowest_bit
 
@@ -113,26 +113,17 @@ def score_blocks(
 ) -> None:
     """Write each output's sum of leaves for the rows from `start` to `stop`."""
     (numbers, starts, flags), masks = contexts, np.ascontiguousarray(masks)
-    words = 1 if stop - start <= 64 else MASK_WORDS
-    passed = _aligned((len(tests.thresholds) + 2, words), np.uint64)
-    slots = _aligned((steps.slots, words), np.uint64)
-    planes = _aligned((_MOST_PLANES, words), np.uint64)
-    codes, totals = _aligned((64 * words,), np.uint32), _aligned((64 * words,), np.float64)
+    words, zeros = (1, np.zeros) if stop - start <= 64 else (MASK_WORDS, aligned_zeros)
+    passed = zeros((len(tests.thresholds) + 2, words), np.uint64)
+    slots = zeros((steps.slots, words), np.uint64)
+    planes = zeros((_MOST_PLANES, words), np.uint64)
+    codes, totals = zeros((64 * words,), np.uint32), zeros((64 * words,), np.float64)
     for first in range(start, stop, BLOCK_ROWS):
         last = min(first + BLOCK_ROWS, stop)
         passed.fill(0)
         _mask_tests(tests, numbers[first:last], starts[first : last + 1], flags, passed)
         own, room = sums[first:last], (slots, planes, codes, totals)
         _sum_trees(steps, output_starts, passed, masks, first // 64, room, own)
-
-
-def _aligned(shape: tuple[int, ...], kind: type) -> Array:
-    """Return zeros that start on a cache line, since a vector that straddles two costs double."""
-    if shape[-1] < MASK_WORDS:
-        return np.zeros(shape, kind)
-    size = math.prod(shape) * np.dtype(kind).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(kind).reshape(shape)
 
 
 @kernel

@@ -299,8 +299,8 @@ class BoostedRegressor(RegressorMixin, _Boosted):  # type: ignore[misc]
 class BoostedClassifier(ClassifierMixin, _Boosted):  # type: ignore[misc]
     __doc__ = f"{_Boosted.__doc__}\n    The loss is logistic, for two classes."
     __doc__ += """ Where the second class is rare, `misses_per_click=8` is
-    much faster: each tree gets all its rows, and about 8 of the first class for each of them,
-    weighted so that probabilities stay calibrated."""
+    much faster: splits are chosen from all its rows, and about 8 of the first class for each of
+    them. Leaves are still valued from every row, so probabilities stay calibrated."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -164,7 +164,7 @@ def _grow_batch(planting: _Planting, states: Array) -> tuple[list[Tree], Array]:
         if miss_share < 1:
             nodes = work.nodes[:count]
             starts, stops = send_down(data, work, count, size, in_bag).T
-            sizes = (nodes["weight"] & (1 << COUNT_BITS) - 1) + stops - starts
+            sizes = nodes["weight"] % 2**COUNT_BITS + stops - starts
             nodes["value"] = nodes["gradient"] * units[0] / sizes
         trees.append(harvest(work, count))
     return trees, left_out

@@ -98,7 +98,7 @@ def sum_listed(data: Binned, cells: Array, rows: Array, histogram: Array) -> Non
 @inlined
 def count_flags(bit_rows: Array, weight: int, rows: Array, room: Counters, cells: Array) -> None:
     """Add plain `rows` to the flags' `cells`."""
-    counts, words = room.of_flags, bit_rows.shape[1]
+    counts, words = room.of_flags, (len(cells) + 63) // 64
     for start in range(0, len(rows), _COUNTED_AT_ONCE):
         for at in range(start, min(start + _COUNTED_AT_ONCE, len(rows)), TALLIED_ROWS):
             for coming in rows[at + 2 * TALLIED_ROWS : at + 3 * TALLIED_ROWS]:

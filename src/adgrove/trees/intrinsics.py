@@ -4,25 +4,24 @@ Each is a plain Python function, which states its meaning and runs when the JIT 
 form that kernels use. LLVM lowers the vectors to whatever the processor has.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, type_callable
 
 from adgrove.runtime.arrays import Array
+from adgrove.trees.lowering import I8, I32, I64, lowers, repeated, vector
 
 MASK_WORDS = 16  # A table of masks has so many columns, or else one.
 LANES = 16
 TALLIED_ROWS, TALLIED_WORDS, TALLY_DIGITS = 15, 8, 4
 
-_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_PAIR = ir.VectorType(_I64, 2)
-_ROWS, _BYTES = ir.VectorType(_I32, LANES), ir.VectorType(_I8, LANES)
-_WORDS = ir.VectorType(_I64, TALLIED_WORDS)
+_PAIR = ir.VectorType(I64, 2)
+_ROWS, _BYTES = ir.VectorType(I32, LANES), ir.VectorType(I8, LANES)
+_WORDS = ir.VectorType(I64, TALLIED_WORDS)
 
 
 def add_pair(pairs: Array, index: Any, first: Any, second: Any) -> None:
@@ -94,122 +93,55 @@ def lowest_bit(word: Any) -> int:
     return (int(word) & -int(word)).bit_length() - 1
 
 
-def _lowers(function: Callable[..., Any], result: Any) -> Callable[[Any], Any]:
-    """Register code for `function`. It gets the builder, then rows' pointer makers and int64s."""
-
-    def register(emit: Callable[..., Any]) -> Callable[..., Any]:
-        def typer(*arguments: Any) -> Any:
-            is_supported = all(
-                argument.layout == "C" or (argument.ndim, argument.dtype) == (1, types.uint8)
-                for argument in arguments
-                if isinstance(argument, types.Array)
-            )
-            return result if is_supported else None
-
-        typer.__wrapped__ = function  # type: ignore[attr-defined]
-        type_callable(function)(lambda context: typer)
-
-        @lower_builtin(function, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            operands = [
-                _RowPointers(context.make_array(kind)(context, builder, value), kind, builder)
-                if isinstance(kind, types.Array)
-                else context.cast(builder, value, kind, types.int64)
-                for kind, value in zip(signature.args, values, strict=True)
-            ]
-            return emit(builder, *operands) or context.get_dummy_value()
-
-        return emit
-
-    return register
-
-
-class _RowPointers:
-    """Makes pointers to the rows of an array."""
-
-    def __init__(self, array: Any, kind: Any, builder: Any) -> None:
-        self._array, self._dimensions, self._builder = array, kind.ndim, builder
-        self._is_strided = kind.layout == "A"
-        self.length = builder.extract_value(array.shape, 0)
-        self.width = builder.extract_value(array.shape, kind.ndim - 1)
-        self.element = ir.IntType(kind.dtype.bitwidth)
-
-    def __call__(self, index: Any, pointee: Any) -> Any:
-        array, builder = self._array, self._builder
-        if self._is_strided:  # A column of bytes.
-            offset = builder.mul(index, builder.extract_value(array.strides, 0))
-            return builder.gep(builder.bitcast(array.data, _I8.as_pointer()), [offset])
-        if isinstance(pointee, ir.VectorType):  # A vector is one whole row.
-            return builder.gep(builder.bitcast(array.data, pointee.as_pointer()), [index])
-        if self._dimensions == 2:
-            index = builder.mul(index, builder.extract_value(array.shape, 1))
-        return builder.bitcast(builder.gep(array.data, [index]), pointee.as_pointer())
-
-
-def _repeated(builder: Any, kind: Any, lane: Any) -> Any:
-    first, zeros = (
-        _vector(builder, kind, [lane]),
-        ir.Constant(ir.VectorType(_I32, kind.count), None),
-    )
-    return builder.shuffle_vector(first, first, zeros)
-
-
-def _vector(builder: Any, kind: Any, lanes: list[Any]) -> Any:
-    vector = ir.Constant(kind, None)
-    for position, lane in enumerate(lanes):
-        vector = builder.insert_element(vector, lane, _I32(position))
-    return vector
-
-
 def _load_rows(builder: Any, rows: Any, start: Any) -> Any:
-    return builder.load(builder.bitcast(rows(start, _I32), _ROWS.as_pointer()), align=4)
+    return builder.load(builder.bitcast(rows(start, I32), _ROWS.as_pointer()), align=4)
 
 
 def _look_up(builder: Any, table: Any, rows: Any, start: Any, shift: int) -> Any:
     """Load the byte `table[row >> shift]` for each of LANES rows."""
     found = []
     for lane in range(LANES):
-        row = builder.zext(builder.load(rows(builder.add(start, _I64(lane)), _I32)), _I64)
-        found.append(builder.load(table(builder.lshr(row, _I64(shift)), _I8)))
-    return _vector(builder, _BYTES, found)
+        row = builder.zext(builder.load(rows(builder.add(start, I64(lane)), I32)), I64)
+        found.append(builder.load(table(builder.lshr(row, I64(shift)), I8)))
+    return vector(builder, _BYTES, found)
 
 
 def _for_each_width(builder: Any, masks: Any) -> Iterator[Any]:
     """Yield each type that a mask may have, while the builder is in the branch for that type."""
-    with builder.if_else(builder.icmp_signed("==", masks.width, _I64(1))) as branches:
+    with builder.if_else(builder.icmp_signed("==", masks.width, I64(1))) as branches:
         for branch, words in zip(branches, (1, MASK_WORDS), strict=True):
             with branch:
-                yield ir.VectorType(_I64, words)
+                yield ir.VectorType(I64, words)
 
 
 def _as_bits(builder: Any, truths: Any) -> Any:
-    return builder.zext(builder.bitcast(truths, ir.IntType(truths.type.count)), _I64)
+    return builder.zext(builder.bitcast(truths, ir.IntType(truths.type.count)), I64)
 
 
-@_lowers(add_pair, types.none)
+@lowers(add_pair, types.none)
 def _add_pair(builder: Any, pairs: Any, index: Any, first: Any, second: Any) -> None:
     cell = pairs(index, _PAIR)
-    total = builder.add(builder.load(cell, align=8), _vector(builder, _PAIR, [first, second]))
+    total = builder.add(builder.load(cell, align=8), vector(builder, _PAIR, [first, second]))
     builder.store(total, cell, align=8)
 
 
-@_lowers(add_bits, types.none)
+@lowers(add_bits, types.none)
 def _add_bits(builder: Any, lanes: Any, group: Any, word: Any, amount: Any) -> None:
     kind = ir.VectorType(lanes.element, 64)
     before = builder.load(lanes(group, kind), align=1)
-    after = builder.add(before, _repeated(builder, kind, builder.trunc(amount, kind.element)))
+    after = builder.add(before, repeated(builder, kind, builder.trunc(amount, kind.element)))
     chosen = builder.bitcast(word, ir.VectorType(ir.IntType(1), 64))
     builder.store(builder.select(chosen, after, before), lanes(group, kind), align=1)
 
 
-@_lowers(tally_bits, types.none)
+@lowers(tally_bits, types.none)
 def _tally_bits(builder: Any, digits: Any, bit_rows: Any, word: Any, rows: Any, start: Any) -> None:
-    blank, terms = builder.sub(bit_rows.length, _I64(TALLIED_WORDS)), []
+    blank, terms = builder.sub(bit_rows.length, I64(TALLIED_WORDS)), []
     for lane in range(TALLIED_ROWS):
-        at = builder.add(start, _I64(lane))
-        row = builder.zext(builder.load(rows(at, _I32)), _I64)
+        at = builder.add(start, I64(lane))
+        row = builder.zext(builder.load(rows(at, I32)), I64)
         row = builder.select(builder.icmp_signed("<", at, rows.length), row, blank)
-        first = builder.gep(bit_rows(row, _I64), [word])
+        first = builder.gep(bit_rows(row, I64), [word])
         terms.append(builder.load(builder.bitcast(first, _WORDS.as_pointer()), align=8))
     for digit in range(TALLY_DIGITS):  # Full adders, whose carries are the next digit's terms.
         total, carries = terms[0], []
@@ -217,11 +149,11 @@ def _tally_bits(builder: Any, digits: Any, bit_rows: Any, word: Any, rows: Any, 
             either = builder.xor(first, second)
             carries.append(builder.or_(builder.and_(first, second), builder.and_(either, total)))
             total = builder.xor(total, either)
-        builder.store(total, digits(_I64(digit), _WORDS), align=8)
+        builder.store(total, digits(I64(digit), _WORDS), align=8)
         terms = carries
 
 
-@_lowers(copy_chosen, types.int64)
+@lowers(copy_chosen, types.int64)
 def _copy_chosen(builder: Any, target: Any, at: Any, source: Any, start: Any, chosen: Any) -> Any:
     kind, mask = _ROWS, ir.VectorType(ir.IntType(1), LANES)
     name = f"llvm.experimental.vector.compress.v{LANES}i32"
@@ -231,25 +163,25 @@ def _copy_chosen(builder: Any, target: Any, at: Any, source: Any, start: Any, ch
     lanes = _load_rows(builder, source, start)
     chosen = builder.trunc(chosen, ir.IntType(LANES))
     packed = builder.call(compress, [lanes, builder.bitcast(chosen, mask), kind(ir.Undefined)])
-    builder.store(packed, builder.bitcast(target(at, _I32), kind.as_pointer()), align=4)
-    return builder.zext(builder.ctpop(chosen), _I64)
+    builder.store(packed, builder.bitcast(target(at, I32), kind.as_pointer()), align=4)
+    return builder.zext(builder.ctpop(chosen), I64)
 
 
-@_lowers(bits_of_rows, types.int64)
+@lowers(bits_of_rows, types.int64)
 def _bits_of_rows(builder: Any, bitset: Any, rows: Any, start: Any) -> Any:
     own = _load_rows(builder, rows, start)
-    first = builder.and_(builder.extract_element(own, _I32(0)), _I32(-8))
-    byte = builder.zext(builder.lshr(first, _I32(3)), _I64)
-    ahead = builder.sub(own, _repeated(builder, _ROWS, first))
+    first = builder.and_(builder.extract_element(own, I32(0)), I32(-8))
+    byte = builder.zext(builder.lshr(first, I32(3)), I64)
+    ahead = builder.sub(own, repeated(builder, _ROWS, first))
     far = _as_bits(builder, builder.icmp_unsigned(">=", ahead, _ROWS([32 * LANES] * LANES)))
-    fits = builder.icmp_signed("<=", builder.add(byte, _I64(4 * LANES)), bitset.length)
+    fits = builder.icmp_signed("<=", builder.add(byte, I64(4 * LANES)), bitset.length)
     bits = cgutils.alloca_once(builder, _ROWS)
-    with builder.if_else(builder.and_(fits, builder.icmp_signed("==", far, _I64(0)))) as cases:
+    with builder.if_else(builder.and_(fits, builder.icmp_signed("==", far, I64(0)))) as cases:
         with cases[0]:  # One load holds all their bits, and one shuffle finds them.
             window = _load_rows(builder, bitset, byte)
             words = builder.lshr(ahead, _ROWS([5] * LANES))
-            picks = (builder.extract_element(words, _I32(lane)) for lane in range(LANES))
-            found = _vector(builder, _ROWS, [builder.extract_element(window, at) for at in picks])
+            picks = (builder.extract_element(words, I32(lane)) for lane in range(LANES))
+            found = vector(builder, _ROWS, [builder.extract_element(window, at) for at in picks])
             builder.store(builder.lshr(found, builder.and_(ahead, _ROWS([31] * LANES))), bits)
         with cases[1]:
             found = builder.zext(_look_up(builder, bitset, rows, start, 3), _ROWS)
@@ -257,19 +189,19 @@ def _bits_of_rows(builder: Any, bitset: Any, rows: Any, start: Any) -> Any:
     return _as_bits(builder, builder.trunc(builder.load(bits), ir.VectorType(ir.IntType(1), LANES)))
 
 
-@_lowers(bins_within, types.int64)
+@lowers(bins_within, types.int64)
 def _bins_within(builder: Any, bins: Any, rows: Any, start: Any, low: Any, high: Any) -> Any:
     found = _look_up(builder, bins, rows, start, 0)
-    low, high = (_repeated(builder, _BYTES, builder.trunc(end, _I8)) for end in (low, high))
+    low, high = (repeated(builder, _BYTES, builder.trunc(end, I8)) for end in (low, high))
     above, below = builder.icmp_unsigned(">", found, low), builder.icmp_unsigned("<=", found, high)
     return _as_bits(builder, builder.and_(above, below))
 
 
-@_lowers(blend_masks, types.int64)
+@lowers(blend_masks, types.int64)
 def _blend_masks(
     builder: Any, masks: Any, target: Any, tests: Any, test: Any, yes: Any, no: Any
 ) -> Any:
-    differs = cgutils.alloca_once(builder, _I64)
+    differs = cgutils.alloca_once(builder, I64)
     for kind in _for_each_width(builder, masks):
         failing = builder.load(masks(no, kind), align=8)
         differing = builder.xor(builder.load(masks(yes, kind), align=8), failing)
@@ -281,7 +213,7 @@ def _blend_masks(
     return builder.load(differs)
 
 
-@_lowers(flip_mask, types.none)
+@lowers(flip_mask, types.none)
 def _flip_mask(builder: Any, targets: Any, target: Any, masks: Any, mask: Any) -> None:
     for kind in _for_each_width(builder, masks):
         before, flips = (
@@ -290,14 +222,14 @@ def _flip_mask(builder: Any, targets: Any, target: Any, masks: Any, mask: Any) -
         builder.store(builder.xor(before, flips), targets(target, kind), align=8)
 
 
-@_lowers(prefetch, types.none)
+@lowers(prefetch, types.none)
 def _prefetch(builder: Any, array: Any, index: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [_I8.as_pointer(), _I32, _I32, _I32])
+    kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
     hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    for_reading, into_every_cache, as_data = _I32(0), _I32(3), _I32(1)
-    builder.call(hint, [array(index, _I8), for_reading, into_every_cache, as_data])
+    for_reading, into_every_cache, as_data = I32(0), I32(3), I32(1)
+    builder.call(hint, [array(index, I8), for_reading, into_every_cache, as_data])
 
 
-@_lowers(lowest_bit, types.int64)
+@lowers(lowest_bit, types.int64)
 def _lowest_bit(builder: Any, word: Any) -> Any:
     return builder.cttz(word, ir.IntType(1)(0))
