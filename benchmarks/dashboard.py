@@ -45,7 +45,7 @@ from adgrove.store.log.lineups import Lineup
 from adgrove.store.log.records import DAY_S, US
 from adgrove.store.opening import Location
 from adgrove.store.reporting.sums import Detail
-from adgrove.store.rollups import lift_sums, tally
+from adgrove.store.rollups import lift_sums, traffic
 from adgrove.store.rollups.lift_sums import Cells, Side
 
 DECISIONS = int(os.environ.get("DECISIONS", 10_000_000))
@@ -161,11 +161,11 @@ def add_traffic(db, decisions, now_s):
         "sum(clicks), 0, 0, sum(billed_micros), 0, 0, 0, sum(shown), sum(shown) FROM traffic "
         "GROUP BY span_s, start_s, group_code"
     )
-    sums = ", ".join(f"sum({name})" for name in tally.TRAFFIC)
+    sums = ", ".join(f"sum({name})" for name in traffic.TRAFFIC)
     db.run(
         f"INSERT INTO traffic SELECT 'shop', ?, 0, offer, group_code, {sums} FROM traffic "
         "WHERE span_s = ? GROUP BY offer, group_code",
-        *(tally.ALL_TIME_S, DAY_S),
+        *(traffic.ALL_TIME_S, DAY_S),
     )
 
 

@@ -122,7 +122,7 @@ def test_a_shelf_gives_a_new_offer_its_prior_and_reuses_places(offers, model):
     shelf, fans = policy.shelf(), [{"likes": "a"}, {"likes": "b"}]
     shelf.put_all([7, 2], ["new", "p1"], [{"kind": "a"}, None])
     both, relevant = np.array([7, 2]), {"relevance": 0.75}
-    (first, spread), (second, _) = shelf.estimate(fans, [both] * 2, [[relevant, None]] * 2)
+    (first, spread), (second, _) = shelf.estimate(fans, [both] * 2, [[relevant, {}]] * 2)
     assert (first[0], second[0]) == pytest.approx((0.3, 0.075), rel=0.25)
     assert (first[1], second[1]) == pytest.approx(policy.predict(fans)[:, 1])
     assert 0.01 < spread[0] < 0.15

@@ -162,9 +162,8 @@ class Market:
     def _named_places(self, lookup: Lookup) -> Ints:
         book, request = self.book, lookup.request
         named, values = named_offers(book, request), request.values
-        if request.places and len(request.places) == len(named) and not book.has_shared_offers:
-            places: Ints = np.fromiter(request.places, np.int64, len(named))
-        else:
+        places = request.places
+        if places is None or len(places) < len(named) or book.has_shared_offers:
             places = book.places_of(named)
         if values and len(named) < len(places):
             values = [*values, *[NO_VALUES] * (len(named) - len(values))]
@@ -209,6 +208,7 @@ def warm_up() -> None:
         Listing("picky", keywords=Keywords(negative=["b"])),
         Listing("paused", paused=True),
         Listing("owed", when=conditions.parse({"a": None}), min_share=0.1),
+        *(Listing(f"more {number}") for number in range(8)),  # So that the index of names grows.
     ]
     market = Market(OfferBook(offers, accounts), Policy([offer.id for offer in offers]))
     market.put_level("paid", Level())

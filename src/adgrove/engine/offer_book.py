@@ -22,6 +22,7 @@ from adgrove.engine.offer_rules.frequency import Cap, StopCause
 from adgrove.errors import AdgroveError, suggest
 from adgrove.runtime.arrays import Array, Bools, Ints
 from adgrove.runtime.jit import kernel
+from adgrove.runtime.name_index import UNKNOWN, NameIndex
 
 _FEW_RETIRED = 100
 _ROW = np.dtype(
@@ -105,6 +106,7 @@ class OfferBook:
         self.ids: list[str] = []
         self.table = np.zeros(16, _ROW)
         self.places: dict[str, int] = {}  # One for each offer that is listed now.
+        self.names = NameIndex()  # The same, for many at once.
         self._more_places: dict[str, list[int]] = {}  # Of each that has ever had several at once.
         self._listing_count = 0
         self.confirmed_share = 1.0  # Of the ads by the thousand that are shown.
@@ -152,6 +154,8 @@ class OfferBook:
         self.ids.append(offer.id)
         if self.places.setdefault(offer.id, place) != place:
             self._more_places.setdefault(offer.id, []).append(place)
+        else:
+            self.names.put(offer.id, place)
         self._listing_count += 1
         self.has_campaigns |= campaign != NO_CAMPAIGN
         self.has_thousands |= offer.per_thousand
@@ -183,6 +187,7 @@ class OfferBook:
             self.places[name], *self._more_places[name] = others
         else:
             del self.places[name]
+        self.names.put(name, self.places.get(name, UNKNOWN))
         self.table["is_on_any_query"][place] = False
         self._index.remove(place)
         self._listing_count -= 1
@@ -219,13 +224,10 @@ class OfferBook:
         """Return a place for each offer, and then those of their further listings."""
         if isinstance(names, str):
             raise AdgroveError(f"eligible must be a list of offers, such as [{names!r}].")
-        try:
-            places = np.fromiter(map(self.places.__getitem__, names), np.int64, len(names))
-        except KeyError as error:
-            name = str(error.args[0])
-            raise AdgroveError(
-                f"There is no offer {name!r}. {suggest(name, self.places)}"
-            ) from None
+        places, are_known = self.names.find(names)
+        if not are_known:
+            name = str(names[int(places.argmin())])
+            raise AdgroveError(f"There is no offer {name!r}. {suggest(name, self.places)}")
         if not self._more_places:
             return places
         more = [place for name in names for place in self._more_places.get(name, ())]

@@ -110,7 +110,7 @@ class Shelf:
         self,
         contexts: Sequence[Mapping[str, Any]],
         places: Sequence[Ints],
-        values: Sequence[Sequence[Description | None] | None] | None = None,
+        values: Sequence[Sequence[Description] | None] | None = None,
         drift: Drift | None = None,
     ) -> list[tuple[Floats, Floats]]:
         """Return each request's candidates' expected rewards, and their standard deviations."""
@@ -124,14 +124,18 @@ class Shelf:
         contexts: Sequence[Mapping[str, Any]],
         starts: Ints,
         places: Ints,
-        values: Sequence[Sequence[Description | None] | None] | None,
+        values: Sequence[Sequence[Description] | None] | None,
         drift: Drift | None,
     ) -> tuple[tuple[Floats, Ints, Ints], Named]:
         """Return requests whose candidates lie end to end, as `estimate_named` takes them."""
         every_value = None
         if values and len(self._tilt_of_no_values) and any(values):
-            each = (own or [None] * size for own, size in zip(values, np.diff(starts), strict=True))
-            every_value = [own or NO_VALUES for own in chain.from_iterable(each)]
+            sizes = np.diff(starts).tolist()
+            every_value = [
+                *chain.from_iterable(
+                    own or [NO_VALUES] * size for own, size in zip(values, sizes, strict=True)
+                )
+            ]
         return self._encode(contexts, drift), Named(starts, places, every_value)
 
     def estimate_named(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from math import nan
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -82,9 +83,14 @@ def _plain_numbers(schema: Schema, descriptions: Sequence[Description]) -> Float
     numbers = np.empty((len(descriptions), len(schema.variables)), np.float32)
     try:
         for place, variable in enumerate(schema.variables):
-            key = variable.column
-            cells = [own[key] if own else nan for own in descriptions]
+            cells = _cells(descriptions, variable.column)
             numbers[:, place] = np.frombuffer(struct.pack(f"{len(cells)}f", *cells), np.float32)
     except (KeyError, struct.error, OverflowError):
         return None
     return numbers
+
+
+def _cells(descriptions: Sequence[Description], key: str) -> list[Any]:
+    if all(descriptions):
+        return list(map(itemgetter(key), descriptions))
+    return [own[key] if own else nan for own in descriptions]

@@ -32,8 +32,8 @@ from adgrove.store.catalog import items
 from adgrove.store.counters import counter
 from adgrove.store.log.records import Group, to_us
 from adgrove.store.rollups import tally
+from adgrove.store.rollups.sharded_journal import SHARDS
 from adgrove.store.rollups.summaries import DECISIONS
-from adgrove.store.rollups.visitor_journal import SHARDS
 from adgrove.store.shared_secrets import secret
 
 Result = TypeVar("Result")
@@ -166,12 +166,11 @@ class Worker:
         async with self._long_work:
             return await asyncio.to_thread(work, *arguments)
 
-    async def update_rollups(self, with_lift: bool = False) -> None:
+    async def update_rollups(self, shards: range = SHARDS) -> None:
         with suppress(StoreUnavailable):  # Reports still work on a full disk.
             if self.decider.recorder.has_news or self.counters:
                 await self._report()
             async with self._folding:  # In turn, as in `run_long`.
-                shards = SHARDS if with_lift else range(0)
                 await asyncio.to_thread(tally.fold, self.store, shards=shards)
 
     async def decide(self, request: DecisionRequest) -> DecisionAnswer:

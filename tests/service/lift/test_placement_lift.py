@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from adgrove.store.log.records import Group
-from adgrove.store.rollups import journal, lift_sums, tally, visitor_fold
+from adgrove.store.rollups import journal, lift_sums, shard_fold, tally
 
 
 def lift(site):
@@ -13,7 +13,7 @@ def lift(site):
 
 @pytest.mark.parametrize("rows_at_once", [500, 20], ids=["at once", "by shard"])
 def test_rollups_equal_a_count_of_the_log(site, new_site, monkeypatch, rows_at_once):
-    monkeypatch.setattr(visitor_fold, "ROWS_AT_ONCE", rows_at_once)
+    monkeypatch.setattr(shard_fold, "ROWS_AT_ONCE", rows_at_once)
     site.advertise("x", "100000")
     ads = {name: {"advertiser": "x", "bid": "0.25"} for name in "ab"}
     site.place(ads | {"h": {}}, control=0.4, holdout=0.3)

@@ -245,7 +245,7 @@ CREATE TABLE trainings (
 CREATE TABLE upload_steps (
     number BIGINT PRIMARY KEY, accepted_us BIGINT NOT NULL, step BLOB NOT NULL
 );
-CREATE TABLE visitor_journal (
+CREATE TABLE sharded_journal (
     shard SMALLINT NOT NULL, nonce BIGINT NOT NULL, entry BLOB NOT NULL,
     PRIMARY KEY (shard, nonce)
 );

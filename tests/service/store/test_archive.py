@@ -7,7 +7,7 @@ import pytest
 from adgrove.service.learning import exporting
 from adgrove.store.log import archive, decision_log, erasure
 from adgrove.store.maintenance import tidying
-from adgrove.store.rollups import summaries, tally
+from adgrove.store.rollups import summaries, tally, traffic
 
 DAY_S = 86_400
 
@@ -130,7 +130,7 @@ def test_an_erasure_during_archiving_is_not_undone(site, history, monkeypatch):
 def test_rollups_by_time_add_up(site, history):
     bill = site.ok("GET", "advertisers/x")
     with site.store.read() as db:
-        for span_s in set(tally.SPANS_S) - {tally.ALL_TIME_S}:
+        for span_s in set(traffic.SPANS_S) - {traffic.ALL_TIME_S}:
             first_s, last_s = summaries.traffic_extent(db, "p", span_s)
             steps = range(first_s, last_s + 1, span_s)
             assert summaries.busiest_offers(db, "p", steps)["ad"] == 300

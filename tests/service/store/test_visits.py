@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from adgrove.service import tokens
 from adgrove.store.log import archive, decision_log
 from adgrove.store.maintenance import tidying
-from adgrove.store.rollups import tally, visitor_fold
+from adgrove.store.rollups import shard_fold, tally
 from adgrove.store.visitors import visits
 
 DAY_S = 86_400
@@ -35,7 +35,7 @@ def test_a_visitors_decisions_are_found_waiting_folded_and_archived(site):
 
 
 def test_visitors_who_wait_in_shards_are_found_erased_and_counted_once(site, monkeypatch):
-    monkeypatch.setattr(visitor_fold, "_MOST_ROWS_AT_ONCE", 3)
+    monkeypatch.setattr(shard_fold, "_MOST_ROWS_AT_ONCE", 3)
     site.place("ab")
     for _ in range(3):
         site.post_all("decisions", [{"placement": "p", "visitor": f"v{n}"} for n in range(600)])
@@ -49,7 +49,7 @@ def test_visitors_who_wait_in_shards_are_found_erased_and_counted_once(site, mon
     assert (found(site, "v7"), len(found(site, "v8"))) == ([], 3)
     with site.store.read() as db:
         assert db.rows("SELECT decisions, count(*) FROM visitors GROUP BY decisions") == [(3, 599)]
-        assert db.rows("SELECT * FROM visitor_journal") == []
+        assert db.rows("SELECT * FROM sharded_journal") == []
 
 
 def test_erasing_reads_only_the_parts_that_have_the_visitor(site, monkeypatch):

@@ -13,7 +13,7 @@ from adgrove.store.catalog.items import PlacementRow
 from adgrove.store.log.records import DAY_S, Group
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.summaries import TrafficPoint
-from adgrove.store.rollups.tally import ALL_OFFERS
+from adgrove.store.rollups.traffic import ALL_OFFERS
 
 
 class View(NamedTuple):

@@ -23,7 +23,7 @@ from adgrove.store.counters import counter
 from adgrove.store.log.records import US
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.summaries import TrafficSums
-from adgrove.store.rollups.tally import ALL_OFFERS
+from adgrove.store.rollups.traffic import ALL_OFFERS
 
 _LOSSES = {
     EXPIRED_CLICKS: "Too late to count, after the click window: {:,}. You can lengthen it in "

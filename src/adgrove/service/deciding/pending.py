@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import compress, repeat
-from operator import itemgetter
+from itertools import compress
 from typing import Any, TypeAlias
 
+import numpy as np
 from msgspec import Struct
 
 from adgrove.engine.decision import Request, Values
 from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.offer_list import split_candidates
 from adgrove.engine.offer_rules.frequency import Showing
+from adgrove.runtime.arrays import Ints
+from adgrove.runtime.name_index import UNKNOWN
 from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.deciding.visitors import Repeatable, Visitor
 from adgrove.service.messages import DecisionAnswer, DecisionRequest
@@ -23,7 +25,6 @@ from adgrove.tables import offer_name
 
 Reply: TypeAlias = Callable[[DecisionAnswer | Exception], None]
 
-_UNKNOWN = -1  # In place of a place.
 _LATER: Any = None  # A step sets the field before any reads it.
 
 
@@ -37,7 +38,7 @@ class Pending(Struct, eq=False, gc=False):
     eligible: list[str] | None = None
     values: Values | None = None
     has_synced: bool = False  # Whether the catalog was read again for this request.
-    places: Sequence[int] | None = None  # Those of `eligible`, in the placement's book.
+    places: Ints | None = None  # Those of `eligible`, in the placement's book.
     unknown: list[str] | None = None  # The candidates that the placement lacks.
     live: LivePlacement = _LATER
     hashed: bytes | None = None  # The visitor's id.
@@ -62,20 +63,17 @@ class Pending(Struct, eq=False, gc=False):
         return self.body.confirm_shown or self.live.row.settings.confirm_shown
 
     def look_up(self, book: OfferBook) -> bool:
-        """Find the candidates' places, and say whether all have one.
-
-        In a large catalog each name costs several trips to memory, so it is done only once.
-        """
+        """Find the candidates' places, and say whether all have one."""
         if self._looked_in != (book, book.change_count):
             self._looked_in = (book, book.change_count)
-            self.places, self._are_known = _places_of(self.eligible or [], book)
+            self.places, self._are_known = book.names.find(self.eligible or [])
         return self._are_known
 
     def set_aside_unknown(self) -> None:
-        names, places = self.eligible or [], self.places or []
-        is_known = [place != _UNKNOWN for place in places]
+        names, places = self.eligible or [], np.asarray(self.places)
+        is_known = (places != UNKNOWN).tolist()
         self.unknown = [name for name, known in zip(names, is_known, strict=True) if not known]
-        self.eligible, self.places = [*compress(names, is_known)], [*compress(places, is_known)]
+        self.eligible, self.places = [*compress(names, is_known)], places[places != UNKNOWN]
         self.values, self.values_json = self.values and [*compress(self.values, is_known)], None
 
     def take_back(self) -> None:
@@ -91,16 +89,6 @@ class Pending(Struct, eq=False, gc=False):
         if self.visitor is None or self.visitor.last is None:
             return None
         return self.visitor.repeatable(self.live.row, self.group, self.body.slots, now_s)
-
-
-def _places_of(names: list[str], book: OfferBook) -> tuple[Sequence[int], bool]:
-    """Also say whether all are known. In `itemgetter`'s tight loop, the trips to memory overlap."""
-    try:
-        if len(names) > 1:  # With one name, it returns no tuple.
-            return itemgetter(*names)(book.places), True
-        return [book.places[name] for name in names], True
-    except KeyError:
-        return list(map(book.places.get, names, repeat(_UNKNOWN))), False
 
 
 def _checked(candidates: list[Candidate]) -> tuple[list[str], Values | None]:

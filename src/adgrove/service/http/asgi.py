@@ -47,7 +47,7 @@ async def get_health(worker: Worker) -> Health:
 
 async def get_metrics(worker: Worker) -> Response:
     """Read the Prometheus metrics of all workers."""
-    await worker.update_rollups()
+    await worker.update_rollups(shards=range(0))  # They tell of no single offer or visitor.
     text = await worker.read(metrics.exposition, worker.clock())
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 

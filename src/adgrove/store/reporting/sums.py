@@ -59,14 +59,11 @@ class PendingSums:
     """Counts that are yet to be added to the table."""
 
     def __init__(self) -> None:
-        self._counts: list[tuple[Line, tuple[int, ...]]] = []
-
-    def __len__(self) -> int:
-        return len(self._counts)
+        self._counts: dict[tuple[Any, ...], tuple[int, ...]] = {}  # By `Line`.
 
     def add(self, line: Line, counts: LineCounts) -> None:
         if any(values := structs.astuple(counts)):
-            self._counts.append((line, values))
+            _add(self._counts, line, values)
 
     def add_shown(
         self, placement: str, offer: str, payer: Payer | None, time_us: int, count: int
@@ -84,9 +81,9 @@ class PendingSums:
     def rows(self) -> list[tuple[Any, ...]]:
         """Return whole rows of the table, in the order of its key."""
         sums: dict[tuple[Any, ...], tuple[int, ...]] = {}
-        for line, counts in self._counts:
+        for line, counts in self._counts.items():
             for key in _keys(*line):
-                sums[key] = tuple(map(add, sums[key], counts)) if key in sums else counts
+                _add(sums, key, counts)
         return [key + sums[key] for key in sorted(sums)]
 
 
@@ -97,6 +94,10 @@ def save(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
 @lru_cache(64)
 def utc_date(day: int) -> str:
     return (date(1970, 1, 1) + timedelta(day)).isoformat()
+
+
+def _add(sums: dict[Any, tuple[int, ...]], key: tuple[Any, ...], counts: tuple[int, ...]) -> None:
+    sums[key] = tuple(map(add, sums[key], counts)) if key in sums else counts
 
 
 def _keys(

@@ -99,7 +99,38 @@ class Entry(msgspec.Struct, omit_defaults=True):
     drift: list[tuple[str, int, str, str, int]] = []
 
 
+class Showings(msgspec.Struct, array_like=True, gc=False):
+    """Slots that are counted together."""
+
+    count: int
+    placement: str
+    step: int  # See `traffic.PendingTraffic`.
+    offer: str
+    group_code: int
+    payer: Payer | None
+    is_in_reports: bool  # False in older formats, whose decisions the migration counted.
+
+
+class Details(msgspec.Struct, omit_defaults=True):
+    """What some entries add to each visitor's rows and each offer's. See `sharded_journal`."""
+
+    served: list[Served] = []  # Those with a visitor.
+    repeated: list[Served] = []
+    lifts: list[Event] = []  # Outcomes, as they count for their visitor.
+    events: list[Event] = []  # Outcomes, as they count for their offer.
+    shown: list[Showings] = []
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, msgspec.structs.astuple(self)))
+
+    def extend(self, other: "Details") -> None:
+        for field in self.__struct_fields__:
+            getattr(self, field).extend(getattr(other, field))
+
+
 encode, decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Entry).decode
+decode_details = msgspec.msgpack.Decoder(Details).decode
 
 
 def append(db: Transaction, entry: Entry) -> None:

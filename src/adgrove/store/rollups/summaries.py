@@ -7,7 +7,7 @@ from typing import NamedTuple
 from adgrove.runtime.gil import giving_way
 from adgrove.store.backend import Transaction, marks
 from adgrove.store.log.records import DAY_S, Group
-from adgrove.store.rollups.tally import ALL_OFFERS, ALL_TIME_S, TRAFFIC
+from adgrove.store.rollups.traffic import ALL_OFFERS, ALL_TIME_S, TRAFFIC
 
 DECISIONS = "decisions"  # In `drift`, the kind that counts the decisions a model served.
 _BUSIEST = 100

@@ -2,39 +2,34 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
+from operator import add
 from typing import Any, TypeAlias
 
-from adgrove.money import MICROS
+from msgspec import structs
+
 from adgrove.store.backend import Store, Transaction, add_to, marks, storable
-from adgrove.store.log.records import DAY_S, US
-from adgrove.store.reporting import sums as report_sums
-from adgrove.store.rollups import journal, visitor_fold, visitor_journal
-from adgrove.store.rollups.journal import Entry, Event, Payer, Served, Taken
+from adgrove.store.log.records import US
+from adgrove.store.rollups import journal, shard_fold, sharded_journal, traffic
+from adgrove.store.rollups.journal import Details, Entry, Event, Served, Showings, Taken
+from adgrove.store.rollups.traffic import ALL_OFFERS, STEP_US
 from adgrove.store.rollups.visitor_totals import Gains
 
-ALL_TIME_S = 2**40  # A span with only one step, which starts at 0.
-SPANS_S = (10, 3600, DAY_S, ALL_TIME_S)
 SPEND_SPAN_S = 60
 EVENTS = "events"  # A counter of each placement's clicks and amounts.
-ALL_OFFERS = ""  # In `traffic`, this offer's `shown` counts decisions, and the rest sum all offers.
-_MONEY, _SOLD = ("billed_micros", "waived_micros"), ("purchases", "sales_micros")
-_FILLING = ("filled", "offers_shown")  # Only under `ALL_OFFERS`.
-TRAFFIC = ("shown", "confirmed", "clicks", "invalid", "amount", *_MONEY, *_SOLD, *_FILLING)
-_SHOWN, _FILLED, _OFFERS_SHOWN = map(TRAFFIC.index, ("shown", *_FILLING))
+_SPEND = ("clicks", "billed_micros", "waived_micros")
 
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
 _ENTRIES_AT_ONCE = 400
-_ROWS_AT_ONCE = 500  # Of traffic and reports. Writers wait while these are updated.
 
 
-def fold(store: Store, pause_s: float = 0.0, shards: range = visitor_journal.SHARDS) -> None:
+def fold(store: Store, pause_s: float = 0.0, shards: range = sharded_journal.SHARDS) -> None:
     """Count every entry written so far. `pause_s` lets other writers in between the steps.
 
-    Only the visitors of these `shards` are then sure to be in the lift.
+    Of the rows of each visitor and each offer, only those in `shards` are then sure to be complete.
     """
     with store.read() as db:
         (newest_us,) = db.one("SELECT max(time_us) FROM journal")
@@ -47,133 +42,85 @@ def fold(store: Store, pause_s: float = 0.0, shards: range = visitor_journal.SHA
         tally = _Tally()
         for time_us, nonce, entry in rows:
             tally.add(time_us, nonce, journal.decode(entry))
-            if len(tally.shown) + len(tally.report) >= _ROWS_AT_ONCE:
-                tally.save(store)
-                tally = _Tally()
-                time.sleep(pause_s)
         tally.save(store)
-    visitor_fold.fold(store, shards, pause_s)
+        time.sleep(pause_s)
+    shard_fold.fold(store, shards, pause_s)
 
 
 class _Tally:
     def __init__(self) -> None:
         self.keys: list[tuple[int, int]] = []
-        # Slots, by their placement, step, offer, group, payer, and whether reports count them.
-        self.shown: Counter[tuple[str, int, str, int, Payer | None, bool]] = Counter()
+        self.shown: Counter[tuple[Any, ...]] = Counter()  # By the other fields of `Showings`.
         self.sizes: Counter[tuple[str, int, int, int]] = Counter()  # Decisions, by their offers.
-        self.traffic: Sums = defaultdict(([0] * len(TRAFFIC)).copy)
-        self.spend: Sums = defaultdict(lambda: [0] * 3)
+        self.traffic = traffic.PendingTraffic()  # Only that of `ALL_OFFERS`.
+        self.spend: Sums = defaultdict(lambda: [0] * len(_SPEND))
         self.counters: Sums = defaultdict(lambda: [0])
         self.drift: Sums = defaultdict(lambda: [0])
         self.strangers = Gains()  # Decisions with no visitor id need no row of their own.
-        self.by_visitor = Entry()
-        self.report = report_sums.PendingSums()
+        self.details = Details()
 
     def add(self, time_us: int, nonce: int, entry: Entry) -> None:
         self.keys.append((time_us, nonce))
         self._add_served(entry.served)
-        self.by_visitor.repeated += entry.repeated
-        self.by_visitor.lifts += entry.lifts
+        self.details.repeated += entry.repeated
+        self.details.lifts += entry.lifts
+        self.details.events += entry.events
         for event in entry.events:
             self._add_event(event)
-            self.report.add_event(event)
         for name, label, value in entry.counters:
             self.counters[name, label][0] += value
         for placement, model, variable, kind, value in entry.drift:
             self.drift[placement, model, storable(variable), kind][0] += value
 
     def _add_served(self, served: list[Served]) -> None:
-        step_us = SPANS_S[0] * US
-        # An entry of an older format names no worker. The migration put its decisions in reports.
-        self.shown.update(
-            [
-                (
-                    one.placement,
-                    one.time_us // step_us,
-                    offer,
-                    one.group_code,
-                    payer,
-                    one.worker is not None,
-                )
-                for one in served
-                for offer, payer in zip_longest(one.offers, one.payers)
-            ]
-        )
-        self.sizes.update(
-            [
-                (one.placement, one.time_us // step_us, len(one.offers), one.group_code)
-                for one in served
-            ]
-        )
-        named = [one for one in served if one.visitor]
-        for one in named:
+        shown, sizes, strangers = [], [], list[Served]()
+        for one in served:
+            step, is_new = one.time_us // STEP_US, one.worker is not None
+            for offer, payer in zip_longest(one.offers, one.payers):
+                shown.append((one.placement, step, offer, one.group_code, payer, is_new))
+            sizes.append((one.placement, step, len(one.offers), one.group_code))
             one.payers = ()  # Or they would be stored and read once more.
-        self.by_visitor.served += named
-        if len(named) < len(served):
-            self.strangers.add_served([one for one in served if not one.visitor])
+            (self.details.served if one.visitor else strangers).append(one)
+        self.shown.update(shown)
+        self.sizes.update(sizes)
+        self.strangers.add_served(strangers)
 
     def _add_event(self, event: Event) -> None:
-        amount, money = event.amount_micros / MICROS, (event.billed_micros, event.waived_micros)
-        sold, time_s = (event.purchases, event.sales_micros), event.time_us // US
-        values = (0, event.confirmed, event.clicks, event.invalid, amount, *money, *sold)
-        for offer in (ALL_OFFERS, event.offer):
-            for sums in self._traffic_at(event.placement, time_s, offer, event.group_code):
-                _add(sums, values)
-        if event.advertiser is not None and (event.clicks or any(money)):
+        self.traffic.add_event(event, ALL_OFFERS)
+        spent = (event.clicks, event.billed_micros, event.waived_micros)
+        if event.advertiser is not None and any(spent):
             start_s = event.received_us // US // SPEND_SPAN_S * SPEND_SPAN_S
-            _add(self.spend[event.advertiser, event.date, start_s], (event.clicks, *money))
+            sums = self.spend[event.advertiser, event.date, start_s]
+            sums[:] = map(add, sums, spent)
         if event.clicks or event.amount_micros:
             self.counters[EVENTS, event.placement][0] += 1
-            self.by_visitor.lifts.append(event)
-
-    def _traffic_at(
-        self, placement: str, time_s: int, offer: str, group_code: int
-    ) -> list[list[Any]]:
-        """Return the sums of each span that holds this time."""
-        return [
-            self.traffic[placement, span_s, time_s // span_s * span_s, offer, group_code]
-            for span_s in SPANS_S
-        ]
+            self.details.lifts.append(event)
 
     def save(self, store: Store) -> None:
-        if not self.keys:
-            return
-        for (placement, step, offer, group_code, payer, is_reported), count in self.shown.items():
-            for sums in self._traffic_at(placement, step * SPANS_S[0], offer, group_code):
-                sums[_SHOWN] += count
-            if is_reported:
-                self.report.add_shown(placement, offer, payer, step * SPANS_S[0] * US, count)
-        for (placement, step, size, group_code), count in self.sizes.items():
-            for sums in self._traffic_at(placement, step * SPANS_S[0], ALL_OFFERS, group_code):
-                sums[_SHOWN] += count
-                sums[_FILLED] += count * (size > 0)
-                sums[_OFFERS_SHOWN] += count * size
-        reported, changes, set_aside = self.report.rows(), self.by_visitor, []
-        if visitor_fold.size_of(changes) > visitor_fold.ROWS_AT_ONCE:
-            changes, set_aside = Entry(), visitor_journal.rows_of(changes)
-        by_visitor = visitor_fold.VisitorChanges(changes)
+        for key, count in self.sizes.items():
+            self.traffic.add_decisions(*key, count)
+        self.details.shown = [Showings(count, *key) for key, count in self.shown.items()]
+        fields = structs.asdict(self.details).items()
+        many = {name: own for name, own in fields if len(own) > shard_fold.ROWS_AT_ONCE}
+        few = shard_fold.DetailedChanges(
+            structs.replace(self.details, **{name: [] for name in many})
+        )
+        set_aside, totals = sharded_journal.rows_of(Details(**many)), self.traffic.rows()
         with suppress(Taken), store.write("tally") as db:
             self._claim(db)
-            key = "placement, span_s, start_s, offer, group_code"
-            _add_to(db, "traffic", key, TRAFFIC, self.traffic)
-            _add_to(db, "spend", "advertiser, date, start_s", ("clicks", *_MONEY), self.spend)
+            traffic.save(db, totals)
+            _add_to(db, "spend", "advertiser, date, start_s", _SPEND, self.spend)
             _add_to(db, "counters", "name, label", ("value",), self.counters)
             _add_to(db, "drift", "placement, model, variable, kind", ("value",), self.drift)
-            report_sums.save(db, reported)
             self.strangers.save(db)
-            by_visitor.save(db)
-            visitor_journal.add(db, set_aside)
+            few.save(db)
+            sharded_journal.add(db, set_aside)
 
     def _claim(self, db: Transaction) -> None:
         nonces = [nonce for _, nonce in self.keys]
         sql = f"DELETE FROM journal WHERE time_us BETWEEN ? AND ? AND nonce IN {marks(len(nonces))}"
         if db.run(sql, self.keys[0][0], self.keys[-1][0], *nonces) != len(self.keys):
             raise Taken
-
-
-def _add(sums: list[Any], values: Iterable[Any]) -> None:
-    for place, value in enumerate(values):
-        sums[place] += value
 
 
 def _add_to(db: Transaction, table: str, key: str, columns: Sequence[str], sums: Sums) -> None:

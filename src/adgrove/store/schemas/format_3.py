@@ -81,7 +81,7 @@ CREATE TABLE visits (
     group_code SMALLINT NOT NULL, rivals SMALLINT NOT NULL,
     PRIMARY KEY (day, visitor, time_us, worker, placement)
 ) {stored_by_key};
-CREATE TABLE visitor_journal (
+CREATE TABLE sharded_journal (
     shard SMALLINT NOT NULL, nonce BIGINT NOT NULL, entry {blob} NOT NULL,
     PRIMARY KEY (shard, nonce)
 );
@@ -196,7 +196,7 @@ UPDATE traffic SET offers_shown = (
 ) WHERE offer = '';
 UPDATE traffic SET filled = CASE WHEN shown < offers_shown THEN shown ELSE offers_shown END
 WHERE offer = '';
--- All-time totals, under the span `tally.ALL_TIME_S`.
+-- All-time totals, under the span `traffic.ALL_TIME_S`.
 INSERT INTO traffic SELECT placement, 1099511627776, 0, offer, group_code, sum(shown),
     sum(confirmed), sum(clicks), sum(invalid), sum(amount), sum(billed_micros), sum(waived_micros),
     sum(purchases), sum(sales_micros), sum(filled), sum(offers_shown)

@@ -6,6 +6,7 @@ key starts with the day, so that writes fall in one day's pages and a day is del
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import msgspec
 from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.log import decision_log
 from adgrove.store.log.records import DAY_US, DecisionRow, Key
-from adgrove.store.rollups import journal, visitor_journal
+from adgrove.store.rollups import journal, sharded_journal
 
 _ROWS_AT_ONCE = 2_000
 _encode = msgspec.json.Encoder().encode
@@ -32,7 +33,14 @@ class Visit(NamedTuple):
 def of_visitor(db: Transaction, visitor: bytes, since_us: int = 0) -> list[Visit]:
     """Return every committed decision of a visitor from this time on, the newest first."""
     # The journals come first. An entry that is folded in between is then found twice, not never.
-    entries = db.rows("SELECT nonce, entry FROM journal") + visitor_journal.entries(db, visitor[0])
+    entries = [
+        journal.decode(entry).served
+        for (entry,) in db.rows("SELECT entry FROM journal")
+        if visitor in entry
+    ]
+    entries += [
+        journal.decode_details(entry).served for _, entry in sharded_journal.entries(db, visitor[0])
+    ]
     found = {
         Visit(
             Key(own.placement, own.time_us, own.worker),
@@ -41,9 +49,7 @@ def of_visitor(db: Transaction, visitor: bytes, since_us: int = 0) -> list[Visit
             own.group_code,
             own.rivals,
         )
-        for _, entry in entries
-        if visitor in entry
-        for own in journal.decode(entry).served
+        for own in chain.from_iterable(entries)
         if own.visitor == visitor and own.worker is not None and own.time_us >= since_us
     }
     sql = (

@@ -24,7 +24,7 @@ from adgrove.store.log.records import iso_time, to_us
 from adgrove.store.refusals import Conflict, NotFound
 from adgrove.store.rollups import summaries
 from adgrove.store.rollups.lift_sums import Measure
-from adgrove.store.rollups.tally import ALL_OFFERS
+from adgrove.store.rollups.traffic import ALL_OFFERS
 from adgrove.tables import offer_name
 from adgrove.tables.cells import listed
 
@@ -140,13 +140,13 @@ async def train(worker: Worker, placement: str) -> Models:
 
 async def get_stats(worker: Worker, placement: str) -> Stats:
     """Read each offer's totals, and the lift in the current comparison."""
-    await worker.update_rollups(with_lift=True)
+    await worker.update_rollups()
     return await worker.read(_stats, placement)
 
 
 async def list_comparisons(worker: Worker, placement: str, query: Measured) -> Comparisons:
     """Read the lift in the current comparison and in earlier ones, with their dates and shares."""
-    await worker.update_rollups(with_lift=True)
+    await worker.update_rollups()
     return Comparisons(await worker.read(lifts_of, placement, query.measure))
 
 
