@@ -7,6 +7,7 @@ Visitors are simulated. The store goes in the temporary folder, which must be on
 """
 
 import json
+import random
 import statistics
 import time
 import uuid
@@ -49,15 +50,16 @@ def rival(kind):
 
 
 def peer(_):
-    bodies, visiting = decisions(), decisions(30_000, visitor=lambda n: f"visitor-{n}")
+    bodies, draws = decisions(), random.Random(0)
     with service() as ours, rival("tuned") as tuned, rival("plain") as plain:
-        runs = {"adgrove": (ours, bodies), "adgrove, with visitor ids": (ours, visiting)}
-        runs |= {"The peer, tuned": (tuned, bodies), "The peer, plain": (plain, bodies)}
-        found = {name: [] for name in runs}
+        found = defaultdict(list)
         for _ in range(ROUNDS):
+            visiting = decisions(100_000, visitor=lambda _: f"visitor-{draws.randrange(10**6)}")
+            runs = {"adgrove": (ours, bodies), "adgrove, with visitor ids": (ours, visiting)}
+            runs |= {"The peer, tuned": (tuned, bodies), "The peer, plain": (plain, bodies)}
             for name, (server, own) in runs.items():
-                found[name].append(server.load(own, 2))
-                stored = ours.call("GET", "placements/p/stats")["decisions"]  # Drains the journal.
+                found[name].append(server.load(own))
+        stored = ours.call("GET", "placements/p/stats")["decisions"]
         assert stored >= sum(load.requests for own in list(found.values())[:2] for load in own)
     medians = {name: median(own) for name, own in found.items()}
     rates = [load.rate for load in medians.values()][2:]

@@ -130,6 +130,7 @@ class Server:
         return sum(own.user + own.system for own in times)
 
     def load(self, bodies, seconds=SECONDS, route="decisions"):
+        """The rate and the CPU include the background work that the requests leave behind."""
         (self.folder / "bodies").write_text("\n".join(map(json.dumps, bodies)))
         (self.folder / "load.lua").write_text(LUA % (self.folder / "bodies"))
         command = ["taskset", "-c", LOAD_CORE, "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s"]
@@ -137,7 +138,9 @@ class Server:
         command += ["--latency", "-s", str(self.folder / "load.lua"), f"{self.url}/v1/{route}"]
         before_s = self.cpu_s()
         text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        cpu_s = self.cpu_s() - before_s
+        ended_s = time.perf_counter()
+        self.http.get("/v1/placements/p/comparisons")  # adgrove first folds all that is left.
+        folding_s, cpu_s = time.perf_counter() - ended_s, self.cpu_s() - before_s
         if "Non-2xx" in text or "Socket errors" in text:
             raise SystemExit(f"Some requests failed:\n{text}")
         found = (
@@ -146,6 +149,7 @@ class Server:
         p50, p99 = (float(own[1]) * {"us": 1e-3, "ms": 1, "s": 1e3}[own[2]] for own in found)
         rate = float(re.search(r"Requests/sec:\s+(\S+)", text)[1])
         requests = int(re.search(r"(\d+) requests", text)[1])
+        rate = requests / (requests / rate + folding_s)
         return Load(rate, p50, p99, requests, 1e6 * cpu_s / requests)
 
 

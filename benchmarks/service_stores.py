@@ -67,7 +67,6 @@ def pin(database, core):
 
 
 def counted(server):
-    """Asking also folds the rest of the journal, so that no work is left for the next run."""
     return server.call("GET", "placements/p/stats")["decisions"]
 
 
@@ -134,8 +133,7 @@ def impressions(_):
 
 
 def confirming(server):
-    counted(server)
-    return click_load(server, 1, 2_500, "impressions")
+    return click_load(server, 1, 5_000, "impressions")
 
 
 def cpu_s(processes):

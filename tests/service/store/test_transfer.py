@@ -9,6 +9,7 @@ from adgrove.store.backends.postgres.session import Session
 from adgrove.store.log.records import DAY_S
 from adgrove.store.maintenance import tidying
 from adgrove.store.opening import Location
+from adgrove.store.rollups import shard_fold, tally
 
 from ..database import PASSWORD
 
@@ -31,7 +32,7 @@ def location(tmp_path):
 
 
 @pytest.fixture
-def tokens(site):
+def tokens(site, monkeypatch):
     """Fill every table. Return a token that was clicked and one that was not."""
     site.advertise("x", "1000", "even")
     site.advertise("x", "1000")
@@ -56,6 +57,10 @@ def tokens(site):
     goodwill = {"id": "c", "reason": "goodwill", "advertiser": "x", "amount": "0.10"}
     site.ok("POST", "credits", goodwill)
     site.follow()
+    with monkeypatch.context() as patch:
+        patch.setattr(shard_fold, "ROWS_AT_ONCE", 0)
+        site.ok("POST", "purchases", {"visitor": 1, "id": "waiting", "amount": "5"})
+        tally.fold(site.store, shards=range(0))
     site.click(made[0])
     site.ok("POST", "rewards", {"token": made[0], "amount": "9.99"})
     return made
