@@ -135,16 +135,16 @@ def test_the_index_agrees_with_testing_each_offer(monkeypatch):
     ],
 )
 def test_few_of_many_targeted_offers_are_checked(when_of, monkeypatch):
-    market, checked, rule_out = market_of(map(when_of, range(3_000))), [], ConditionIndex.rule_out
-    monkeypatch.setattr(ConditionIndex, "rule_out", lambda *a: checked.extend(a[3]) or rule_out(*a))
+    market, checked, failing = market_of(map(when_of, range(3_000))), [], ConditionIndex.failing
+    monkeypatch.setattr(ConditionIndex, "failing", lambda *a: checked.extend(a[4]) or failing(*a))
     assert met(market, {"country": "fr", "zip": 777}) == [777]
     assert len(checked) < 40
 
 
 def test_offers_with_a_bound_on_one_side_are_found_by_it(monkeypatch):
     whens = ({"plan": {"$ne": "free"}, "score": {"$lt": n}} for n in range(3_000))
-    market, checked, rule_out = market_of(whens), [], ConditionIndex.rule_out
-    monkeypatch.setattr(ConditionIndex, "rule_out", lambda *a: checked.extend(a[3]) or rule_out(*a))
+    market, checked, failing = market_of(whens), [], ConditionIndex.failing
+    monkeypatch.setattr(ConditionIndex, "failing", lambda *a: checked.extend(a[4]) or failing(*a))
     assert met(market, {"score": 2_997}) == [2_998, 2_999]
     assert len(checked) == 1_002
 

@@ -9,7 +9,7 @@ To be checked, a condition is laid out as steps: a test, and where to go if it p
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from adgrove.engine.offer_rules.conditions import (
     Path,
 )
 from adgrove.engine.offer_rules.field_tests import FieldTests
-from adgrove.runtime.arrays import Array, Ints
+from adgrove.runtime.arrays import Array, Bools, Ints
 from adgrove.runtime.jit import kernel
 
 HOLDS, _FAILS = 0, 1  # The two steps at which a check ends.
@@ -68,14 +68,13 @@ class ConditionIndex:
         """Return the places that one of these tests is a gate of. Some may come twice."""
         return _chained(self._tests, self._links, passed)
 
-    def rule_out(
-        self, passed: Ints, table: Array, places: Ints, reasons: Ints, reason: int
-    ) -> None:
-        """Give this reason to each place that has none (0), and whose condition does not hold.
+    def failing(self, passed: Sequence[Ints], table: Array, starts: Ints, places: Ints) -> Bools:
+        """Mark the candidates whose conditions do not hold, given each request's passed tests.
 
         `table` has each place's `first_step`.
         """
-        _check(self._tests, self._steps, passed, table, places, reasons, reason)
+        ends, joined = np.cumsum(list(map(len, passed))), np.concatenate(passed)
+        return _failing(self._tests, self._steps, joined, ends, table, starts, places)
 
     def _number(self, test: Among | Compare) -> int:
         self._tests = _with_room(self._tests, number := self._fields.number(test))
@@ -152,17 +151,20 @@ def _chained(tests: Array, links: Array, passed: Ints) -> Ints:
 
 
 @kernel
-def _check(
-    tests: Array, steps: Array, passed: Ints, table: Array, places: Ints, reasons: Ints, reason: int
-) -> None:
-    for test in passed:
-        tests[test]["is_passed"] = 1
-    for candidate, place in enumerate(places):
-        at = table[place]["first_step"]
-        while at > _FAILS:
-            step = steps[at]
-            at = step["if_passed"] if tests[step["test"]]["is_passed"] else step["if_failed"]
-        if at == _FAILS and not reasons[candidate]:
-            reasons[candidate] = reason
-    for test in passed:
-        tests[test]["is_passed"] = 0
+def _failing(
+    tests: Array, steps: Array, passed: Ints, ends: Ints, table: Array, starts: Ints, places: Ints
+) -> Bools:
+    fails, first = np.empty(len(places), np.bool_), 0
+    for request, end in enumerate(ends):
+        for test in passed[first:end]:
+            tests[test]["is_passed"] = 1
+        for candidate in range(starts[request], starts[request + 1]):
+            at = table[places[candidate]]["first_step"]
+            while at > _FAILS:
+                step = steps[at]
+                at = step["if_passed"] if tests[step["test"]]["is_passed"] else step["if_failed"]
+            fails[candidate] = at == _FAILS
+        for test in passed[first:end]:
+            tests[test]["is_passed"] = 0
+        first = end
+    return fails

@@ -59,9 +59,9 @@ def _named(book: OfferBook, candidates: Candidates, now_s: float) -> None:
 
 
 def _conditions(book: OfferBook, candidates: Candidates, now_s: float) -> None:
-    places, reasons, reason = candidates.places, candidates.reasons, int(Reason.CONDITION_NOT_MET)
-    for own, span in candidates.spans():
-        book.conditions.rule_out(own.passed_tests, book.table, places[span], reasons[span], reason)
+    passed = [lookup.passed_tests for lookup in candidates.lookups]
+    fails = book.conditions.failing(passed, book.table, candidates.starts, candidates.places)
+    _rule_out(candidates, fails, Reason.CONDITION_NOT_MET)
 
 
 def _history(book: OfferBook, candidates: Candidates, now_s: float) -> None:
