@@ -5,6 +5,7 @@ Usage: [DAYS=N] python benchmarks/long_run.py
 The traffic and the clock are simulated. One process runs a worker and every background job on
 SQLite, with default settings but for the retention. Each day's searches come in two bursts, after
 each of which the jobs run. The live load never changes, so whatever grows does so with time.
+It needs an SQLite with `dbstat`, as Debian's has.
 """
 
 import asyncio
@@ -15,12 +16,14 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import psutil
 from sections import print_table, run_sections
 
+from adgrove.engine.market import warm_up
 from adgrove.service.http.api.purchase_routes import PurchaseRequest, purchase
 from adgrove.service.learning.following import Follower
 from adgrove.service.learning.retraining import retrain
@@ -48,7 +51,7 @@ BURSTS, SEARCHES_IN_BURST, CANDIDATES = 2, 300, 20
 NEW_CAMPAIGNS, OFFERS_IN_CAMPAIGN, NEW_HOUSE_OFFERS, NEW_VISITORS, LIFE_DAYS = 10, 8, 20, 200, 10
 SELLERS, KINDS, COUNTRIES = 20, 12, ("fr", "de", "es")
 CAP = CapSettings(count=3, per_s=DAY_S)
-# Retention leaves these alone, and docs/operations.md says so.
+# Retention leaves these, or their rows by day. docs/operations.md says how fast each grows.
 KEPT_FOR_GOOD = ("ledger", "clicks", "campaigns", "report_sums", "traffic")
 
 
@@ -186,6 +189,8 @@ async def run(folder):
 
 
 def months(_):
+    warm_up()
+    import_module("sklearn.tree")  # Training loads it when it first finds segments, on any day.
     with tempfile.TemporaryDirectory() as folder:
         periods = asyncio.run(run(Path(folder)))
     rows = [(name, *(own[name] for own in periods.values())) for name in periods[f"Day {DAYS}"]]

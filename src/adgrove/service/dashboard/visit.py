@@ -117,8 +117,8 @@ class PageVisit:
         """Like `paged`, but the store searches, and only one page's rows are read."""
         if wanted := self.option("find").strip():
             query = query.named_like(wanted)
-        empty = self.page_of(query.total(db))
-        return empty._replace(items=query.rows(db, (empty.number - 1) * PAGE_SIZE, PAGE_SIZE))
+        rows, total = query.page(db, (self.page_number - 1) * PAGE_SIZE, PAGE_SIZE)
+        return self.page_of(total)._replace(items=rows)
 
     def paged(self, items: Sequence[Item], name_of: Callable[[Item], str]) -> Paged[Item]:
         """Return the items that the options `find` and `page` ask for."""

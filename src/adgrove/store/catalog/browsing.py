@@ -10,7 +10,7 @@ _OF_CAMPAIGNS = "SELECT id FROM campaign_offers WHERE deleted = 0"
 
 
 class Query(NamedTuple):
-    """A SELECT that has a column `id`, and its values."""
+    """A SELECT, its values, and an order of its columns. A search needs a column `id`."""
 
     sql: str
     values: tuple[Any, ...] = ()
@@ -25,9 +25,15 @@ class Query(NamedTuple):
     def total(self, db: Transaction) -> int:
         return int(db.one(f"SELECT count(*) FROM ({self.sql}) AS counted", *self.values)[0])
 
-    def rows(self, db: Transaction, skipped: int, most: int) -> list[Any]:
-        sql = f"{self.sql} ORDER BY {self.order} LIMIT ? OFFSET ?"
-        return db.rows(sql, *self.values, most, skipped)
+    def page(self, db: Transaction, skipped: int, size: int) -> tuple[list[Any], int]:
+        """Return a page's rows, or else the last page's, and the total. The query runs once."""
+        start = "SELECT CASE WHEN count(*) > ? THEN ? ELSE (count(*) - 1) / ? * ? END FROM found"
+        rows = db.rows(
+            f"WITH found AS ({self.sql}) SELECT *, (SELECT count(*) FROM found) FROM found "
+            f"ORDER BY {self.order} LIMIT ? OFFSET ({start})",
+            *(*self.values, size, skipped, skipped, size, size),
+        )
+        return [row[:-1] for row in rows], rows[0][-1] if rows else 0
 
 
 def advertiser_ids(db: Transaction) -> list[str]:

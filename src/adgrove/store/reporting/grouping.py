@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from adgrove.store.backend import Transaction, marks
+from adgrove.store.catalog.browsing import Query
 from adgrove.store.refusals import Refusal
 from adgrove.store.reporting.sums import COUNTS, MONTH, Detail, LineCounts
 
@@ -63,13 +64,8 @@ def page(
     """
     sql, values = _grouped(db, by, scope)
     order = by if list(by) == ["day"] else ("billed_micros DESC", "shown DESC", *by)
-    start = "SELECT CASE WHEN count(*) > ? THEN ? ELSE (count(*) - 1) / ? * ? END FROM grouped"
-    rows = db.rows(
-        f"WITH grouped AS ({sql}) SELECT *, (SELECT count(*) FROM grouped) FROM grouped "
-        f"ORDER BY {', '.join(order)} LIMIT ? OFFSET ({start})",
-        *(*values, size, skipped, skipped, size, size),
-    )
-    return list(_named([row[:-1] for row in rows], len(by))), rows[0][-1] if rows else 0
+    rows, count = Query(sql, tuple(values), ", ".join(order)).page(db, skipped, size)
+    return list(_named(rows, len(by))), count
 
 
 def total(db: Transaction, scope: Scope) -> Figures:
