@@ -133,9 +133,10 @@ class Accounts:
             for row, day in list(self.days.items()):
                 if day.end_s <= now_s or not day.has_begun(now_s):
                     self._open_day(row, now_s)
-            self._last_midnight_s = max(day.start_s for day in self.days.values())
-            self._next_midnight_s = min(day.end_s for day in self.days.values())
-            self._earliest_date = min(day.date for day in self.days.values())
+            days = self.days.values()  # There are none once every account has been deleted.
+            self._last_midnight_s = max((day.start_s for day in days), default=-math.inf)
+            self._next_midnight_s = min((day.end_s for day in days), default=math.inf)
+            self._earliest_date = min((day.date for day in days), default=ALL_TIME)
 
     def day(self, advertiser: str, now_s: float) -> Day:
         self.advance(now_s)

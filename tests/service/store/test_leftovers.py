@@ -114,3 +114,16 @@ def test_a_worker_polls_only_the_bills_that_can_stop_an_ad(shop):
     assert shop.worker.accounts.watched(shop.clock()) == ("2025-06-02", ["x/running/total"])
     shop.wait(DAY_S / 2)
     assert shop.worker.accounts.watched(shop.clock())[0] == "2025-06-03"
+
+
+def test_decisions_go_on_once_every_seller_s_row_is_given_up(shop):
+    shop.wait(0)
+    shop.ok("DELETE", "advertisers/x")
+    shop.wait(0)
+    shop.wait(RETIRED_S)
+    shop.advertise("brief", "1")  # The worker learns only of its deletion.
+    shop.ok("DELETE", "advertisers/brief")
+    shop.wait(0)
+    assert not shop.worker.accounts.days
+    shop.clock.now_s += DAY_S
+    assert shop.shown(visitor="ann") == ["stays"]
