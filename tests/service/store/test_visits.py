@@ -52,6 +52,17 @@ def test_visitors_who_wait_in_shards_are_found_erased_and_counted_once(site, mon
         assert db.rows("SELECT * FROM sharded_journal") == []
 
 
+def test_outcomes_that_wait_in_their_offer_s_shard_name_no_visitor(site):
+    site.place("ab")
+    answers = site.post_all("decisions", [{"placement": "p", "visitor": n} for n in range(600)])
+    site.post_all("clicks", [{"token": own["offers"][0]["token"]} for own in answers])
+    assert site.ok("DELETE", "visitors/7") == {"decisions": 1}
+    with site.store.read() as db:
+        waiting = b"".join(entry for (entry,) in db.rows("SELECT entry FROM sharded_journal"))
+    assert [site.worker.signer.visitor(name) in waiting for name in "78"] == [False, True]
+    assert site.ok("GET", "placements/p/stats")["clicks"] == 600
+
+
 def test_erasing_reads_only_the_parts_that_have_the_visitor(site, monkeypatch):
     monkeypatch.setattr(archive, "_PART_DECISIONS", 10)
     site.place("ab")

@@ -8,6 +8,8 @@ import secrets
 from collections import defaultdict
 from zlib import crc32
 
+from msgspec import structs
+
 from adgrove.store.backend import Transaction, marks
 from adgrove.store.rollups import journal
 from adgrove.store.rollups.journal import Details, Taken
@@ -25,8 +27,9 @@ def rows_of(details: Details) -> list[tuple[int, int, bytes]]:
         by_shard[served.visitor[0] if served.visitor else 0].repeated.append(served)
     for event in details.lifts:  # A stranger's outcomes may go in any shard.
         by_shard[event.visitor[0] if event.visitor else event.time_us & 255].lifts.append(event)
-    for event in details.events:
-        by_shard[_shard_of_offer(event.offer, event.advertiser)].events.append(event)
+    for event in details.events:  # With no visitor, since erasing one folds only their own shard.
+        nameless = structs.replace(event, visitor=None)
+        by_shard[_shard_of_offer(event.offer, event.advertiser)].events.append(nameless)
     for shown in details.shown:
         by_shard[_shard_of_offer(shown.offer, shown.payer and shown.payer[0])].shown.append(shown)
     nonce = secrets.randbits(63)
