@@ -8,9 +8,14 @@ import polars as pl
 import pytest
 
 import adgrove
+from adgrove.service.deciding.confirmed_shares import SHOWN
+from adgrove.service.deciding.decider import UNKNOWN
 from adgrove.service.learning import exporting
+from adgrove.store.counters import counter
 from adgrove.store.maintenance import tidying
 from adgrove.store.visitors import histories, overtaking
+
+from .test_campaigns import run
 
 DAY_S = 86_400
 THRICE = {"cap": {"count": 3, "per_s": DAY_S}}
@@ -81,6 +86,24 @@ def test_a_cap_is_exact_for_requests_on_several_workers_at_once(new_site):
     assert (stats["decisions"], stats["shown"], rows(sites[0])[0]) == (120, 30, 30)
     with sites[0].store.read() as db:
         assert db.one("SELECT count(*) FROM decisions") == (120,)
+
+
+def test_a_decision_that_is_drawn_again_holds_no_budget_and_counts_nowhere(new_site):
+    sites = [new_site(seed) for seed in range(3)]
+    sites[0].place({})
+    sites[0].advertise("x", "1000")
+    run(sites[0], "c", {"a": {"bid": "10", **THRICE}}, charge="thousand")
+    for site in sites:
+        site.wait(0)
+    for visitor in range(5):
+        assert offers_of(at_once_on(sites, 4, visitor=visitor, eligible=["a", "gone"]))["a"] == 3
+    held = Counter()
+    for site in sites:
+        site.run(site.worker.update_rollups())
+        held.update(site.worker.accounts.holds(site.clock()))
+    assert list(held.values()) == pytest.approx([15 * 10_000] * 3, rel=0.01)
+    with sites[0].store.read() as db:
+        assert (counter(db, SHOWN, "p"), counter(db, UNKNOWN, "p")) == (15, 60)
 
 
 def test_first_requests_on_several_workers_at_once_share_one_sticky_decision(new_site):

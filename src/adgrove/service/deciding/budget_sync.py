@@ -13,7 +13,7 @@ from adgrove.service.tokens import WORKER_BITS
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.billing import holds, ledger
 from adgrove.store.billing.charges import Charge
-from adgrove.store.log.records import US, to_us
+from adgrove.store.log.records import US, DecisionRow, to_us
 
 _ACTIVE_S = 5.0
 
@@ -83,9 +83,12 @@ class BudgetSync:
         delay_s, slots = await asyncio.to_thread(self._read_unshared)
         self._accounts.click_delay_s = delay_s
         for time_us, slot in slots:
-            if slot.advertiser and slot.date:
-                for budget in budgets_of(slot.advertiser, slot.campaign, slot.date):
-                    self._accounts.add_hold(*budget, slot.hold_micros, time_us / US, self._clock())
+            self._add_hold(slot, slot.hold_micros, time_us)
+
+    def release(self, unstored: DecisionRow) -> None:
+        """Give up the holds of a decision that nobody will see."""
+        for slot in unstored.shown:
+            self._add_hold(slot, -slot.hold_micros, unstored.time_us)
 
     async def poll(self) -> None:
         alert = self._alert.value
@@ -111,6 +114,11 @@ class BudgetSync:
     def shared(self, time_us: int) -> holds.Shared:
         own = [(*key, micros) for key, micros in self._accounts.holds(self._clock()).items()]
         return holds.Shared(self.worker, time_us, self._accounts.click_delay_s, own)
+
+    def _add_hold(self, slot: Slot, micros: int, time_us: int) -> None:
+        if slot.advertiser and slot.date:
+            for budget in budgets_of(slot.advertiser, slot.campaign, slot.date):
+                self._accounts.add_hold(*budget, micros, time_us / US, self._clock())
 
     def _raise_alert(self) -> None:
         self._alert.value = secrets.randbits(63)

@@ -17,6 +17,7 @@ import numpy as np
 from adgrove.engine.decision import Candidates, MarketDecision, Request, Values
 from adgrove.engine.offer_rules.frequency import History
 from adgrove.service import tokens
+from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.deciding.pending import Pending, Reply
@@ -59,7 +60,7 @@ class Decider:
         self._loop = asyncio.get_running_loop()
         self._arrived: list[Pending] = []
         self._waiting: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
-        self.recorder = Recorder(budgets, signer, writer, counters)
+        self.recorder = Recorder(budgets, signer, writer)
 
     def submit(self, body: DecisionRequest, reply: Reply, trial: Group | None = None) -> None:
         """Call `reply` once the decision is stored, or has failed.
@@ -217,15 +218,10 @@ class Decider:
         last = first.last_decision(now_s)
         if last and (again := market.repeat(candidates, last.sticky.decision.shown, now_s)):
             self.recorder.record_repeat(first, last, again, now_s)
-            count = 1
-        else:
-            decisions = market.draw(candidates, now_s, self._rng)
-            self.recorder.record(run, candidates.lookups, decisions, now_s)
-            count = len(decisions)
-        for pending in run[:count]:
-            if pending.unknown:
-                self._counters[UNKNOWN, pending.live.row.id] += len(pending.unknown)
-        return count
+            return 1
+        decisions = market.draw(candidates, now_s, self._rng)
+        self.recorder.record(run, candidates.lookups, decisions, now_s)
+        return len(decisions)
 
     def _reply_once_stored(self, group: list[Pending], stored: "asyncio.Future[None]") -> None:
         error = stored.exception()
@@ -239,10 +235,21 @@ class Decider:
             elif premise and (premise.is_overtaken or (sticky and sticky.is_lost)):
                 self._draw_again(pending)
             else:
+                if pending.unknown or pending.thousands_shown:
+                    self._count(pending)
                 pending.reply(pending.answer)
+
+    def _count(self, stored: Pending) -> None:
+        name = stored.live.row.id
+        if stored.unknown:
+            self._counters[UNKNOWN, name] += len(stored.unknown)
+        if stored.thousands_shown:
+            self._counters[confirmed_shares.SHOWN, name] += stored.thousands_shown
 
     def _draw_again(self, pending: Pending) -> None:
         pending.take_back()
+        if pending.logged:
+            self._budgets.release(pending.logged)
         again = Pending(pending.body, pending.reply, redraws=pending.redraws + 1)
         if again.redraws == _MOST_REDRAWS:
             self._counters["fallbacks", "history"] += 1

@@ -18,7 +18,7 @@ from adgrove.service.deciding.live_catalog import LivePlacement
 from adgrove.service.deciding.visitors import Repeatable, Visitor
 from adgrove.service.messages import DecisionAnswer, DecisionRequest
 from adgrove.store.log.lineups import Candidate
-from adgrove.store.log.records import Group
+from adgrove.store.log.records import DecisionRow, Group
 from adgrove.store.refusals import Refusal
 from adgrove.store.visitors.overtaking import Premise
 from adgrove.tables import offer_name
@@ -50,6 +50,8 @@ class Pending(Struct, eq=False, gc=False):
     values_json: bytes | None = None
     request: Request = _LATER
     repeatable: Repeatable | None = None  # The sticky decision that it made or repeats.
+    logged: DecisionRow | None = None  # Only where a rule needs the history, and not for a repeat.
+    thousands_shown: int = 0  # Its ads by the thousand, unless it needs confirming.
     answer: DecisionAnswer = _LATER
     _looked_in: tuple[OfferBook, int] | None = None
     _are_known: bool = False

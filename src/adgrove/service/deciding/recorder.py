@@ -1,6 +1,5 @@
 """From a drawn decision to its row in the log, and to its answer."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -12,7 +11,6 @@ from adgrove.engine.shown import Slot
 from adgrove.money import format_micros
 from adgrove.runtime.arrays import Ints
 from adgrove.service import tokens
-from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.pending import Pending
 from adgrove.service.deciding.visitors import Repeatable
@@ -32,15 +30,9 @@ _packed = lru_cache(4096)(tokens.packed)
 class Recorder:
     """It hands decisions to the writer. Their answers must wait for the next `Writer.flush`."""
 
-    def __init__(
-        self,
-        budgets: BudgetSync,
-        signer: tokens.Signer,
-        writer: Writer,
-        counters: Counter[tuple[str, str]],
-    ) -> None:
+    def __init__(self, budgets: BudgetSync, signer: tokens.Signer, writer: Writer) -> None:
         self._budgets, self._signer, self._writer = budgets, signer, writer
-        self._counters, self._last_us = counters, 0
+        self._last_us = 0
         self.has_news = False  # Whether there are holds or counts that the store lacks.
 
     def next_us(self, now_s: float, count: int = 1) -> int:
@@ -112,8 +104,7 @@ class Recorder:
             if pending.visitor:
                 self._remember(pending, logged, names)
             if live.market.book.has_thousands and not logged.needs_confirming:
-                paid_as_shown = sum(ad.per_impression for ad in shown)
-                self._counters[confirmed_shares.SHOWN, row.id] += paid_as_shown
+                pending.thousands_shown = sum(ad.per_impression for ad in shown)
         self._writer.add(rows, served, lineup)
         live.decisions += count
         self.has_news = True
@@ -135,6 +126,7 @@ class Recorder:
         self._count_showings(pending, names, time_us)
 
     def _remember(self, pending: Pending, logged: DecisionRow, names: list[str]) -> None:
+        pending.logged = logged
         self._count_showings(pending, names, logged.time_us)
         if pending.visitor and pending.live.row.settings.sticky_s and names:
             sticky = Sticky(logged, pending.body.slots)
