@@ -215,7 +215,9 @@ def warm_up() -> None:
     for _ in range(FIRST_PLAN_QUERIES):
         market.decide(Request(query="a", slots=2), 0.0, rng)
     market.change([Listing("paid", "a", 1000, campaign="c", per_thousand=True)])
-    market.decide(Request(), 0.0, rng)
+    candidates = market.candidates([Request(baseline=["paid"])], 0.0)
+    market.estimate(candidates, None)
+    market.repeat(candidates, market.draw(candidates, 0.0, rng)[0].shown, 0.0)
     market.reasons(["paid"], 0.0)
     accounts.replan(1.0)
     market.book.conditions.gated_places(NO_TESTS)

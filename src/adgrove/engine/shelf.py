@@ -85,7 +85,9 @@ class Shelf:
         for start in range(0, len(self._names), _OFFERS_AT_ONCE):
             self._look_up(np.arange(start, min(start + _OFFERS_AT_ONCE, len(self._names))))
         self.estimate([{}], [np.zeros(0, np.int64)], None, None)
-        if not (model := self.learned.model).is_for_catalog:  # Trees score a group in another way.
+        if pairs := (model := self.learned.model).pairs:  # For an offer that is added later.
+            pairs.profiles_of(encode_leniently(self.learned.attribute_schema, [NO_VALUES]))
+        if not model.is_for_catalog:  # Trees score a group in another way.
             everyone = Slates.of_everyone(FEW_ROWS, len(model.rates.mean))
             model.estimate_slates(self._encode([{}] * FEW_ROWS), everyone)
 
