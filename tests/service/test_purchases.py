@@ -172,6 +172,16 @@ def test_an_order_that_is_also_sent_as_a_reward_counts_once(site, tmp_path, step
     assert amounts(site, tmp_path) == (139,) * 3
 
 
+def test_past_the_reward_window_only_an_id_makes_a_reward_the_same_order(site, tmp_path):
+    site.place("ab", goal="amount")
+    for visitor, fields in [("by id", {"id": "o1"}), ("by amount", {})]:
+        token = show(site, "a", "b", visitor=visitor)["a"]
+        site.ok("POST", "rewards", {"token": token, "amount": 20, **fields})
+    site.wait(8 * DAY_S)
+    buy(site, "o1", 20, visitor="by id"), buy(site, "o2", 20, visitor="by amount")
+    assert amounts(site, tmp_path) == (40, 60, 40)
+
+
 def test_an_id_counts_once(site, new_site):
     site.place("ab")
     show(site, "a")

@@ -71,12 +71,13 @@ class Attribution(Struct, array_like=True):
 class Found(NamedTuple):
     attribution: Attribution
     seen: list[Visit]  # Those within their placement's reward window.
+    older: list[Visit]  # The rest. The lift still counts the purchase for these.
     too_late: list[str]  # The placements whose visits are all older than that.
 
 
 def find(db: Transaction, purchase: ReportedPurchase) -> Found:
     """A correction follows its purchase, so it finds nothing of its own."""
-    found = Found(Attribution(), [], [])
+    found = Found(Attribution(), [], [], [])
     if purchase.is_correction:
         return found
     by_placement: defaultdict[str, list[Visit]] = defaultdict(list)
@@ -91,6 +92,7 @@ def find(db: Transaction, purchase: ReportedPurchase) -> Found:
             found.attribution.credited.append(credited)
         found.attribution.lifts.extend(_lifts(purchase.visitor, own))
         found.seen.extend(seen)
+        found.older.extend(own[len(seen) :])
         if not seen:
             found.too_late.append(placement)
     _report_once(found.attribution.credited)

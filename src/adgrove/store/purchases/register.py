@@ -69,7 +69,7 @@ def record(db: Transaction, now_us: int, purchase: ReportedPurchase, found: Foun
         attribution=json_text(counted),
     )
     db.insert("purchases", [row])
-    sent_twice.replace(db, now_us, sent_twice.rewards_of(db, purchase.visitor, found.seen))
+    sent_twice.replace(db, now_us, sent_twice.rewards_before(db, purchase, found))
     return Receipt("recorded", counted.credited, max(-open_micros, 0))
 
 

@@ -15,7 +15,7 @@ from msgspec import structs
 
 from adgrove.store.backend import Transaction, json_text, rows_among
 from adgrove.store.log.records import US, Key
-from adgrove.store.purchases.attribution import Attribution, RewardKey
+from adgrove.store.purchases.attribution import Attribution, Found, ReportedPurchase, RewardKey
 from adgrove.store.rollups import journal
 from adgrove.store.rollups.journal import Event
 from adgrove.store.visitors.visits import Visit
@@ -43,7 +43,14 @@ class _Order(NamedTuple):
         return self.amount_micros == event.amount_micros and not is_taken
 
 
-def rewards_of(db: Transaction, visitor: bytes, seen: Iterable[Visit]) -> list[Reward]:
+def rewards_before(db: Transaction, purchase: ReportedPurchase, found: Found) -> list[Reward]:
+    """Return those that may be the same order. Past the reward window, amounts agree by chance."""
+    older = _rewards_of(db, purchase.visitor, found.older)
+    named = [own for own in older if own.key.name == purchase.id]
+    return [*_rewards_of(db, purchase.visitor, found.seen), *named]
+
+
+def _rewards_of(db: Transaction, visitor: bytes, seen: Iterable[Visit]) -> list[Reward]:
     by_placement: defaultdict[str, dict[Key, Visit]] = defaultdict(dict)
     for visit in seen:
         by_placement[visit.key.placement][visit.key] = visit
