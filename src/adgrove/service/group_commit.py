@@ -243,15 +243,22 @@ def once_quiet(
     loop: asyncio.AbstractEventLoop, size: Callable[[], int], start: Callable[[], None], turns: int
 ) -> None:
     """Start a group once it is full, or has not grown for so many turns of the loop."""
+    loop.call_soon(_look, loop, size, start, turns, size(), 1)
 
-    def look(last_size: int, quiet_turns: int) -> None:
-        now = size()
-        if now >= LARGEST_GROUP or (now == last_size and quiet_turns == turns):
-            start()
-        else:
-            loop.call_soon(look, now, 1 + quiet_turns * (now == last_size))
 
-    loop.call_soon(look, size(), 1)
+def _look(
+    loop: asyncio.AbstractEventLoop,
+    size: Callable[[], int],
+    start: Callable[[], None],
+    turns: int,
+    last_size: int,
+    quiet_turns: int,
+) -> None:
+    now = size()
+    if now >= LARGEST_GROUP or (now == last_size and quiet_turns == turns):
+        start()
+    else:
+        loop.call_soon(_look, loop, size, start, turns, now, 1 + quiet_turns * (now == last_size))
 
 
 def _remove_rows(rows: list[Any], visitors: set[overtaking.Whose]) -> None:

@@ -11,32 +11,25 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
-import msgspec
 import numpy as np
 
-from adgrove.engine.decision import Candidates, MarketDecision, Request, Values
-from adgrove.engine.offer_rules.frequency import History
+from adgrove.engine.decision import Candidates, MarketDecision
 from adgrove.service import tokens
 from adgrove.service.deciding import confirmed_shares
 from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.deciding.pending import Pending, Reply
+from adgrove.service.deciding.preparing import prepare
 from adgrove.service.deciding.recorder import Recorder, standings_of
 from adgrove.service.deciding.visitors import Visitor, Visitors, needs_of
 from adgrove.service.group_commit import LARGEST_GROUP, Writer, once_quiet, settle
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, DecisionRequest, Standing
 from adgrove.store.backend import StoreUnavailable
-from adgrove.store.catalog.nesting import check_nesting
-from adgrove.store.catalog.validation import could_be_id
 from adgrove.store.log.records import Group
 from adgrove.store.visitors.overtaking import Premise
 
 UNKNOWN = "unknown_candidates"  # A counter, by placement.
-# A context within both of these cannot pass the limits of `check_nesting`.
-_FEW_BRACKETS, _FEW_BYTES = 7, 20_000
 _REDRAW_PAUSE_S, _MOST_REDRAWS = 0.005, 100  # Then a frozen worker's lock is no longer waited for.
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Decider:
@@ -56,7 +49,7 @@ class Decider:
         self._catalog, self._budgets, self._signer, self._writer = catalog, budgets, signer, writer
         self._visitors, self._counters, self._clock = visitors, counters, clock
         self._rng = np.random.default_rng(seed)
-        self._group_draws = random.Random(seed)  # For visitors with no id.
+        self._group_draws = random.Random(seed)
         self._loop = asyncio.get_running_loop()
         self._arrived: list[Pending] = []
         self._waiting: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
@@ -120,44 +113,15 @@ class Decider:
 
     def _decide(self, group: list[Pending]) -> None:
         alike = defaultdict(list)  # By placement, with each trial alone.
-        for pending in _each(self._prepare, group):
+        for pending in _each(partial(prepare, self._group_draws), group):
+            if pending.visitor and (tables := needs_of(pending.live).written_by_decisions):
+                is_waived = pending.redraws >= _MOST_REDRAWS
+                pending.premise = Premise(
+                    tables, self._budgets.worker, pending.visitor.read, is_waived
+                )
             alike[pending.live, pending.is_trial and id(pending)].append(pending)
         for own in alike.values():
             self._estimate(own)
-
-    def _prepare(self, pending: Pending) -> None:
-        body, live = pending.body, pending.live
-        text = pending.context_json = _encode(body.context)
-        if len(text) > _FEW_BYTES or _brackets(text) > _FEW_BRACKETS:
-            check_nesting(body.context, "context")
-        if pending.values:
-            pending.values_json = _checked_json(pending.values)
-        if pending.eligible and not pending.look_up(live.market.book):
-            pending.set_aside_unknown()
-        if pending.visitor and (tables := needs_of(live).written_by_decisions):
-            is_waived = pending.redraws >= _MOST_REDRAWS
-            pending.premise = Premise(tables, self._budgets.worker, pending.visitor.read, is_waived)
-        settings, visitor = live.row.settings, pending.hashed
-        baseline = () if body.baseline is None or settings.paused else _baseline_of(body)
-        if not pending.is_trial:
-            pending.group = live.groups.of(visitor, bool(baseline), self._group_draws)
-        group = pending.group
-        pending.request = Request(
-            context=live.defaults | body.context if live.defaults else body.context,
-            query=body.query,
-            slots=body.slots,
-            eligible=pending.eligible,
-            places=pending.places,
-            values=pending.values,
-            visitor=visitor,
-            history=History() if pending.is_trial else pending.visitor,  # A trial is a first visit.
-            control=group is Group.CONTROL,
-            control_share=settings.control,
-            baseline=baseline,
-            held_out=group is Group.BASELINE,
-            explain=body.explain or pending.is_trial,
-            is_trial=pending.is_trial,
-        )
 
     def _estimate(self, group: list[Pending]) -> None:
         """Take one placement's requests on together. If that fails, only the culprit must."""
@@ -294,24 +258,6 @@ def _trial_answer(pending: Pending, decision: MarketDecision) -> DecisionAnswer:
     # A baseline's offer has no standing of its own if the catalog lacks it.
     standings = {ad.offer: Standing("shown") for ad in decision.shown} | standings_of(decision)
     return DecisionAnswer("", [], GROUP_NAMES[pending.group], standings)
-
-
-def _brackets(text: bytes) -> int:
-    """Count those that open inside some JSON. Deleting them is quicker than `count`."""
-    return len(text) - len(text.replace(b"{", b"").replace(b"[", b"")) - 1
-
-
-def _checked_json(values: Values) -> bytes:
-    text = _encode(values)
-    if _brackets(text) > len(values):
-        for own in values:
-            check_nesting(own, "eligible")
-    return text
-
-
-def _baseline_of(body: DecisionRequest) -> list[str]:
-    named = body.baseline if isinstance(body.baseline, list) else [body.baseline]
-    return [*dict.fromkeys(filter(could_be_id, map(str, named)))][: body.slots]
 
 
 def _each(step: Callable[[Pending], None], group: Iterable[Pending]) -> list[Pending]:

@@ -23,7 +23,6 @@ from adgrove.store.rollups.journal import Served, payers_of
 from adgrove.store.visitors.histories import Sticky
 
 _encode = msgspec.json.Encoder().encode
-_money = lru_cache(4096)(format_micros)
 _packed = lru_cache(4096)(tokens.packed)
 
 
@@ -156,7 +155,7 @@ class Recorder:
             offer = ShownOffer(
                 offer=ad.offer,
                 probability=ad.probability,
-                price=_money(ad.price_micros),
+                price=format_micros(ad.price_micros),
                 token=self._signer.token(name, slot, _packed(ad.offer)),
                 payload=content and content.payload,
                 campaign=ad.campaign,
@@ -185,7 +184,7 @@ def standings_of(decision: MarketDecision) -> dict[str, Standing]:
         offer: Standing(
             reason=lost.get(offer, "shown"),
             rate=own.rate,
-            bid=_money(own.bid_micros),
+            bid=format_micros(own.bid_micros),
             score=own.score,
             probability=own.probability,
             keyword=own.keyword,

@@ -197,9 +197,9 @@ class Endpoint:
         return error_response(_foreign(origin))
 
 
-def count_latency(worker: Worker, spent_s: float, decisions: int = 1) -> None:
-    worker.counters["latency", LATENCY_LABELS[bisect_left(LATENCY_BOUNDS_S, spent_s)]] += decisions
-    worker.counters["latency_us", ""] += int(spent_s * 1e6) * decisions
+def count_latency(worker: Worker, spent_s: float) -> None:
+    worker.counters["latency", LATENCY_LABELS[bisect_left(LATENCY_BOUNDS_S, spent_s)]] += 1
+    worker.counters["latency_us", ""] += int(spent_s * 1e6)
 
 
 def error_response(error: Exception) -> Response:
