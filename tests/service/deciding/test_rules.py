@@ -260,3 +260,17 @@ def test_under_every_rule_the_log_has_true_probabilities(site, tmp_path):
         eligible = log["eligible"].list.contains(offer).sum()
         assert abs(weights.sum() - eligible) < 4 * np.sqrt(weights @ (weights - 1)), offer
         assert found[offer].rate == pytest.approx(rate, abs=0.07)
+
+
+def test_a_decision_from_before_the_first_cap_is_stored_though_its_visitor_is_overtaken(site):
+    site.place("a")
+    site.decide()
+    hashed = site.worker.signer.visitor("v")
+    with site.store.write() as db:
+        db.insert("showings", [("p", hashed, "a", 1, 1)])
+    # As the visitor's next request would leave it, if a cap came between the two.
+    premise = overtaking.Premise(("showings",), 0, frozenset())
+    site.worker.writer.history.premises["p", hashed] = premise
+    answer = site.decide(visitor="v")
+    assert premise.is_overtaken
+    assert site.ok("GET", f"decisions/{answer['id']}")["offers"][0]["offer"] == "a"

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -26,7 +26,7 @@ from adgrove.service.group_commit import LARGEST_GROUP, Writer, once_quiet, sett
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, DecisionRequest, Standing
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.log.records import Group
-from adgrove.store.visitors.overtaking import Premise
+from adgrove.store.visitors.overtaking import Premise, Whose
 
 UNKNOWN = "unknown_candidates"  # A counter, by placement.
 _REDRAW_PAUSE_S, _MOST_REDRAWS = 0.005, 100  # Then a frozen worker's lock is no longer waited for.
@@ -168,7 +168,8 @@ class Decider:
             for pending in logged:
                 pending.reply(pending.answer)
         elif logged:
-            self._writer.flush().add_done_callback(partial(self._reply_once_stored, logged))
+            reply = partial(self._reply_once_stored, logged, self._writer.history.premises)
+            self._writer.flush().add_done_callback(reply)
 
     def _draw(self, candidates: Candidates, run: list[Pending], now_s: float) -> int:
         """Give the first requests of a run their answers, and return how many got one."""
@@ -187,10 +188,17 @@ class Decider:
         self.recorder.record(run, candidates.lookups, decisions, now_s)
         return len(decisions)
 
-    def _reply_once_stored(self, group: list[Pending], stored: "asyncio.Future[None]") -> None:
+    def _reply_once_stored(
+        self,
+        group: list[Pending],
+        premises: Mapping[Whose, Premise],
+        stored: "asyncio.Future[None]",
+    ) -> None:
+        """`premises` are the commit's. It leaves out all of an overtaken visitor's decisions."""
         error = stored.exception()
         for pending in group:
-            sticky, premise = pending.repeatable, pending.premise
+            sticky = pending.repeatable
+            premise = premises.get((pending.live.row.id, pending.hashed)) if premises else None
             if isinstance(error, Exception):
                 if sticky:
                     sticky.is_lost = True

@@ -139,7 +139,6 @@ class Recorder:
             if shared is not own:
                 shared.read &= own.read
                 shared.is_waived |= own.is_waived
-            pending.premise = shared
         for name in names:
             if pending.visitor and (cap := live.market.book.widest_cap(name)):
                 pending.visitor.add(name, showing, cap)
