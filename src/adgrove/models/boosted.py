@@ -36,11 +36,13 @@ class _Stage(NamedTuple):
     depth: int
     learning_rate: float
     reg_lambda: float
+    drawn_share: float = DRAWN_SHARE
 
 
 _SHARED, _OWN = _Stage(6, 0.07, 2.0), _Stage(4, 0.15, 5.0)
-# Trees on a small sample of the misses overfit less, so they can take longer steps.
-_SHARED_IF_SAMPLED, _RARE_CLICKS = _Stage(6, 0.15, 4.0), 0.12
+# On a large log of rare clicks, a stronger penalty allows longer steps, and so fewer trees.
+_LARGE_SHARED, _LARGE_OWN = _Stage(6, 0.17, 16.0, 0.55), _Stage(4, 0.17, 16.0, 0.55)
+_RARE_CLICKS = 0.12
 
 
 class Lesson(NamedTuple):
@@ -58,11 +60,11 @@ shared_booster: ContextVar[Callable[[Lesson, Boosting, Bools | None], Boosted] |
 shared_booster = ContextVar("shared_booster", default=None)  # Set to fit the first stage elsewhere.
 
 
-def _boost_here(lesson: Lesson, binning: Binning, threads: int, folds: int) -> _Boost:
+def _boost_here(lesson: Lesson, binning: Binning, share: float, threads: int, folds: int) -> _Boost:
     rows, targets, offsets, growth, seed = lesson
     binning = binning.narrowed(rows, growth.min_rows)
     binned = binning.apply(rows, threads, list_numbers=True)
-    growth = growth._replace(drawn=math.ceil(DRAWN_SHARE * candidate_count(binned)))
+    growth = growth._replace(drawn=math.ceil(share * candidate_count(binned)))
 
     def boost(plan: Boosting, held: Bools | None) -> Boosted:
         own = threads if held is None else max(1, threads // folds)
@@ -88,16 +90,19 @@ def fit_boosted_offers(
     bases = to_margins(rates.mean, data.are_clicks)
     margins = bases[data.offers]
     no_trees = Ensemble.assemble([], binning, 0.0, 1.0)
+    is_large = data.are_clicks and data.mean < _RARE_CLICKS and len(data) > _ROWS_TO_SAMPLE
+    first = _LARGE_SHARED if is_large and not shared_booster.get() else _SHARED
+    second = _LARGE_OWN if is_large else _OWN
 
     def fit_stage(rows: AnyRows, index: slice | Ints, stage: _Stage, threads: int) -> Ensemble:
         targets, offsets = data.rewards[index], margins[index].copy()
         growth = Growth(0, _FEWEST_LEAF_ROWS, stage.depth, 0.5, stage.reg_lambda * lambda_scale)
         lesson = Lesson(rows, targets, offsets, growth, seed)
-        if elsewhere := stage is not _OWN and shared_booster.get():
+        if elsewhere := stage is first and shared_booster.get():
             boost: _Boost = partial(elsewhere, lesson)
             threads = 1
         else:
-            boost = _boost_here(lesson, binning, threads, len(folds))
+            boost = _boost_here(lesson, binning, stage.drawn_share, threads, len(folds))
         misses = _MISSES_PER_CLICK if len(rows) > _ROWS_TO_SAMPLE else math.inf
         plan = Boosting(rounds, stage.learning_rate, data.are_clicks, misses_per_click=misses)
         masks = [fold[index] for fold in folds]
@@ -120,11 +125,9 @@ def fit_boosted_offers(
         index = data.by_offer[offer]
         if len(index) == len(data) or data.events(index) < _FEWEST_EVENTS:
             return no_trees
-        return fit_stage(data.rows.take(index), index, _OWN, 1)
+        return fit_stage(data.rows.take(index), index, second, 1)
 
     has_enough = data.events() >= _FEWEST_EVENTS
-    is_sampled = data.are_clicks and data.mean < _RARE_CLICKS and len(data) > _ROWS_TO_SAMPLE
-    first = _SHARED_IF_SAMPLED if is_sampled and not shared_booster.get() else _SHARED
     shared = fit_stage(data.rows, slice(None), first, threads) if has_enough else no_trees
     own = in_threads(fit_own, range(data.offer_count), threads, "Boosting offers")
     ensemble = replace(Ensemble.join([shared, *own]), bases=np.append(0.0, bases))

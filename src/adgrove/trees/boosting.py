@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
-from adgrove.runtime.jit import lean_kernel, summing_kernel
+from adgrove.runtime.jit import inlined, lean_kernel, summing_kernel
 from adgrove.runtime.progress import tracked
 from adgrove.runtime.threads import in_threads
 from adgrove.trees.binning import Binned, Binning
@@ -100,9 +100,10 @@ def fit_boosted(
         _sum_root(data, work, size, threads)
         count = grow(data, work, size, growth, units, state)
         others = send_down(data, work, count, size, len(targets))
-        if per_odds:
-            _revalue(work.nodes, work.rows, others, errors, growth.reg_lambda + units[1])
-        _advance(work.nodes, work.rows, others, plan.learning_rate, plan.logistic, predictions)
+        exact = errors if per_odds else errors[:0], growth.reg_lambda + units[1]
+        _advance(
+            work.nodes, work.rows, others, exact, plan.learning_rate, plan.logistic, predictions
+        )
         trees.append(harvest(work, count))
         loss = _loss(targets, predictions, checked, plan.logistic)
         if loss < best_loss or not len(checked):
@@ -192,20 +193,15 @@ def _sum_root(data: Binned, work: Workspace, size: int, threads: int) -> None:
         work.histograms[0] += work.histograms[part]
 
 
-@lean_kernel
-def _revalue(nodes: Array, rows: Array, others: Ints, errors: Floats, reg_lambda: float) -> None:
-    """Work out each leaf's value from all its rows. The sample that chose the splits would
-    overstate what they gain."""
-    for index in range(len(others)):
-        node, start, stop = nodes[index], others[index, 0], others[index, 1]
-        if start < 0 or node["test"] != LEAF:
-            continue
-        gradient = hessian = 0.0
-        for own in (rows[range_of(node)], rows[start:stop]):
-            for position in range(len(own)):
-                error = np.float64(errors[own[position]])
-                gradient, hessian = gradient + error, hessian + abs(error) * (1 - abs(error))
-        node["value"] = gradient / (hessian + reg_lambda)
+@inlined
+def _exact_value(rows: tuple[Array, Array], errors: Floats, reg_lambda: float) -> float:
+    """Value a leaf from all its rows. The sample that chose it would overstate what it gains."""
+    gradient = hessian = 0.0
+    for own in rows:
+        for position in range(len(own)):
+            error = np.float64(errors[own[position]])
+            gradient, hessian = gradient + error, hessian + abs(error) * (1 - abs(error))
+    return gradient / (hessian + reg_lambda)
 
 
 @lean_kernel
@@ -213,18 +209,25 @@ def _advance(
     nodes: Array,
     rows: Array,
     others: Ints,
+    exact: tuple[Floats, float],
     learning_rate: float,
     logistic: bool,
     predictions: Floats,
 ) -> None:
-    """Add the new tree to every row's prediction. `others` is the result of `send_down`."""
+    """Add the new tree to every row's prediction. `others` is the result of `send_down`.
+
+    `exact` is the errors and λ from which to value the leaves anew, unless there are no errors.
+    """
     for index in range(len(others)):
         node, start, stop = nodes[index], others[index, 0], others[index, 1]
         if start < 0 or node["test"] != LEAF:
             continue
+        members = rows[range_of(node)], rows[start:stop]
+        if len(exact[0]):
+            node["value"] = _exact_value(members, exact[0], exact[1])
         step = learning_rate * node["value"]
         factor = math.exp(min(step, 100.0))
-        for own in (rows[range_of(node)], rows[start:stop]):
+        for own in members:
             for position in range(len(own)):
                 row = own[position]
                 odds = min(max(predictions[row] * factor, 1 / _WIDEST_ODDS), _WIDEST_ODDS)
