@@ -57,9 +57,9 @@ def compare(plain_db=None, ruled_db=None):
     with service(db=plain_db) as plain, service(bids=with_rules, db=ruled_db) as ruled:
         add_histories(Location(ruled.folder / "data", ruled_db))
         for _ in range(ROUNDS):
-            bodies = decisions(50_000, visitor=lambda _: f"v{draws.randrange(VISITORS)}")
+            bodies = decisions(90_000, visitor=lambda _: f"v{draws.randrange(VISITORS)}")
             for own, server in zip(runs.values(), (plain, ruled), strict=True):
-                own.append(server.load(bodies, 2))
+                own.append(server.load(bodies))
         ruled.call("PUT", "placements/p/offers/house", {})  # What `service` asks for at the end.
     loads = list(map(median, runs.values()))
     print_table(
