@@ -37,7 +37,7 @@ from adgrove.store.catalog.settings import AdvertiserSettings, OfferSettings, Pl
 from adgrove.store.opening import Location
 
 ROUNDS = 5
-STEADY_S = 12  # Longer than the background's round of the shards.
+STEADY_S = 16  # The background's round of the shards.
 SIZES = [(10, 20), (1_000, 200), (10_000, 2_000)]  # Offers, and fields in a context.
 
 
@@ -55,7 +55,7 @@ def peer(_):
     with service() as ours, rival("tuned") as tuned, rival("plain") as plain:
         found = defaultdict(list)
         for _ in range(3):
-            visiting = decisions(250_000, visitor=lambda _: f"visitor-{draws.randrange(10**6)}")
+            visiting = decisions(330_000, visitor=lambda _: f"visitor-{draws.randrange(10**6)}")
             runs = {"adgrove": (ours, bodies), "adgrove, with visitor ids": (ours, visiting)}
             runs |= {"The peer, tuned": (tuned, bodies), "The peer, plain": (plain, bodies)}
             for name, (server, own) in runs.items():

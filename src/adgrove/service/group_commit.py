@@ -7,6 +7,7 @@ worker can read without waiting itself.
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 
 MAX_QUEUED = 10_000
 LARGEST_GROUP = 64  # More would hardly save time, and would keep other work waiting.
+_LONGEST_GATHERING_S = 0.003  # Turns are slow while a worker takes up a large change.
 _QUIET_TURNS = 4  # Of the event loop. A request takes three from its socket to the batch.
 
 
@@ -97,6 +99,7 @@ class Writer:
         self._thread = threading.Thread(target=self._write_all, name="writer", daemon=True)
         self._thread.start()
         self._batch = Commit()
+        self._gathering = Gathering(lambda: self._batch.size, self._start, _QUIET_TURNS)
         self._busy = False
         self._failures = 0
         self.is_failing = False
@@ -167,7 +170,7 @@ class Writer:
     def _wake(self) -> None:
         if not self._busy:
             self._busy = True
-            once_quiet(self._loop, lambda: self._batch.size, self._start, _QUIET_TURNS)
+            self._gathering.begin()
 
     def _start(self) -> None:
         batch, self._batch = self._batch, Commit()
@@ -239,26 +242,25 @@ class Writer:
             self._wake()
 
 
-def once_quiet(
-    loop: asyncio.AbstractEventLoop, size: Callable[[], int], start: Callable[[], None], turns: int
-) -> None:
-    """Start a group once it is full, or has not grown for so many turns of the loop."""
-    loop.call_soon(_look, loop, size, start, turns, size(), 1)
+class Gathering:
+    """It starts a group once that is full, or has not grown for so many turns of the event loop."""
 
+    def __init__(self, size: Callable[[], int], start: Callable[[], None], turns: int) -> None:
+        self._size, self._start, self._turns = size, start, turns
+        self._loop = asyncio.get_running_loop()
 
-def _look(
-    loop: asyncio.AbstractEventLoop,
-    size: Callable[[], int],
-    start: Callable[[], None],
-    turns: int,
-    last_size: int,
-    quiet_turns: int,
-) -> None:
-    now = size()
-    if now >= LARGEST_GROUP or (now == last_size and quiet_turns == turns):
-        start()
-    else:
-        loop.call_soon(_look, loop, size, start, turns, now, 1 + quiet_turns * (now == last_size))
+    def begin(self) -> None:
+        self._loop.call_soon(
+            self._look, time.perf_counter() + _LONGEST_GATHERING_S, self._size(), 1
+        )
+
+    def _look(self, until_s: float, last_size: int, quiet_turns: int) -> None:
+        size = self._size()
+        is_quiet = size == last_size and quiet_turns == self._turns
+        if is_quiet or size >= LARGEST_GROUP or time.perf_counter() > until_s:
+            self._start()
+        else:
+            self._loop.call_soon(self._look, until_s, size, 1 + quiet_turns * (size == last_size))
 
 
 def _remove_rows(rows: list[Any], visitors: set[overtaking.Whose]) -> None:

@@ -63,6 +63,18 @@ def test_outcomes_that_wait_in_their_offer_s_shard_name_no_visitor(site):
     assert site.ok("GET", "placements/p/stats")["clicks"] == 600
 
 
+def test_a_late_click_does_not_bring_a_visitors_retention_forward(site):
+    site.place("ab")
+    token = site.token(visitor="ann")
+    site.wait(60)
+    last_us = tokens.key_of(site.decide(visitor="ann")["id"]).time_us
+    tally.fold(site.store)
+    site.click(token)
+    tally.fold(site.store)
+    with site.store.read() as db:
+        assert db.rows("SELECT last_us, decisions, clicks FROM visitors") == [(last_us, 2, 1)]
+
+
 def test_erasing_reads_only_the_parts_that_have_the_visitor(site, monkeypatch):
     monkeypatch.setattr(archive, "_PART_DECISIONS", 10)
     site.place("ab")

@@ -22,7 +22,7 @@ from adgrove.service.deciding.pending import Pending, Reply
 from adgrove.service.deciding.preparing import prepare
 from adgrove.service.deciding.recorder import Recorder, standings_of
 from adgrove.service.deciding.visitors import Visitor, Visitors, needs_of
-from adgrove.service.group_commit import LARGEST_GROUP, Writer, once_quiet, settle
+from adgrove.service.group_commit import LARGEST_GROUP, Gathering, Writer, settle
 from adgrove.service.messages import GROUP_NAMES, DecisionAnswer, DecisionRequest, Standing
 from adgrove.store.backend import StoreUnavailable
 from adgrove.store.log.records import Group
@@ -52,6 +52,7 @@ class Decider:
         self._group_draws = random.Random(seed)
         self._loop = asyncio.get_running_loop()
         self._arrived: list[Pending] = []
+        self._gathering = Gathering(lambda: len(self._arrived), self._start_group, 1)
         self._waiting: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
         self.recorder = Recorder(budgets, signer, writer)
 
@@ -74,7 +75,7 @@ class Decider:
     def _enqueue(self, group: list[Pending]) -> None:
         self._arrived += group
         if len(self._arrived) == len(group):
-            once_quiet(self._loop, lambda: len(self._arrived), self._start_group, 1)
+            self._gathering.begin()
 
     def _start_group(self) -> None:
         group, self._arrived = self._arrived[:LARGEST_GROUP], self._arrived[LARGEST_GROUP:]

@@ -14,6 +14,7 @@ from adgrove.store.log.records import Group
 
 # A context within both of these cannot pass the limits of `check_nesting`.
 _FEW_BRACKETS, _FEW_BYTES = 7, 20_000
+_LIST_START, _DICT_START = b"[{"
 
 _encode = msgspec.json.Encoder().encode
 
@@ -22,7 +23,8 @@ def prepare(group_draws: random.Random, pending: Pending) -> None:
     """`group_draws` gives the groups of visitors with no id."""
     body, live = pending.body, pending.live
     text = pending.context_json = _encode(body.context)
-    if len(text) > _FEW_BYTES or _brackets(text) > _FEW_BRACKETS:
+    is_flat = _LIST_START not in text and text.rfind(_DICT_START) == 0
+    if len(text) > _FEW_BYTES or not (is_flat or _brackets(text) <= _FEW_BRACKETS):
         check_nesting(body.context, "context")
     if pending.values:
         pending.values_json = _checked_json(pending.values)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 FOLD_PAUSE_S = 0.002  # Between two steps of folding, so that decisions get the write lock.
 _FOLLOWING_SHARE, _LONGEST_REST_S = 0.025, 4.0  # Of one core.
 _STEP_S = 0.5
-_SHARDS_AT_ONCE = 16  # So in heavy traffic, the lift and offers' counts are up to 8 s behind.
+_SHARDS_AT_ONCE = 8  # So in heavy traffic, the lift and offers' counts are up to 16 s behind.
 _TIDY_S = 600
 _FIRST_TIDY_S = 10
 

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from adgrove.money import MICROS
-from adgrove.store.backend import Transaction, replace_in, rows_among
+from adgrove.store.backend import Transaction, rows_among
 from adgrove.store.catalog import comparisons
 from adgrove.store.log.records import OVER_BASELINE, OVER_CONTROL, Group
 from adgrove.store.rollups import lift_sums
@@ -26,6 +26,12 @@ _RIVALS = {
 }
 _MEASURES: tuple[Measure, ...] = get_args(Measure)
 _TOTALS = ("decisions", *_MEASURES)
+# A late outcome has its decision's time, which may be earlier than the visitor's last.
+_REPLACING = (
+    "(visitor, placement, experiment, rival) DO UPDATE SET last_us = CASE "
+    "WHEN excluded.last_us > visitors.last_us THEN excluded.last_us ELSE visitors.last_us END, "
+    + ", ".join(f"{name} = excluded.{name}" for name in _TOTALS)
+)
 
 
 class _Gain(Struct, gc=False):
@@ -46,9 +52,6 @@ class Gains:
         self._visitors: defaultdict[Side, dict[bytes, _Gain]] = defaultdict(dict)
         self._strangers: Counter[Side] = Counter()  # They get a row only with an outcome.
         self._times_us: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
-
-    def __len__(self) -> int:
-        return sum(map(len, self._visitors.values()))
 
     def add_served(self, served: Iterable[Served]) -> None:
         alike: defaultdict[tuple[str, int, int, int], list[Served]] = defaultdict(list)
@@ -119,7 +122,7 @@ def _save(db: Transaction, side: Side, gains: dict[bytes, _Gain], strangers: int
     counted, money = after[:, :2].astype(np.int64).T.tolist(), after[:, 2:].T.tolist()
     last_us = [gain.last_us for gain in gains.values()]
     rows = list(zip(gains, *map(repeat, own), last_us, *counted, *money, strict=False))
-    replace_in(db, "visitors", "visitor, placement, experiment, rival", ("last_us", *_TOTALS), rows)
+    db.insert("visitors", rows, _REPLACING)
     decisions, *rewards = np.vstack([before, after, unrewarded]).T
     counts = np.concatenate([np.negative(was_counted), np.ones(len(gains)), [strangers]])
     cells = [Cells.of(decisions, reward, counts) for reward in rewards]
