@@ -15,8 +15,8 @@ from adgrove.store.opening import FILE_NAME, Location
 ARCHIVED = "063692268a8000aaee2b417582cA"
 CLICKED = "0636ba62394000aaee2b417582cA.0.YWQ.6b28134d1f5ecbad9f539869b79d17bd"
 UNCLICKED = "0636ba62394002aaee2b417582cA.0.YWQ.f40b7dad88524c1e591d84aadd329fe6"
-CAMPAIGN_ARCHIVED = "063692268a80004654884182facA"
-CAMPAIGN_UNCLICKED = "0636ba623940004654884182facA.0.YWQ.476a07a684ec85a64ba7261e44cd2e99"
+CAMPAIGN_ARCHIVED = "063692268a800063483eb36d29cA"
+CAMPAIGN_UNCLICKED = "0636ba6239400063483eb36d29cA.0.YWQ.faabdf8bb8ca831e0f9c98f75fafdbd8"
 
 
 def old_store(folder, number, target=None, bids=None):
@@ -106,6 +106,7 @@ def test_format_3_opens_whole(new_site, clock, tmp_path, location, request):
         assert [total[name] for name in figures] == [2, "0.60", "0.00", "0.10", "20.00"]
         stats = site.ok("GET", "placements/p/stats")
         assert (stats["decisions"], stats["offers"]["ad"]["billed"]) == (2, "0.60")
+        assert stats["offers"]["ad"]["shown"] == 2  # The second was waiting in a shard.
         shown = [site.shown(visitor=visitor, context={"n": 1}) for visitor in "uw"]
         assert shown == [[], ["house"]]  # The first has reached the cap.
 
