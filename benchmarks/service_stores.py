@@ -76,9 +76,16 @@ def print_against_first(title, loads):
     print_table(header, [(n, *own.cells(), f"{own.rate / rate:.0%}") for n, own in loads.items()])
 
 
+def warm_up(servers):
+    """A new placement trains often, and its first pass loads Polars."""
+    for server in servers.values():
+        server.load(decisions(), 6)
+
+
 def stores(_):
     bodies = decisions()
     with both() as (database, servers):
+        warm_up(servers)
         runs = {
             "Embedded": (servers["Embedded"], LOAD_CORE),
             "PostgreSQL on wrk's core": (servers["PostgreSQL"], LOAD_CORE),
@@ -120,6 +127,7 @@ def clicks_under_load(server):
 def impressions(_):
     """Confirm each ad once: those charged by the click, and then those charged by the thousand."""
     with both() as (_, servers):
+        warm_up(servers)
         for name, server in servers.items():
             loads = {"Decisions": server.load(decisions(), 1), "Impressions": confirming(server)}
             for n in range(10):
