@@ -104,8 +104,8 @@ class Market:
     ) -> list[MarketDecision]:
         """Fill the requests' slots in order, and hold each ad's expected cost.
 
-        It stops early once `Accounts.is_overdrawn`. A trial must come alone, and so must a request
-        whose visitor has another among these.
+        It stops early once `Accounts.is_overdrawn`. A trial must come alone, and no two requests
+        may share a history.
         """
         book = self.book
         for apply in self._late_filters:

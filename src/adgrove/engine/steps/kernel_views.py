@@ -1,4 +1,4 @@
-"""The book and the candidates, as kernels take them."""
+"""The book, the candidates and one slot's draw, as kernels take them."""
 
 from typing import NamedTuple, Self
 
@@ -103,11 +103,8 @@ class Draw(NamedTuple):
 
 @inlined
 def room_for(count: int) -> Draw:
-    marks, bids, rows = (
-        np.empty((2, count), np.bool_),
-        np.empty(count, np.int64),
-        np.empty((7, count)),
-    )
+    marks, rows = np.empty((2, count), np.bool_), np.empty((7, count))
+    bids = np.empty(count, np.int64)
     return Draw(marks[0], marks[1], rows[:3], rows[3], rows[4], bids, rows[5], rows[6])
 
 

@@ -28,8 +28,8 @@ from adgrove.runtime.jit import inlined, kernel, lean_part, undispatched
 
 _NAME_BITS = 100  # About what the log takes to list a candidate by name.
 
-# What a request asks for. It holds numbers alone, so that a list of tuples converts quickly.
-SLOTS, CONTROL, CONTROL_SHARE, HELD_OUT, EXPLAIN, BASELINE_SIZE, WITHHELD, NAMES_NONE = range(8)
+# The columns of `orders`, which has a row for each request. `ANY_OFFER` means no `eligible` list.
+SLOTS, CONTROL, CONTROL_SHARE, HELD_OUT, EXPLAIN, BASELINE_SIZE, WITHHELD, ANY_OFFER = range(8)
 # The rows of `Sales.first_slots`: what showing a candidate is worth, and its probability.
 EXPECTED, CHANCE = range(2)
 
@@ -151,7 +151,7 @@ def _plan_masks(orders: Floats, starts: Ints, place_count: int, decisions: Array
     size = 0
     for request, decision in enumerate(decisions):
         count = starts[request + 1] - starts[request]
-        decision["is_by_place"] = orders[request, NAMES_NONE] and count * _NAME_BITS >= place_count
+        decision["is_by_place"] = orders[request, ANY_OFFER] and count * _NAME_BITS >= place_count
         decision["mask_bytes"] = ((place_count if decision["is_by_place"] else count) + 7) // 8
         size += int(orders[request, SLOTS]) * decision["mask_bytes"]
     return size
