@@ -25,7 +25,6 @@ class Request(Struct, gc=False):
     eligible: Sequence[str] | None = None  # None means every offer.
     places: Ints | None = None  # Of `eligible` in the book, if the caller has them.
     values: Values | None = None  # What holds for each of `eligible` in this request alone.
-    visitor: bytes | None = None  # A keyed hash of the visitor's id.
     history: History | None = None  # The visitor's, where a rule needs it.
     control: bool = False  # Draw evenly, or by the bids alone.
     control_share: float = 0.0  # The chance that `control` was set.

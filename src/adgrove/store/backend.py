@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from itertools import chain
+from operator import add
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import msgspec
@@ -120,6 +121,14 @@ def add_to(
     """Insert rows, or add their `columns` to those of the rows with the same key."""
     added = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in columns)
     db.insert(table, rows, f"({key}) DO UPDATE SET {added}")
+
+
+def summed_rows(counts: Iterable[tuple[tuple[Any, ...], Sequence[Any]]]) -> list[tuple[Any, ...]]:
+    """Add up the counts of equal keys, and return rows for `add_to` in the order of their keys."""
+    sums: dict[tuple[Any, ...], Sequence[Any]] = {}
+    for key, own in counts:
+        sums[key] = [*map(add, sums[key], own)] if key in sums else own
+    return [(*key, *sums[key]) for key in sorted(sums)]
 
 
 def replace_in(

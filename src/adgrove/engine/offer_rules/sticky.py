@@ -11,6 +11,7 @@ from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.engine.shown import Slot
 from adgrove.engine.steps import baseline, explaining
+from adgrove.runtime.name_index import UNKNOWN
 
 
 def repeat(
@@ -21,9 +22,7 @@ def repeat(
     if request.baseline:
         wanted = baseline.wanted(book, candidates.lookups)
         baseline.find(book.table, candidates.places, reasons, wanted, 0)
-        may_show = (wanted["place"] == baseline.UNKNOWN) | (
-            wanted["candidate"] != baseline.RULED_OUT
-        )
+        may_show = (wanted["place"] == UNKNOWN) | (wanted["candidate"] != baseline.RULED_OUT)
         if request.held_out and [*compress(request.baseline, may_show)] != [
             own.offer for own in earlier
         ]:

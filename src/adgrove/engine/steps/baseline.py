@@ -12,12 +12,12 @@ from adgrove.engine.offer_book import OfferBook
 from adgrove.engine.reasons import IN_THE_RUNNING, Reason
 from adgrove.runtime.arrays import Array, Ints
 from adgrove.runtime.jit import kernel
+from adgrove.runtime.name_index import UNKNOWN
 
-UNKNOWN = -1  # In place of a place: the book lacks the offer, so it may always be shown.
 RULED_OUT = -1  # In place of a candidate.
 _WANTED = np.dtype(
     [
-        ("place", np.int64),
+        ("place", np.int64),  # `UNKNOWN` if the book lacks the offer. It may then always be shown.
         ("is_withheld", np.bool_),
         ("is_extra", np.bool_),  # It is a candidate only because the baseline names it.
         ("candidate", np.int64),  # Which `find` sets.

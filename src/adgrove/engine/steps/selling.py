@@ -25,6 +25,7 @@ from adgrove.explore.drawing import pick
 from adgrove.explore.sellers import BLIND, FAVORED
 from adgrove.runtime.arrays import Array, Bools, Floats, Ints
 from adgrove.runtime.jit import inlined, kernel, lean_part, undispatched
+from adgrove.runtime.name_index import UNKNOWN
 
 _NAME_BITS = 100  # About what the log takes to list a candidate by name.
 
@@ -194,7 +195,7 @@ def _show_baseline(book: BookView, terms: Terms, turn: _Turn, own: Bidders, offe
     for at, offer in enumerate(offers):
         winner, sold = offer["candidate"], turn.sales.sold[decision["end_sold"]]
         sold["probability"] = sold["propensity"] = 1.0
-        if offer["place"] == baseline.UNKNOWN:
+        if offer["place"] == UNKNOWN:
             sold["place"], sold["account"] = ~(turn.first_wanted + at), HOUSE
             decision["end_sold"] += 1
         elif winner != baseline.RULED_OUT:

@@ -67,9 +67,7 @@ class BudgetSync:
 
     def note_impression(self, charge: Charge) -> None:
         """The ad has cost all that it will, so what is left of its hold is released."""
-        now_s, hold = self._clock(), charge.shown.hold_micros
-        for total in charge.totals:
-            self._accounts.add_hold(total.account, total.date, -hold, now_s - charge.delay_s, now_s)
+        self._add_hold(charge.shown, -charge.shown.hold_micros, self._clock() - charge.delay_s)
         self._note_bills(charge)
 
     def _note_bills(self, charge: Charge) -> None:
@@ -83,12 +81,12 @@ class BudgetSync:
         delay_s, slots = await asyncio.to_thread(self._read_unshared)
         self._accounts.click_delay_s = delay_s
         for time_us, slot in slots:
-            self._add_hold(slot, slot.hold_micros, time_us)
+            self._add_hold(slot, slot.hold_micros, time_us / US)
 
     def release(self, unstored: DecisionRow) -> None:
         """Give up the holds of a decision that nobody will see."""
         for slot in unstored.shown:
-            self._add_hold(slot, -slot.hold_micros, unstored.time_us)
+            self._add_hold(slot, -slot.hold_micros, unstored.time_us / US)
 
     async def poll(self) -> None:
         alert = self._alert.value
@@ -115,10 +113,10 @@ class BudgetSync:
         own = [(*key, micros) for key, micros in self._accounts.holds(self._clock()).items()]
         return holds.Shared(self.worker, time_us, self._accounts.click_delay_s, own)
 
-    def _add_hold(self, slot: Slot, micros: int, time_us: int) -> None:
+    def _add_hold(self, slot: Slot, micros: int, shown_s: float) -> None:
         if slot.advertiser and slot.date:
             for budget in budgets_of(slot.advertiser, slot.campaign, slot.date):
-                self._accounts.add_hold(*budget, micros, time_us / US, self._clock())
+                self._accounts.add_hold(*budget, micros, shown_s, self._clock())
 
     def _raise_alert(self) -> None:
         self._alert.value = secrets.randbits(63)

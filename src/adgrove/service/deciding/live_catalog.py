@@ -48,7 +48,7 @@ class Content(NamedTuple):
     url: str | None = None
 
 
-class _Listing(NamedTuple):
+class _WithContent(NamedTuple):
     offer: Listing
     content: Content | None
 
@@ -226,7 +226,7 @@ class LiveCatalog:
         _configure(fresh)
         offers = [book.offers[place] for place in book.every_place().tolist()]
         await _put(
-            fresh, [_Listing(own, live.contents.get((own.id, own.campaign))) for own in offers]
+            fresh, [_WithContent(own, live.contents.get((own.id, own.campaign))) for own in offers]
         )
         fresh.drift, fresh.decisions = live.drift, live.decisions
         return fresh
@@ -235,15 +235,15 @@ class LiveCatalog:
         market = Market(OfferBook([], self._accounts), _untrained())
         return LivePlacement(row, market, Lineup(market.book.ids), {}, 0, None)
 
-    def _listing(self, row: OfferRow) -> _Listing:
+    def _listing(self, row: OfferRow) -> _WithContent:
         settings, advertiser = row.settings, self.advertisers.get(row.settings.advertiser or "")
         timezone = advertiser.settings.timezone if advertiser else "UTC"
         per_thousand = self._by_the_thousand.get(row.campaign, False)
         offer = conversions.offer_of(row.id, settings, timezone, row.campaign or None, per_thousand)
         if settings.payload is None:
-            return _Listing(offer, Content(None, settings.url) if settings.url else None)
+            return _WithContent(offer, Content(None, settings.url) if settings.url else None)
         payload = msgspec.Raw(msgspec.json.encode(settings.payload))
-        return _Listing(offer, Content(payload, settings.url))
+        return _WithContent(offer, Content(payload, settings.url))
 
     def _model(self, row: PlacementRow, old: LivePlacement | None) -> tuple[int, Policy | None]:
         if not row.model or row.deleted:
@@ -268,7 +268,7 @@ def _drained(rows: list[StoredListing]) -> Iterator[StoredListing]:
         yield rows.pop()
 
 
-async def _put(live: LivePlacement, listings: list[_Listing]) -> None:
+async def _put(live: LivePlacement, listings: list[_WithContent]) -> None:
     for start in range(0, len(listings), _OFFERS_AT_ONCE):
         part = listings[start : start + _OFFERS_AT_ONCE]
         offers = [own.offer for own in part]

@@ -30,10 +30,10 @@ def prepare(group_draws: random.Random, pending: Pending) -> None:
         pending.values_json = _checked_json(pending.values)
     if pending.eligible and not pending.look_up(live.market.book):
         pending.set_aside_unknown()
-    settings, visitor = live.row.settings, pending.hashed
+    settings = live.row.settings
     baseline = () if body.baseline is None or settings.paused else _baseline_of(body)
     if not pending.is_trial:
-        pending.group = live.groups.of(visitor, bool(baseline), group_draws)
+        pending.group = live.groups.of(pending.hashed, bool(baseline), group_draws)
     group = pending.group
     pending.request = Request(
         context=live.defaults | body.context if live.defaults else body.context,
@@ -42,7 +42,6 @@ def prepare(group_draws: random.Random, pending: Pending) -> None:
         eligible=pending.eligible,
         places=pending.places,
         values=pending.values,
-        visitor=visitor,
         history=History() if pending.is_trial else pending.visitor,  # A trial is a first visit.
         control=group is Group.CONTROL,
         control_share=settings.control,

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from adgrove.store.backend import Transaction, add_to, storable
+from adgrove.store.backend import Transaction, add_to, storable, summed_rows
 from adgrove.store.log.records import DAY_US
 from adgrove.store.rollups.journal import Event, Payer
 
@@ -63,7 +63,8 @@ class PendingSums:
 
     def add(self, line: Line, counts: LineCounts) -> None:
         if any(values := structs.astuple(counts)):
-            _add(self._counts, line, values)
+            earlier = self._counts.get(line)
+            self._counts[line] = tuple(map(add, earlier, values)) if earlier else values
 
     def add_shown(
         self, placement: str, offer: str, payer: Payer | None, time_us: int, count: int
@@ -80,11 +81,7 @@ class PendingSums:
 
     def rows(self) -> list[tuple[Any, ...]]:
         """Return whole rows of the table, in the order of its key."""
-        sums: dict[tuple[Any, ...], tuple[int, ...]] = {}
-        for line, counts in self._counts.items():
-            for key in _keys(*line):
-                _add(sums, key, counts)
-        return [key + sums[key] for key in sorted(sums)]
+        return summed_rows((key, own) for line, own in self._counts.items() for key in _keys(*line))
 
 
 def save(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
@@ -94,10 +91,6 @@ def save(db: Transaction, rows: list[tuple[Any, ...]]) -> None:
 @lru_cache(64)
 def utc_date(day: int) -> str:
     return (date(1970, 1, 1) + timedelta(day)).isoformat()
-
-
-def _add(sums: dict[Any, tuple[int, ...]], key: tuple[Any, ...], counts: tuple[int, ...]) -> None:
-    sums[key] = tuple(map(add, sums[key], counts)) if key in sums else counts
 
 
 def _keys(

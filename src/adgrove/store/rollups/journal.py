@@ -87,7 +87,7 @@ class Served(msgspec.Struct, array_like=True, gc=False):
     offers: list[str]
     rivals: int = OVER_CONTROL
     worker: int | None = None  # Older formats lack it.
-    payers: Sequence[Payer | None] = ()  # For each offer, unless nobody pays.
+    payers: Sequence[Payer | None] = ()  # One for each offer, until the first fold has them.
 
 
 class Entry(msgspec.Struct, omit_defaults=True):

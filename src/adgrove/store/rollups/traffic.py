@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from operator import add
 from typing import Any
 
 from adgrove.money import MICROS
-from adgrove.store.backend import Transaction, add_to
+from adgrove.store.backend import Transaction, add_to, summed_rows
 from adgrove.store.log.records import DAY_S, US
 from adgrove.store.rollups.journal import Event
 
@@ -48,11 +47,7 @@ class PendingTraffic:
 
     def rows(self) -> list[tuple[Any, ...]]:
         """Return whole rows of the table, in the order of its key."""
-        spread: dict[tuple[Any, ...], list[Any]] = {}
-        for own, sums in self._sums.items():
-            for key in _keys(*own):
-                spread[key] = [*map(add, spread[key], sums)] if key in spread else sums
-        return [(*key, *spread[key]) for key in sorted(spread)]
+        return summed_rows((key, sums) for own, sums in self._sums.items() for key in _keys(*own))
 
 
 def save(db: Transaction, rows: list[tuple[Any, ...]]) -> None:

@@ -88,7 +88,7 @@ def index_log(db: Transaction) -> None:
 
 def _index(db: Transaction, rows: Iterable[Sequence[Any]]) -> None:
     known = (own for own in map(DecisionRow._make, rows) if own.visitor)
-    add(db, [_row(own, [slot.offer for slot in own.shown]) for own in known])
+    add(db, sorted(_row(own, [slot.offer for slot in own.shown]) for own in known))
 
 
 def _row(own: DecisionRow | journal.Served, offers: list[str]) -> tuple[Any, ...]:
