@@ -40,6 +40,22 @@ def test_ads_clicked_one_at_a_time_stop_short(site):
     assert (site.shown(), today(site)) == ([], ("0.90", "0.00", "0.90"))
 
 
+@pytest.mark.parametrize("budget", [None, "daily_budget", "total_budget"])
+def test_a_worker_that_learns_of_a_budget_late_reads_its_bill_first(site, new_site, budget):
+    other = new_site()
+    if budget:
+        site.advertise("x", "100")
+        other.wait(0)
+        site.place({})
+        site.ok("PUT", "campaigns/c", {"advertiser": "x", "placements": ["p"], budget: "1.00"})
+        site.ok("PUT", "campaigns/c/offers/o", {"bid": "0.30"})
+    else:
+        ad(site)
+    for _ in range(3):
+        assert site.click(site.token()) == ("billed", "0.30")
+    assert other.shown() == []
+
+
 def test_a_click_after_midnight_is_billed_to_its_ad_s_day_and_budget(site, clock):
     clock.set("2025-06-02T23:59:00+02:00")
     ad(site, timezone="Europe/Paris")

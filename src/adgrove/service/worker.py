@@ -56,11 +56,11 @@ class Worker:
         self.signer = tokens.Signer(secret(store, "signing"))
         self.keyring, self.rates = Keyring(store), RateLimits(clock)
         self.accounts = Accounts()
-        self.catalog = LiveCatalog(store, self.accounts, clock)
         self.writer = Writer(store, clock, self._complete)
         self.counters: Counter[tuple[str, str]] = Counter()  # Not yet in the store.
         alert = c_int64() if alert is None else alert
         self._budgets = BudgetSync(store, self.accounts, clock, alert, self._report)
+        self.catalog = LiveCatalog(store, self.accounts, clock, self._budgets.raise_alert)
         self.decider = Decider(
             self.catalog,
             self._budgets,

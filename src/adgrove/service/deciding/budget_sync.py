@@ -41,11 +41,14 @@ class BudgetSync:
         self._seen_alert = alert.value
         self._catching_up = asyncio.Lock()
         self._report = report
-        store.on_alert(self._raise_alert)
+        store.on_alert(self.raise_alert)
 
     def renumber(self) -> None:
         """Go on as a new worker. The old number's holds then fade like a dead worker's."""
         self.worker = secrets.randbits(WORKER_BITS)
+
+    def raise_alert(self) -> None:
+        self._alert.value = secrets.randbits(63)
 
     def is_behind(self) -> bool:
         return self._accounts.is_overdrawn or self._seen_alert != self._alert.value
@@ -74,7 +77,7 @@ class BudgetSync:
         for total in charge.totals:
             self._accounts.set_billed(*total)
         if charge.is_among_last:
-            self._raise_alert()
+            self.raise_alert()
 
     async def restore(self) -> None:
         """Take up the click delay, and the holds that a killed worker had no time to share."""
@@ -117,9 +120,6 @@ class BudgetSync:
         if slot.advertiser and slot.date:
             for budget in budgets_of(slot.advertiser, slot.campaign, slot.date):
                 self._accounts.add_hold(*budget, micros, shown_s, self._clock())
-
-    def _raise_alert(self) -> None:
-        self._alert.value = secrets.randbits(63)
 
     def _read(self, date: str, totals: list[str]) -> tuple[list[ledger.Total], list[holds.Shared]]:
         now_s = self._clock()

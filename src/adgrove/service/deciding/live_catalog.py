@@ -77,10 +77,21 @@ class LivePlacement:
 
 
 class LiveCatalog:
-    """Call it from the event loop. Reading and parsing go on in other threads."""
+    """Call it from the event loop. Reading and parsing go on in other threads.
 
-    def __init__(self, store: Store, accounts: Accounts, clock: Callable[[], float]) -> None:
+    A budget that is new to this worker may have been spent by others. `raise_alert` makes the next
+    decision read the ledger first.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        accounts: Accounts,
+        clock: Callable[[], float],
+        raise_alert: Callable[[], None],
+    ) -> None:
         self._store, self._accounts, self._clock = store, accounts, clock
+        self._raise_alert = raise_alert
         self.placements: dict[str, LivePlacement] = {}
         self.advertisers: dict[str, AdvertiserRow] = {}
         self._by_the_thousand: dict[str, bool] = {}  # By campaign.
@@ -146,8 +157,12 @@ class LiveCatalog:
             self.placements.clear()
         for advertiser in news.advertisers:
             self._put_advertiser(advertiser)
+        if news.advertisers:
+            self._raise_alert()
         for row in news.campaigns:
             await self._put_campaign(row)
+        if news.campaigns:  # Once is enough, since a new campaign's offers come after this.
+            self._raise_alert()
         changed: defaultdict[str, list[StoredListing]] = defaultdict(list)
         for offer in _drained(news.offers):
             changed[offer.placement].append(offer)
