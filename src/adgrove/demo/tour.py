@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +23,7 @@ from adgrove.reports.figures import lift_text
 from adgrove.service.config import Config
 from adgrove.service.dashboard.sessions import Sessions
 from adgrove.service.http.api.learning_routes import Models, Stats
+from adgrove.service.process.children import CONTEXT, become_child
 from adgrove.service.process.supervisor import Service, running
 from adgrove.store import key_hashes
 from adgrove.store.backend import Store
@@ -40,7 +40,6 @@ _TIMEOUT_S = 60
 _LONGEST_TRAINING_S = 600
 _LONGEST_CATCHING_UP_S = 30
 _ENOUGH_ROWS = 5_000
-_COMPILER = "compiler"
 _log = logging.getLogger("adgrove")
 
 
@@ -158,7 +157,8 @@ def started(port: int, seed: int) -> Iterator[Demo]:
     """Serve on loopback from a temporary store, which is deleted when the block ends."""
     with ExitStack() as stack:
         location = Location(Path(stack.enter_context(tempfile.TemporaryDirectory("", "adgrove-"))))
-        compiling = threading.Thread(target=_compile_training, name=_COMPILER, daemon=True)
+        # In a process, since to exit while a thread compiles can crash.
+        compiling = CONTEXT.Process(target=_compile_training, daemon=True)
         compiling.start()
         store = stack.enter_context(closing(location.open(create=True)))
         _expect_quick_clicks(store)
@@ -181,7 +181,7 @@ def _expect_quick_clicks(store: Store) -> None:
 
 def _compile_training() -> None:
     """On a first run, compile the trainer's kernels while the service compiles its own."""
-    _log.addFilter(lambda note: note.threadName != _COMPILER)  # The service announces the wait.
+    become_child()
     people = list(shop.visitors(1_000, 0))
     offers = ["tent-sale", "welcome-10"] * (len(people) // 2)
     clicks = [

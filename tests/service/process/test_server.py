@@ -1,7 +1,9 @@
 """The real program on loopback."""
 
 import json
+import os
 import re
+import signal
 import socket
 import stat
 import subprocess
@@ -86,6 +88,34 @@ def test_the_client_and_a_graceful_stop(serve, store):
     (fallback,) = client.decide("p", fallback="b").offers
     assert (fallback.offer, client.click(fallback.token).status) == ("b", "ignored")
     client.close()
+
+
+BUSY_IN_POLARS = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+import polars as pl
+from adgrove.cli.app import main
+from adgrove.service.learning.following import Follower
+
+def follow(self, now_s):
+    print("Busy", file=sys.stderr, flush=True)
+    pl.LazyFrame().select(pl.int_range(1000)).join(
+        pl.LazyFrame().select(other=pl.int_range(10**7)), how="cross"
+    ).select((pl.col("literal") * pl.col("other")).hash().max()).collect(engine="streaming")
+
+Follower.follow = follow
+main()
+"""
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_ctrl_c_during_background_work_is_a_clean_stop(serve, eventually):
+    server = serve(program=("-c", BUSY_IN_POLARS))
+    eventually(lambda: "Busy" in server.log.read_text())
+    server.ok("GET", "placements")  # By its answer, the query has begun.
+    os.killpg(server.process.pid, signal.SIGINT)
+    assert server.process.wait() == 0
+    assert "Traceback" not in server.log.read_text()
 
 
 def test_the_client_retries_outcomes_after_a_timeout_but_not_decisions():

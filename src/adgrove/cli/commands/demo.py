@@ -31,6 +31,8 @@ def demo(
 
     from adgrove.demo.tour import started
 
+    # Polars has put in a handler under which a wait sleeps through Ctrl-C. Take back Python's.
+    signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with started(port, seed) as running:
         running.set_up(visitors)

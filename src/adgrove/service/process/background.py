@@ -69,6 +69,8 @@ class Background:
             earlier, failure = failure, ""
             try:
                 chore()
+            except KeyboardInterrupt:
+                continue  # On Ctrl-C, Polars raises it in any thread that is in a query.
             except StoreUnavailable as error:
                 failure = str(error)
             except Exception:

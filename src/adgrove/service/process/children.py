@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import signal
 import threading
 import time
 from ctypes import c_int64
@@ -13,7 +14,11 @@ CONTEXT.set_forkserver_preload(["adgrove.service.process.worker_process"])
 
 
 def become_child() -> None:
-    """Log to stderr, and end with the parent, so that a killed service frees its port."""
+    """Log to stderr, and end with the parent, so that a killed service frees its port.
+
+    Ctrl-C is left to the parent. Import Polars first, since it would install a handler of its own.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.basicConfig(format="%(message)s")
     threading.Thread(target=_follow_parent, daemon=True).start()
 

@@ -63,8 +63,10 @@ def running(config: Config) -> Iterator[Service]:
         store = stack.enter_context(closing(config.location.open(create=True)))
         config.location.clock.resume(proven_time.at_start(store), store.now())
         keys = settle_keys(store, config.location.data)
-        stack.enter_context(closing(_Workers(config, keys, listener))).start()
+        workers = stack.enter_context(closing(_Workers(config, keys, listener)))
+        workers.start()
         stack.enter_context(closing(Background(store, config))).start()
+        stack.callback(workers.stop_replacing)  # First, since background work may be slow to end.
         host = f"[{config.host}]" if ":" in config.host else config.host
         yield Service(f"http://{host}:{listener.getsockname()[1]}", keys, store.name)
 
@@ -85,8 +87,11 @@ class _Workers:
             raise AdgroveError("A worker failed to start. Its error is above.")
         self._watcher.start()
 
-    def close(self) -> None:
+    def stop_replacing(self) -> None:
         self._stopping.set()
+
+    def close(self) -> None:
+        self.stop_replacing()
         if self._watcher.is_alive():
             self._watcher.join()
         self._listener.close()

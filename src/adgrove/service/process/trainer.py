@@ -1,7 +1,6 @@
 """The process that trains, which is kept between trainings and yields the CPU to serving."""
 
 import os
-import signal
 import threading
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -51,7 +50,6 @@ class Trainer:
 def _serve_training(location: Location, pipe: Connection) -> None:
     """Train each placement that arrives, and answer with the cause of any failure."""
     become_child()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(_NICENESS)
     from adgrove.service.learning.retraining import retrain
 

@@ -43,15 +43,14 @@ def run(
     become_child()
     keep_raising(pulse)
     logging.getLogger("adgrove").setLevel(logging.INFO)  # To explain the wait of a first start.
-    with suppress(KeyboardInterrupt):
-        warm_up()
-        try:
-            uvloop.run(_serve(config, keys, listener, alert, ready))
-        except AdgroveError as error:
-            logging.getLogger("adgrove").warning(str(error))
-            if is_replacement:
-                uvloop.run(_refuse_for_now(config.location, listener))
-            sys.exit(1)
+    warm_up()
+    try:
+        uvloop.run(_serve(config, keys, listener, alert, ready))
+    except AdgroveError as error:
+        logging.getLogger("adgrove").warning(str(error))
+        if is_replacement:
+            uvloop.run(_refuse_for_now(config.location, listener))
+        sys.exit(1)
 
 
 async def _serve(

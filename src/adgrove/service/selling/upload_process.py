@@ -17,7 +17,7 @@ class Interrupted(Refusal):
 
 
 def upload(store: Store, order: uploading.Order) -> uploading.Upload:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), become_child) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin) as pool:
         try:
             return pool.submit(_upload, store.opener(), order).result()
         except BrokenProcessPool:
@@ -28,7 +28,11 @@ def upload(store: Store, order: uploading.Order) -> uploading.Upload:
             ) from None
 
 
-def _upload(open_store: Callable[[], Store], order: uploading.Order) -> uploading.Upload:
+def _begin() -> None:
+    become_child()
     gc.disable()  # Nearly all that it makes stays until the process ends.
+
+
+def _upload(open_store: Callable[[], Store], order: uploading.Order) -> uploading.Upload:
     with closing(open_store()) as store:
         return uploading.upload(store, order)
