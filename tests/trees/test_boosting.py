@@ -123,3 +123,18 @@ def test_max_bins_limits_the_cuts():
     X = np.arange(1000.0)[:, None]
     trees = BoostedRegressor(30, max_bins=4).fit(X, X[:, 0]).ensemble_
     assert np.unique(trees.test_thresholds).tolist() == [249.5, 499.5, 749.5]
+
+
+@pytest.mark.parametrize("click", [True, False])
+def test_very_rare_clicks_in_many_rows_take_newton_steps(click):
+    """In a unit that could hold a hessian of 1 for every row, each of these would round to 0."""
+    groups, is_click = np.arange(600_000) % 2, np.zeros(600_000, bool)
+    is_click[[0, 2, 4, 1, 3, 5, 7, 9, 11, 13, 15, 17]] = True
+    y = is_click == click
+    model = BoostedClassifier(4, max_depth=1, learning_rate=0.5).fit(groups[:, None], y)
+    margins = np.full(2, np.log(y.mean() / (1 - y.mean())))
+    for _ in range(4):
+        rates = expit(margins)
+        gradients = np.bincount(groups, y) - 300_000 * rates
+        margins += 0.5 * gradients / (300_000 * rates * (1 - rates) + model.reg_lambda)
+    assert model.decision_function(np.array([[0], [1]])) == pytest.approx(margins, abs=0.002)

@@ -20,14 +20,7 @@ from adgrove.runtime.progress import tracked
 from adgrove.runtime.threads import in_threads
 from adgrove.trees.binning import Binned, Binning
 from adgrove.trees.ensemble import Ensemble
-from adgrove.trees.grower import (
-    Growth,
-    Workspace,
-    grow,
-    make_workspace,
-    range_of,
-    sum_carried,
-)
+from adgrove.trees.grower import Growth, Workspace, grow, make_workspace, range_of, sum_carried
 from adgrove.trees.grown import harvest, send_down
 from adgrove.trees.histogram import fixed_point_units, one_row
 from adgrove.trees.partition import leave_out
@@ -35,6 +28,7 @@ from adgrove.trees.randomness import bits_ahead, reserve, tree_seeds
 from adgrove.trees.splitting import LEAF
 
 _WIDEST_ODDS = 1e15
+_FEWEST_HESSIAN_UNITS = 256  # In an average row. With fewer, rounding would show in the leaves.
 _CELLS_PER_THREAD = 1_000_000  # Less work than this is not worth handing to another thread.
 
 
@@ -92,11 +86,10 @@ def fit_boosted(
     per_odds = plan.misses_per_click if is_sampled.any() else 0.0
     trees, best_size, best = [], 0, predictions.copy() if len(checked) else predictions
     best_loss = _loss(targets, predictions, checked, plan.logistic)
+    hessian_bound = float(len(targets))
     for state in tracked(tree_seeds(seed, plan.rounds), "Boosting", plan.rounds):
-        widest = 1.0 if plan.logistic else float(np.abs(targets - predictions).max())
-        units = fixed_point_units(widest * len(targets), len(targets))
+        units, hessian_bound = _fill_in_fine_units(examples, plan, hessian_bound, work.cells)
         size = _sample(data.order, examples, plan.subsample, per_odds, state, work.rows, work.spare)
-        _fill_cells(examples, plan.logistic, plan.misses_per_click, units, work.cells.ravel())
         _sum_root(data, work, size, threads)
         count = grow(data, work, size, growth, units, state)
         others = send_down(data, work, count, size, len(targets))
@@ -136,6 +129,26 @@ def _loss(targets: Floats, predictions: Floats, rows: Ints, logistic: bool) -> f
     return total + math.log(product)
 
 
+def _fill_in_fine_units(
+    examples: _Examples, plan: Boosting, bound: float, cells: Array
+) -> tuple[tuple[float, float], float]:
+    """Fill the cells, and return their units and the bound on the hessians' sum that set those.
+
+    Each hessian is at most 1, but on millions of rows with rare clicks a unit that allows for that
+    would round them all to 0. So the last round's `bound` is moved if it is too low or too high.
+    """
+    rows = len(cells)
+    widest = 1.0 if plan.logistic else float(np.abs(examples.targets - examples.predictions).max())
+    while True:
+        units = fixed_point_units(widest * rows, bound)
+        steps = _fill_cells(examples, plan.logistic, plan.misses_per_click, units, cells.ravel())
+        total = steps * units[1]
+        is_coarse = steps < _FEWEST_HESSIAN_UNITS * rows and bound > 8 * max(total, 1)
+        if total <= bound and not is_coarse:
+            return units, bound
+        bound = max(2 * (steps + rows) * units[1], 1.0)
+
+
 @lean_kernel
 def _fill_cells(
     examples: _Examples,
@@ -143,9 +156,13 @@ def _fill_cells(
     misses_per_click: float,
     units: tuple[float, float],
     cells: Array,
-) -> None:
-    """Also write the errors. `cells` is flat, which lets the loop compile to vector code."""
+) -> int:
+    """Also write the errors, and return the hessians' sum in units.
+
+    `cells` is flat, which lets the loop compile to vector code.
+    """
     per_gradient, per_hessian, targets = 1 / units[0], 1 / units[1], examples.targets
+    total = 0
     for row in range(len(targets)):
         mean, hessian, weight = examples.predictions[row], 1.0, 1.0
         if logistic:
@@ -154,7 +171,9 @@ def _fill_cells(
             hessian = mean * (1 - mean)
             examples.errors[row] = (targets[row] - mean) * (examples.extra_chances[row] >= 0)
         cells[2 * row] = int(weight * (targets[row] - mean) * per_gradient)
-        cells[2 * row + 1] = one_row(int(weight * hessian * per_hessian + 0.5))
+        steps = int(weight * hessian * per_hessian + 0.5)
+        cells[2 * row + 1], total = one_row(steps), total + steps
+    return total
 
 
 @lean_kernel
