@@ -22,10 +22,8 @@ from adgrove.trees.intrinsics import MASK_WORDS, add_bits, blend_masks, flip_mas
 BLOCK_ROWS = 64 * MASK_WORDS
 
 _FEWEST_SKIPPED = 16  # Fewer splits than this take less time than a mispredicted branch.
-_NO_ROWS, _EVERY_ROW = (
-    0,
-    1,
-)  # The slots of the borders after a tree's last leaf and before its first.
+# The slots of the borders after a tree's last leaf and before its first.
+_NO_ROWS, _EVERY_ROW = range(2)
 _MOST_PLANES = 32
 
 # A slot holds a border's mask while the splits below it need it. `passing` and `failing` are the

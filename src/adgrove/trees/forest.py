@@ -19,14 +19,7 @@ from adgrove.runtime.workers import Threads, Workers
 from adgrove.trees.binning import COUNT_BITS, Binned, Binning
 from adgrove.trees.block_scoring import BLOCK_ROWS
 from adgrove.trees.ensemble import Ensemble
-from adgrove.trees.grower import (
-    Growth,
-    Workspace,
-    first_plain,
-    grow,
-    make_workspace,
-    sum_carried,
-)
+from adgrove.trees.grower import Growth, Workspace, first_plain, grow, make_workspace, sum_carried
 from adgrove.trees.grown import Tree, harvest, send_down
 from adgrove.trees.histogram import fixed_point_units, hessian_in, one_row
 from adgrove.trees.intrinsics import MASK_WORDS

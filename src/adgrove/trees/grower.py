@@ -161,15 +161,13 @@ def grow(
         if best.test == LEAF:
             top -= 1
             continue
-        node["test"], node["child"], node["gain"] = (
-            best.test,
-            count,
-            (best.score - whole) * gain_unit,
-        )
+        node["test"], node["child"] = best.test, count
+        node["gain"] = (best.score - whole) * gain_unit
         failed = partition(data, best.test, work.rows[node["start"] :], len(rows), work.spare)
         gradient, weight = cell.gradient - best.gradient, cell.weight - best.weight
-        _sprout(nodes[count], node["start"], node["depth"] + 1, gradient, weight)
-        _sprout(nodes[count + 1], node["start"] + failed, node["depth"] + 1, best[2], best[3])
+        start, depth = node["start"], node["depth"] + 1
+        _sprout(nodes[count], start, depth, gradient, weight)
+        _sprout(nodes[count + 1], start + failed, depth, best.gradient, best.weight)
         smaller = int(2 * failed > len(rows))
         stack[top], stack[top + 1] = count + 1 - smaller, count + smaller
         if _may_split(nodes[count], growth) or _may_split(nodes[count + 1], growth):

@@ -94,7 +94,8 @@ def lowest_bit(word: Any) -> int:
 
 
 def _load_rows(builder: Any, rows: Any, start: Any) -> Any:
-    return builder.load(builder.bitcast(rows(start, I32), _ROWS.as_pointer()), align=4)
+    """Load LANES uint32. In a bitset, they may start at any byte."""
+    return builder.load(builder.bitcast(rows(start, I32), _ROWS.as_pointer()), align=1)
 
 
 def _look_up(builder: Any, table: Any, rows: Any, start: Any, shift: int) -> Any:
