@@ -122,7 +122,7 @@ def add_catalog(db, offers, now_s):
             day = items.advertiser(db, name).day(now_s - days_ago * DAY_S)
             minutes = range(int(day.start_s), int(min(day.end_s, now_s)), 60)
             stored = ledger.bills(db, [budget := Budget(name, day.date)])
-            ledger.save(db, stored, {budget: stored[budget].plus(3 * US * len(minutes), 0, 1, 0)})
+            ledger.add(db, {budget: stored[budget].plus(3 * US * len(minutes), 0, 1, 0)})
             if days_ago < 2:
                 db.insert("spend", [(name, day.date, at, 10, 3 * US, 0) for at in minutes])
     owned = [OfferSettings(advertiser=name, bid="0.30") for name in names]

@@ -45,7 +45,7 @@ def test_a_dollar_of_thirty_cent_clicks(rng, at_once, charges, pacing):
     billed, seen = 0, []
     for _ in range(6):
         for ad in [ad for _ in range(at_once) for ad in market.decide(Request(), 60, rng).shown]:
-            charged, waived = split_charge(ad.price_micros, DOLLAR, billed)
+            charged, waived = split_charge(ad.price_micros, DOLLAR - billed)
             billed += charged
             market.book.accounts.set_billed("a", ad.date, billed)
             seen.append((charged // 10_000, waived // 10_000))
@@ -236,7 +236,7 @@ def test_a_small_busy_budget_is_billed_and_little_is_given_away(rng, workers, de
                     heapq.heappush(clicks, (now + rng.exponential(delay_s), now, ad.price_micros))
             while clicks and clicks[0][0] <= (now if step < 11_999 else np.inf):
                 clicked, shown, price = heapq.heappop(clicks)
-                charged, lost = split_charge(price, budget, bill)
+                charged, lost = split_charge(price, budget - bill)
                 bill, waived = bill + charged, waived + lost
                 for accounts in ledgers:
                     accounts.set_billed("a", TODAY, bill)

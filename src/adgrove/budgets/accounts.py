@@ -170,7 +170,7 @@ class Accounts:
         return 5 * self._fade_s
 
     def add_hold(
-        self, account: str, date: str, hold_micros: int, shown_at_s: float, now_s: float
+        self, account: str, date: str, hold_micros: float, shown_at_s: float, now_s: float
     ) -> None:
         """Hold what is left of an earlier ad's hold. A negative one releases it."""
         self.advance(now_s)

@@ -80,9 +80,9 @@ class Auction:
         return given + given[-1:] * (slots - len(given))
 
 
-def split_charge(price_micros: int, budget_micros: int, billed_micros: int) -> tuple[int, int]:
+def split_charge(price_micros: int, left_micros: int) -> tuple[int, int]:
     """Return what a click is charged, which never takes the bill past the budget, and the rest."""
-    charged = min(price_micros, max(budget_micros - billed_micros, 0))
+    charged = min(price_micros, max(left_micros, 0))
     return charged, price_micros - charged
 
 

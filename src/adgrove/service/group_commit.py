@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from adgrove.store.backend import Store, StoreUnavailable, Transaction
 from adgrove.store.billing import confirming, holds
 from adgrove.store.billing.books import Books
+from adgrove.store.billing.charges import Billing
 from adgrove.store.billing.open_slots import SlotKey
 from adgrove.store.log import lineups
 from adgrove.store.log.lineups import Lineup, LineupPage
@@ -66,6 +67,7 @@ class Commit:
     jobs: list[Job] = field(default_factory=list)
     waiting: list["asyncio.Future[Any]"] = field(default_factory=list)
     entry: journal.Entry = field(default_factory=journal.Entry)
+    billings: list[Billing] = field(default_factory=list)
     shared: holds.Shared | None = None
     history: histories.News = field(default_factory=histories.News)
 
@@ -85,15 +87,21 @@ class Commit:
 
 
 class Writer:
-    """Call it from the event loop. `complete` may add to a batch just before it is written."""
+    """Call it from the event loop.
+
+    `complete` may add to a batch just before it is written. `note_billing` hears of a batch's
+    charges once they are stored, and before any of them is answered.
+    """
 
     def __init__(
         self,
         store: Store,
         clock: Callable[[], float],
+        note_billing: Callable[[Billing], None],
         complete: Callable[[Commit], None] | None = None,
     ) -> None:
         self._store, self._clock, self._complete = store, clock, complete
+        self._note_billing = note_billing
         self._loop = asyncio.get_running_loop()
         self._batches: SimpleQueue[Commit | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._write_all, name="writer", daemon=True)
@@ -202,7 +210,8 @@ class Writer:
             batch.history.save(db)
             results = self._book(db, batch) if batch.outcomes else []
             if slots := [own.slot for own in batch.confirmations]:
-                results += confirming.confirm(db, to_us(self._clock()), slots, batch.entry.events)
+                now_us = to_us(self._clock())
+                results += confirming.confirm(db, now_us, slots, batch.entry.events, batch.billings)
             results += [_or_refusal(job.work, db, to_us(self._clock())) for job in batch.jobs]
             journal.append(db, batch.entry)
             if batch.shared:
@@ -217,7 +226,7 @@ class Writer:
         results = [
             _or_refusal(own.method, books, *own.slot, *own.details) for own in batch.outcomes
         ]
-        books.save()
+        books.save(batch.billings)
         batch.entry.events = books.events
         return results
 
@@ -228,6 +237,8 @@ class Writer:
             logging.getLogger("adgrove").warning(news)
         self.is_failing = error is not None
         if error is None:
+            for billing in batch.billings:
+                self._note_billing(billing)
             for done in batch.waiting:
                 if not done.done():
                     done.set_result(None)

@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeVar
 from adgrove.money import format_micros
 from adgrove.service import tokens
 from adgrove.service.deciding import confirmed_shares
-from adgrove.service.deciding.budget_sync import BudgetSync
 from adgrove.service.deciding.live_catalog import LiveCatalog
 from adgrove.service.group_commit import Writer, settle
 from adgrove.service.messages import (
@@ -19,6 +18,7 @@ from adgrove.service.messages import (
 )
 from adgrove.store.backend import Store, Transaction
 from adgrove.store.billing.books import BookedClick, Books
+from adgrove.store.billing.charges import Billing
 from adgrove.store.billing.confirming import Impression
 from adgrove.store.catalog import items
 from adgrove.store.log import decision_log
@@ -48,18 +48,18 @@ class OutcomeDesk:
         clock: Callable[[], float],
         signer: tokens.Signer,
         catalog: LiveCatalog,
-        budgets: BudgetSync,
+        note_billing: Callable[[Billing], None],
         writer: Writer,
         counters: Counter[tuple[str, str]],
         read: Reader,
     ) -> None:
         self._clock, self._signer, self._catalog = clock, signer, catalog
-        self._budgets, self._counters, self._read = budgets, counters, read
+        self._counters, self._read = counters, read
         # Clicks wait for a lock that all nodes share. Where the store allows several writers,
         # decisions and impressions have their own, so that they do not wait behind clicks.
-        self._writer = writer if store.has_one_writer else Writer(store, clock)
-        self._impression_writer = writer if store.has_one_writer else Writer(store, clock)
-        self.writers = (self._writer, self._impression_writer)
+        self._writer, self._impression_writer = self.writers = [
+            writer if store.has_one_writer else Writer(store, clock, note_billing) for _ in range(2)
+        ]
         # Few searches of the log at once, so that a backlog leaves threads for decisions.
         self._searching = asyncio.Semaphore(2)
 
@@ -70,8 +70,6 @@ class OutcomeDesk:
         click = await self._writer.record(Books.click, key, slot, browser=browser)
         self._counters["clicks", click.status] += 1
         self._counters[EXPIRED_CLICKS, key.placement] += click.status == "expired"
-        if click.charge:
-            self._budgets.note_click(click.charge)
         return click
 
     async def invalid_click(self, token: str) -> None:
@@ -120,7 +118,6 @@ class OutcomeDesk:
             status, charge, needed_confirming = stored.result()
             if charge is None:
                 return reply(OutcomeAnswer(status))
-            self._budgets.note_impression(charge)
             self._counters[confirmed_shares.SHOWN, key.placement] += needed_confirming
             self._counters[confirmed_shares.CONFIRMED, key.placement] += 1
             return reply(OutcomeAnswer(status, charged=format_micros(charge.charged_micros)))

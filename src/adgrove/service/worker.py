@@ -56,10 +56,10 @@ class Worker:
         self.signer = tokens.Signer(secret(store, "signing"))
         self.keyring, self.rates = Keyring(store), RateLimits(clock)
         self.accounts = Accounts()
-        self.writer = Writer(store, clock, self._complete)
         self.counters: Counter[tuple[str, str]] = Counter()  # Not yet in the store.
         alert = c_int64() if alert is None else alert
         self._budgets = BudgetSync(store, self.accounts, clock, alert, self._report)
+        self.writer = Writer(store, clock, self._budgets.note_billing, self._complete)
         self.catalog = LiveCatalog(store, self.accounts, clock, self._budgets.raise_alert)
         self.decider = Decider(
             self.catalog,
@@ -76,7 +76,7 @@ class Worker:
             clock=clock,
             signer=self.signer,
             catalog=self.catalog,
-            budgets=self._budgets,
+            note_billing=self._budgets.note_billing,
             writer=self.writer,
             counters=self.counters,
             read=self.read,

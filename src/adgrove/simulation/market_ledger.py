@@ -69,7 +69,7 @@ class SimulatedLedger:
         """Charge a click to the day when its ad was shown, and return that day's bill."""
         day, hour = divmod(int(shown_s // HOUR_S), 24)
         billed = int(self._billed[advertiser, day].sum())
-        charged, waived = split_charge(price_micros, int(self._budgets[advertiser]), billed)
+        charged, waived = split_charge(price_micros, int(self._budgets[advertiser]) - billed)
         self._billed[advertiser, day, hour] += charged
         self._waived[advertiser, day] += waived
         self._clicks += 1

@@ -12,7 +12,7 @@ from adgrove.engine.shown import Slot
 from adgrove.service.tokens import WORKER_BITS
 from adgrove.store.backend import Store, StoreUnavailable
 from adgrove.store.billing import holds, ledger
-from adgrove.store.billing.charges import Charge
+from adgrove.store.billing.charges import Billing
 from adgrove.store.log.records import US, DecisionRow, to_us
 
 _ACTIVE_S = 5.0
@@ -64,19 +64,20 @@ class BudgetSync:
             if self.is_behind():
                 await self.poll()
 
-    def note_click(self, charge: Charge) -> None:
-        self._accounts.note_click_delay(charge.delay_s)
-        self._note_bills(charge)
-
-    def note_impression(self, charge: Charge) -> None:
-        """The ad has cost all that it will, so what is left of its hold is released."""
-        self._add_hold(charge.shown, -charge.shown.hold_micros, self._clock() - charge.delay_s)
-        self._note_bills(charge)
-
-    def _note_bills(self, charge: Charge) -> None:
-        for total in charge.totals:
-            self._accounts.set_billed(*total)
-        if charge.is_among_last:
+    def note_billing(self, billing: Billing) -> None:
+        accounts, now_s = self._accounts, self._clock()
+        for budgets, charges in billing.charges.items():
+            released = 0.0
+            for charge in charges:
+                if charge.is_click:
+                    accounts.note_click_delay(charge.delay_s)
+                else:  # The ad has cost all that it will, so what is left of its hold is released.
+                    released += charge.shown.hold_micros * accounts.kept_after(charge.delay_s)
+            for budget in budgets if released else ():
+                accounts.add_hold(*budget, -released, now_s, now_s)
+        for total in billing.totals:
+            accounts.set_billed(*total)
+        if billing.is_budget_ending:
             self.raise_alert()
 
     async def restore(self) -> None:

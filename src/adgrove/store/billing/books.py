@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from adgrove.money import format_micros
 from adgrove.store.backend import Transaction
-from adgrove.store.billing.charges import Charge, ChargeRow, Charges
+from adgrove.store.billing.charges import Billing, Charge, ChargeRow, Charges
 from adgrove.store.billing.open_slots import NamedSlots, OpenSlot, SlotKey, is_open, last_shown_us
 from adgrove.store.billing.repeat_clicks import Clicker, LastClicks
 from adgrove.store.catalog import items
@@ -114,9 +114,10 @@ class Books:
         self._new_rewards.append(sent_twice.Reward(RewardKey(key, slot, name), event))
         return "recorded"
 
-    def save(self) -> None:
+    def save(self, billings: list[Billing]) -> None:
+        """Add any charges to `billings`."""
         if self._new_clicks:
-            self._charges.save()
+            billings.append(self._charges.save())
             self._last_clicks.save()
             self._db.insert("clicks", self._new_clicks)
         self._db.insert("outcomes", self._new_outcomes)

@@ -1,9 +1,13 @@
 """Billing a click or an impression: the least of its price and of what each budget has left."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from adgrove.budgets.auction import split_charge
+from adgrove.budgets.payers import Budget
 from adgrove.engine.shown import Slot
 from adgrove.store.backend import Transaction
 from adgrove.store.billing import ledger
@@ -14,13 +18,20 @@ from adgrove.store.rollups.journal import Event
 _FEW_CHARGES = 10
 
 
-class Charge(NamedTuple):
+class Charge(Struct, gc=False):
     shown: Slot
     price_micros: int
     charged_micros: int
-    totals: list[ledger.Total]  # Its budgets' bills, with this charge.
+    is_click: bool  # Or else it is for an impression.
     delay_s: float  # Since the ad was shown.
-    is_among_last: bool  # Whether some budget can pay for only a few more like it.
+
+
+class Billing(NamedTuple):
+    """What one transaction charged."""
+
+    charges: dict[tuple[Budget, ...], list[Charge]]  # By the budgets that paid.
+    totals: list[ledger.Total]  # Their bills afterward.
+    is_budget_ending: bool  # Whether one can pay for only a few more such charges.
 
 
 class ChargeRow(NamedTuple):
@@ -55,27 +66,40 @@ class Charges:
     def __init__(self, db: Transaction, now_us: int, slots: Iterable[OpenSlot]) -> None:
         self._db, self._now_us = db, now_us
         self._stored = ledger.bills(db, {budget for own in slots for budget in own.budgets})
-        self._bills = dict(self._stored)  # With the charges so far.
+        self._left_micros = {
+            budget: bill.budget_micros - bill.billed_micros for budget, bill in self._stored.items()
+        }
+        self._made: defaultdict[tuple[Budget, ...], list[Charge]] = defaultdict(list)
         self._is_budget_ending = False
 
     def charge(self, paid: OpenSlot, event: Event) -> Charge:
         """Bill an event's click or impression, and write the amounts into the event."""
-        shown, bills = paid.shown, {budget: self._bills[budget] for budget in paid.budgets}
-        price = shown.price_micros if shown.per_impression == bool(event.confirmed) else 0
-        tightest = min(bills.values(), key=lambda bill: bill.budget_micros - bill.billed_micros)
-        charged, waived = split_charge(price, tightest.budget_micros, tightest.billed_micros)
-        totals = []
-        for budget, bill in bills.items():
-            self._bills[budget] = bill.plus(charged, waived, event.clicks, event.confirmed)
-            totals.append(ledger.Total(*budget, bill.billed_micros + charged))
+        shown, budgets, is_click = paid.shown, paid.budgets, not event.confirmed
+        price = 0 if shown.per_impression == is_click else shown.price_micros
+        left = min(map(self._left_micros.__getitem__, budgets))
+        charged, waived = split_charge(price, left)
+        for budget in budgets:
+            self._left_micros[budget] -= charged
         event.billed_micros, event.waived_micros, event.received_us = charged, waived, self._now_us
-        left = tightest.budget_micros - tightest.billed_micros - charged
-        is_among_last = 0 <= left < _FEW_CHARGES * charged
-        self._is_budget_ending |= is_among_last
-        delay_s = (self._now_us - event.time_us) / US
-        return Charge(shown, price, charged, totals, delay_s, is_among_last)
+        self._is_budget_ending |= 0 <= left - charged < _FEW_CHARGES * charged
+        charge = Charge(shown, price, charged, is_click, (self._now_us - event.time_us) / US)
+        self._made[budgets].append(charge)
+        return charge
 
-    def save(self) -> None:
-        ledger.save(self._db, self._stored, self._bills)
+    def save(self) -> Billing:
+        stored, added = self._stored, dict[Budget, ledger.Bill]()
+        for budgets, made in self._made.items():
+            billed = sum(own.charged_micros for own in made)
+            waived = sum(own.price_micros for own in made) - billed
+            clicks = sum(own.is_click for own in made)
+            for budget in budgets:
+                bill = added.get(budget) or ledger.Bill(budget.date, stored[budget].budget_micros)
+                added[budget] = bill.plus(billed, waived, clicks, len(made) - clicks)
+        ledger.add(self._db, added)
         if self._is_budget_ending:  # Other machines must not wait for their next poll.
             self._db.alert_others()
+        totals = [
+            ledger.Total(*budget, stored[budget].billed_micros + more.billed_micros)
+            for budget, more in added.items()
+        ]
+        return Billing(self._made, totals, self._is_budget_ending)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from adgrove.store.backend import Transaction
 from adgrove.store.billing.books import Status
-from adgrove.store.billing.charges import Charge, ChargeRow, Charges
+from adgrove.store.billing.charges import Billing, Charge, ChargeRow, Charges
 from adgrove.store.billing.open_slots import NamedSlots, OpenSlot, SlotKey
 from adgrove.store.rollups.journal import Event
 
@@ -27,9 +27,13 @@ _DUPLICATE, _EXPIRED = Impression("duplicate"), Impression("expired")
 
 
 def confirm(
-    db: Transaction, now_us: int, slots: Sequence[SlotKey], events: list[Event]
+    db: Transaction,
+    now_us: int,
+    slots: Sequence[SlotKey],
+    events: list[Event],
+    billings: list[Billing],
 ) -> list[Impression]:
-    """Return each slot's result, and add to the journal's `events`."""
+    """Return each slot's result, and add to the journal's `events` and to `billings`."""
     named = NamedSlots(db, now_us, slots)
     stored = named.read("outcomes", "placement, time_us, worker, slot, kind")
     earlier = {(row[:3], row[3]) for row in stored if row[4] == _KIND}
@@ -47,7 +51,7 @@ def confirm(
     events += noted.values()
     results = dict.fromkeys(new, _RECORDED)
     if paid := {slot: own for slot, own in new.items() if own.shown.per_impression}:
-        results |= _bill(db, now_us, paid, noted)
+        results |= _bill(db, now_us, paid, noted, billings)
     return [
         results.pop(slot, _DUPLICATE if slot in named.open or slot in earlier else _EXPIRED)
         for slot in slots
@@ -55,12 +59,16 @@ def confirm(
 
 
 def _bill(
-    db: Transaction, now_us: int, paid: dict[SlotKey, OpenSlot], events: dict[SlotKey, Event]
+    db: Transaction,
+    now_us: int,
+    paid: dict[SlotKey, OpenSlot],
+    events: dict[SlotKey, Event],
+    billings: list[Billing],
 ) -> dict[SlotKey, Impression]:
     db.take("books")
     charges = Charges(db, now_us, paid.values())
     made = {slot: charges.charge(own, events[slot]) for slot, own in paid.items()}
-    charges.save()
+    billings.append(charges.save())
     rows = [
         (*key, slot, *ChargeRow.of(own.shown, now_us, own)) for (key, slot), own in made.items()
     ]

@@ -1,14 +1,15 @@
 """The bill of each budget: see `budgets.payers`. Changes need a `books` transaction."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from adgrove.budgets.payers import ALL_TIME, Budget
 from adgrove.store.backend import Transaction, add_to, marks, rows_among
 from adgrove.store.catalog.items import AdvertiserRow
 
-_ACCOUNTS_AT_ONCE = 400
+_BUDGETS_AT_ONCE = 400
 
 
 class Bill(NamedTuple):
@@ -49,25 +50,20 @@ class _Row(NamedTuple):
 
 _COLUMNS = ", ".join(Bill._fields)
 _SUMS = ("billed_micros", "waived_micros", "clicks", "impressions")
-# Each wanted account's last row up to a date, or else its first.
+_sums_of = attrgetter(*_SUMS)
+# Each wanted account's last row up to its day, or else its first.
 _NEAREST = f"""
-SELECT account, {_COLUMNS} FROM wanted JOIN ledger ON account = name AND date = coalesce(
-    (SELECT max(date) FROM ledger WHERE account = name AND date <= ?),
+SELECT name, day, {_COLUMNS} FROM wanted JOIN ledger ON account = name AND date = coalesce(
+    (SELECT max(date) FROM ledger WHERE account = name AND date <= day),
     (SELECT min(date) FROM ledger WHERE account = name)
 )"""
 
 
-def save(db: Transaction, stored: Mapping[Budget, Bill], now: Mapping[Budget, Bill]) -> None:
-    """Add the differences, so that the table's constraint checks the true sums."""
+def add(db: Transaction, more: Mapping[Budget, Bill]) -> None:
+    """The database does the adding, so that the table's constraint checks the true sums."""
     rows = [
-        _Row(
-            *budget,
-            budget_micros=bill.budget_micros,
-            cap_micros=bill.budget_micros,
-            **{name: getattr(bill, name) - getattr(stored[budget], name) for name in _SUMS},
-        )
-        for budget, bill in now.items()
-        if bill != stored[budget]
+        _Row(*budget, own.budget_micros, own.budget_micros, *_sums_of(own))
+        for budget, own in more.items()
     ]
     add_to(db, "ledger", "account, date", _SUMS, rows)
 
@@ -85,18 +81,14 @@ def set_budget(db: Transaction, budget: Budget, micros: int, until: str = ALL_TI
 
 def bills(db: Transaction, budgets: Iterable[Budget]) -> dict[Budget, Bill]:
     """Return each budget's bill. A day with no row has the budget that was last set before it."""
-    by_date = defaultdict(list)
-    for budget in set(budgets):
-        by_date[budget.date].append(budget.account)
-    found = {}
-    for date, accounts in by_date.items():
-        for start in range(0, len(accounts), _ACCOUNTS_AT_ONCE):
-            part = accounts[start : start + _ACCOUNTS_AT_ONCE]
-            sql = f"WITH wanted (name) AS (VALUES {marks(1, len(part))}) {_NEAREST}"
-            for account, *row in db.rows(sql, *part, date):
-                nearest = Bill(*row)
-                bill = nearest if nearest.date == date else Bill(date, nearest.budget_micros)
-                found[Budget(account, date)] = bill
+    wanted, found = list(set(budgets)), {}
+    for start in range(0, len(wanted), _BUDGETS_AT_ONCE):
+        part = wanted[start : start + _BUDGETS_AT_ONCE]
+        sql = f"WITH wanted (name, day) AS (VALUES {marks(2, len(part))}) {_NEAREST}"
+        for account, day, *row in db.rows(sql, *chain.from_iterable(part)):
+            nearest = Bill(*row)
+            bill = nearest if nearest.date == day else Bill(day, nearest.budget_micros)
+            found[Budget(account, day)] = bill
     return found
 
 

@@ -48,10 +48,11 @@ class NamedSlots:
             self._times[key.placement].add(key.time_us)
         found = map(DecisionRow._make, self.read("decisions", ", ".join(DecisionRow._fields)))
         self.decisions = {Key(own.placement, own.time_us, own.worker): own for own in found}
+        shown = {key: own.shown for key, own in self.decisions.items() if is_open(own, now_us)}
         self.open = {
-            (key, slot): OpenSlot(decision, decision.shown[slot])
+            (key, slot): OpenSlot(self.decisions[key], shown[key][slot])
             for key, slot in slots
-            if (decision := self.decisions.get(key)) and is_open(decision, now_us)
+            if key in shown
         }
 
     def read(self, table: str, columns: str) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
-from operator import add
+from operator import add, attrgetter
 from typing import Any, TypeAlias
 
 from msgspec import structs
@@ -20,6 +20,13 @@ from adgrove.store.rollups.visitor_totals import Gains
 SPEND_SPAN_S = 60
 EVENTS = "events"  # A counter of each placement's clicks and amounts.
 _SPEND = ("clicks", "billed_micros", "waived_micros")
+# Events with the same labels, at about the same time, are added up before they are counted.
+_labels_of = attrgetter(
+    *("placement", "offer", "group_code", "is_in_reports"),
+    *("advertiser", "date", "campaign", "keyword"),
+)
+_EVENT_COUNTS = (*_SPEND, "confirmed", "invalid", "amount_micros", "purchases", "sales_micros")
+_counts_of = attrgetter(*_EVENT_COUNTS)
 
 Sums: TypeAlias = defaultdict[tuple[Any, ...], list[Any]]
 
@@ -52,6 +59,7 @@ class _Tally:
         self.keys: list[tuple[int, int]] = []
         self.shown: Counter[tuple[Any, ...]] = Counter()  # By the other fields of `Showings`.
         self.sizes: Counter[tuple[str, int, int, int]] = Counter()  # Decisions, by their offers.
+        self.alike_events: defaultdict[tuple[int, int, Any], list[Event]] = defaultdict(list)
         self.traffic = traffic.PendingTraffic()  # Only that of `ALL_OFFERS`.
         self.spend: Sums = defaultdict(lambda: [0] * len(_SPEND))
         self.counters: Sums = defaultdict(lambda: [0])
@@ -64,7 +72,6 @@ class _Tally:
         self._add_served(entry.served)
         self.details.repeated += entry.repeated
         self.details.lifts += entry.lifts
-        self.details.events += entry.events
         for event in entry.events:
             self._add_event(event)
         for name, label, value in entry.counters:
@@ -86,17 +93,27 @@ class _Tally:
         self.strangers.add_served(strangers)
 
     def _add_event(self, event: Event) -> None:
-        self.traffic.add_event(event, ALL_OFFERS)
-        spent = (event.clicks, event.billed_micros, event.waived_micros)
-        if event.advertiser is not None and any(spent):
-            start_s = event.received_us // US // SPEND_SPAN_S * SPEND_SPAN_S
-            sums = self.spend[event.advertiser, event.date, start_s]
-            sums[:] = map(add, sums, spent)
+        step, spend_step = event.time_us // STEP_US, event.received_us // (SPEND_SPAN_S * US)
+        self.alike_events[step, spend_step, _labels_of(event)].append(event)
         if event.clicks or event.amount_micros:
             self.counters[EVENTS, event.placement][0] += 1
             self.details.lifts.append(event)
 
+    def _count_alike(self, events: list[Event], spend_start_s: int) -> None:
+        event = events[0]
+        if len(events) > 1:
+            sums = map(sum, zip(*map(_counts_of, events), strict=True))
+            event = structs.replace(event, **dict(zip(_EVENT_COUNTS, sums, strict=True)))
+        self.details.events.append(event)
+        self.traffic.add_event(event, ALL_OFFERS)
+        spent = (event.clicks, event.billed_micros, event.waived_micros)
+        if event.advertiser is not None and any(spent):
+            spend = self.spend[event.advertiser, event.date, spend_start_s]
+            spend[:] = map(add, spend, spent)
+
     def save(self, store: Store) -> None:
+        for (_, spend_step, _), events in self.alike_events.items():
+            self._count_alike(events, spend_step * SPEND_SPAN_S)
         for key, count in self.sizes.items():
             self.traffic.add_decisions(*key, count)
         self.details.shown = [Showings(count, *key) for key, count in self.shown.items()]
