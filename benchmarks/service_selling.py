@@ -10,6 +10,7 @@ import json
 import os
 import time
 from contextlib import closing
+from datetime import date, timedelta
 from functools import partial
 
 import numpy as np
@@ -84,7 +85,7 @@ def upload(_):
     print_table([f"{ROWS:,} rows", "Seconds", "Decisions' p50, ms", "p99, ms", "Longest, ms"], rows)
 
 
-def stock_month(location):
+def stock_month(location, first):
     """Add each day's counts to the rollup as folding would. A line's share is 1 over its rank."""
     rng, lines = np.random.default_rng(0), PRODUCTS * KEYWORDS * PLACEMENTS
     shares = 1 / rng.permutation(np.arange(1, lines + 1))
@@ -92,32 +93,37 @@ def stock_month(location):
     with closing(location.open(True)) as store, store.write("books") as db:
         for seller in range(SELLERS):
             changes.put_advertiser(db, f"s{seller}", AdvertiserSettings("50"), time.time())
-        for day, shown in enumerate(days.reshape(30, lines), 1):
+        for day, shown in enumerate(days.reshape(30, lines)):
             found, clicked = sums.PendingSums(), rng.binomial(shown, 0.03).tolist()
             for n in np.flatnonzero(shown).tolist():
-                product, seller, date = n % PRODUCTS, n % SELLERS, f"2030-06-{day:02}"
-                names = (f"s{seller}", date, f"c{seller}", f"word {n // PRODUCTS % KEYWORDS}")
+                product, seller, when = n % PRODUCTS, n % SELLERS, str(first + timedelta(day))
+                names = (f"s{seller}", when, f"c{seller}", f"word {n // PRODUCTS % KEYWORDS}")
                 line = sums.Line(f"place{n // PRODUCTS // KEYWORDS}", f"p{product}", *names)
                 found.add(line, sums.LineCounts(int(shown[n]), 0, clicked[n], clicked[n] * 312_345))
             sums.save(db, found.rows())
 
 
-def report(_):
+def timed_reports(first, queries):
     def command(port, folder):
-        stock_month(Location(folder / "data"))
+        stock_month(Location(folder / "data"), first)
         return serving(port, folder)
 
-    rows, month = [], "from=2030-06-01&to=2030-06-30"
-    groupings = ("advertiser", "campaign,placement,day", "offer", "keyword", "offer,keyword")
-    queries = [f"by={by}&{month}" for by in groupings]
-    queries += [f"by={by}&from=2030-06-02&to=2030-07-01" for by in groupings[::2]]
-    queries += [f"by=offer,day&{month}", f"by=offer,keyword,day&advertiser=s1&{month}"]
     with started(command) as server:
         assert server.call("GET", "report")["total"]["shown"] == MONTH_DECISIONS
         for query in queries:
+            query += f"&from={first}&to={first + timedelta(29)}"
             seconds = best_time(partial(server.http.get, f"/v1/report?{query}"))
             count = len(server.call("GET", f"report?{query}")["rows"])
-            rows.append((f"`{query}`", f"{count:,}", f"{seconds:.2f}"))
+            yield f"`{query}`", f"{count:,}", f"{seconds:.2f}"
+
+
+def report(_):
+    """A calendar month, and then the last 30 days from the date on which they read most rows."""
+    groupings = ("advertiser", "campaign,placement,day", "offer", "keyword", "offer,keyword")
+    queries = [f"by={by}" for by in groupings]
+    by_day = ["by=offer,day", "by=offer,keyword,day&advertiser=s1"]
+    rows = [*timed_reports(date(2030, 6, 1), queries + by_day)]
+    rows += timed_reports(date(2030, 6, 14), queries[::2])
     print_table([f"{MONTH_DECISIONS:,} decisions", "Rows", "Seconds"], rows)
 
 

@@ -63,6 +63,7 @@ def test_every_grouping_and_span_matches_the_facts(site, facts):
     assert len({names[-1] for names, _ in facts}) >= 4
     groupings = [by for size in range(7) for by in combinations(grouping.GROUPS, size)]
     spans = [("2025-01-01", "2025-12-31"), ("2025-05-31", "2025-06-30"), ("2025-06-01",) * 2]
+    spans += [("2025-05-03", "2025-05-30"), ("2025-05-02", "2025-06-01")]  # A month less some days.
     for by in groupings:
         for first, last in spans:
             wanted = defaultdict(Counter)

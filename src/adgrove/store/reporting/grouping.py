@@ -14,6 +14,7 @@ from adgrove.store.reporting.sums import COUNTS, MONTH, Detail, LineCounts
 
 GROUPS = ("advertiser", "campaign", "placement", "offer", "keyword", "day")
 MOST_ROWS = 500_000
+_MONTH_AS_DAYS = 4  # A month has about as many rows as so many days.
 
 
 class Figures(LineCounts, frozen=True):
@@ -84,27 +85,31 @@ def _grouped(db: Transaction, by: Sequence[str], scope: Scope) -> tuple[str, lis
         raise Refusal(f"`by` takes any of {known}, and not {unknown[0][:200]!r}.", "by")
     chosen = "".join(f" AND {name} = ?" for name in only)
     details = _details({*by, *only})
-    periods = _periods(db, first, last, whole_months="day" not in by) or [""]
-    counted = (
-        *("period AS day" if name == "day" else name for name in by),
-        *COUNTS,
-        "CASE WHEN advertiser = '' THEN 0 ELSE sales_micros END AS paid_sales_micros",
-        "0 AS credited_micros",
-    )
+    added, subtracted = _periods(db, first, last, whole_months="day" not in by)
     credited = (
-        *("date" if name == "day" else f"coalesce({name}, '')" for name in by),
-        *["0"] * (len(_FIGURES) - 1),
-        "amount_micros",
+        *("date AS day" if name == "day" else f"coalesce({name}, '') AS {name}" for name in by),
+        *(f"0 AS {name}" for name in _FIGURES[:-1]),
+        "amount_micros AS credited_micros",
     )
+    parts = [f"SELECT {', '.join(credited)} FROM credits WHERE date BETWEEN ? AND ?{chosen}"]
+    values = [first.isoformat(), last.isoformat(), *only.values()]
+    for sign, periods in (("", added), ("-", subtracted)):
+        if periods:
+            where = f"detail IN {marks(len(details))} AND period IN {marks(len(periods))}{chosen}"
+            parts.append(f"SELECT {_counted(by, sign)} FROM report_sums WHERE {where}")
+            values += [*details, *periods, *only.values()]
     sums = (f"CAST(coalesce(sum({name}), 0) AS BIGINT) AS {name}" for name in _FIGURES)
-    grouping = f"GROUP BY {', '.join(by)}" if by else ""
-    sql = f"""SELECT {", ".join([*by, *sums])} FROM (
-        SELECT {", ".join(counted)} FROM report_sums
-        WHERE detail IN {marks(len(details))} AND period IN {marks(len(periods))}{chosen}
-        UNION ALL SELECT {", ".join(credited)} FROM credits WHERE date BETWEEN ? AND ?{chosen}
-    ) AS lines {grouping}"""
-    dates = (first.isoformat(), last.isoformat())
-    return sql, [*details, *periods, *only.values(), *dates, *only.values()]
+    has_counts = " OR ".join(f"sum({name}) <> 0" for name in _FIGURES)
+    grouping = f"GROUP BY {', '.join(by)} HAVING {has_counts}" if by else ""
+    lines = " UNION ALL ".join(parts)
+    return f"SELECT {', '.join([*by, *sums])} FROM ({lines}) AS lines {grouping}", values
+
+
+def _counted(by: Sequence[str], sign: str) -> str:
+    """Return the columns of a row of `report_sums`, as its group's names and `Figures`."""
+    names = ("period" if name == "day" else name for name in by)
+    paid_sales = f"CASE WHEN advertiser = '' THEN 0 ELSE {sign}sales_micros END"
+    return ", ".join([*names, *(f"{sign}{name}" for name in COUNTS), paid_sales, "0"])
 
 
 def _details(names: set[str]) -> list[int]:
@@ -113,16 +118,29 @@ def _details(names: set[str]) -> list[int]:
     return [Detail.FLAT.value, Detail.OFFER.value] if "offer" in names else [Detail.CAMPAIGN.value]
 
 
-def _periods(db: Transaction, first: date, last: date, whole_months: bool) -> list[str]:
-    """Name the days and months to read, which lets the index skip other advertisers' rows."""
+def _periods(
+    db: Transaction, first: date, last: date, whole_months: bool
+) -> tuple[list[str], list[str]]:
+    """Name the days and months to add, and the days to subtract.
+
+    Names, unlike a range, let the index skip other advertisers' rows.
+    """
     own = f"FROM report_sums WHERE detail = {Detail.CAMPAIGN.value}"
-    after, periods = first.isoformat()[:MONTH], list[str]()
+    after, added, subtracted = first.isoformat()[:MONTH], list[str](), list[str]()
+    (newest,) = db.one(f"SELECT max(period) {own}")
     # A month sorts just before its days, so this steps from one month with counts to the next.
     while month := db.one(f"SELECT min(period) {own} AND period >= ?", after)[0]:
         if (start := date.fromisoformat(f"{month}-01")) > last:
             break
         days = [start.replace(day=n + 1) for n in range(monthrange(start.year, start.month)[1])]
-        wanted = [day.isoformat() for day in days if first <= day <= last]
-        periods += [month] if whole_months and len(wanted) == len(days) else wanted
+        wanted, unwanted = list[str](), list[str]()
+        for day in days:
+            if day.isoformat() <= newest:
+                (wanted if first <= day <= last else unwanted).append(day.isoformat())
+        if whole_months and (not unwanted or _MONTH_AS_DAYS + len(unwanted) < len(wanted)):
+            added.append(month)
+            subtracted += unwanted
+        else:
+            added += wanted
         after = f"{month}-32"
-    return periods
+    return added, subtracted
