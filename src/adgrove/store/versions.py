@@ -9,7 +9,7 @@ from adgrove.store.catalog import items
 from adgrove.store.refusals import Conflict, NotFound
 
 KEPT_FILES = 20  # Of the newest versions, and of the newest uploads. The live one keeps its own.
-_LISTED = 100  # Older versions are forgotten with their files.
+_LISTED = 100
 ASKED, RUNNING = 1, 2  # Where a requested training stands.
 
 
@@ -91,17 +91,24 @@ def add(
     text = json_text(report)
     db.insert("models", [(placement, version, now_us, source, text)])
     db.insert("model_files", [(placement, version, file)])
-    older = "WHERE placement = ? AND version <= ? AND version NOT IN"
+    older = "FROM model_files WHERE placement = ? AND version <= ? AND version <> ?"
     uploads = "FROM models WHERE placement = ? AND source = 'uploaded' ORDER BY version DESC"
     db.run(
-        f"DELETE FROM model_files {older} (SELECT version {uploads} LIMIT ?) AND version <> ?",
-        *(placement, version - KEPT_FILES, placement, KEPT_FILES, row.model),
-    )
-    db.run(
-        f"DELETE FROM models {older} (SELECT version FROM model_files WHERE placement = ?)",
-        *(placement, version - _LISTED, placement),
+        f"DELETE {older} AND version NOT IN (SELECT version {uploads} LIMIT ?)",
+        *(placement, version - KEPT_FILES, row.model, placement, KEPT_FILES),
     )
     return version
+
+
+def forget(db: Transaction, placement: str, before_us: int) -> None:
+    """Delete the old versions that are no longer listed."""
+    own = "WHERE placement = ?"
+    db.run(
+        f"DELETE FROM models {own} AND created_us < ? "
+        f"AND version <= (SELECT max(version) FROM models {own}) - ? "
+        f"AND version NOT IN (SELECT version FROM model_files {own})",
+        *(placement, before_us, placement, _LISTED, placement),
+    )
 
 
 def make_live(db: Transaction, placement: str, version: int, pinned: bool) -> None:

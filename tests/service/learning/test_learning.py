@@ -11,6 +11,7 @@ from adgrove.service.learning.retraining import retrain
 from adgrove.service.learning.schedule import is_due
 from adgrove.store import versions
 from adgrove.store.catalog import items
+from adgrove.store.log.records import to_us
 from adgrove.store.maintenance import tidying
 from adgrove.store.rollups import tally
 from adgrove.tables import read_log
@@ -249,18 +250,22 @@ def test_old_model_files_are_dropped_but_not_uploads_or_the_live_one(site):
         assert [own.version for own in versions.newest(db, "p") if not own.kept] == [3]
 
 
-def test_versions_and_uploads_do_not_pile_up(site):
+def test_files_do_not_pile_up_and_only_retention_deletes_a_report(site):
+    def kept(table, retention_days):
+        list(tidying.tidy(site.store, site.clock(), retention_days))
+        with site.store.read() as db:
+            return [own for (own,) in db.rows(f"SELECT version FROM {table} ORDER BY version")]
+
     site.place("a")
     with site.store.write("books") as db:
-        for source in ["uploaded"] * 30 + ["trained"] * 150:
-            if versions.add(db, "p", source, versions.Report(), b"file", 0) == 2:
+        for number, source in enumerate(["uploaded"] * 30 + ["trained"] * 150, 1):
+            made_us = to_us(site.clock() - 86_400 * (10 if number < 70 else 3))
+            if versions.add(db, "p", source, versions.Report(), b"file", made_us) == 2:
                 versions.make_live(db, "p", 2, pinned=True)
-        files, listed = (
-            [own for (own,) in db.rows(f"SELECT version FROM {table} ORDER BY version")]
-            for table in ("model_files", "models")
-        )
-    assert files == [2, *range(11, 31), *range(161, 181)]
-    assert listed == [2, *range(11, 31), *range(81, 181)]
+    assert kept("model_files", None) == [2, *range(11, 31), *range(161, 181)]
+    assert kept("models", None) == list(range(1, 181))
+    assert kept("models", 7) == [2, *range(11, 31), *range(70, 181)]
+    assert kept("models", 1) == [2, *range(11, 31), *range(81, 181)]
 
 
 def test_damaged_and_unfitting_uploads_change_nothing(site, rng):

@@ -72,6 +72,8 @@ def test_the_levels_of_deleted_offers_and_the_drift_of_forgotten_models_go(shop)
             versions.add(db, "p", "trained", versions.Report(), b"file", 0)
     pass_days(shop, 1, None)
     assert column(shop, "offer FROM levels") == ["hat", "recent", "stays"]
+    assert column(shop, "model FROM drift") == [0, 1, 2]
+    pass_days(shop, 1, 7)
     assert column(shop, "model FROM drift") == [0, 2]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from adgrove.store import versions
 from adgrove.store.backend import Lock, Store, marks
 from adgrove.store.catalog import items
 from adgrove.store.catalog.settings import LONGEST_REPEAT_WINDOW_S
@@ -62,6 +63,8 @@ def _end_retention(store: Store, placement: str, before_us: int) -> Iterator[Non
         yield from _delete_before(store, table, "time_us", before_us, own, placement)
     free = f"{own} AND advertiser IS NULL"
     yield from _delete_before(store, "clicks", "time_us", before_us, free, placement)
+    with store.write("books") as db:
+        versions.forget(db, placement, before_us)
 
 
 def _no_decision_before(store: Store, placement: str, before_us: int) -> int:
