@@ -82,7 +82,7 @@ def test_copied_rows_are_not_learned_by_heart(with_ids):
 def test_visits_with_rewards_of_their_own_are_all_fitted():
     visits = pl.concat([noise().with_row_index("user")] * 3)
     visits = visits.with_columns(reward=np.random.default_rng(2).random(len(visits)) < 0.3)
-    assert check_log(read_log(visits, LogColumns(visitor="user"))).originals is None
+    assert check_log(read_log(visits, LogColumns(visitor="user"))).to_fit.rows is None
 
 
 @pytest.mark.parametrize("model", ["auto", "logistic", "boosted", "forest"])

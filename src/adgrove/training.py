@@ -83,10 +83,10 @@ def _train_on(log: Log, keep: Sequence[str], **settings: Any) -> Policy:
     Policy(log.offer_names, **settings)  # Refuses bad settings before the long work.
     checked = check_log(log, keep, settings.get("seed") or 0, threads)
     rows, traffic, exposures, contexts = checked.rows, checked.traffic, None, log.contexts
-    rewards = traffic.rewards
-    if log.totals or checked.originals is not None or checked.leveled is not None:
-        index = checked.fitted_among(np.arange(len(traffic)))
-        seen, traffic = checked.observations(index), traffic.take(index)
+    rewards, to_fit = traffic.rewards, checked.to_fit
+    if log.totals or to_fit.rows is not None or to_fit.periods is not None:
+        index, traffic = to_fit.among(traffic, np.arange(len(traffic)))
+        seen = checked.observations(index, traffic)
         rows, rewards, exposures = seen.rows, seen.rewards, seen.exposures
         if isinstance(contexts, pl.DataFrame) and contexts.width:
             contexts = pl.DataFrame() if log.totals else contexts[index]

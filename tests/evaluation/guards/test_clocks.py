@@ -4,9 +4,11 @@ import pytest
 
 import adgrove
 from adgrove.errors import AdgroveError
+from adgrove.evaluation.estimates.crossfit import FoldPolicies
 from adgrove.evaluation.estimates.profit import Profit
 from adgrove.evaluation.estimates.standings import standings_of
 from adgrove.evaluation.guards.checks import check_log
+from adgrove.models import ModelSettings
 from adgrove.tables import LogColumns, read_log
 
 ROWS = 8_000
@@ -157,3 +159,17 @@ def test_nor_does_one_where_every_row_earns_an_amount(cost):
     frame["p"] = np.where(is_new, of_new, 1 - of_new)
     new, old = adgrove.train(pl.DataFrame(frame), propensity="p", seed=0).predict([{}])[0]
     assert old - new == pytest.approx(5, abs=1)
+
+
+@pytest.mark.parametrize("amount", [1, 20])
+def test_held_out_rewards_have_no_say_in_leveling_the_rows_that_a_fold_is_fitted_on(amount):
+    of_new = np.where(SALE, 0.96, 0.04) + np.random.default_rng(3).uniform(-0.01, 0.01, ROWS)
+    frame = served(of_new)
+    frame = frame.with_columns(p=np.where(frame["offer"] == "new", of_new, 1 - of_new))
+    train, test, estimates = ROW[ROW % 5 > 0], ROW[ROW % 5 == 0], []
+    for rewards in (frame["reward"].to_numpy(), frame["reward"].to_numpy() & (ROW % 10 > 0)):
+        log = read_log(frame.with_columns(reward=rewards * amount), LogColumns(propensity="p"))
+        checked = check_log(log)
+        assert any("one level" in note or "same chance" in note for note in checked.notes)
+        estimates.append(FoldPolicies(checked, train, Profit(), ModelSettings()).act(test).means)
+    np.testing.assert_array_equal(estimates[0]["auto"], estimates[1]["auto"])

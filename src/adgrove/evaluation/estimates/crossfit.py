@@ -110,7 +110,7 @@ class FoldPolicies:
         self, checked: CheckedLog, train: Ints, profit: Profit, settings: ModelSettings
     ) -> None:
         self._checked, self._profit, self._threads = checked, profit, settings.threads
-        seen = checked.observations(checked.fitted_among(train))
+        seen = checked.observations(*checked.to_fit.among(checked.traffic, train))
         default = Fitted.on(seen, settings)
         self.models = {"auto": default}
         for name in models_of(checked)[1:]:

@@ -1,7 +1,7 @@
 """The checks that a log passes before anything is learned from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 import numpy as np
@@ -11,7 +11,7 @@ from adgrove.engine.offer_list import MOST_OFFERS
 from adgrove.errors import AdgroveError, suggest
 from adgrove.evaluation.candidate_values import CandidateValues
 from adgrove.evaluation.guards.clocks import notes_on_blocks
-from adgrove.evaluation.guards.even_split import with_even_split
+from adgrove.evaluation.guards.even_split import ToFit, with_even_split
 from adgrove.evaluation.guards.leaks import check_leaks
 from adgrove.evaluation.guards.propensities import check_propensities, needs_propensities
 from adgrove.evaluation.guards.regions import Regions
@@ -23,7 +23,7 @@ from adgrove.evaluation.traffic import MOST_OFFERS_APART, Traffic, strays_of
 from adgrove.features import AnyRows, Schema
 from adgrove.features.streaming import encode_stack
 from adgrove.models import Observations
-from adgrove.runtime.arrays import Bools, Floats, Ints
+from adgrove.runtime.arrays import Ints
 from adgrove.runtime.notes import noted
 from adgrove.tables import Log, Stack, Table, fold_name
 from adgrove.tables.cells import listed
@@ -40,19 +40,13 @@ class CheckedLog:
     rows: AnyRows
     traffic: Traffic
     notes: tuple[str, ...]  # Already said on the `adgrove` logger.
-    originals: Bools | None = None  # The rows to fit on, in a log with copies or a changed split.
-    leveled: Floats | None = None  # The amounts to fit on, where a changed split needs others.
+    to_fit: ToFit = field(default_factory=ToFit)
     values: CandidateValues | None = None
-
-    def fitted_among(self, index: Ints) -> Ints:
-        return index if self.originals is None else index[self.originals[index]]
 
     def observations(self, index: Ints, traffic: Traffic | None = None) -> Observations:
         """Return some rows for a model. `traffic` replaces what the log says that they earned."""
         own = self.traffic.take(index) if traffic is None else traffic
         rewards, exposures = own.rewards, None
-        if traffic is None and self.leveled is not None:
-            rewards = self.leveled[index]
         if own.weighing and (whole := self.traffic.weighing):
             # Trees take each row as one. So a typical row is the unit, and its rate an amount.
             # It is the whole log's, since most of the rows that replay has thinned are slivers.
@@ -98,11 +92,11 @@ def check_log(log: Log, keep: Sequence[str] = (), seed: int = 0, threads: int = 
             f"Models are fitted on {originals.sum():,} of the {len(originals):,} rows. The others "
             "repeat a visitor's context and offer, and tell little or nothing more."
         )
-    originals, leveled = with_even_split(log, schema, traffic, originals, seed, doubts)
+    to_fit = with_even_split(log, schema, traffic, originals, seed, doubts)
     notes = (*log.notes, *said, *noted([*doubts, *findings]))
     # The encoded rows stand for the contexts from here on, so a cluster is not sent both.
     bare = replace(log, contexts=pl.DataFrame(), ignored=pl.DataFrame())
-    return CheckedLog(bare, schema, rows, traffic, notes, originals, leveled)
+    return CheckedLog(bare, schema, rows, traffic, notes, to_fit)
 
 
 def check_for_comparison(log: Log, keep: Sequence[str], seed: int, threads: int) -> CheckedLog:

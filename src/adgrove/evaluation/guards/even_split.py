@@ -6,6 +6,7 @@ too few would be left, every period is instead brought to the same level: clicks
 and amounts by scaling them.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,14 +29,30 @@ _CHANGED = "The offers' shares and the rewards both changed over time"
 
 
 class ToFit(NamedTuple):
-    rows: Bools | None  # None stands for all of them.
-    rewards: Floats | None = None  # Of every row, in place of those that were logged.
+    """What of a log a model is fitted on."""
+
+    rows: Bools | None = None  # None stands for all of them.
+    periods: Ints | None = None  # Each row's, if periods are to be brought to one level.
+    seed: int = 0
+
+    def among(self, traffic: Traffic, index: Ints) -> tuple[Ints, Traffic]:
+        """Narrow `index`, and return those rows' traffic with the rewards to fit on.
+
+        Levels are measured on these rows alone, or held-out rewards would steer the model.
+        """
+        own = traffic.take(index)
+        kept = np.ones(len(index), bool) if self.rows is None else self.rows[index]
+        if self.periods is not None and is_binary(traffic.rewards):
+            kept &= _leveled(own, self.periods[index], self.seed)
+        elif self.periods is not None:
+            own = replace(own, rewards=_leveled_amounts(own, self.periods[index]))
+        return (index, own) if kept.all() else (index[kept], own.take(np.flatnonzero(kept)))
 
 
 def with_even_split(
     log: Log, schema: Schema, traffic: Traffic, originals: Bools | None, seed: int, notes: list[str]
 ) -> ToFit:
-    """Narrow `originals`, the rows to fit on, or else level their rewards.
+    """Narrow `originals`, the rows to fit on, or else have their periods leveled.
 
     Who was eligible makes no difference, since a model sees that no more than it sees a clock.
     """
@@ -58,22 +75,25 @@ def with_even_split(
     is_ramp = log.propensities is None or (
         len(np.unique(log.propensities)) <= _MOST_STEPS * traffic.offer_count
     )
-    alike = "shares"
     if kept.mean() < _LEAST_KEPT and not (is_ramp and kept.sum() >= 2 * _FEWEST_EXPECTED):
-        if not is_binary(traffic.rewards):
-            notes.append(f"{_CHANGED}, so models are fitted on amounts brought to one level.")
-            return ToFit(originals, _leveled_amounts(traffic, periods))
-        kept, alike = _leveled(traffic, periods, seed), "chance of a reward"
+        leveled = "amounts brought to one level"
+        if is_binary(traffic.rewards):
+            leveled = "a sample of rows in which every period has the same chance of a reward"
+        notes.append(f"{_CHANGED}, so models are fitted on {leveled}.")
+        return ToFit(originals, periods, seed)
     kept = kept if originals is None else kept & originals
     notes.append(
         f"{_CHANGED}, so models are fitted on {kept.sum():,} rows in which every period has the "
-        f"same {alike}."
+        "same shares."
     )
     return ToFit(kept)
 
 
 def _leveled_amounts(traffic: Traffic, periods: Ints) -> Floats:
-    """Divide by each period's level, which starts from one reward of the usual size."""
+    """Divide by each period's level: what it earned over what its offers usually earn.
+
+    One reward of the usual size is added to both, which steadies a period that has few.
+    """
     rewards = traffic.rewards
     weights, means = _as_if_random(traffic, rewards)
     earned, usual = (
@@ -82,7 +102,7 @@ def _leveled_amounts(traffic: Traffic, periods: Ints) -> Floats:
     if rewards.min() < 0:  # Ratios of gains and losses mean nothing, so subtract it.
         excess = (earned - usual)[periods] / np.bincount(periods, weights)[periods]
         return np.asarray(rewards - excess)
-    size = rewards[rewards > 0].mean()
+    size = rewards[rewards > 0].mean() if rewards.any() else 1.0
     return np.asarray(rewards * ((usual + size) / (earned + size))[periods])
 
 
