@@ -92,7 +92,7 @@ def _grouped(db: Transaction, by: Sequence[str], scope: Scope) -> tuple[str, lis
         "amount_micros AS credited_micros",
     )
     parts = [f"SELECT {', '.join(credited)} FROM credits WHERE date BETWEEN ? AND ?{chosen}"]
-    values = [first.isoformat(), last.isoformat(), *only.values()]
+    values: list[Any] = [first.isoformat(), last.isoformat(), *only.values()]
     for sign, periods in (("", added), ("-", subtracted)):
         if periods:
             where = f"detail IN {marks(len(details))} AND period IN {marks(len(periods))}{chosen}"
