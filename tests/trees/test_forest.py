@@ -46,18 +46,18 @@ def test_out_of_bag_averages_only_trees_that_missed_the_row(mixed, plain_walk, s
     missed = np.unpackbits(forest.left_out.view(np.uint8), axis=1, bitorder="little")[:, : len(y)].T
     assert missed.mean() == pytest.approx(np.exp(-1), abs=0.02)
     leaves = np.ma.masked_array(plain_walk(forest.ensemble, rows), missed == 0)
-    expected = y.min() + leaves.mean(1).filled(np.nan)
+    expected = forest.ensemble.bases + leaves.mean(1).filled(np.nan)
     for index in (np.arange(len(y)), np.arange(3, len(y), 7)):
         np.testing.assert_allclose(forest.out_of_bag(rows, index), expected[index])
 
 
 @pytest.mark.parametrize("drawn", [12, 150])
-@pytest.mark.parametrize(("amounts", "misses"), [(False, np.inf), (True, np.inf), (False, 1)])
-def test_counted_misses_give_each_leaf_the_mean_of_its_rows(plain_walk, drawn, amounts, misses):
+@pytest.mark.parametrize(("least", "misses"), [(1, np.inf), (0, np.inf), (1, 1), (-1, 1)])
+def test_counted_misses_give_each_leaf_the_mean_of_its_rows(plain_walk, drawn, least, misses):
     rng = np.random.default_rng(0)
     numbers = np.where(rng.random((2000, 9)) < 0.1, np.nan, rng.random((2000, 9)))
     X = np.hstack([numbers, rng.random((2000, 141)) < 0.98 / np.arange(1, 142) ** 0.7])
-    y = (rng.random(2000) < 0.05 + 0.2 * X[:, 10]) * (rng.random(2000) if amounts else 1.0)
+    y = (rng.random(2000) < 0.05 + 0.2 * X[:, 10]) * rng.uniform(least, 1, 2000)
     rows = MatrixLayout.fit(X).encode(X)
     settings = {"sampling": "subset", "misses_per_click": misses}
     forest = fit_forest(rows, y, Binning.fit(rows), Growth(drawn, 20), 1, 0, **settings)
@@ -134,3 +134,12 @@ def test_passes_scikit_learns_checks(kind):
 def test_targets_too_large_to_store_are_refused(kind):
     with pytest.raises(ValueError, match="Use a larger unit"):
         kind().fit([[0], [1]], [0, 1e60])
+
+
+@pytest.mark.parametrize("level", [0, 1, -1])
+@pytest.mark.parametrize("outlier", [-999_999, 999_999])
+def test_one_far_target_leaves_the_other_rows_alone(level, outlier):
+    X = np.arange(4000.0)[:, None] // 1000
+    y = level + 0.01 * X[:, 0]
+    forest = ForestRegressor(3, bootstrap=False).fit(X, np.append(outlier, y[1:]))
+    assert forest.predict(X[1000:]) == pytest.approx(y[1000:], abs=1e-6)

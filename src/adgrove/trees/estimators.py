@@ -129,9 +129,9 @@ class ForestRegressor(RegressorMixin, _Trees):  # type: ignore[misc]
     `min_samples_leaf` counts distinct rows. With `oob_score`, `oob_prediction_` holds each training
     row's out-of-bag prediction, which is NaN if every tree saw the row.
 
-    Where most rows are misses, with the least target, `misses_per_click=8` is faster: splits are
-    chosen from about 8 misses for each other row. Leaves are still the means of all a tree's rows,
-    but hold `min_samples_leaf` only roughly.
+    Where most rows are misses, with 0 or the least target, `misses_per_click=8` is faster: splits
+    are chosen from about 8 misses for each other row. Leaves are still the means of all a tree's
+    rows, but hold `min_samples_leaf` only roughly.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

@@ -102,7 +102,7 @@ def fit_forest(
     cluster: Workers | None = None,
     misses_per_click: float = math.inf,
 ) -> Forest:
-    base = float(targets.min())
+    base = _base_of(targets)
     planting = _plan(rows, targets - base, binning, growth, sampling, misses_per_click, threads)
     workers = cluster or Threads(threads)
     turns = _TURNS if len(rows) > _ROWS_FOR_TURNS else 1
@@ -111,6 +111,15 @@ def fit_forest(
     batches_of_trees, left_out = zip(*grown, strict=True)
     ensemble = Ensemble.assemble([*chain(*batches_of_trees)], binning, base, 1 / trees)
     return Forest(ensemble, np.concatenate(left_out))
+
+
+def _base_of(targets: Floats) -> float:
+    """Return what leaves are measured from: the nearest to 0 from the least target to the median.
+
+    Measured from one far lower target, all the others would differ only in their last digits.
+    """
+    least = float(targets.min())
+    return least if least >= 0 else min(float(np.median(targets)), 0.0)
 
 
 def _plan(
@@ -122,8 +131,8 @@ def _plan(
     misses_per_click: float,
     threads: int,
 ) -> _Planting:
-    """The least of `targets` is 0, which is a miss."""
-    units = fixed_point_units(_MOST_COPIES * float(targets.sum()), _MOST_COPIES * len(rows))
+    """`targets` are measured from the base, and a miss is 0."""
+    units = fixed_point_units(_MOST_COPIES * float(np.abs(targets).sum()), _MOST_COPIES * len(rows))
     gradients = np.rint(targets / units[0]).astype(np.int64)
     is_plain = gradients == 0
     is_plain &= sampling != "bootstrap" and bool(is_plain.mean() > 0.5)
@@ -137,7 +146,7 @@ def _plan(
         growth = growth._replace(min_rows=fewest, min_hessian=float(growth.min_rows))
     hessians = (np.where(is_plain, 1 / share, 1) / units[1]).astype(np.int64)
     cells = np.column_stack([gradients, hessians << COUNT_BITS | 1])
-    growth = growth._replace(zero_is_pure=True)
+    growth = growth._replace(zero_is_pure=bool(targets.min() >= 0))
     return _Planting(data, cells, growth, units, sampling, misses > 0, share)
 
 
