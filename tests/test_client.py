@@ -1,12 +1,17 @@
 import json
 import os
+import select
 import ssl
 import subprocess
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from httpcore import HTTP11Connection
+from httpcore._backends.sync import SyncStream
 
 from adgrove import AdgroveError
 from adgrove.client import Client, Unavailable
@@ -68,6 +73,27 @@ def test_a_forked_child_has_its_own_connection():
         os.waitpid(child, 0)
         client.decide("p")
     assert ports[0] == ports[2] != ports[1]
+
+
+def test_threads_never_close_each_other_s_connections(monkeypatch):
+    """A pool closes an idle connection that has input. Here it looks late, as on a busy machine."""
+
+    def late(work):
+        return lambda *given, **named: time.sleep(0.005) or work(*given, **named)
+
+    monkeypatch.setattr(HTTP11Connection, "handle_request", late(HTTP11Connection.handle_request))
+    monkeypatch.setattr(SyncStream, "read", late(SyncStream.read))
+    monkeypatch.setattr(
+        "httpcore._backends.sync.is_socket_readable",
+        lambda link: bool(select.select([link], [], [], 0.02)[0]),
+    )
+    with (
+        stand_in() as (url, ports),
+        Client(url, "key", timeout_s=30) as client,
+        ThreadPoolExecutor(4) as threads,
+    ):
+        assert [own.id for own in threads.map(client.decide, "p" * 40)] == ["1"] * 40
+    assert len(set(ports)) <= 4
 
 
 def test_a_private_certificate_authority_can_be_trusted(tmp_path, monkeypatch):

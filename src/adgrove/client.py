@@ -4,7 +4,8 @@ import logging
 import os
 import ssl
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -18,7 +19,7 @@ from adgrove.errors import AdgroveError
 Answer = TypeVar("Answer")
 
 _FIRST_PAUSE_S = 0.02
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
 class Unavailable(AdgroveError):
@@ -108,10 +109,10 @@ class Client:
             raise AdgroveError(f"The service's URL must start with http:// or https://: {url!r}.")
         headers = {"authorization": f"Bearer {key.strip()}", "content-type": "application/json"}
         self._url, self._retries = url.rstrip("/"), retries
-        self._new_pool = partial(
+        self._new_connection = partial(
             httpx.Client, headers=headers, timeout=timeout_s, verify=_tls(verify), trust_env=False
         )
-        self._pools = {os.getpid(): self._new_pool()}
+        self._idle_by_process = {os.getpid(): [self._new_connection()]}
 
     def __enter__(self) -> Self:
         return self
@@ -120,7 +121,9 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
     def decide(
         self,
@@ -185,10 +188,25 @@ class Client:
         return f"{self._url}/v1/go/{token}"
 
     @property
-    def _http(self) -> httpx.Client:
+    def _idle(self) -> list[httpx.Client]:
         """Each process has its own connections, or it could read an answer meant for another."""
-        process = os.getpid()
-        return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
+        return self._idle_by_process.setdefault(os.getpid(), [])
+
+    @contextmanager
+    def _connection(self) -> Iterator[httpx.Client]:
+        """Lend one to a thread alone.
+
+        In a shared httpx pool, one thread can take another's answer for the server's hanging up,
+        and close that connection.
+        """
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._new_connection()
+        try:
+            yield connection
+        finally:
+            self._idle.append(connection)
 
     def _report(self, route: str, token: str | None, **fields: Any) -> str:
         if token is None:
@@ -206,7 +224,8 @@ class Client:
         for attempt in range(self._retries + 1):
             time.sleep(attempt and _FIRST_PAUSE_S * 2**attempt)
             try:
-                response = self._http.post(f"{self._url}/v1/{route}", content=content)
+                with self._connection() as connection:
+                    response = connection.post(f"{self._url}/v1/{route}", content=content)
                 if response.status_code < 500 and response.status_code != 429:
                     return _decoded(response, kind)
                 cause, was_not_done = f"status {response.status_code}", _is_overloaded(response)
