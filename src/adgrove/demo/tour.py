@@ -23,7 +23,7 @@ from adgrove.reports.figures import lift_text
 from adgrove.service.config import Config
 from adgrove.service.dashboard.sessions import Sessions
 from adgrove.service.http.api.learning_routes import Models, Stats
-from adgrove.service.process.children import CONTEXT, become_child
+from adgrove.service.process.children import CONTEXT, become_child, start_fork_server
 from adgrove.service.process.supervisor import Service, running
 from adgrove.store import key_hashes
 from adgrove.store.backend import Store
@@ -157,6 +157,7 @@ def started(port: int, seed: int) -> Iterator[Demo]:
     """Serve on loopback from a temporary store, which is deleted when the block ends."""
     with ExitStack() as stack:
         location = Location(Path(stack.enter_context(tempfile.TemporaryDirectory("", "adgrove-"))))
+        start_fork_server()
         # In a process, since to exit while a thread compiles can crash.
         compiling = CONTEXT.Process(target=_compile_training, daemon=True)
         compiling.start()

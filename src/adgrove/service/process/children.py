@@ -7,10 +7,24 @@ import signal
 import threading
 import time
 from ctypes import c_int64
+from multiprocessing import forkserver, resource_tracker
 
 CONTEXT = multiprocessing.get_context("forkserver")
 # Imported once, so that a worker that dies is replaced at once.
 CONTEXT.set_forkserver_preload(["adgrove.service.process.worker_process"])
+
+
+def start_fork_server() -> None:
+    """Call it before starting a child. The server inherits a block on Ctrl-C, and passes it on.
+
+    Otherwise Ctrl-C would end it, or a child that is starting, with a traceback.
+    """
+    resource_tracker.ensure_running()  # First, since starting it would lift the block.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def become_child() -> None:
@@ -19,6 +33,7 @@ def become_child() -> None:
     Ctrl-C is left to the parent. Import Polars first, since it would install a handler of its own.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # For uvicorn's graceful stop.
     logging.basicConfig(format="%(message)s")
     threading.Thread(target=_follow_parent, daemon=True).start()
 

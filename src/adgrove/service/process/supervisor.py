@@ -14,7 +14,7 @@ from typing import Any
 from adgrove.errors import AdgroveError
 from adgrove.service.config import Config, Keys
 from adgrove.service.process.background import Background
-from adgrove.service.process.children import CONTEXT
+from adgrove.service.process.children import CONTEXT, start_fork_server
 from adgrove.service.process.key_setup import settle_keys
 from adgrove.store.maintenance import proven_time
 
@@ -81,6 +81,7 @@ class _Workers:
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
     def start(self) -> None:
+        start_fork_server()
         for _ in range(self._config.workers):
             self._workers.append(self._new())
         if not all(map(_gets_ready, self._workers)):
