@@ -277,10 +277,12 @@ class Server:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def workers(self):
+        """Their parent is the fork server, which also has the socket while it starts one."""
         found = []
         for child in self.children():
             with suppress(psutil.Error):
-                if any(link.status == psutil.CONN_LISTEN for link in child.net_connections()):
+                links = child.net_connections() if child.ppid() != self.process.pid else []
+                if any(link.status == psutil.CONN_LISTEN for link in links):
                     found.append(child)
         return found
 
@@ -306,6 +308,26 @@ def serve(where, tmp_path):
     yield start
     for server in servers:
         server.kill()
+
+
+PRELOADING = """
+from adgrove.service.process.children import CONTEXT
+CONTEXT.set_forkserver_preload(["adgrove.service.process.worker_process", "preloaded"])
+from adgrove.cli.app import main
+main()
+"""
+
+
+@pytest.fixture
+def preloading(tmp_path, monkeypatch):
+    """Make a `program` for `serve` whose fork server runs some code before it starts any child."""
+
+    def program(code):
+        (tmp_path / "preloaded.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        return "-c", PRELOADING
+
+    return program
 
 
 @pytest.fixture

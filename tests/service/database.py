@@ -42,6 +42,11 @@ def free_port():
         return spare.getsockname()[1]
 
 
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
 class Database:
     def __init__(self, programs, **settings):
         self.programs, self.port, self._numbers = programs, free_port(), count()
@@ -125,7 +130,8 @@ class Database:
         self.freeze()
         victims = self._each(psutil.Process.kill)
         self._server.wait()
-        psutil.wait_procs(victims, 0.2)
+        while any(map(is_alive, victims)):  # Or a new server would find its memory still in use.
+            time.sleep(0.01)
 
     def stop(self):
         self._server.send_signal(signal.SIGINT)  # A fast shutdown, which ends every session.

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ..browsers import CHROME
+from ..zones import zone_at_noon
 from .editing.test_edit_pages import Fields
 from .test_browser import press
 
@@ -20,7 +21,8 @@ OFFER, SHOP = "placements/p/offers/a", "https://shop.example/"
 def nodes(serve_node):
     with ThreadPoolExecutor(2) as pool:
         started = list(pool.map(lambda _: serve_node(), range(2)))
-    started[0].ok("PUT", "advertisers/acme", {"daily_budget": "10", "pacing": "asap"})
+    acme = {"daily_budget": "10", "pacing": "asap", "timezone": zone_at_noon()}
+    started[0].ok("PUT", "advertisers/acme", acme)
     started[0].ok("PUT", "placements/p", {})
     started[0].ok("PUT", OFFER, {"advertiser": "acme", "bid": "0.30", "url": SHOP})
     return started

@@ -12,6 +12,8 @@ from adgrove.store.catalog import items
 from adgrove.store.log.records import DAY_S, to_us
 from adgrove.store.maintenance import early_budgets
 
+from ..zones import zone_at_noon
+
 MONTH_S = 30 * DAY_S
 AD = {"advertiser": "x", "bid": "0.50"}
 SHIFTED_TIME = """
@@ -96,7 +98,7 @@ def set_clock(tmp_path, monkeypatch):
 
 def test_the_service_keeps_its_day_through_jumps_and_a_start_behind(serve, set_clock, location):
     server = serve()
-    set_up(server, f"Etc/GMT{time.gmtime().tm_hour - 12:+}")  # Where it is about noon.
+    set_up(server, zone_at_noon())
     assert spend(server) == ["0.50", "0.50"]
     for days in (30, 0, -30):
         set_clock(days)

@@ -6,7 +6,6 @@ import random
 import resource
 import sys
 from collections import defaultdict
-from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from itertools import count
@@ -14,14 +13,10 @@ from itertools import count
 import psutil
 import pytest
 
+from ..database import is_alive
+from ..zones import zone_at_noon
 from .auditor import BUDGETS, CAMPAIGNS, DIRECT_BID, ORDER, audit
 
-ACKNOWLEDGES_EARLY = """
-import adgrove.service.process.children as processes
-processes.CONTEXT.set_forkserver_preload(["adgrove.service.process.worker_process", "lazy_writer"])
-from adgrove.cli.app import main
-main()
-"""
 LAZY_WRITER = """
 from adgrove.service.group_commit import Writer
 
@@ -124,8 +119,9 @@ class Load:
 
 def stocked(server):
     server.ok("PUT", "placements/p", {})
+    day = {"pacing": "asap", "timezone": zone_at_noon()}
     for name, budget in BUDGETS.items():
-        server.ok("PUT", f"advertisers/{name}", {"daily_budget": budget, "pacing": "asap"})
+        server.ok("PUT", f"advertisers/{name}", {"daily_budget": budget, **day})
         if name != "wide":
             server.ok("PUT", f"placements/p/offers/{name}", {"advertiser": name, "bid": DIRECT_BID})
     for name, (bid, terms) in CAMPAIGNS.items():
@@ -190,23 +186,17 @@ def test_two_nodes_lose_nothing_when_they_and_the_database_are_killed(
 
 @pytest.mark.parametrize("location", ["postgres"], indirect=True)
 def test_the_audit_catches_commits_that_the_database_has_not_written(
-    serve_node, database, store, tmp_path, monkeypatch, eventually
+    serve_node, database, store, preloading, eventually
 ):
-    (tmp_path / "lazy_writer.py").write_text(LAZY_DATABASE)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    start = partial(serve_node, program=("-c", ACKNOWLEDGES_EARLY))
+    start = partial(serve_node, program=preloading(LAZY_DATABASE))
     load = under_fire_on_two_nodes(start, database, ["database"] * 4)
     eventually(lambda: load.server.http.get("/healthz").is_success)
     assert audit(load, store)["lost decision"] > 0
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
-def test_the_audit_catches_a_service_that_answers_before_it_commits(
-    serve, store, tmp_path, monkeypatch
-):
-    (tmp_path / "lazy_writer.py").write_text(LAZY_WRITER)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    load = under_fire(lambda: serve("--workers", 2, program=("-c", ACKNOWLEDGES_EARLY)), kills=4)
+def test_the_audit_catches_a_service_that_answers_before_it_commits(serve, store, preloading):
+    load = under_fire(partial(serve, "--workers", 2, program=preloading(LAZY_WRITER)), kills=4)
     assert audit(load, store)["lost decision"] > 0
 
 
@@ -240,9 +230,4 @@ def test_workers_end_with_a_killed_supervisor(serve, eventually):
     server = serve()
     children = server.children()
     server.process.kill()
-
-    def is_alive(child):
-        with suppress(psutil.Error):
-            return child.status() != psutil.STATUS_ZOMBIE
-
     eventually(lambda: not any(map(is_alive, children)), 10)

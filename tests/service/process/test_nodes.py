@@ -21,6 +21,7 @@ from adgrove.service.http.lane import Lane
 from adgrove.store.backends.postgres import session
 
 from ..database import PASSWORD
+from ..zones import zone_at_noon
 
 pytestmark = pytest.mark.parametrize("location", ["postgres"], indirect=True)
 
@@ -34,8 +35,8 @@ def nodes(new_site, location):
         yield [new_site(seed, stack.enter_context(closing(location.open()))) for seed in range(3)]
 
 
-def advertise(node, budget, **settings):
-    node.ok("PUT", "advertisers/x", {"daily_budget": budget, "pacing": "asap"})
+def advertise(node, budget, zone="UTC", **settings):
+    node.ok("PUT", "advertisers/x", {"daily_budget": budget, "pacing": "asap", "timezone": zone})
     node.ok("PUT", "placements/p", settings)
     node.ok("PUT", "placements/p/offers/a", {"advertiser": "x", "bid": "0.30"})
 
@@ -180,7 +181,7 @@ def test_background_work_that_the_database_refuses_is_logged_once(serve, store, 
 
 def test_a_node_answers_503_quickly_while_the_database_is_away(serve, database, eventually):
     node = serve()
-    advertise(node, "100")
+    advertise(node, "100", zone_at_noon())
 
     def is_refused(method, path, body=None):
         answer = node.http.request(method, path, json=body)

@@ -23,6 +23,8 @@ from adgrove.client import Client, Refused, Unavailable
 from adgrove.errors import AdgroveError
 from adgrove.service.config import Keys
 
+from ..zones import zone_at_noon
+
 OFFERS_HTTP_2 = "connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\nhttp2-settings: AA\r\n"
 
 
@@ -52,8 +54,9 @@ def test_first_start_makes_private_keys_and_never_prints_them(serve, location, r
         assert again.http.get("/metrics", headers=headers).status_code == status
 
 
-def test_the_client_and_a_graceful_stop(serve, store):
-    server = shop(serve("--workers", 2))
+def test_the_client_and_a_graceful_stop(serve, site, store):
+    shop(site)  # Before the start, since a change takes a moment to reach every worker.
+    server = serve("--workers", 2)
     client = Client(server.url, server.keys.api, timeout_s=30)
     first, second = client.decide("p", {"n": 1}, slots=2, visitor=7).offers
     assert (first.offer, first.price, first.payload) == ("a", Decimal("0.30"), {"n": 1})
@@ -116,6 +119,20 @@ def test_ctrl_c_during_background_work_is_a_clean_stop(serve, eventually):
     os.killpg(server.process.pid, signal.SIGINT)
     assert server.process.wait() == 0
     assert "Traceback" not in server.log.read_text()
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_ctrl_c_while_the_workers_modules_load_is_a_clean_stop(where, preloading):
+    program = preloading("import os, signal; os.killpg(0, signal.SIGINT)")
+    result = subprocess.run(
+        [sys.executable, *program, "serve", *where, "--port", "0"],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
 
 
 def test_the_client_retries_outcomes_after_a_timeout_but_not_decisions():
@@ -242,12 +259,13 @@ def test_requests_decided_together_get_their_own_probabilities(serve):
     clicks = ["abc"[own["n"] % 3] == offer for own, offer in zip(contexts, offers, strict=True)]
     policy = Policy(["c", "a", "b"], "logistic", "softmax", threads=1)
     policy.learn(contexts, offers, clicks)
-    for placement in "pq":
+    for placement in "pqr":
         server.ok("PUT", f"placements/{placement}", {"control": 0, "explore": "softmax"})
         for offer in "abc":
             server.ok("PUT", f"placements/{placement}/offers/{offer}", {})
     server.http.put("/v1/placements/p/model", content=policy.to_bytes()).raise_for_status()
-    server.ok("POST", "decisions", {"placement": "p"})
+    # The worker catches up for any decision. One in `p` or `q` would soon move their levels.
+    server.ok("POST", "decisions", {"placement": "r"})
     bodies = [
         {"placement": "ppq"[n % 3], "context": {"n": own["n"]}, "query": own["query"].upper()}
         for n, own in enumerate(contexts[:21])
@@ -275,7 +293,7 @@ def test_requests_decided_together_get_their_own_probabilities(serve):
 
 def test_two_workers_stop_at_the_last_whole_bid(serve):
     server = serve("--workers", 2)
-    server.ok("PUT", "advertisers/x", {"daily_budget": "1.00"})
+    server.ok("PUT", "advertisers/x", {"daily_budget": "1.00", "timezone": zone_at_noon()})
     server.ok("PUT", "placements/p", {})
     server.ok("PUT", "placements/p/offers/a", {"advertiser": "x", "bid": "0.30"})
     charges = []
@@ -285,8 +303,25 @@ def test_two_workers_stop_at_the_last_whole_bid(serve):
     assert charges == [Decimal("0.30")] * 3
 
 
-def test_training_runs_in_the_background_and_a_killed_trainer_changes_nothing(serve, eventually):
-    server = shop(serve(), click_window_s=0.5, retrain_interval_s=0.5)
+STUCK_ON_REQUEST = """
+import sys, time
+from adgrove.service.learning import retraining
+
+def retrain(store, placement, now_s, is_requested, real=retraining.retrain):
+    if is_requested:
+        print("Stuck", file=sys.stderr, flush=True)
+        time.sleep(600)
+    real(store, placement, now_s, is_requested)
+
+retraining.retrain = retrain
+"""
+
+
+def test_training_runs_in_the_background_and_a_killed_trainer_changes_nothing(
+    serve, preloading, eventually
+):
+    server = serve(program=preloading(STUCK_ON_REQUEST))
+    shop(server, click_window_s=0.5, retrain_interval_s=0.5)
 
     def models():
         return server.ok("GET", "placements/p/models")
@@ -301,10 +336,8 @@ def test_training_runs_in_the_background_and_a_killed_trainer_changes_nothing(se
     eventually(traffic)
     server.ok("PUT", "placements/p", {"retrain_interval_s": 9999})
     (trainer,) = [child for child in server.children() if child.nice() > server.workers()[0].nice()]
-    trainer.suspend()
     server.ok("POST", "placements/p/train")
-    with suppress(AssertionError):
-        eventually(lambda: False, 1.2)  # Until the job has been handed over.
+    eventually(lambda: "Stuck" in server.log.read_text())
     live = models()["live"]
     trainer.kill()
     eventually(lambda: "failed" in models()["training"])
