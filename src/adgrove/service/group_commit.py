@@ -108,7 +108,7 @@ class Writer:
         self._thread.start()
         self._batch = Commit()
         self._gathering = Gathering(lambda: self._batch.size, self._start, _QUIET_TURNS)
-        self._busy = False
+        self.is_busy = False  # Whether a commit is being gathered or written.
         self._failures = 0
         self.is_failing = False
 
@@ -176,8 +176,8 @@ class Writer:
         self._thread.join()
 
     def _wake(self) -> None:
-        if not self._busy:
-            self._busy = True
+        if not self.is_busy:
+            self.is_busy = True
             self._gathering.begin()
 
     def _start(self) -> None:
@@ -248,7 +248,7 @@ class Writer:
             self._failures += 1
             for done in [*batch.waiting, *(outcome.done for outcome in batch.booked)]:
                 settle(done, StoreUnavailable(str(error)))
-        self._busy = False
+        self.is_busy = False
         if self._batch.waiting or self._batch.booked:
             self._wake()
 

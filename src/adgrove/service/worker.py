@@ -168,7 +168,8 @@ class Worker:
 
     async def update_rollups(self, shards: range = SHARDS) -> None:
         with suppress(StoreUnavailable):  # Reports still work on a full disk.
-            if self.decider.recorder.has_news or self.counters:
+            # A commit that is under way may have taken the counts.
+            if self.decider.recorder.has_news or self.counters or self.writer.is_busy:
                 await self._report()
             async with self._folding:  # In turn, as in `run_long`.
                 await asyncio.to_thread(tally.fold, self.store, shards=shards)
