@@ -3,10 +3,8 @@
 import atexit
 import gc
 import io
-import os
 import signal
 import sys
-import threading
 
 import typer
 
@@ -24,9 +22,8 @@ from adgrove.cli.commands.store_commands import backup, export, move, restore
 from adgrove.cli.commands.train import train
 from adgrove.cli.commands.upload import upload
 from adgrove.cli.output import reporting, say
+from adgrove.cli.stopping import stopped_by
 from adgrove.errors import AdgroveError
-
-_CLEANUP_S = 3.0
 
 app = typer.Typer(
     help="Decide which offer or ad each visitor sees, and learn whether personalizing pays.",
@@ -52,15 +49,6 @@ app.command()(restore)
 app.command()(move)
 
 
-def _terminate(number: int, _: object) -> None:
-    """Unwind, which removes unfinished files, but do not wait long for threads that are fitting."""
-    signal.signal(number, signal.SIG_DFL)
-    deadline = threading.Timer(_CLEANUP_S, os.kill, (os.getpid(), number))
-    deadline.daemon = True
-    deadline.start()
-    sys.exit(128 + number)
-
-
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some name.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -68,12 +56,9 @@ def main() -> None:
     # again on exit, would take half a second.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    before = signal.signal(signal.SIGTERM, _terminate)
     try:
-        with reporting():
+        with stopped_by(signal.SIGTERM), reporting():
             app()
     except AdgroveError as error:
         say(f"Error: {error}")
         sys.exit(2)
-    finally:
-        signal.signal(signal.SIGTERM, before)

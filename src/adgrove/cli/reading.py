@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import signal
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 import typer
 
 from adgrove.cli.bidding import auction_options, bid_options
+from adgrove.cli.stopping import stopped_by
 
 if TYPE_CHECKING:
     from adgrove.tables import LogColumns, ReadOptions
@@ -132,7 +134,9 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = _GROUPS[name](**{option.name: given.pop(option.name) for option in group})
-        command(**given)
+        # This must follow the import of Polars, under whose handler a wait sleeps through Ctrl-C.
+        with stopped_by(signal.SIGINT):
+            command(**given)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

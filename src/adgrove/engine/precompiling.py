@@ -3,8 +3,10 @@ that score and choose, and leaves them in the cache. Numba compiles only one at 
 """
 
 import logging
+import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,10 +24,13 @@ class _Starter(event.Listener):  # type: ignore[misc]
     process: subprocess.Popen[bytes] | None = None
 
     def on_start(self, compiling: Any) -> None:
-        if self.process is None:
+        # With no cache, the second process could hand nothing over.
+        if self.process is None and compiling.data["dispatcher"].stats.cache_path:
             # With -P, the user's folder is not searched for modules.
             command = [sys.executable, "-P", "-m", __name__]
-            self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
 
     def on_end(self, compiling: Any) -> None:
         """Numba requires both hooks."""
@@ -33,7 +38,7 @@ class _Starter(event.Listener):  # type: ignore[misc]
 
 @contextmanager
 def compiling_ahead(threads: int) -> Iterator[None]:
-    """Start the second process if the block compiles anything, and may use a second core."""
+    """Start the second process if the block compiles a kernel, and may use a second core."""
     if thread_count(threads) == 1:
         yield
         return
@@ -45,7 +50,7 @@ def compiling_ahead(threads: int) -> Iterator[None]:
                 if (process.poll() or 0) > 0:
                     logging.getLogger("adgrove").info("Compiling on a second core failed.")
                 process.kill()  # Numba's cache takes a file only once it is whole.
-                process.wait()
+                process.communicate()
 
 
 def _compile() -> None:
@@ -57,5 +62,12 @@ def _compile() -> None:
     policy.choose(contexts)
 
 
+def _end_with_parent() -> None:
+    """The pipe closes however the parent ends, even if it had no time to end this process."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     _compile()
