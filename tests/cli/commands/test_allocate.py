@@ -110,7 +110,14 @@ def test_a_keyword_report(allocate, tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "stopped"),
-    [("Keyword status", "Paused"), ("Status", "Campaign paused"), ("AdGroupStatus", "Removed")],
+    [
+        ("Keyword status", "Paused"),
+        ("Status", "Campaign paused"),
+        ("AdGroupStatus", "Removed"),
+        ("Status", "Campaign ended"),
+        ("Status reasons", "rarely served; ad group paused; low quality"),
+        ("Status reasons", "CAMPAIGN_REMOVED"),
+    ],
 )
 def test_paused_rows_make_no_bids_but_keep_their_budgets(allocate, column, stopped):
     header = f"Campaign,Keyword,Max. CPC,Budget,{column}\n"

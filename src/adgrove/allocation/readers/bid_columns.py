@@ -23,7 +23,7 @@ ROLES = {
 # Columns that may say that a row is not running, each as a role that no option names.
 STATUSES = {
     name: spellings(name, name.replace("status", "state"))
-    for name in ("keyword status", "ad group status", "campaign status", "status")
+    for name in ("keyword status", "ad group status", "campaign status", "status", "status reasons")
 }
 _UNHEADED = ("advertiser", "keyword", "bid", "budget", "click_rate")  # In a file with no header.
 # A currency or a sign in brackets, or anything that is neither a letter nor a digit.

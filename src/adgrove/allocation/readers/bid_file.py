@@ -28,7 +28,11 @@ from adgrove.runtime.notes import gathered_notes, note
 from adgrove.tables import ReadOptions, Source, Table, fold_name
 
 KEEPS = ("highest", "lowest", "first", "last")
-_STOPPED = r"(?i)^\s*(?:(?:campaign|ad ?group|keyword) ?)?(?:paused|removed|deleted|archived)\s*$"
+# A status, or one of several reasons, as in "campaign paused; low quality".
+_STOPPED = (
+    r"(?i)(?:^|;)\s*(?:(?:campaign|ad[ _]?group|keyword)[ _]?)?"
+    r"(?:paused|removed|deleted|archived|ended)\s*(?:;|$)"
+)
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ def _read(source: Source, options: BidOptions, reading: ReadOptions) -> Bids:
 
 
 def _running_rows(table: Table, columns: Mapping[str, str]) -> Ints:
-    """A report in which nothing runs can only be meant as a trial of what is paused."""
+    """A column that stops every row is passed over: the user means to try a paused campaign."""
     stopped = np.zeros(table.frame.height, bool)
     for role in filter(columns.__contains__, STATUSES):
         status = table.column(columns[role]).cast(pl.String)
@@ -116,9 +120,9 @@ def _running_rows(table: Table, columns: Mapping[str, str]) -> Ints:
         else:
             stopped |= by_status
     if stopped.all():
-        raise AdgroveError(f"{table.name} has no bids, since each is paused or removed.")
+        raise AdgroveError(f"{table.name} has no bids, since each is paused, ended or removed.")
     if stopped.any():
-        note(f"{table.name}: left out {stopped.sum():,} rows that are paused or removed.")
+        note(f"{table.name}: left out {stopped.sum():,} rows that are paused, ended or removed.")
     return np.flatnonzero(~stopped)
 
 
