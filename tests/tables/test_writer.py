@@ -37,10 +37,10 @@ def test_no_text_is_a_formula_and_all_of_it_comes_back(tmp_path_factory, texts):
     assert read_table(path, expect=["text", "n"], text=["text"]).frame["text"].to_list() == texts
 
 
-def test_csv_to_a_text_stream():
-    stream = io.StringIO()
+def test_csv_to_a_stream():
+    stream = io.BytesIO()
     write_csv(FRAME.select("=name", "n").head(1), stream)
-    assert stream.getvalue() == "'=name,n\n'=1+1,-1.5\n"
+    assert stream.getvalue() == b"'=name,n\n'=1+1,-1.5\n"
 
 
 def test_an_unknown_extension_writes_nothing(tmp_path):

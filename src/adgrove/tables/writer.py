@@ -1,12 +1,11 @@
 """Writing tables."""
 
 import gzip
-import io
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import IO, BinaryIO, TypeAlias, cast
+from typing import BinaryIO, TypeAlias, cast
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -71,7 +70,7 @@ def _parts(rows: Rows) -> tuple[pl.DataFrame, Iterator[pl.DataFrame]]:
 
 
 def write_csv(
-    rows: Rows, stream: IO[bytes] | IO[str], separator: str = ",", numbers: Collection[str] = ()
+    rows: Rows, stream: BinaryIO, separator: str = ",", numbers: Collection[str] = ()
 ) -> None:
     """Write CSV in which no text can act as a spreadsheet formula, and lists are JSON arrays.
 
@@ -85,11 +84,7 @@ def write_csv(
         for at, (name, dtype) in enumerate(frame.schema.items())
     ]
     for part in chain([header], (part.select(cells) for part in parts)):
-        text = part.write_csv(include_header=False, separator=separator)
-        if isinstance(stream, io.TextIOBase):
-            stream.write(text)
-        else:
-            cast(BinaryIO, stream).write(text.encode())
+        stream.write(part.write_csv(include_header=False, separator=separator).encode())
 
 
 def _cells(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -92,3 +92,14 @@ def test_help_imports_nothing_heavy():
     heavy = "{'numpy', 'polars', 'numba'} & set(sys.modules)"
     program = f"import sys, adgrove.cli.app; print({heavy})"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_piped_predictions_are_utf8_whatever_the_systems_encoding(run, monkeypatch, tmp_path):
+    adgrove.Policy(["сапоги", "café"]).save(tmp_path / "model")
+    (tmp_path / "new.csv").write_text("age\n30\n")
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252")  # As on Windows.
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert run("predict", tmp_path / "model", tmp_path / "new.csv").status == 0
+    pipe.flush()
+    assert pipe.buffer.getvalue().startswith("best_offer,score.сапоги,score.café\n".encode())

@@ -85,7 +85,7 @@ def _give(parts: "Iterable[pl.DataFrame]", height: int, output: Path | None, as_
     elif not as_json and sys.stdout.isatty():
         _print_start(next(iter(parts)).head(_ROWS_SHOWN), height)
     elif not as_json:
-        write_csv(parts, sys.stdout)
+        write_csv(parts, sys.stdout.buffer)
 
 
 def _print_start(table: "pl.DataFrame", height: int) -> None:
