@@ -99,7 +99,7 @@ def _leveled_amounts(traffic: Traffic, periods: Ints) -> Floats:
     earned, usual = (
         np.bincount(periods, weights * own) for own in (rewards, means[traffic.offers])
     )
-    if rewards.min() < 0:  # Ratios of gains and losses mean nothing, so subtract it.
+    if rewards.min() < 0:  # Ratios of gains and losses mean nothing, so subtract the level.
         excess = (earned - usual)[periods] / np.bincount(periods, weights)[periods]
         return np.asarray(rewards - excess)
     size = rewards[rewards > 0].mean() if rewards.any() else 1.0

@@ -66,7 +66,8 @@ def variation_of(rows: TotalRows, breakdowns: Sequence[Breakdown]) -> Variation:
     left = _left_over(rows, terms)
     fitted = [own for own in breakdowns if own.column in terms]
     telling, proven = _telling(rows, fitted, terms, left)
-    # One that may be chance must not narrow the intervals, or luck would have two tries at that.
+    # A breakdown that is not proven may widen the intervals but never narrow them, since it may
+    # fit the noise by chance. So take whichever fit leaves more noise.
     found = [
         _left_over(rows, {own.column: terms[own.column] for own in some})
         for some in ([telling, proven] if len(proven) < len(telling) else [telling])
