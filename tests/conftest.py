@@ -1,11 +1,13 @@
 import json
 import os
+import random
 import shutil
 import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -20,6 +22,13 @@ class Run(NamedTuple):
     def json(self):
         assert self.status == 0, self.err
         return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def global_seeds():
+    """Estimators with no `random_state`, and the manual's examples, draw from these."""
+    random.seed(0)
+    np.random.seed(0)
 
 
 @pytest.fixture

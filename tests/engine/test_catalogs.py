@@ -162,6 +162,7 @@ def test_offers_come_and_go_in_bounded_memory(monkeypatch):
 def test_time_follows_the_candidates_and_not_the_catalog():
     def cpu_s(offers):
         policy = taught(NAMES + [f"more{number}" for number in range(offers)])
+        gc.collect()  # Or a full collection, which outlasts all of this work, might fall within it.
         began_s = time.process_time()
         for number in range(500):
             policy.add_offer(f"new{number}", {"kind": "a"})

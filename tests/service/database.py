@@ -123,6 +123,11 @@ class Database:
         psutil.Process(self._server.pid).suspend()  # First, so that it starts no more.
         self._each(psutil.Process.suspend)
 
+    def hold_back_commits(self):
+        """Until the next kill, write only the commits that wait for it. Call it while idle."""
+        self.run("CHECKPOINT")
+        self._each(lambda own: "walwriter" in " ".join(own.cmdline()) and own.suspend())
+
     def thaw(self):
         self._each(psutil.Process.resume)
 

@@ -149,8 +149,9 @@ def under_fire(start, kills):
     return load
 
 
-def under_fire_on_two_nodes(start, database, targets):
+def under_fire_on_two_nodes(start, database, targets, once_stocked=lambda: None):
     load = Load(stocked(start()), start(), may_be_refused=True)
+    once_stocked()
 
     async def kill(number):
         await load.in_full_flow()
@@ -188,8 +189,10 @@ def test_two_nodes_lose_nothing_when_they_and_the_database_are_killed(
 def test_the_audit_catches_commits_that_the_database_has_not_written(
     serve_node, database, store, preloading, eventually
 ):
-    start = partial(serve_node, program=preloading(LAZY_DATABASE))
-    load = under_fire_on_two_nodes(start, database, ["database"] * 4)
+    option, code = preloading(LAZY_DATABASE)
+    # In the main process too, since any commit that waits writes all those before it.
+    start = partial(serve_node, program=(option, LAZY_DATABASE + code))
+    load = under_fire_on_two_nodes(start, database, ["database"] * 2, database.hold_back_commits)
     eventually(lambda: load.server.http.get("/healthz").is_success)
     assert audit(load, store)["lost decision"] > 0
 

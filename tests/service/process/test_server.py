@@ -333,6 +333,8 @@ def test_training_runs_in_the_background_and_a_killed_trainer_changes_nothing(
                 server.ok("POST", "clicks", {"token": answer["offers"][0]["token"]})
         return server.ok("GET", f"decisions/{answer['id']}")["model_version"]
 
+    traffic()
+    eventually(lambda: models()["live"])  # With no traffic, to which the trainer would give way.
     eventually(traffic)
     server.ok("PUT", "placements/p", {"retrain_interval_s": 9999})
     (trainer,) = [child for child in server.children() if child.nice() > server.workers()[0].nice()]
