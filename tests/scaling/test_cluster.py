@@ -19,10 +19,13 @@ from adgrove.tables import LogColumns, ReadOptions
 def client():
     if not find_spec("distributed"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Install the cluster extra.")
+    import dask
     from distributed import Client, LocalCluster
 
     settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
     with (
+        # Otherwise a worker is given up for good if it is away 15 s after any of its deaths.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **settings) as cluster,
         Client(cluster, set_as_default=False) as connected,
     ):
@@ -31,6 +34,7 @@ def client():
 
 @pytest.fixture
 def address(client):
+    client.wait_for_workers(2, timeout=120)  # An earlier test may have killed one.
     return client.scheduler.address
 
 
@@ -118,7 +122,6 @@ def kill_at_work(client, training, task, victim):
 
 @pytest.mark.parametrize("victim", ["helper", "leader"])
 def test_training_survives_a_killed_worker(client, address, logs, fresh, victim):
-    client.wait_for_workers(2)
     settings = {"model": "forest", "trees": 1500, "seed": 0}
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(adgrove.train, logs, cluster=address, **settings)
@@ -130,7 +133,6 @@ def test_training_survives_a_killed_worker(client, address, logs, fresh, victim)
 def test_boosting_outlasts_a_dead_leaders_lock_and_a_killed_helper(client, address, logs, auc):
     from distributed import MultiLock
 
-    client.wait_for_workers(2)
     MultiLock([*client.nthreads(), "tcp://127.0.0.1:1"], client).acquire()
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(adgrove.train, logs, model="boosted", cluster=address)
