@@ -141,3 +141,21 @@ def test_a_folder_of_edges_never_loses_its_first_rows(tmp_path):
     with pytest.raises(AdgroveError, match="--no-header"):
         read_graph(tmp_path)
     assert read_graph(tmp_path, ReadOptions(header=False)).arriving == ["ann", "bob", "cy", "di"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Typed", "Date"], ["boots", "2026-03-01"], ["hats", "2026-03-02"]],
+        [["Date", "Typed", "Impr."], ["2026-03-01", "boots", "5"], ["2026-03-02", "hats", "7"]],
+        [["Typed", "Searches"], ["boots", "5"], ["hats", "7"]],
+    ],
+)
+def test_a_table_with_no_known_query_column_says_so(save, rows):
+    with pytest.raises(AdgroveError, match=r"no column 'query'.*'Typed'"):
+        read_queries(save(rows))
+
+
+def test_a_list_may_start_with_a_query_that_looks_like_a_header(tmp_path):
+    (path := tmp_path / "queries.txt").write_text("date, dried\nsize 9\nboots\n")
+    assert read_queries(path).texts == ["date, dried", "size 9", "boots"]

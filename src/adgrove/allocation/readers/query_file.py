@@ -120,8 +120,13 @@ def _has_columns(top: list[str], is_sheet: bool) -> bool:
         likely = is_sheet or number == 0 or not names.isdisjoint(_TIME)
         if several and likely and not names.isdisjoint(_QUERY):
             return True
+        has_digits = [bool(re.search(r"\d", own)) for own in top[number:]]
         if names_in(line, r"\s+") == {"query", "time"}:
-            return number == 0 or all(re.search(r"\d", below) for below in top[number + 1 :])
+            return number == 0 or all(has_digits[1:])
+        # Times or counts under their usual name, beside a query column with an unknown one.
+        tops_numbers = len(has_digits) > 1 and not has_digits[0] and all(has_digits[1:])
+        if several and likely and tops_numbers and not names.isdisjoint((*_TIME, *_COUNT)):
+            return True
     return False
 
 
