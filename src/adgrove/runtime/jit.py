@@ -3,9 +3,9 @@
 Kernels are serial and release the GIL, and `threads.in_threads` runs them side by side: Numba's
 own `parallel=True` is safe neither after a fork nor when two threads call in.
 
-Numba notices a change only in a kernel's own file, and would keep stale code for callees in other
-files. So the cache folder is named after all the kernel source in the subpackage, and a kernel may
-call only kernels of its own subpackage, of `runtime`, and of those in `_CALLED_BY`.
+Numba notices a change only in a kernel's own file, and would keep stale callees and constants from
+other files. So the cache folder is named after all the source in the subpackage, and a kernel may
+use only its own subpackage, `runtime`, and those in `_CALLED_BY`.
 """
 
 import functools
@@ -23,7 +23,7 @@ from numba.core import event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE = Path(__file__).parents[1]
-_CALLED_BY = {"allocation": ("budgets",), "engine": ("budgets", "explore")}
+_CALLED_BY = {"allocation": ("budgets",), "engine": ("budgets", "explore"), "trees": ("features",)}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Lets sums vectorize, and unlike full fast-math keeps NaN, which marks a missing value.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
@@ -114,9 +114,8 @@ def _warn_of_no_cache() -> None:
 def _source_digest(package: str) -> str:
     packages = (package, "runtime", *_CALLED_BY.get(package, ()))
     paths = sorted(path for name in packages for path in (_SOURCE / name).rglob("*.py"))
-    sources = [path.read_bytes() for path in paths]
-    compiled = [text for text in sources if b"runtime.jit" in text or b"numba" in text]
-    return f"{package}-{hashlib.sha256(b''.join(compiled)).hexdigest()[:12]}"
+    source = b"".join(path.read_bytes() for path in paths)
+    return f"{package}-{hashlib.sha256(source).hexdigest()[:12]}"
 
 
 class _WhileCompiling(event.Listener):  # type: ignore[misc]
@@ -133,7 +132,9 @@ class _WhileCompiling(event.Listener):  # type: ignore[misc]
             self._was_collecting = gc.isenabled()
             gc.disable()
         self._depth += 1
-        if not self._has_begun and compiling.data["dispatcher"].__module__.startswith("adgrove."):
+        compiled = compiling.data["dispatcher"]
+        is_kept = compiled.__module__.startswith("adgrove.") and compiled.stats.cache_path
+        if is_kept and not self._has_begun:
             self._has_begun = True
             logging.getLogger("adgrove").info(
                 "Compiling kernels for this machine. This happens once, and the result is cached."
