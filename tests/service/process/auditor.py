@@ -15,6 +15,12 @@ CAMPAIGNS = {
     "signs": ("170", {"advertiser": "wide", "total_budget": "2.00", "charge": "thousand"}),
     "endless": ("70", {"advertiser": "wide", "charge": "thousand"}),
 }
+# Each takes over when the one before it is spent, so that budgets keep ending during the kills.
+LADDER = [f"rung{number}" for number in range(30)]
+CAMPAIGNS |= {
+    name: (f"0.{1000 - number:04}", {"advertiser": "large", "total_budget": "4.00"})
+    for number, name in enumerate(LADDER)
+}
 ORDER = {"order": "10.00", "refund": "-3.00"}
 
 
@@ -87,11 +93,16 @@ def audit_ledger(load, store, charges):
     with store.read() as db:
         rows = db.rows("SELECT account, date, billed_micros FROM ledger")
     faults["wrong bill"] += +totals != +Counter({row[:2]: row[2] for row in rows})
+    unreached = set()
     for account, limit in limits().items():
         most = max((sum for (own, _), sum in totals.items() if own == account), default=0)
         faults["past budget"] += most > limit
-        # Or the load would not have tested it.
-        faults[f"{account} not reached"] += limit < micros(1000) and most < limit - micros("0.17")
+        if limit < micros(1000) and most < limit - micros("0.17"):
+            unreached.add(account)
+    # Or the load would not have tested them. How far it gets down the ladder depends on timing.
+    rungs = {f"large/{name}/total" for name in LADDER}
+    faults.update(f"{account} not reached" for account in unreached - rungs)
+    faults["few rungs reached"] += len(rungs - unreached) < len(rungs) // 3
     for name in BUDGETS:
         for day in load.server.ok("GET", f"advertisers/{name}/statement")["days"]:
             faults["wrong statement"] += micros(day["billed"]) != totals[name, day["date"]]
