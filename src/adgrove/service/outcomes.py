@@ -33,7 +33,7 @@ EXPIRED_CLICKS, EXPIRED_REWARDS = "expired_clicks", "expired_rewards"
 
 
 class Reader(Protocol):
-    """The type of `Worker.read`."""
+    """The type of `Worker.look_up`."""
 
     async def __call__(self, query: Callable[..., Result], *arguments: Any) -> Result: ...
 

@@ -40,6 +40,7 @@ Result = TypeVar("Result")
 
 _REPLAN_S = 3.0
 _SHARE_S = 0.1
+_READS_AT_ONCE = 2
 
 
 class Worker:
@@ -79,11 +80,11 @@ class Worker:
             note_billing=self._budgets.note_billing,
             writer=self.writer,
             counters=self.counters,
-            read=self.read,
+            read=self.look_up,
         )
         self._shared_s = 0.0
         self._long_work, self._folding = asyncio.Lock(), asyncio.Lock()
-        self._changing = asyncio.Lock()
+        self._changing, self._reading = asyncio.Lock(), asyncio.Semaphore(_READS_AT_ONCE)
         self._chores: list[asyncio.Task[None]] = []
 
     async def load(self) -> None:
@@ -126,6 +127,14 @@ class Worker:
             await self._report()  # So that even an idle worker knows whether it could serve.
 
     async def read(self, query: Callable[..., Result], *arguments: Any) -> Result:
+        """Like `look_up`, for a query that may be slow.
+
+        Few run at once, so that they leave a thread and a connection for decisions and polls.
+        """
+        async with self._reading:
+            return await self.look_up(query, *arguments)
+
+    async def look_up(self, query: Callable[..., Result], *arguments: Any) -> Result:
         """Run `query(db, *arguments)` on a snapshot, in another thread."""
 
         def run() -> Result:

@@ -1,10 +1,13 @@
 """Making, using and revoking named keys."""
 
+import asyncio
+import threading
 import time
 
 import httpx
 import pytest
 
+from ..conftest import KEYS
 from ..dashboard.test_pages import Reader
 
 SHOP = "https://shop.example"
@@ -105,3 +108,27 @@ def test_a_bad_key_is_refused_with_the_cause(site):
     for built_in in (listed := site.ok("GET", "keys")["keys"]):
         assert "only be replaced" in site.call("DELETE", f"/v1/keys/{built_in['id']}").message
     assert len(listed) == 2
+
+
+def test_slow_pages_hold_up_neither_a_revocation_nor_a_capped_decision(new_site):
+    site, other, is_over = new_site(), new_site(), threading.Event()
+    site.place({"a": {"cap": {"count": 9, "per_s": 60}}})
+    made, body = other.ok("POST", "keys", {"name": "Old", "role": "decide"}), {"placement": "p"}
+    assert site.call("POST", "/v1/decisions", body, made["key"]).status == 200
+    other.call("DELETE", f"/v1/keys/{made['id']}")
+
+    async def beside_slow_pages():
+        slow = asyncio.gather(*(site.worker.read(lambda _: is_over.wait()) for _ in range(40)))
+        await asyncio.sleep(0.1)
+        try:
+            async with asyncio.timeout(20):
+                await site.worker.keyring.sync()
+                return [
+                    (await site.send("POST", "/v1/decisions", body | {"visitor": 1}, key)).status
+                    for key in (made["key"], KEYS.api)
+                ]
+        finally:
+            is_over.set()
+            await slow
+
+    assert site.run(beside_slow_pages()) == [401, 200]

@@ -40,7 +40,7 @@ class Keyring:
         return origin in self._origins
 
     async def freshen(self) -> None:
-        """Wait for a poll that is late, as when slow reports take every connection."""
+        """Wait for a poll that is late, as after the worker was paused."""
         if time.monotonic() - self._read_s > _FRESH_S:
             await self.sync()
 

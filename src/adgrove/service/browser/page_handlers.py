@@ -131,7 +131,7 @@ async def _baseline(worker: Worker, body: DecisionRequest) -> dict[str, str]:
 async def _is_robot_on_paid(worker: Worker, token: str, request: HTTPConnection) -> bool:
     key, slot, _ = worker.signer.read(token)
     is_suspect = robots.is_robot(request.headers) or robots.is_prefetch(request.headers)
-    return is_suspect and await worker.read(_is_paid, key, slot)
+    return is_suspect and await worker.look_up(_is_paid, key, slot)
 
 
 def _is_paid(db: Transaction, key: Key, slot: int) -> bool:

@@ -1,6 +1,5 @@
 """The report, by any grouping and dates."""
 
-import asyncio
 from typing import Any
 
 from starlette.responses import Response
@@ -20,7 +19,7 @@ async def show(visit: PageVisit) -> Response:
     values: dict[str, Any] = {"by": _by(visit), "groups": grouping.GROUPS, "error": ""}
     values["filters"] = [name for name in _FILTERS if name != "advertiser" or not visit.seller]
     try:
-        values |= await asyncio.to_thread(_rows, visit, _query(visit, "json"))
+        values |= await visit.worker.run_long(_rows, visit, _query(visit, "json"))
     except Refusal as error:
         message = str(as_told_to(visit.key, error))
         return await visit.show("figures.html", error.status, **values | {"error": message})
