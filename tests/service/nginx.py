@@ -21,9 +21,11 @@ def in_front_of(servers, folder, eventually):
     certify += " -addext subjectAltName=IP:127.0.0.1 -out ads.pem -keyout ads.key"
     subprocess.run([program("openssl"), *certify.split()], cwd=folder, check=True)
     settings = re.search(r"```nginx\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+    # First, since a server's port or the folder's name may hold these digits too.
+    settings = settings.replace("443", f"127.0.0.1:{port}")
     upstream = "".join(f"server 127.0.0.1:{server.port};" for server in servers)
     settings = re.sub(r"(server [\d.]+:8000;\s*)+", upstream, settings)
-    settings = settings.replace("/etc/ssl", str(folder)).replace("443", f"127.0.0.1:{port}")
+    settings = settings.replace("/etc/ssl", str(folder))
     for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"):
         settings += f"{kind}_temp_path {kind};"
     (folder / "nginx.conf").write_text(
