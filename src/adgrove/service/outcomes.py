@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 EXPIRED_CLICKS, EXPIRED_REWARDS = "expired_clicks", "expired_rewards"
 
 
-class Reader(Protocol):
+class LookUp(Protocol):
     """The type of `Worker.look_up`."""
 
     async def __call__(self, query: Callable[..., Result], *arguments: Any) -> Result: ...
@@ -51,10 +51,10 @@ class OutcomeDesk:
         note_billing: Callable[[Billing], None],
         writer: Writer,
         counters: Counter[tuple[str, str]],
-        read: Reader,
+        look_up: LookUp,
     ) -> None:
         self._clock, self._signer, self._catalog = clock, signer, catalog
-        self._counters, self._read = counters, read
+        self._counters, self._look_up = counters, look_up
         # Clicks wait for a lock that all nodes share. Where the store allows several writers,
         # decisions and impressions have their own, so that they do not wait behind clicks.
         self._writer, self._impression_writer = self.writers = [
@@ -83,7 +83,7 @@ class OutcomeDesk:
         archived = None
         if key.time_us // DAY_US < to_us(self._clock()) // DAY_US:  # Only past days are archived.
             async with self._searching:
-                archived = await self._read(decision_log.find, key)
+                archived = await self._look_up(decision_log.find, key)
         details = (request.id, micros, archived)
         status = await self._writer.record(Books.reward, key, slot, *details)
         self._counters[EXPIRED_REWARDS, key.placement] += status == "expired"
@@ -98,7 +98,7 @@ class OutcomeDesk:
     async def purchase(self, purchase: attribution.ReportedPurchase) -> register.Receipt:
         """The visitor's decisions are read first, since every node waits for the write."""
         async with self._searching:
-            found = await self._read(attribution.find, purchase)
+            found = await self._look_up(attribution.find, purchase)
         receipt = await self._writer.perform(
             lambda db, now_us: register.record(db, now_us, purchase, found)
         )
@@ -133,7 +133,7 @@ class OutcomeDesk:
         """Return the stored URL of a token's offer, even if the offer has since been deleted."""
         read = self._signer.read(token)
         live = self._catalog.placements.get(read.key.placement)
-        if url := (live and live.url_of(read.offer)) or await self._read(_stored_url, read):
+        if url := (live and live.url_of(read.offer)) or await self._look_up(_stored_url, read):
             return url
         raise NotFound(f"Offer {read.offer!r} has no url to go to.")
 

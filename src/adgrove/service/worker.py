@@ -80,7 +80,7 @@ class Worker:
             note_billing=self._budgets.note_billing,
             writer=self.writer,
             counters=self.counters,
-            read=self.look_up,
+            look_up=self.look_up,
         )
         self._shared_s = 0.0
         self._long_work, self._folding = asyncio.Lock(), asyncio.Lock()

@@ -114,17 +114,18 @@ def _from_file(path: str | PathLike[str], reading: ReadOptions, impressions: str
 
 def _has_columns(top: list[str], is_sheet: bool) -> bool:
     """Say whether one of these lines is a header of several columns."""
+    has_digit = [bool(re.search(r"\d", line)) for line in top]
     for number, line in enumerate(top):
         names = names_in(line)
         several = len(names) > 1 or re.match(f'(?:"")?{SEPARATOR}', line)  # pandas' row numbers.
         likely = is_sheet or number == 0 or not names.isdisjoint(_TIME)
         if several and likely and not names.isdisjoint(_QUERY):
             return True
-        has_digits = [bool(re.search(r"\d", own)) for own in top[number:]]
+        digits_below = has_digit[number + 1 :]
         if names_in(line, r"\s+") == {"query", "time"}:
-            return number == 0 or all(has_digits[1:])
+            return number == 0 or all(digits_below)
         # Times or counts under their usual name, beside a query column with an unknown one.
-        tops_numbers = len(has_digits) > 1 and not has_digits[0] and all(has_digits[1:])
+        tops_numbers = not has_digit[number] and digits_below and all(digits_below)
         if several and likely and tops_numbers and not names.isdisjoint((*_TIME, *_COUNT)):
             return True
     return False
